@@ -1,0 +1,1 @@
+//! Makes and verifies AWS Nitro Enclaves attestation documents.

@@ -1,0 +1,1 @@
+//! Serves a tower service from an AWS Nitro Enclave, over attested TLS.

@@ -1,0 +1,1 @@
+//! The smallest real service on enclave-runtime.

@@ -1,0 +1,1 @@
+//! Measures how fast a service in an AWS Nitro Enclave is to reach.

@@ -1,0 +1,1 @@
+//! Reads enclaver.yaml manifests and decides their egress rules.

@@ -1,0 +1,1 @@
+//! The parent instance's proxy for AWS Nitro Enclaves.

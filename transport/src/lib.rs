@@ -1,0 +1,1 @@
+//! Sockets, a splicing relay and a multiplexed link for VSOCK.
