@@ -1,1 +1,45 @@
-//! Reads enclaver.yaml manifests and decides their egress rules.
+//! Reads `enclaver.yaml` manifests and decides their egress rules.
+//!
+//! The format is [enclaver]'s, with two additions: `tls.self_signed`, and ports in egress rules.
+//! A [`Manifest`] exists only if the whole file is valid. Nothing here opens a socket.
+//!
+//! ```
+//! use vestibule_manifest::Manifest;
+//!
+//! let text = r#"
+//! version: v1
+//! name: signer
+//! ingress:
+//!   - listen_port: 8443
+//! egress:
+//!   allow: ["kms.*.amazonaws.com:443"]
+//! "#;
+//! let manifest = Manifest::parse(text, "enclaver.yaml")?;
+//! assert_eq!(manifest.ingress()[0].listen_port, 8443);
+//!
+//! let kms = "kms.eu-west-1.amazonaws.com:443".parse()?;
+//! assert!(manifest.egress().decide(&kms).is_allowed());
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! [enclaver]: https://github.com/enclaver-io/enclaver
+
+mod egress;
+mod error;
+mod host;
+mod manifest;
+mod schema;
+mod validate;
+
+pub use egress::{Decision, Destination, Egress, InvalidDestination, Rule};
+pub use error::Error;
+pub use manifest::{Ingress, Manifest, Tls};
+
+/// The VSOCK port on which the runtime accepts the proxy's links. No ingress may use it.
+pub const LINK_PORT: u16 = 17010;
+
+/// The ingress port of the proxy and the runtime when they have no manifest.
+pub const DEFAULT_PORT: u16 = 8443;
+
+/// The size of the largest manifest, in bytes.
+pub const MAX_SIZE: usize = 1 << 20;

@@ -1,0 +1,175 @@
+//! The manifest as it is written: its keys and their types, with lines kept for later checks.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use serde_path_to_error::{Path, Segment, Track};
+use serde_saphyr::{Error as YamlError, MessageFormatter, Spanned, UserMessageFormatter};
+
+use crate::error::Problem;
+use crate::host::Invalid;
+
+/// The schema itself is five levels deep.
+const MAX_DEPTH: usize = 16;
+/// Bounds what aliases can expand to.
+const MAX_NODES: usize = 100_000;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Document {
+    // Fields with a leading underscore are checked for their type and not used.
+    #[serde(rename = "version")]
+    _version: String,
+    pub(crate) name: Spanned<String>,
+    #[serde(rename = "target")]
+    _target: Option<String>,
+    pub(crate) sources: Option<Sources>,
+    #[serde(rename = "signature")]
+    _signature: Option<Signature>,
+    #[serde(rename = "defaults")]
+    _defaults: Option<Defaults>,
+    pub(crate) ingress: Option<Vec<Ingress>>,
+    pub(crate) egress: Option<Egress>,
+    pub(crate) kms_proxy: Option<KmsProxy>,
+    pub(crate) api: Option<Api>,
+    pub(crate) spire: Option<Spanned<IgnoredAny>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Ingress {
+    pub(crate) listen_port: Spanned<u16>,
+    pub(crate) tls: Option<Spanned<Tls>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Tls {
+    pub(crate) self_signed: Option<Spanned<Vec<Spanned<String>>>>,
+    pub(crate) key_file: Option<PathBuf>,
+    pub(crate) cert_file: Option<PathBuf>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Egress {
+    pub(crate) proxy_port: Option<Spanned<u16>>,
+    pub(crate) allow: Option<Vec<Spanned<String>>>,
+    pub(crate) deny: Option<Vec<Spanned<String>>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct KmsProxy {
+    pub(crate) listen_port: Spanned<u16>,
+    pub(crate) endpoints: Option<BTreeMap<String, Spanned<String>>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Api {
+    pub(crate) listen_port: Spanned<u16>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Sources {
+    #[serde(rename = "app")]
+    _app: String,
+    pub(crate) odyn: Option<String>,
+    pub(crate) sleeve: Option<String>,
+    /// enclaver's name for `odyn` up to v0.6.0.
+    pub(crate) supervisor: Option<Spanned<String>>,
+    /// enclaver's name for `sleeve` up to v0.6.0.
+    pub(crate) wrapper: Option<Spanned<String>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+#[expect(dead_code, reason = "only enclaver's builder uses these")]
+struct Signature {
+    certificate: PathBuf,
+    key: PathBuf,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+#[expect(dead_code, reason = "only enclaver's launcher uses these")]
+struct Defaults {
+    cpu_count: Option<i32>,
+    memory_mb: Option<i32>,
+}
+
+/// Parses `text`, and checks its keys and their types.
+pub(crate) fn read(text: &str) -> Result<Document, Problem> {
+    let options = serde_saphyr::options! {
+        budget: serde_saphyr::budget! { max_depth: MAX_DEPTH, max_nodes: MAX_NODES },
+        with_snippet: false,
+    };
+    let mut track = Track::new();
+    serde_saphyr::with_deserializer_from_str_with_options(text, options, |yaml| {
+        Option::<Document>::deserialize(serde_path_to_error::Deserializer::new(yaml, &mut track))
+    })
+    .map_err(|error| match error.location() {
+        Some(location) => Problem::on_line(location.line(), &key(&track.path()), explain(&error)),
+        None => Problem::in_file(explain(&error)),
+    })?
+    .ok_or_else(|| Problem::in_file("the manifest is empty; it needs `version` and `name`"))
+}
+
+/// Writes a path as the manifest's author knows it, such as `ingress[0].tls`.
+fn key(path: &Path) -> String {
+    let mut key = String::new();
+    for segment in path {
+        match segment {
+            Segment::Seq { .. } => key += &segment.to_string(),
+            // `Spanned` adds a level called `value`, which is not in the file.
+            Segment::Map { key: name } if name != "value" => key = format!("{key}.{name}"),
+            _ => {}
+        }
+    }
+    key.trim_start_matches('.').to_owned()
+}
+
+/// Rewords the errors that speak of Rust's types or of parser events.
+fn explain(error: &YamlError) -> String {
+    const NEEDS_QUOTES: &str = "YAML reads a leading `*` as an alias; put the value in quotes";
+    match error.original_error() {
+        YamlError::SerdeUnknownField {
+            field, expected, ..
+        } => {
+            let known: Vec<_> = expected
+                .iter()
+                .copied()
+                .filter(|key| *key != "spire")
+                .collect();
+            format!(
+                "unknown key `{field}`; the keys here are {}",
+                known.join(", ")
+            )
+        }
+        YamlError::SerdeMissingField { field, .. } => format!("the key `{field}` is missing"),
+        YamlError::InvalidScalar { ty: "u16", .. } => Invalid::Port.to_string(),
+        YamlError::InvalidScalar { ty: "i32", .. } => "expected a whole number".to_owned(),
+        YamlError::NullIntoString { .. } => "a value is missing".to_owned(),
+        YamlError::Unexpected {
+            expected: "sequence start",
+            ..
+        } => "expected a list".to_owned(),
+        YamlError::Unexpected {
+            expected: "mapping start",
+            ..
+        } => "expected a block of `key: value` lines".to_owned(),
+        YamlError::Unexpected {
+            expected: "string scalar",
+            ..
+        } => "expected one value, not a list or a block".to_owned(),
+        YamlError::UnknownAnchor { .. } => NEEDS_QUOTES.to_owned(),
+        YamlError::ExternalMessage { msg, .. } if msg.contains("anchor or alias") => {
+            NEEDS_QUOTES.to_owned()
+        }
+        other => UserMessageFormatter.format_message(other).into_owned(),
+    }
+}

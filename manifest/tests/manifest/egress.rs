@@ -1,0 +1,152 @@
+//! What the egress rules permit.
+
+use std::net::Ipv4Addr;
+
+use proptest::prelude::*;
+use vestibule_manifest::{Decision, Destination};
+
+use crate::parse;
+
+fn decide(allow: &[&str], deny: &[&str], destination: &str) -> Decision {
+    let manifest = parse(&format!("egress:\n  allow: {allow:?}\n  deny: {deny:?}"));
+    manifest
+        .expect("valid rules")
+        .egress()
+        .decide(&destination.parse().expect("a destination"))
+}
+
+#[track_caller]
+fn assert_rule(rule: &str, matches: &[&str], misses: &[&str]) {
+    for destination in matches {
+        assert!(
+            decide(&[rule], &[], destination).is_allowed(),
+            "{rule} misses {destination}"
+        );
+        assert!(matches!(
+            decide(&[rule], &[rule], destination),
+            Decision::Denied(_)
+        ));
+    }
+    for destination in misses {
+        assert_eq!(
+            decide(&[rule], &[], destination),
+            Decision::Unlisted,
+            "{destination}"
+        );
+    }
+}
+
+#[test]
+fn one_star_is_exactly_one_label() {
+    assert_rule(
+        "*.example.com",
+        &["a.example.com:1"],
+        &["a.b.example.com:1", "example.com:1"],
+    );
+    assert_rule(
+        "web.*.example.com",
+        &["web.eu.example.com:1"],
+        &["db.eu.example.com:1"],
+    );
+}
+
+#[test]
+fn two_stars_are_one_or_more_labels_and_end_the_comparison() {
+    assert_rule(
+        "**.example.com",
+        &["a.example.com:1", "a.b.example.com:1"],
+        &[
+            "example.com:1",
+            "a.badexample.com:1",
+            "a.example.com.evil.org:1",
+        ],
+    );
+    assert_rule("x.**.example.com", &["y.example.com:1"], &["example.com:1"]);
+}
+
+#[test]
+fn case_and_a_trailing_dot_make_no_difference() {
+    assert_rule("bad.com", &["BAD.com:1", "bad.com.:1"], &["a.bad.com:1"]);
+    assert_rule("Bad.Com.", &["bad.com:1"], &[]);
+}
+
+#[test]
+fn names_and_addresses_have_separate_rules() {
+    assert_rule("**", &["a:1", "1.example:1"], &["10.0.0.1:1", "[::1]:1"]);
+    assert_rule("0.0.0.0/0", &["10.0.0.1:1"], &["example.com:1", "[::1]:1"]);
+    assert_rule("::/0", &["[2001:db8::1]:1"], &["10.0.0.1:1"]);
+    assert_rule(
+        "10.1.2.3/8",
+        &["10.0.0.0:1", "10.255.255.255:1"],
+        &["11.0.0.0:1"],
+    );
+}
+
+#[test]
+fn only_its_own_name_matches_the_parent() {
+    assert_rule("*", &["db:1"], &["host:1"]);
+    assert_rule("**", &["host.example:1"], &["host:1", "HOST.:1"]);
+    assert_rule("host", &["host:1", "HOST.:1"], &[]);
+}
+
+#[test]
+fn a_port_narrows_a_rule() {
+    assert_rule("example.com:443", &["example.com:443"], &["example.com:80"]);
+    assert_rule("10.0.0.0/8:5432", &["10.1.1.1:5432"], &["10.1.1.1:22"]);
+    assert_rule("[fd00::/8]:53", &["[fd00::1]:53"], &["[fd00::1]:54"]);
+    assert_rule("[::1]:53", &["[::1]:53"], &["[::1]:54"]);
+}
+
+#[test]
+fn an_ipv4_mapped_address_is_its_ipv4_address() {
+    assert_rule("::ffff:10.0.0.1", &["10.0.0.1:1"], &["10.0.0.2:1"]);
+    assert_rule("::ffff:10.0.0.0/104", &["10.9.9.9:1"], &["11.0.0.0:1"]);
+    assert_rule("::/0", &[], &["[::ffff:10.0.0.1]:1"]);
+}
+
+#[test]
+fn a_decision_names_its_rule() {
+    let told = |destination| decide(&["10.0.0.0/8"], &["10.1.2.3"], destination).to_string();
+    assert_eq!(
+        told("10.1.2.4:1"),
+        "allowed by the egress.allow rule `10.0.0.0/8`"
+    );
+    assert_eq!(
+        told("10.1.2.3:1"),
+        "denied by the egress.deny rule `10.1.2.3`"
+    );
+    assert_eq!(told("11.0.0.1:1"), "denied: no egress.allow rule matches");
+}
+
+#[test]
+fn malformed_destinations_are_refused() {
+    let long = format!("{}.com:1", "a".repeat(64));
+    for text in [
+        "", "a", "a:", "a:0", "a:+1", ":1", "::1:80", "[::1", "a..:1", "*.a:1", &long,
+    ] {
+        assert!(text.parse::<Destination>().is_err(), "{text}");
+    }
+}
+
+proptest! {
+    #[test]
+    fn no_spelling_of_a_denied_address_gets_through(low in 0u32..1 << 24) {
+        let number = 10 << 24 | low;
+        let address = Ipv4Addr::from(number);
+        for host in [address.to_string(), format!("[{}]", address.to_ipv6_mapped())] {
+            let decision = decide(&["**", "0.0.0.0/0", "::/0"], &["10.0.0.0/8"], &format!("{host}:1"));
+            prop_assert!(!decision.is_allowed());
+        }
+        for host in [number.to_string(), format!("{number:#X}"), format!("10.{low}"), format!("{address}.")] {
+            let destination = format!("{host}:1").parse::<Destination>();
+            prop_assert!(destination.is_err());
+        }
+    }
+
+    #[test]
+    fn a_destination_reads_back_as_it_displays(text in r"[\[\]aF01.:]{0,12}:[0-9]{1,3}") {
+        if let Ok(destination) = text.parse::<Destination>() {
+            prop_assert_eq!(destination.to_string().parse::<Destination>()?, destination);
+        }
+    }
+}

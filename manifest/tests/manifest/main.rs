@@ -1,0 +1,12 @@
+//! The manifest crate, through its public interface.
+
+mod egress;
+mod refusals;
+mod schema;
+
+use vestibule_manifest::{Error, Manifest};
+
+/// Parses `body` after the two required keys, so its first line is line 3.
+fn parse(body: &str) -> Result<Manifest, Error> {
+    Manifest::parse(&format!("version: v1\nname: app\n{body}"), "app.yaml")
+}

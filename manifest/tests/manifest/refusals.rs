@@ -1,0 +1,272 @@
+//! Manifests that are refused, and what their authors are told.
+
+use proptest::prelude::*;
+use vestibule_manifest::{MAX_SIZE, Manifest};
+
+use crate::parse;
+
+#[track_caller]
+fn assert_refused(body: &str, start: &str) {
+    let message = parse(body).expect_err("it loaded").to_string();
+    assert!(
+        message.starts_with(&format!("app.yaml:{start}")),
+        "{message}"
+    );
+}
+
+#[test]
+fn unknown_keys_are_refused_at_every_level() {
+    assert_refused(
+        "ingres: []",
+        "3: ingres: unknown key `ingres`; the keys here are version,",
+    );
+    assert_refused(
+        "ingress:\n- listen_port: 1\n  port: 2",
+        "5: ingress[0].port: unknown key",
+    );
+    assert_refused(
+        "ingress:\n- listen_port: 1\n  tls:\n    key: a",
+        "6: ingress[0].tls.key: unknown key",
+    );
+    for block in [
+        "sources",
+        "signature",
+        "defaults",
+        "egress",
+        "kms_proxy",
+        "api",
+    ] {
+        assert_refused(
+            &format!("{block}:\n  x: 1"),
+            &format!("4: {block}.x: unknown key"),
+        );
+    }
+}
+
+#[test]
+fn missing_keys_are_named() {
+    assert_refused(
+        "ingress:\n- tls:",
+        "4: ingress[0]: the key `listen_port` is missing",
+    );
+    assert_refused(
+        "signature:\n  key: k",
+        "4: signature: the key `certificate` is missing",
+    );
+    let error = Manifest::parse("version: v1\n", "app.yaml").unwrap_err();
+    assert_eq!(error.to_string(), "app.yaml:1: the key `name` is missing");
+}
+
+#[test]
+fn wrong_types_are_explained() {
+    assert_refused("ingress: 8443", "3: ingress: expected a list");
+    assert_refused("ingress:\n- 8443", "4: ingress[0]: expected a block");
+    assert_refused(
+        "egress:\n  allow: [[a]]",
+        "4: egress.allow[0]: expected one value",
+    );
+    assert_refused(
+        "egress:\n  allow:\n  -\n  - a",
+        "5: egress.allow[0]: a value is missing",
+    );
+    assert_refused(
+        "defaults:\n  memory_mb: 4G",
+        "4: defaults.memory_mb: expected a whole number",
+    );
+}
+
+#[test]
+fn an_unquoted_wildcard_is_told_to_take_quotes() {
+    for rule in ["*.example.com", "**", "**.example.com", "*"] {
+        let error = parse(&format!("egress:\n  allow:\n    - {rule}\n")).unwrap_err();
+        assert_eq!(error.line(), Some(5));
+        assert!(error.to_string().contains("in quotes"), "{error}");
+    }
+}
+
+#[test]
+fn a_repeated_key_is_refused() {
+    assert_refused("egress:\n  deny: [a]\n  deny: [b]", "5: egress: duplicate");
+    assert_refused(
+        "sources:\n  app: a\n  odyn: b\n  supervisor: c",
+        "6: sources.supervisor: this is the older name of `odyn`",
+    );
+}
+
+#[test]
+fn a_second_document_is_not_ignored() {
+    parse("---\negress:\n  deny: [a]").unwrap_err();
+}
+
+#[test]
+fn ports_are_in_range() {
+    for port in ["0", "65536", "-1", "http", "80.5", ""] {
+        assert_refused(
+            &format!("ingress:\n- listen_port: {port}"),
+            "4: ingress[0].listen_port: expected a port from 1 to 65535",
+        );
+    }
+    assert_refused(
+        "egress:\n  proxy_port: 0",
+        "4: egress.proxy_port: expected a port",
+    );
+}
+
+#[test]
+fn a_port_has_one_owner() {
+    assert_refused(
+        "ingress:\n- listen_port: 17010",
+        "4: ingress[0].listen_port: port 17010",
+    );
+    assert_refused(
+        "ingress:\n- listen_port: 80\n- listen_port: 80",
+        "5: ingress[1].listen_port: port 80 is taken by ingress[0].listen_port on line 4",
+    );
+    assert_refused(
+        "ingress:\n- listen_port: 80\napi:\n  listen_port: 80",
+        "6: api.listen_port: port 80 is taken",
+    );
+}
+
+#[test]
+fn a_tls_block_names_exactly_one_key() {
+    for (tls, message) in [
+        ("{}", ": give `self_signed`"),
+        ("{self_signed: }", ": give `self_signed`"),
+        ("{key_file: k}", ": `key_file` needs a `cert_file`"),
+        ("{cert_file: c}", ": `cert_file` needs a `key_file`"),
+        (
+            "{self_signed: [a], key_file: k, cert_file: c}",
+            ": give either",
+        ),
+        ("{self_signed: []}", ".self_signed: list at least one name"),
+        (
+            "{self_signed: [a, b c]}",
+            ".self_signed[1]: `b c`: a name cannot contain ' '",
+        ),
+    ] {
+        assert_refused(
+            &format!("ingress:\n- listen_port: 1\n  tls: {tls}"),
+            &format!("5: ingress[0].tls{message}"),
+        );
+    }
+}
+
+#[test]
+fn a_mistyped_rule_never_becomes_a_name() {
+    for (rule, why) in [
+        ("10.0.0.0/33", "not a valid CIDR"),
+        ("10.0.0/8", "not a valid CIDR"),
+        ("10.0.0.0/", "not a valid CIDR"),
+        ("010.0.0.0/8", "not a valid CIDR"),
+        ("fd00::/129", "not a valid CIDR"),
+        ("10.0.0.256", "not a valid IP address"),
+        ("10.0.0.*", "not a valid IP address"),
+        ("10.0.0.1-9", "not a valid IP address"),
+        ("fd00:::1", "not a valid IP address"),
+        ("[example.com]:443", "not a valid IP address"),
+        ("https://example.com", "expected a host, not a URL"),
+        ("example.com:0", "expected a port"),
+        ("example.com:https", "expected a port"),
+        ("web*.example.com", "`*` and `**` stand for whole parts"),
+        (
+            ".example.com",
+            "the name, or a part between its dots, is empty",
+        ),
+        ("a.com, b.com", "a name cannot contain ','"),
+        ("bücher.example", "names are ASCII"),
+    ] {
+        assert_refused(
+            &format!("egress:\n  deny:\n  - ok.example\n  - '{rule}'"),
+            &format!("6: egress.deny[1]: `{rule}`: {why}"),
+        );
+    }
+}
+
+#[test]
+fn a_kms_endpoint_has_no_scheme() {
+    assert_refused(
+        "kms_proxy:\n  listen_port: 1\n  endpoints:\n    eu: https://kms",
+        "6: kms_proxy.endpoints.eu: `https://kms`: expected a host",
+    );
+}
+
+#[test]
+fn spire_is_refused_by_name() {
+    assert_refused(
+        "spire:\n  server_addr: a:1",
+        "4: spire: SPIRE is not supported",
+    );
+}
+
+#[test]
+fn an_empty_file_is_called_empty() {
+    for text in ["", "# nothing\n"] {
+        let error = Manifest::parse(text, "app.yaml").unwrap_err();
+        assert!(
+            error
+                .to_string()
+                .starts_with("app.yaml: the manifest is empty"),
+            "{error}"
+        );
+    }
+}
+
+#[test]
+fn unreadable_files_are_named() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("app.yaml");
+    assert!(
+        Manifest::load(&path)
+            .unwrap_err()
+            .to_string()
+            .contains("app.yaml: cannot read")
+    );
+
+    std::fs::write(&path, b"version: v1\nname: caf\xe9\n").unwrap();
+    let error = Manifest::load(&path).unwrap_err();
+    assert!(
+        error.to_string().contains("app.yaml:2: this is not UTF-8"),
+        "{error}"
+    );
+}
+
+#[test]
+fn endless_input_is_refused_without_reading_it_all() {
+    let error = Manifest::load("/dev/zero").unwrap_err();
+    assert!(
+        error
+            .to_string()
+            .ends_with(&format!("at most {MAX_SIZE} bytes")),
+        "{error}"
+    );
+}
+
+#[test]
+fn deep_nesting_and_alias_bombs_hit_a_limit() {
+    let deep = format!("spire: {}{}", "[".repeat(100), "]".repeat(100));
+    let mut bomb = String::from("spire:\n- &a0 [x, x, x, x, x, x, x, x]\n");
+    for level in 1..10 {
+        bomb += &format!("- &a{level} [{}]\n", format!("*a{}, ", level - 1).repeat(8));
+    }
+    for body in [deep, bomb] {
+        let error = parse(&body).unwrap_err();
+        assert!(error.to_string().contains("limit"), "{error}");
+    }
+}
+
+#[test]
+fn quoted_input_cannot_forge_a_line() {
+    assert_refused(r#""a\nb\e": 1"#, r"3: a\nb\u{1b}: unknown key");
+}
+
+proptest! {
+    #[test]
+    fn any_text_loads_or_gets_one_line(
+        body in r##"(ingress|egress|allow|tls|listen_port|[-:\[\]{}&*!|>'"#,?a1é]|: |\n| |\t){0,40}"##
+    ) {
+        if let Err(error) = parse(&body) {
+            prop_assert!(!error.to_string().contains(char::is_control));
+        }
+    }
+}
