@@ -1,0 +1,57 @@
+use std::fs::File;
+use std::io::ErrorKind;
+use std::os::fd::AsRawFd;
+use std::path::Path;
+
+use aws_nitro_enclaves_nsm_api::{api, driver};
+
+use super::{Error, Request};
+
+pub(super) const PATH: &str = "/dev/nsm";
+
+#[derive(Debug)]
+pub(super) struct Device(File);
+
+impl Device {
+    /// AWS's `nsm_init` would report every failure as -1.
+    pub(super) fn open(path: &Path) -> Result<Self, Error> {
+        match File::options().read(true).write(true).open(path) {
+            Ok(file) => Ok(Self(file)),
+            Err(error) if error.kind() == ErrorKind::NotFound => Err(Error::NoDevice),
+            Err(error) => Err(Error::file("open", path)(error)),
+        }
+    }
+
+    pub(super) fn attest(&self, request: Request) -> Result<Vec<u8>, Error> {
+        let request = api::Request::Attestation {
+            user_data: request.user_data.map(Into::into),
+            nonce: request.nonce.map(Into::into),
+            public_key: request.public_key.map(Into::into),
+        };
+        match driver::nsm_process_request(self.0.as_raw_fd(), request) {
+            api::Response::Attestation { document } => Ok(document),
+            other => Err(Error::Device(format!("{other:?}"))),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_missing_device_says_that_this_is_no_enclave() {
+        let dir = tempfile::tempdir().unwrap();
+        let error = Device::open(&dir.path().join("nsm")).unwrap_err();
+        assert!(error.to_string().contains("not a Nitro enclave"), "{error}");
+    }
+
+    #[test]
+    fn a_refused_ioctl_is_an_error() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let outcome = Device::open(file.path())
+            .unwrap()
+            .attest(Request::default());
+        assert!(matches!(outcome, Err(Error::Device(_))), "{outcome:?}");
+    }
+}

@@ -1,0 +1,59 @@
+use std::path::Path;
+
+use aws_lc_rs::digest::{SHA384, digest};
+
+use super::Error;
+
+pub(super) type Pcr = [u8; 48];
+
+/// What a simulated enclave runs, as its PCRs will report it.
+///
+/// As on Nitro, PCR0 covers everything, PCR1 the platform and PCR2 the application.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Measured {
+    /// The hash of each part, so that bytes cannot move from one part to the next unnoticed.
+    parts: Vec<Pcr>,
+}
+
+impl Measured {
+    /// Measures the running executable and its manifest.
+    pub fn current_exe(manifest: &[u8]) -> Result<Self, Error> {
+        let path =
+            std::env::current_exe().map_err(Error::file("find", Path::new("this program")))?;
+        let executable = std::fs::read(&path).map_err(Error::file("measure", &path))?;
+        Ok(Self::new(&executable, manifest))
+    }
+
+    /// Measures the given bytes, for tests and benchmarks.
+    pub fn new(executable: &[u8], manifest: &[u8]) -> Self {
+        Self {
+            parts: vec![sha384(executable), sha384(manifest)],
+        }
+    }
+
+    /// Also measures `part`, such as a supervised program or one of its arguments.
+    #[must_use]
+    pub fn and(mut self, part: &[u8]) -> Self {
+        self.parts.push(sha384(part));
+        self
+    }
+
+    /// PCR0, PCR1 and PCR2.
+    pub(super) fn pcrs(&self) -> [Pcr; 3] {
+        const PLATFORM: &[u8] = b"vestibule simulator";
+        let application = self.parts.as_flattened();
+        [&[PLATFORM, application].concat(), PLATFORM, application]
+            .map(|bytes| extended(&sha384(bytes)))
+    }
+}
+
+/// A PCR that began as zeros and was extended once.
+pub(super) fn extended(data: &[u8]) -> Pcr {
+    sha384(&[&[0; 48], data].concat())
+}
+
+fn sha384(bytes: &[u8]) -> Pcr {
+    let mut hash = [0; 48];
+    hash.copy_from_slice(digest(&SHA384, bytes).as_ref());
+    hash
+}

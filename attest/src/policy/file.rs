@@ -1,0 +1,216 @@
+//! Policy files: our YAML, and the JSON that nitro-cli prints. JSON is YAML, so one parser reads both.
+//!
+//! The visitors are written out because untagged enums lose an error's line, and would read a PCR
+//! that happens to be all digits as a number.
+
+use std::fmt;
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+use serde::Deserialize;
+use serde::de::{Deserializer, Error as _, IgnoredAny, MapAccess, SeqAccess, Visitor};
+
+use crate::{PcrSet, Policy, PolicyError, danger};
+
+/// Room for thousands of accepted images.
+const MAX_FILE_LEN: u64 = 1 << 20;
+
+impl Policy {
+    /// Reads a policy file. See [`parse`](Self::parse) for what it may hold.
+    pub fn from_file(path: impl AsRef<Path>) -> Result<Self, PolicyFileError> {
+        let path = path.as_ref();
+        let text = read_text(path).map_err(|error| PolicyFileError::Read {
+            path: path.to_owned(),
+            error,
+        })?;
+        Self::parse(&text).map_err(|error| PolicyFileError::Invalid {
+            path: path.to_owned(),
+            error,
+        })
+    }
+
+    /// Reads a policy in YAML, or the JSON of nitro-cli's `build-enclave`, `describe-eif` or
+    /// `describe-enclaves`.
+    ///
+    /// The YAML may name a `root`, which then replaces AWS's, as [`danger::trust_root`] does.
+    ///
+    /// ```
+    /// # let (old, new) = ("a1".repeat(48), "b2".repeat(48));
+    /// let policy = vestibule_attest::Policy::parse(&format!("
+    /// accept:
+    ///   - PCR0: {old}
+    ///   - PCR0: {new}
+    /// "))?;
+    /// # Ok::<(), vestibule_attest::PolicyError>(())
+    /// ```
+    pub fn parse(text: &str) -> Result<Self, PolicyError> {
+        let options = serde_saphyr::options! { with_snippet: false };
+        let contents: Contents = serde_saphyr::from_str_with_options(text, options)
+            .map_err(|error| PolicyError::Syntax(error.to_string()))?;
+        let policy = Self::new(contents.accepted)?;
+        match contents.root {
+            Some(pem) => danger::trust_root(policy, pem.as_bytes()),
+            None => Ok(policy),
+        }
+    }
+}
+
+/// Why a policy file cannot be used.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum PolicyFileError {
+    /// It cannot be read as text.
+    #[error("cannot read the policy {}: {error}", path.display())]
+    Read {
+        /// The file.
+        path: PathBuf,
+        /// The cause.
+        error: io::Error,
+    },
+    /// Its text is not a usable policy.
+    #[error("{}: {error}", path.display())]
+    Invalid {
+        /// The file.
+        path: PathBuf,
+        /// The cause.
+        error: PolicyError,
+    },
+}
+
+fn read_text(path: &Path) -> io::Result<String> {
+    let mut file = File::open(path)?.take(MAX_FILE_LEN + 1);
+    let mut bytes = Vec::new();
+    file.read_to_end(&mut bytes)?;
+    if file.limit() == 0 {
+        return Err(io::Error::new(
+            io::ErrorKind::FileTooLarge,
+            "it is over 1 MiB",
+        ));
+    }
+    String::from_utf8(bytes)
+        .map_err(|_| io::Error::new(io::ErrorKind::InvalidData, "it is not UTF-8 text"))
+}
+
+#[derive(Default)]
+struct Contents {
+    accepted: Vec<PcrSet>,
+    root: Option<String>,
+}
+
+impl<'de> Deserialize<'de> for Contents {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(Self::default())
+    }
+}
+
+impl<'de> Visitor<'de> for Contents {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a policy with an `accept` list, or nitro-cli's JSON")
+    }
+
+    fn visit_unit<E>(self) -> Result<Self, E> {
+        Ok(self)
+    }
+
+    /// `describe-enclaves` prints a list.
+    fn visit_seq<A: SeqAccess<'de>>(mut self, mut enclaves: A) -> Result<Self, A::Error> {
+        #[derive(Deserialize)]
+        struct Enclave {
+            #[serde(rename = "Measurements")]
+            measurements: Pcrs,
+        }
+        while let Some(enclave) = enclaves.next_element::<Enclave>()? {
+            self.accepted.push(enclave.measurements.0);
+        }
+        Ok(self)
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
+        let (mut listed, mut measured) = (None::<Vec<Pcrs>>, None::<Pcrs>);
+        let mut bare = Pcrs::default();
+        let mut unknown = None;
+        while let Some(key) = map.next_key::<String>()? {
+            match key.as_str() {
+                "accept" => listed = Some(map.next_value()?),
+                "root" => self.root = Some(map.next_value()?),
+                "Measurements" => measured = Some(map.next_value()?),
+                _ if bare.read_entry(&key, &mut map)? => {}
+                _ => {
+                    map.next_value::<IgnoredAny>()?;
+                    unknown.get_or_insert(key);
+                }
+            }
+        }
+        // nitro-cli prints much beside its measurements. Anywhere else, a stray key is a mistake.
+        if let (Some(key), None) = (unknown, &measured) {
+            return Err(A::Error::custom(format!(
+                "unknown key {key:?}: expected accept, root, Measurements or PCR0 to PCR31"
+            )));
+        }
+        let sets = match (listed, measured, bare.0 != PcrSet::new()) {
+            (listed, None, false) => listed.unwrap_or_default(),
+            (None, Some(measured), false) => vec![measured],
+            (None, None, true) => vec![bare],
+            _ => {
+                return Err(A::Error::custom(
+                    "PCRs are given in more than one of accept, Measurements and the top level",
+                ));
+            }
+        };
+        self.accepted = sets.into_iter().map(|set| set.0).collect();
+        Ok(self)
+    }
+}
+
+/// A map from `PCR0` and the like to hex.
+#[derive(Default)]
+struct Pcrs(PcrSet);
+
+impl Pcrs {
+    /// Reads the value of `key` if the key belongs in such a map, and says whether it did.
+    fn read_entry<'de, A: MapAccess<'de>>(
+        &mut self,
+        key: &str,
+        map: &mut A,
+    ) -> Result<bool, A::Error> {
+        if key == "HashAlgorithm" {
+            return map.next_value::<IgnoredAny>().map(|_| true);
+        }
+        let key = key.to_ascii_uppercase();
+        let Some(Ok(index)) = key.strip_prefix("PCR").map(str::parse) else {
+            return Ok(false);
+        };
+        let value: String = map.next_value()?;
+        self.0 = std::mem::take(&mut self.0)
+            .with_hex(index, &value)
+            .map_err(A::Error::custom)?;
+        Ok(true)
+    }
+}
+
+impl<'de> Deserialize<'de> for Pcrs {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_map(Self::default())
+    }
+}
+
+impl<'de> Visitor<'de> for Pcrs {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("PCRs, such as `PCR0: HEX`")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
+        while let Some(key) = map.next_key::<String>()? {
+            if !self.read_entry(&key, &mut map)? {
+                let problem = format!("unknown key {key:?}: expected PCR0 to PCR31");
+                return Err(A::Error::custom(problem));
+            }
+        }
+        Ok(self)
+    }
+}

@@ -1,0 +1,206 @@
+#[cfg(feature = "policy-file")]
+mod file;
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+#[cfg(feature = "policy-file")]
+pub use file::PolicyFileError;
+
+use crate::document::{PCR_COUNT, PCR_LENGTHS, is_zero};
+use crate::{Document, Refusal, Sha256, Timestamp};
+
+/// The hash of the AWS Nitro Enclaves root certificate (G1, commercial regions), in DER.
+/// Every document carries that certificate, so its hash is all that a verifier needs.
+pub(crate) const AWS_ROOT: Sha256 = Sha256([
+    0x64, 0x1a, 0x03, 0x21, 0xa3, 0xe2, 0x44, 0xef, 0xe4, 0x56, 0x46, 0x31, 0x95, 0xd6, 0x06, 0x31,
+    0x7e, 0xd7, 0xcd, 0xcc, 0x3c, 0x17, 0x56, 0xe0, 0x98, 0x93, 0xf3, 0xc6, 0x8f, 0x79, 0xbb, 0x5b,
+]);
+
+/// Which enclaves to accept.
+///
+/// It trusts AWS's root and refuses debug enclaves, unless [`danger`](crate::danger) says otherwise.
+///
+/// ```
+/// use vestibule_attest::{PcrSet, Policy};
+///
+/// # let (old, new) = ("a1".repeat(48), "b2".repeat(48));
+/// // During a deployment, both images are acceptable.
+/// let policy = Policy::new([
+///     PcrSet::new().with_hex(0, &old)?,
+///     PcrSet::new().with_hex(0, &new)?,
+/// ])?;
+/// # Ok::<(), vestibule_attest::PolicyError>(())
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Policy {
+    accepted: Vec<PcrSet>,
+    max_age: Duration,
+    pub(crate) clock_skew: Duration,
+    pub(crate) root: Sha256,
+    pub(crate) allow_debug: bool,
+}
+
+impl Policy {
+    /// Accepts an enclave that matches every PCR of any one set.
+    ///
+    /// Each set must pin the image (PCR0) or its signer (PCR8).
+    pub fn new(accepted: impl IntoIterator<Item = PcrSet>) -> Result<Self, PolicyError> {
+        let accepted: Vec<_> = accepted.into_iter().collect();
+        if accepted.is_empty() {
+            return Err(PolicyError::Empty);
+        }
+        if let Some(set) = accepted.iter().position(|set| !set.pins_code()) {
+            return Err(PolicyError::Unpinned { set });
+        }
+        Ok(Self {
+            accepted,
+            max_age: Duration::from_secs(300),
+            clock_skew: Duration::from_secs(60),
+            root: AWS_ROOT,
+            allow_debug: false,
+        })
+    }
+
+    /// How old a live document may be, by the verifier's clock. The default is five minutes.
+    #[must_use]
+    pub fn with_max_age(self, max_age: Duration) -> Self {
+        Self { max_age, ..self }
+    }
+
+    /// How far a live document may be ahead of the verifier's clock, and how far that clock may be
+    /// outside a certificate's dates. The default is one minute.
+    #[must_use]
+    pub fn with_clock_skew(self, clock_skew: Duration) -> Self {
+        Self { clock_skew, ..self }
+    }
+
+    pub(crate) fn check_fresh(&self, made: Timestamp, now: Timestamp) -> Result<(), Refusal> {
+        if now.since(made) > self.max_age {
+            Err(Refusal::Stale { made, now })
+        } else if made.since(now) > self.clock_skew {
+            Err(Refusal::Future { made, now })
+        } else {
+            Ok(())
+        }
+    }
+
+    pub(crate) fn check_pcrs(&self, document: &Document) -> Result<(), Refusal> {
+        if document.is_debug() && !self.allow_debug {
+            return Err(Refusal::Debug);
+        }
+        let (set, nearest) = (self.accepted.iter().enumerate())
+            .min_by_key(|(_, set)| set.differences(document).count())
+            .expect("a policy has at least one set");
+        match nearest.differences(document).next() {
+            None => Ok(()),
+            Some((index, expected)) => Err(Refusal::Pcr {
+                index,
+                expected: expected.to_vec(),
+                actual: document.pcr(index).map(<[u8]>::to_vec),
+                set,
+                sets: self.accepted.len(),
+            }),
+        }
+    }
+}
+
+/// PCR values that must all match. PCRs that it does not name may have any value.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct PcrSet(BTreeMap<u8, Vec<u8>>);
+
+impl PcrSet {
+    /// A set that names no PCR yet.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Adds a PCR.
+    pub fn with(mut self, index: u8, value: &[u8]) -> Result<Self, PolicyError> {
+        if index >= PCR_COUNT {
+            Err(PolicyError::PcrIndex(index))
+        } else if !PCR_LENGTHS.contains(&value.len()) {
+            Err(PolicyError::PcrLength {
+                index,
+                digits: 2 * value.len(),
+            })
+        } else if self.0.insert(index, value.to_vec()).is_some() {
+            Err(PolicyError::PcrRepeated(index))
+        } else {
+            Ok(self)
+        }
+    }
+
+    /// Adds a PCR that is written in hex, in either case.
+    pub fn with_hex(self, index: u8, value: &str) -> Result<Self, PolicyError> {
+        let value = value.trim();
+        if let Some(found) = value.chars().find(|digit| !digit.is_ascii_hexdigit()) {
+            return Err(PolicyError::PcrNotHex { index, found });
+        }
+        let digits = value.len();
+        self.with(
+            index,
+            &hex::decode(value).map_err(|_| PolicyError::PcrLength { index, digits })?,
+        )
+    }
+
+    fn pins_code(&self) -> bool {
+        // Every unsigned image has a PCR8 of zeros. A PCR0 of zeros matches only debug enclaves,
+        // which have a switch of their own.
+        self.0.contains_key(&0) || self.0.get(&8).is_some_and(|signer| !is_zero(signer))
+    }
+
+    fn differences(&self, document: &Document) -> impl Iterator<Item = (u8, &[u8])> {
+        let pcrs = self
+            .0
+            .iter()
+            .map(|(&index, value)| (index, value.as_slice()));
+        pcrs.filter(|&(index, value)| document.pcr(index) != Some(value))
+    }
+}
+
+/// Why a policy cannot be used.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum PolicyError {
+    /// It has no set of PCRs.
+    #[error("the policy lists no PCRs: pin the image (PCR0) or its signer (PCR8)")]
+    Empty,
+    /// A set would match enclaves that run any code.
+    #[error(
+        "PCR set {} would accept any code: pin the image (PCR0) or its signer (a PCR8 that is not zero)",
+        set + 1
+    )]
+    Unpinned {
+        /// Which set, from zero.
+        set: usize,
+    },
+    /// There is no PCR with this index.
+    #[error("PCR{0} does not exist: they run from 0 to 31")]
+    PcrIndex(u8),
+    /// One set names this PCR twice.
+    #[error("PCR{0} is given twice in one set")]
+    PcrRepeated(u8),
+    /// A value is not hex.
+    #[error("PCR{index} contains {found:?}, which is not a hex digit")]
+    PcrNotHex {
+        /// Which PCR.
+        index: u8,
+        /// The first character that is out of place.
+        found: char,
+    },
+    /// A value has a length that no PCR has.
+    #[error("PCR{index} has {digits} hex digits, and a SHA-384 PCR has 96")]
+    PcrLength {
+        /// Which PCR.
+        index: u8,
+        /// Its length.
+        digits: usize,
+    },
+    /// The root certificate cannot be read, for this reason.
+    #[error("the root certificate is unusable: {0}")]
+    Root(String),
+    /// The text is not a policy. The message gives the line.
+    #[error("{0}")]
+    Syntax(String),
+}

@@ -1,0 +1,11 @@
+//! The names that the endpoint and its clients agree on.
+
+use http::HeaderName;
+
+/// Where an enclave serves its documents.
+pub const PATH: &str = "/attestation";
+pub(crate) const NONCE_PARAMETER: &str = "nonce";
+/// Its value is the version of the batch format that the client reads.
+pub(crate) const BATCH_PARAMETER: &str = "batch";
+pub(crate) const BATCH_VERSION: &str = "1";
+pub(crate) const PROOF_HEADER: HeaderName = HeaderName::from_static("vestibule-proof");

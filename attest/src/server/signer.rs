@@ -1,0 +1,214 @@
+//! The one thread that calls the NSM, which blocks and serves one call at a time.
+
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::{fmt, thread};
+
+use bytes::Bytes;
+use tokio::sync::oneshot;
+
+use super::Error;
+use super::lanes::{Full, Lanes, Turn};
+use crate::batch::Tree;
+use crate::nsm::{self, Nsm, Request};
+use crate::{Nonce, Proof, Purpose, Sha256, Statement};
+
+/// The handle to the thread. Dropping it ends the thread.
+pub(super) struct Signer(Arc<Shared>);
+
+struct Shared {
+    claim: Option<Vec<u8>>,
+    state: Mutex<State>,
+    wake: Condvar,
+}
+
+struct State {
+    /// `None` once either side has gone.
+    lanes: Option<Lanes<Job, Leaf>>,
+    /// Whether the thread waits to be woken. Under load it never does, which saves each request
+    /// a system call.
+    idle: bool,
+}
+
+type Reply<T> = oneshot::Sender<Result<T, Arc<nsm::Error>>>;
+
+struct Job {
+    request: Request,
+    reply: Reply<Bytes>,
+}
+
+struct Leaf {
+    hash: Sha256,
+    /// Gets the batch and this leaf's index in it.
+    reply: Reply<(Arc<Batch>, u32)>,
+}
+
+struct Batch {
+    document: Bytes,
+    tree: Tree,
+}
+
+impl Signer {
+    pub(super) fn start(nsm: Nsm, claim: Option<Vec<u8>>) -> Result<Self, Error> {
+        let state = Mutex::new(State {
+            lanes: Some(Lanes::new()),
+            idle: false,
+        });
+        let shared = Arc::new(Shared {
+            claim,
+            state,
+            wake: Condvar::new(),
+        });
+        let worker = Worker {
+            nsm,
+            shared: Arc::clone(&shared),
+        };
+        let thread = thread::Builder::new().name("nsm".to_owned());
+        thread.spawn(|| worker.run()).map_err(Error::Thread)?;
+        Ok(Self(shared))
+    }
+
+    pub(super) async fn sign_own(&self, request: Request) -> Result<Bytes, Error> {
+        self.submit(|lanes, reply| lanes.push_own(Job { request, reply }))
+            .await
+    }
+
+    pub(super) async fn sign_plain(
+        &self,
+        nonce: &Nonce,
+        key: Option<Sha256>,
+    ) -> Result<Bytes, Error> {
+        let request = self.0.request(Purpose::Https { key }, Some(nonce));
+        self.submit(|lanes, reply| lanes.push_plain(Job { request, reply }))
+            .await
+    }
+
+    pub(super) async fn sign_leaf(&self, hash: Sha256) -> Result<(Bytes, Proof), Error> {
+        let (batch, index) = self
+            .submit(|lanes, reply| lanes.push_leaf(Leaf { hash, reply }))
+            .await?;
+        // Each caller builds its own proof, so that the NSM's thread can go straight back to work.
+        Ok((batch.document.clone(), batch.tree.proof(index)))
+    }
+
+    async fn submit<T>(
+        &self,
+        push: impl FnOnce(&mut Lanes<Job, Leaf>, Reply<T>) -> Result<(), Full>,
+    ) -> Result<T, Error> {
+        let (reply, outcome) = oneshot::channel();
+        let was_idle = {
+            let mut state = self.0.state();
+            push(state.lanes.as_mut().ok_or(Error::Stopped)?, reply).map_err(|Full| Error::Busy)?;
+            std::mem::take(&mut state.idle)
+        };
+        if was_idle {
+            self.0.wake.notify_one();
+        }
+        outcome
+            .await
+            .map_err(|_| Error::Stopped)?
+            .map_err(Error::Nsm)
+    }
+}
+
+impl Drop for Signer {
+    fn drop(&mut self) {
+        self.0.close();
+    }
+}
+
+impl fmt::Debug for Signer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Signer")
+            .field("claim", &self.0.claim)
+            .finish_non_exhaustive()
+    }
+}
+
+impl Shared {
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn close(&self) {
+        self.state().lanes = None;
+        self.wake.notify_one();
+    }
+
+    fn wait_for_turn(&self) -> Option<Turn<Job, Leaf>> {
+        let mut state = self.state();
+        loop {
+            if let Some(turn) = state.lanes.as_mut()?.next_turn() {
+                return Some(turn);
+            }
+            state.idle = true;
+            state = self
+                .wake
+                .wait(state)
+                .unwrap_or_else(PoisonError::into_inner);
+        }
+    }
+
+    fn request(&self, purpose: Purpose, nonce: Option<&Nonce>) -> Request {
+        Request {
+            nonce: nonce.map(|nonce| nonce.as_bytes().to_vec()),
+            user_data: Some(
+                Statement {
+                    purpose,
+                    claim: self.claim.clone(),
+                }
+                .encode(),
+            ),
+            public_key: None,
+        }
+    }
+}
+
+struct Worker {
+    nsm: Nsm,
+    shared: Arc<Shared>,
+}
+
+impl Worker {
+    fn run(mut self) {
+        while let Some(turn) = self.shared.wait_for_turn() {
+            match turn {
+                // A caller that has hung up costs the device nothing.
+                Turn::Single(job) if job.reply.is_closed() => {}
+                Turn::Single(job) => drop(job.reply.send(self.attest(job.request))),
+                Turn::Batch(leaves) => self.sign_batch(leaves),
+            }
+        }
+    }
+
+    fn sign_batch(&mut self, mut leaves: Vec<Leaf>) {
+        leaves.retain(|leaf| !leaf.reply.is_closed());
+        let Some(tree) = Tree::new(leaves.iter().map(|leaf| leaf.hash).collect()) else {
+            return;
+        };
+        // The root stays out of `nonce`, where a verifier that ignores purposes might trust it.
+        let purpose = Purpose::HttpsBatch {
+            root: tree.root,
+            size: tree.size,
+        };
+        let batch = self
+            .attest(self.shared.request(purpose, None))
+            .map(|document| Arc::new(Batch { document, tree }));
+        for (index, leaf) in (0..).zip(leaves) {
+            drop(leaf.reply.send(batch.clone().map(|batch| (batch, index))));
+        }
+    }
+
+    fn attest(&mut self, request: Request) -> Result<Bytes, Arc<nsm::Error>> {
+        self.nsm.attest(request).map(Bytes::from).map_err(|error| {
+            tracing::error!(%error, "attestation failed");
+            Arc::new(error)
+        })
+    }
+}
+
+/// After a panic, callers get an error rather than an endless wait.
+impl Drop for Worker {
+    fn drop(&mut self) {
+        self.shared.close();
+    }
+}

@@ -1,0 +1,256 @@
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, SystemTime};
+
+use crate::chain::Chain;
+use crate::cose::Envelope;
+use crate::memo::Memo;
+use crate::statement::{HTTPS, HTTPS_BATCH};
+use crate::verified::Signed;
+use crate::{
+    Assurance, Document, Nonce, Policy, Proof, Purpose, Refusal, Sha256, TlsBinding,
+    VerifiedDocument, batch, binding,
+};
+
+/// An enclave keeps a chain for hours, so this is about the size of the fleet that stays warm.
+const REMEMBERED_CHAINS: usize = 128;
+/// A batch's replies arrive together, so only the last few matter.
+const REMEMBERED_BATCHES: usize = 64;
+
+/// Checks documents against a [`Policy`].
+///
+/// Keep one and share it between threads. It remembers the certificate chains and batch documents
+/// whose signatures it has checked, which saves work and never changes an answer: dates, PCRs,
+/// nonces and proofs are checked on every call.
+#[derive(Debug)]
+pub struct Verifier {
+    policy: Policy,
+    chains: Memo<Vec<Vec<u8>>, Chain>,
+    batches: Memo<Vec<u8>, Signed>,
+    chains_checked: AtomicU64,
+    documents_checked: AtomicU64,
+}
+
+/// How often a [`Verifier`] had to check signatures, rather than remember.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Work {
+    /// Certificate chains.
+    pub chains: u64,
+    /// Documents.
+    pub documents: u64,
+}
+
+impl Verifier {
+    /// Makes a verifier that remembers nothing yet.
+    pub fn new(policy: Policy) -> Self {
+        Self {
+            policy,
+            chains: Memo::new(REMEMBERED_CHAINS),
+            batches: Memo::new(REMEMBERED_BATCHES),
+            chains_checked: AtomicU64::new(0),
+            documents_checked: AtomicU64::new(0),
+        }
+    }
+
+    /// Checks that an accepted enclave made `document` for `nonce`, shortly before `now`.
+    ///
+    /// This does not say who delivered it. To trust a channel, also compare its key with the
+    /// document's `public_key` or `user_data`, or use [`verify_connection`](Self::verify_connection).
+    pub fn verify(
+        &self,
+        document: &[u8],
+        nonce: &Nonce,
+        now: SystemTime,
+    ) -> Result<VerifiedDocument, Refusal> {
+        let signed = self.check_answer(document, nonce, now)?;
+        Ok(VerifiedDocument {
+            signed,
+            assurance: Assurance::Fresh,
+        })
+    }
+
+    /// Checks a stored document at its own time, and its nonce if one is given.
+    ///
+    /// **This proves no freshness**: the enclave may have stopped years ago.
+    pub fn verify_archived(
+        &self,
+        document: &[u8],
+        nonce: Option<&[u8]>,
+    ) -> Result<VerifiedDocument, Refusal> {
+        let signed = Arc::new(self.check_signatures(document)?);
+        self.policy.check_pcrs(&signed.document)?;
+        if let Some(nonce) = nonce {
+            check_nonce(&signed.document, nonce)?;
+        }
+        Ok(VerifiedDocument {
+            signed,
+            assurance: Assurance::Archived,
+        })
+    }
+
+    /// Checks a plain reply from `/attestation`: as [`verify`](Self::verify), and that the enclave
+    /// holds the key of the connection that `tls` describes.
+    pub fn verify_connection(
+        &self,
+        document: &[u8],
+        nonce: &Nonce,
+        tls: &TlsBinding,
+        now: SystemTime,
+    ) -> Result<VerifiedDocument, Refusal> {
+        let signed = self.check_answer(document, nonce, now)?;
+        match purpose(&signed.document)? {
+            Purpose::Https { key } => check_binding("key", key, tls.key)?,
+            other => {
+                return Err(Refusal::Purpose {
+                    expected: HTTPS,
+                    actual: other.name(),
+                });
+            }
+        }
+        Ok(VerifiedDocument {
+            signed,
+            assurance: Assurance::Connection,
+        })
+    }
+
+    /// Checks a batched reply from `/attestation`: that an accepted enclave, shortly before `now`,
+    /// received `nonce` in the very TLS session that `tls` describes.
+    pub fn verify_batched(
+        &self,
+        document: &[u8],
+        proof: &Proof,
+        nonce: &Nonce,
+        tls: &TlsBinding,
+        now: SystemTime,
+    ) -> Result<VerifiedDocument, Refusal> {
+        let signed = match document.len() {
+            // Refused before the memo copies it.
+            len if len > Document::MAX_LEN => Arc::new(self.check_signatures(document)?),
+            _ => self
+                .batches
+                .get_or_check(document, || self.check_signatures(document))?,
+        };
+        self.check_live(&signed, now)?;
+        let (root, size) = match purpose(&signed.document)? {
+            Purpose::HttpsBatch { root, size } => (root, size),
+            other => {
+                return Err(Refusal::Purpose {
+                    expected: HTTPS_BATCH,
+                    actual: other.name(),
+                });
+            }
+        };
+        if proof.root(batch::leaf(nonce, Some(tls)), size) != Some(root) {
+            return Err(Refusal::Proof {
+                index: proof.index(),
+                size,
+                root,
+            });
+        }
+        Ok(VerifiedDocument {
+            signed,
+            assurance: Assurance::Connection,
+        })
+    }
+
+    /// Checks a nitriding enclave's document: as [`verify`](Self::verify), and that it names
+    /// `certificate`, the DER certificate whose key signed the connection's handshake.
+    pub fn verify_nitriding(
+        &self,
+        document: &[u8],
+        nonce: &Nonce,
+        certificate: &[u8],
+        now: SystemTime,
+    ) -> Result<VerifiedDocument, Refusal> {
+        let signed = self.check_answer(document, nonce, now)?;
+        let attested = signed
+            .document
+            .user_data()
+            .and_then(binding::nitriding_certificate);
+        check_binding("certificate", attested, Sha256::of(certificate))?;
+        Ok(VerifiedDocument {
+            signed,
+            assurance: Assurance::Connection,
+        })
+    }
+
+    /// The signatures checked so far.
+    pub fn work(&self) -> Work {
+        Work {
+            chains: self.chains_checked.load(Ordering::Relaxed),
+            documents: self.documents_checked.load(Ordering::Relaxed),
+        }
+    }
+
+    fn check_answer(
+        &self,
+        document: &[u8],
+        nonce: &Nonce,
+        now: SystemTime,
+    ) -> Result<Arc<Signed>, Refusal> {
+        let signed = self.check_signatures(document)?;
+        self.check_live(&signed, now)?;
+        check_nonce(&signed.document, nonce.as_bytes())?;
+        Ok(Arc::new(signed))
+    }
+
+    fn check_live(&self, signed: &Signed, now: SystemTime) -> Result<(), Refusal> {
+        // Freshness goes first, so that a wrong clock is not reported as an expired certificate.
+        self.policy
+            .check_fresh(signed.document.timestamp(), now.into())?;
+        signed
+            .chain
+            .check_valid_at(now.into(), self.policy.clock_skew)?;
+        self.policy.check_pcrs(&signed.document)
+    }
+
+    fn check_signatures(&self, bytes: &[u8]) -> Result<Signed, Refusal> {
+        let envelope = Envelope::parse(bytes)?;
+        let document = Document::from_payload(envelope.payload)?;
+        let root = self.policy.root;
+        let chain = self.chains.get_or_check(document.chain(), || {
+            self.chains_checked.fetch_add(1, Ordering::Relaxed);
+            Chain::verify(document.chain(), root)
+        })?;
+        self.documents_checked.fetch_add(1, Ordering::Relaxed);
+        if !envelope.is_signed_by(chain.leaf_key()) {
+            return Err(Refusal::Signature);
+        }
+        chain.check_valid_at(document.timestamp(), Duration::ZERO)?;
+        Ok(Signed {
+            document,
+            chain,
+            root,
+        })
+    }
+}
+
+fn check_nonce(document: &Document, expected: &[u8]) -> Result<(), Refusal> {
+    match document.nonce() {
+        Some(actual) if actual == expected => Ok(()),
+        actual => Err(Refusal::Nonce {
+            expected: expected.to_vec(),
+            actual: actual.map(<[u8]>::to_vec),
+        }),
+    }
+}
+
+fn purpose(document: &Document) -> Result<Purpose, Refusal> {
+    Ok(document.statement()?.ok_or(Refusal::Unbound)?.purpose)
+}
+
+fn check_binding(
+    what: &'static str,
+    attested: Option<Sha256>,
+    connection: Sha256,
+) -> Result<(), Refusal> {
+    match attested.ok_or(Refusal::Unbound)? {
+        attested if attested == connection => Ok(()),
+        attested => Err(Refusal::Binding {
+            what,
+            attested,
+            connection,
+        }),
+    }
+}
