@@ -1,0 +1,217 @@
+//! `attest`: how many clients a second can check an enclave.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use clap::{ArgGroup, Args};
+use serde::Serialize;
+use vestibule_attest::Verifier;
+use vestibule_attest::nsm::{Measured, Nsm};
+
+use super::options::{self, Generator, Route};
+use crate::client::{self, Device, Documents, Kind, Security, Target, Url};
+use crate::console;
+use crate::error::Error;
+use crate::load::{self, Limit, Plan, Tally};
+use crate::report::{self, Chart, Column, Environment, Place, Run, Summary, Table};
+use crate::stack::{Mode, Stack};
+use crate::units::grouped;
+
+/// A turn's replies stay in memory until it ends, so this bounds that memory.
+const MAX_TURN: Duration = Duration::from_secs(2);
+
+#[derive(Debug, Args)]
+#[command(group = ArgGroup::new("target").args(["url", "nsm"]))]
+#[command(mut_arg("simulate", |arg| arg.requires("target")))]
+#[command(mut_arg("environment", |arg| arg.requires("target")))]
+pub(crate) struct Attest {
+    /// An enclave's https:// URL [default: start hello-world and the proxy in simulation]
+    #[arg(requires = "policy")]
+    url: Option<Url>,
+    /// The policy that the URL's documents must meet
+    #[arg(long, value_name = "FILE", requires = "url", conflicts_with = "nsm")]
+    policy: Option<PathBuf>,
+    /// Measure only the NSM, from inside an enclave
+    #[arg(long, conflicts_with = "connect")]
+    nsm: bool,
+    /// Concurrent HTTPS clients, each on a connection that is kept alive
+    #[arg(short, long, value_name = "N", default_value_t = 256, value_parser = options::clients())]
+    clients: usize,
+    /// Time to measure for, shared equally by the sources. Verifying takes more
+    #[arg(short, long, value_name = "TIME", default_value = "60s", value_parser = options::time)]
+    duration: Duration,
+    /// Threads of the proxy, and of hello-world [default: a quarter of the cores, from 1 to 4]
+    #[arg(long, value_name = "N", value_parser = options::threads(), conflicts_with = "target")]
+    workers: Option<usize>,
+    #[command(flatten)]
+    route: Route,
+    #[command(flatten)]
+    generator: Generator,
+    /// Write the figures here
+    #[arg(long, value_name = "FILE", default_value = "vestibule-attest.json", value_parser = options::output)]
+    json: PathBuf,
+    /// Draw the latency distributions here
+    #[arg(long, value_name = "FILE", default_value = "vestibule-attest.svg", value_parser = options::output)]
+    svg: PathBuf,
+}
+
+impl Attest {
+    pub(crate) fn run(self) -> Result<(), Error> {
+        let plan = self.generator.plan(self.clients, Limit::Time(self.duration));
+        let here = |place, workers| Environment::here(place, plan.threads, workers);
+
+        if let (Some(url), Some(policy)) = (&self.url, &self.policy) {
+            if !url.is_https || !["/", "/attestation"].contains(&url.path.as_str()) {
+                return Err(Error::unusable(format!("expected https://HOST[:PORT], not {url}")));
+            }
+            let verifier = client::verifier(policy)?;
+            let target = self.route.target(url, Security::Unverified);
+            let place = self.route.place(Some(&target.attest(&verifier, plan.timeout)?));
+            self.measure(Source::https(&target, &verifier).into(), &plan, &here(place, None))
+        } else if self.nsm {
+            let device = Source::device(self.route.simulate.as_deref())?;
+            let plan = Plan { clients: 1, ..plan };
+            self.measure(vec![device], &plan, &Environment::here(self.route.place(None), 1, None))
+        } else {
+            let workers = self.workers.unwrap_or_else(options::default_threads);
+            let stack = Stack::start(Mode::Simulation, workers)?;
+            let mut sources = vec![Source::device(Some(stack.folder()))?];
+            sources.extend(Source::https(&stack.proxied_tls, &stack.verifier()?));
+            self.measure(sources, &plan, &here(Place::Simulated, Some(workers)))
+        }
+    }
+
+    fn measure(
+        &self,
+        sources: Vec<Source>,
+        plan: &Plan,
+        environment: &Environment,
+    ) -> Result<(), Error> {
+        let title = format!("Attestation, with a new nonce each time: {plan}");
+        console::note(&title);
+        let names: Vec<_> = sources.iter().map(Source::name).collect();
+        let each = self.duration / u32::try_from(sources.len()).expect("there are at most three");
+        let rounds = each.as_nanos().div_ceil(MAX_TURN.as_nanos());
+        let rounds = u32::try_from(rounds).expect("the time is at most a week");
+
+        let mut signatures = vec![0; sources.len()];
+        let tallies = load::interleave(&names, Limit::Time(each), rounds, |index, limit| {
+            let (tally, checked) = sources[index].turn(&Plan { limit, ..*plan })?;
+            signatures[index] += checked;
+            Ok(tally)
+        })?;
+        let runs = Run::all(&names, tallies);
+
+        print(&sources, &runs, &signatures, environment)?;
+        report::verdict(&runs)?;
+        report::save_json(&self.json, &Figures::new(&runs, &signatures, plan, environment))?;
+        report::save(&self.svg, Chart { title: &title, environment, unit: "docs/s", runs: &runs })
+    }
+}
+
+/// Where documents come from.
+enum Source {
+    Device(Device),
+    Https(Kind, Box<Target>, Arc<Verifier>),
+}
+
+impl Source {
+    const DEVICE: &str = "NSM";
+
+    fn device(simulation: Option<&Path>) -> Result<Self, Error> {
+        let nsm = match simulation {
+            // In a folder of its own, or it would replace the policy of the enclave next to it.
+            Some(dir) => Nsm::simulate(&dir.join("loadgen"), &Measured::new(b"loadgen", b"")),
+            None => Nsm::open(),
+        };
+        Ok(Self::Device(Device::new(nsm.map_err(Error::unusable)?)))
+    }
+
+    fn https(target: &Target, verifier: &Arc<Verifier>) -> [Self; 2] {
+        [Kind::Plain, Kind::Batched]
+            .map(|kind| Self::Https(kind, target.clone().into(), Arc::clone(verifier)))
+    }
+
+    fn name(&self) -> &'static str {
+        match self {
+            Self::Device(_) => Self::DEVICE,
+            Self::Https(Kind::Plain, ..) => "plain",
+            Self::Https(Kind::Batched, ..) => "batched",
+        }
+    }
+
+    /// Returns the turn's tally, and how many documents' signatures were checked for it.
+    fn turn(&self, plan: &Plan) -> Result<(Tally, u64), Error> {
+        match self {
+            Self::Device(device) => Ok((device.measure(plan)?, 0)),
+            Self::Https(kind, target, verifier) => {
+                let before = verifier.work().documents;
+                let tally = Documents::measure(plan, target, *kind, verifier)?;
+                Ok((tally, verifier.work().documents - before))
+            }
+        }
+    }
+}
+
+fn print(
+    sources: &[Source],
+    runs: &[Run],
+    signatures: &[u64],
+    environment: &Environment,
+) -> Result<(), Error> {
+    use Column::{Busy, Max, P50, P99, Rate, RatioTo, StandardDeviation};
+    let mut columns = vec![Rate("docs/s"), P50, StandardDeviation, P99, Max];
+    if runs.len() > 1 {
+        columns.extend([Busy, RatioTo(&runs[0])]);
+    }
+    console::result(format_args!("\n{}\n", Table { runs, columns: &columns }))?;
+
+    for ((source, run), signatures) in sources.iter().zip(runs).zip(signatures) {
+        let (replies, signatures) = (grouped(run.tally.latency.count()), grouped(signatures));
+        let checked = match source {
+            Source::Device(_) => {
+                format!("{replies} documents, of which only the nonce was checked")
+            }
+            Source::Https(Kind::Plain, ..) => format!("{signatures} documents verified"),
+            Source::Https(Kind::Batched, ..) => {
+                format!("{signatures} documents and {replies} proofs verified")
+            }
+        };
+        console::result(format_args!("{}: {checked}.", run.name))?;
+    }
+    console::result(environment)
+}
+
+#[derive(Serialize)]
+struct Figures<'a> {
+    environment: &'a Environment,
+    clients: usize,
+    sources: BTreeMap<String, SourceFigures<'a>>,
+}
+
+#[derive(Serialize)]
+struct SourceFigures<'a> {
+    #[serde(flatten)]
+    run: Summary<'a>,
+    busy: u64,
+    signatures_verified: u64,
+    ratio_to_nsm: Option<f64>,
+}
+
+impl<'a> Figures<'a> {
+    fn new(runs: &'a [Run], signatures: &[u64], plan: &Plan, environment: &'a Environment) -> Self {
+        let device = runs.iter().find(|run| run.name == Source::DEVICE);
+        let sources = runs.iter().zip(signatures).map(|(run, &signatures_verified)| {
+            let figures = SourceFigures {
+                run: Summary::from(&run.tally),
+                busy: run.tally.busy,
+                signatures_verified,
+                ratio_to_nsm: device.and_then(|device| run.ratio_to(device)),
+            };
+            (run.key(), figures)
+        });
+        Self { environment, clients: plan.clients, sources: sources.collect() }
+    }
+}

@@ -1,0 +1,42 @@
+//! Why a command did not succeed, and the exit status that says so.
+
+use std::fmt::Display;
+use std::process::ExitCode;
+
+use crate::console;
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Error {
+    /// The measurement ran, or tried to, and the server let it down.
+    #[error("{0}")]
+    Failed(String),
+    /// The arguments, a file or this machine do not allow the measurement.
+    #[error("{0}")]
+    Unusable(String),
+}
+
+impl Error {
+    pub(crate) fn unusable(cause: impl Display) -> Self {
+        Self::Unusable(cause.to_string())
+    }
+
+    /// Tells the user, and gives the status to exit with.
+    pub(crate) fn report(self) -> ExitCode {
+        console::note(format_args!("error: {self}"));
+        match self {
+            Self::Failed(_) => ExitCode::from(1),
+            Self::Unusable(_) => ExitCode::from(2),
+        }
+    }
+}
+
+/// Turns a failed step of the set-up into an [`Error::Unusable`] that names the step.
+pub(crate) trait Context<T> {
+    fn cannot(self, step: impl Display) -> Result<T, Error>;
+}
+
+impl<T, E: Display> Context<T> for Result<T, E> {
+    fn cannot(self, step: impl Display) -> Result<T, Error> {
+        self.map_err(|cause| Error::Unusable(format!("cannot {step}: {cause}")))
+    }
+}

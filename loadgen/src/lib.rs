@@ -1,1 +1,0 @@
-//! Measures how fast a service in an AWS Nitro Enclave is to reach.

@@ -1,0 +1,52 @@
+//! `compare`, with the children that it starts.
+
+use rustix::process::{Pid, Signal, kill_process, kill_process_group};
+
+use crate::program::{Running, number, run};
+
+#[test]
+fn it_measures_three_paths_and_verifies_an_attestation() {
+    let run = run("-n 1001 -c 7 --workers 2 --threads 2").succeeded();
+    let (json, svg) =
+        (run.json("vestibule-compare.json"), run.file("vestibule-compare.svg").unwrap());
+
+    for name in ["full", "no proxy", "direct"] {
+        let path = &json["paths"][name.replace(' ', "_")];
+        assert_eq!((number(&path["requests"]), number(&path["errors"])), (1001.0, 0.0));
+        let counted = number(&path["requests_per_second"]) * number(&path["seconds"]);
+        assert_eq!(counted.round(), 1001.0);
+        let [mean, p50, p99, max] =
+            ["mean", "p50", "p99", "max"].map(|key| number(&path["latency_us"][key]));
+        assert!(0.0 < p50 && p50 <= p99 && p99 <= max && mean <= max, "{path}");
+        assert!(run.stdout.contains(&format!("\n{name}  ")), "{}", run.stdout);
+        assert!(svg.contains(&format!(">{name}<")));
+    }
+    assert_eq!(json["environment"]["kind"], "simulated");
+    assert_eq!(json["environment"]["workers"], 2);
+    assert_eq!(json["attestation"]["signed_by_aws"], false);
+    assert!(run.stdout.contains("Simulated") && svg.contains("Simulated"));
+    assert!(run.stdout.contains("Attestation verified"));
+}
+
+#[test]
+fn one_request_and_a_temp_dir_too_long_for_sockets_both_work() {
+    let run = Running::start("compare -n 1 --json out.json", &"x".repeat(120)).finish().succeeded();
+    assert_eq!(run.json("out.json")["paths"]["full"]["requests"], 1);
+}
+
+#[test]
+fn nothing_is_left_after_ctrl_c_or_a_kill() {
+    let ways: [fn(Pid) -> rustix::io::Result<()>; 3] = [
+        |pid| kill_process_group(pid, Signal::INT),
+        |pid| kill_process_group(pid, Signal::KILL),
+        |pid| kill_process(pid, Signal::KILL),
+    ];
+    for stop in ways {
+        let mut running = Running::start("compare -n 1000000000 -c 2", "tmp");
+        running.wait_for_note("GET /hello-world");
+        let folders = std::fs::read_dir(&running.temp_dir).unwrap().count();
+        stop(Pid::from_child(&running.process)).unwrap();
+        assert_eq!(running.finish().stdout, "");
+        assert_eq!(folders, 1);
+    }
+}

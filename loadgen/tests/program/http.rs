@@ -1,0 +1,139 @@
+//! `http`: every request is accounted for, whatever the server does.
+
+use std::net::TcpListener;
+use std::thread;
+use std::time::Duration;
+
+use serde_json::json;
+
+use crate::program::{Finished, number, run};
+use crate::servers::{Act, Enclave, OK, Scripted};
+
+fn http(url: &str, args: &str) -> Finished {
+    run(&format!("http {url} --json out.json {args}"))
+}
+
+#[test]
+fn the_server_gets_exactly_the_requests_asked_for_in_any_framing() {
+    let server = Scripted::start(|number| match number % 4 {
+        0 => Act::Reply(OK),
+        1 => {
+            Act::Reply("HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n2\r\nok\r\n0\r\n\r\n")
+        }
+        2 => Act::ReplyAndClose("HTTP/1.1 200 OK\r\n\r\nok"),
+        _ => Act::ReplyAndClose("HTTP/1.0 200 OK\r\nContent-Length: 2\r\n\r\nok"),
+    });
+    let json =
+        http(&server.url, "-n 203 -c 5 --threads 2 --expect-body ok").succeeded().json("out.json");
+    assert_eq!(
+        (server.requests(), &json["requests"], &json["errors"]),
+        (203, &json!(203), &json!(0))
+    );
+    assert_eq!(json["environment"]["kind"], "unstated");
+}
+
+#[test]
+fn a_timed_run_counts_the_requests_in_flight_at_its_end() {
+    let server = Scripted::start(|_| Act::Reply(OK));
+    let json = http(&server.url, "-d 300ms -c 3").succeeded().json("out.json");
+    assert_eq!(json["requests"], server.requests());
+}
+
+#[test]
+fn a_run_of_all_500s_fails_and_has_no_rate() {
+    let server = Scripted::start(|_| Act::Reply("HTTP/1.1 500 Oops\r\nContent-Length: 0\r\n\r\n"));
+    let run = http(&server.url, "-n 50 -c 2").failed(1, "50 of 50 requests failed: status 500");
+    let json = run.json("out.json");
+    assert_eq!((&json["requests_per_second"], &json["latency_us"]), (&json!(0.0), &json!(null)));
+}
+
+#[test]
+fn each_failure_is_counted_by_its_reason_and_never_retried() {
+    let server = Scripted::start(|number| match number {
+        1 => Act::ReplyAndClose(""),
+        3 => Act::ReplyAndClose(&OK[..OK.len() - 1]),
+        5 => Act::Reply("HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nno"),
+        7 => Act::Reply("HTTP/1.1 503 Busy\r\nContent-Length: 0\r\n\r\n"),
+        9 => Act::Ignore,
+        _ => Act::Reply(OK),
+    });
+    let run = http(&server.url, "-n 12 -c 1 --timeout 2s --expect-body ok").failed(1, "5 of 12");
+    let reasons = json!({
+        "connection closed before the reply was complete": 2,
+        "wrong body": 1,
+        "status 503": 1,
+        "timed out": 1,
+    });
+    assert_eq!(run.json("out.json")["errors_by_reason"], reasons);
+    assert_eq!(server.requests(), 12);
+}
+
+#[test]
+fn a_server_pause_shows_in_p99_at_a_fixed_rate() {
+    let server = Scripted::start(|number| {
+        if number == 50 {
+            thread::sleep(Duration::from_secs(1));
+        }
+        Act::Reply(OK)
+    });
+    let json = http(&server.url, "--rate 200 -d 2s -c 1").succeeded().json("out.json");
+    // One request in 400 was slow, but half of them fell due during the pause.
+    assert_eq!(json["requests"], 400);
+    assert!(number(&json["latency_us"]["p99"]) > 900_000.0, "{json}");
+    assert!(number(&json["generator_lag_us"]["p90"]) < number(&json["latency_us"]["p90"]) / 2.0);
+    assert!(number(&json["seconds"]) >= 1.995, "requests went before they were due: {json}");
+}
+
+#[test]
+fn a_silent_server_ends_the_run_and_the_rest_count_as_errors() {
+    let server = Scripted::start(|_| Act::Ignore);
+    for pace in ["", "--rate 100"] {
+        let run = http(&server.url, &format!("-n 1000000 -c 2 --timeout 500ms {pace}"));
+        let json = run.failed(1, "the server had stopped answering").json("out.json");
+        assert_eq!(json["errors"], 1_000_000);
+    }
+}
+
+#[test]
+fn an_unreachable_server_is_reported_once() {
+    let folder = tempfile::tempdir_in("/tmp").unwrap();
+    let connect = format!("--connect unix:{}/absent.sock", folder.path().display());
+    http("http://localhost/", &connect).failed(1, "cannot connect to unix:");
+}
+
+#[test]
+fn a_handshake_that_never_ends_times_out() {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("https://{}/", listener.local_addr().unwrap());
+    http(&url, "--insecure --timeout 200ms").failed(1, "timed out");
+}
+
+#[test]
+fn tls_is_attested_with_a_policy_and_not_without() {
+    let enclave = Enclave::start();
+    for (trust, attested) in [(enclave.policy(), true), ("--insecure".into(), false)] {
+        let args = format!("-n 20 -c 3 {} {trust}", enclave.route());
+        let json = http("https://localhost/bytes/100000", &args).succeeded().json("out.json");
+        assert_eq!((&json["successes"], &json["attested"]), (&json!(20), &json!(attested)));
+        assert_eq!(json["environment"]["kind"], "simulated");
+    }
+}
+
+#[test]
+fn another_enclaves_policy_is_refused() {
+    let (enclave, other) = (Enclave::start(), Enclave::start());
+    let args = format!("-n 1 {} {}", enclave.route(), other.policy());
+    http("https://localhost/hello-world", &args).failed(1, "root");
+}
+
+#[test]
+fn a_man_in_the_middle_of_any_connection_gets_no_request() {
+    let enclave = Enclave::start();
+    for honest in 0..3 {
+        let impostor = enclave.behind_impostor(honest);
+        let args = format!("-n 10 -c 2 {}", enclave.policy());
+        http(&format!("{}secret", impostor.url), &args).failed(1, "proof");
+        let paths = impostor.paths.lock().unwrap();
+        assert!(matches!(&paths[..], [only] if only.starts_with("/attestation?")), "{paths:?}");
+    }
+}
