@@ -1,1 +1,51 @@
-//! Sockets, a splicing relay and a multiplexed link for VSOCK.
+//! Moves bytes between a parent instance and an AWS Nitro Enclave.
+//!
+//! - An [`Address`] names a TCP, VSOCK or Unix endpoint, and a [`Network`] turns it into a
+//!   [`Socket`] or a [`Listener`]. One socket type covers all three, so a simulated network runs
+//!   the code that production runs.
+//! - A [`link`] carries many streams over one socket, and batches their writes.
+//! - A [`relay`] joins a socket to another socket or to a stream. It copies small messages and
+//!   splices bulk.
+//! - [`Workers`] are the single-threaded executors that all of this is meant to run on.
+//!
+//! The crate knows nothing of HTTP or attestation, and needs no system call newer than Linux 4.14.
+//!
+//! ```
+//! use tokio::io::{AsyncReadExt, AsyncWriteExt};
+//! use vestibule_transport::{Address, Network};
+//!
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! # let dir = tempfile::tempdir()?;
+//! let network = Network::simulated(dir.path());
+//! let address: Address = "vsock:16:8443".parse()?;
+//! let listener = network.listen(&address)?.register()?;
+//!
+//! let mut client = network.connect(&address).await?;
+//! client.write_all(b"ping").await?;
+//! let mut server = listener.accept().await.register()?;
+//! assert_eq!(server.read_u32().await?.to_be_bytes(), *b"ping");
+//! # Ok(())
+//! # }
+//! ```
+
+mod address;
+mod buffer;
+mod counters;
+pub mod lab;
+pub mod link;
+mod listener;
+mod network;
+mod pipe;
+pub mod relay;
+mod socket;
+mod sys;
+mod workers;
+
+pub use address::{ANY_CID, Address, ParseAddressError};
+pub use counters::{Counters, Method, Route};
+pub use listener::{Accepted, Acceptor, Listener};
+pub use network::{Error, Network, SIMULATED_CID, WriteCap, WriteCapError};
+pub use socket::{Kind, Socket};
+pub use sys::raise_descriptor_limit;
+pub use workers::Workers;

@@ -1,0 +1,154 @@
+//! The PROXY protocol v2 header that begins each stream.
+
+use std::io;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+
+use proxy_header::{ParseConfig, Protocol, ProxiedAddress, ProxyHeader, Tlv};
+use tokio::io::{AsyncRead, AsyncReadExt};
+
+/// The signature, the command, the family and the length of the rest.
+const FIXED_LEN: usize = 16;
+const MAX_LEN: usize = 512;
+
+/// The TLV that gives a stream a purpose other than ingress.
+const PURPOSE_TLV: u8 = 0xE0;
+
+/// Who an ingress stream is from, and which port it is for. The parent says so: it is no proof.
+///
+/// ```
+/// use vestibule_transport::link::StreamHeader;
+///
+/// let header = StreamHeader { client: "192.0.2.7:50000".parse()?, port: 8443 };
+/// assert_eq!(StreamHeader::decode(&header.encode())?, header);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct StreamHeader {
+    /// The client's address.
+    pub client: SocketAddr,
+    /// The `listen_port` of the manifest's ingress.
+    pub port: u16,
+}
+
+/// A stream that does not begin with a [`StreamHeader`].
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+#[expect(missing_docs, reason = "each message says what its fields are")]
+pub enum HeaderError {
+    #[error("cannot read the stream's header: {0}")]
+    Io(#[from] io::Error),
+    #[error("the stream's header claims {length} bytes, and the most is {MAX_LEN}")]
+    TooLong { length: usize },
+    #[error("the stream's header is not PROXY protocol v2 for TCP")]
+    Malformed,
+    #[error("the stream has a purpose that this version does not know")]
+    UnknownPurpose,
+}
+
+impl StreamHeader {
+    /// The header's bytes.
+    pub fn encode(&self) -> Vec<u8> {
+        let client = SocketAddr::new(self.client.ip().to_canonical(), self.client.port());
+        let any: IpAddr = match client {
+            SocketAddr::V4(_) => Ipv4Addr::UNSPECIFIED.into(),
+            SocketAddr::V6(_) => Ipv6Addr::UNSPECIFIED.into(),
+        };
+        let mut bytes = Vec::with_capacity(FIXED_LEN + 36);
+        ProxyHeader::with_address(ProxiedAddress::stream(client, SocketAddr::new(any, self.port)))
+            .encode_v2(&mut bytes)
+            .expect("both addresses are of one family");
+        bytes
+    }
+
+    /// Parses exactly one header.
+    pub fn decode(bytes: &[u8]) -> Result<Self, HeaderError> {
+        let config = ParseConfig { include_tlvs: true, allow_v1: false, allow_v2: true };
+        let (header, length) =
+            ProxyHeader::parse(bytes, config).map_err(|_| HeaderError::Malformed)?;
+        for tlv in header.tlvs() {
+            if let Tlv::Custom(PURPOSE_TLV, _) = tlv.map_err(|_| HeaderError::Malformed)? {
+                return Err(HeaderError::UnknownPurpose);
+            }
+        }
+        match header.proxied_address() {
+            Some(address) if address.protocol == Protocol::Stream && length == bytes.len() => {
+                Ok(Self { client: address.source, port: address.destination.port() })
+            }
+            _ => Err(HeaderError::Malformed),
+        }
+    }
+
+    /// Reads the header off the front of a stream, and nothing past it.
+    pub async fn read(stream: &mut (impl AsyncRead + Unpin)) -> Result<Self, HeaderError> {
+        let mut fixed = [0; FIXED_LEN];
+        stream.read_exact(&mut fixed).await?;
+        let [.., high, low] = fixed;
+        let length = FIXED_LEN + usize::from(u16::from_be_bytes([high, low]));
+        if length > MAX_LEN {
+            return Err(HeaderError::TooLong { length });
+        }
+        let mut bytes = vec![0; length];
+        bytes[..FIXED_LEN].copy_from_slice(&fixed);
+        stream.read_exact(&mut bytes[FIXED_LEN..]).await?;
+        Self::decode(&bytes)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    const IPV4: &[u8] =
+        b"\r\n\r\n\0\r\nQUIT\n\x21\x11\x00\x0c\xc0\x00\x02\x07\0\0\0\0\xc3\x50\x20\xfb";
+
+    fn header(client: &str) -> StreamHeader {
+        StreamHeader { client: client.parse().unwrap(), port: 8443 }
+    }
+
+    #[test]
+    fn an_ipv4_client_is_sent_as_ipv4_even_from_a_dual_stack_socket() {
+        assert_eq!(header("192.0.2.7:50000").encode(), IPV4);
+        assert_eq!(header("[::ffff:192.0.2.7]:50000").encode(), IPV4);
+    }
+
+    #[tokio::test]
+    async fn reading_leaves_the_payload() {
+        let sent = header("[2001:db8::1]:1");
+        let bytes = [&sent.encode(), &b"GET"[..]].concat();
+        let mut input = &bytes[..];
+        assert_eq!(StreamHeader::read(&mut input).await.unwrap(), sent);
+        assert_eq!(input, b"GET");
+    }
+
+    #[tokio::test]
+    async fn a_long_header_is_refused_unread() {
+        let bytes = [&IPV4[..14], b"\xff\xff"].concat();
+        let refusal = StreamHeader::read(&mut &bytes[..]).await;
+        assert!(matches!(refusal, Err(HeaderError::TooLong { length: 65551 })));
+    }
+
+    #[test]
+    fn a_stream_with_another_purpose_is_never_taken_for_ingress() {
+        let mut bytes = [IPV4, &[PURPOSE_TLV, 0, 1, 9]].concat();
+        bytes[15] += 4;
+        assert!(matches!(StreamHeader::decode(&bytes), Err(HeaderError::UnknownPurpose)));
+    }
+
+    proptest! {
+        #![proptest_config(crate::link::tests::seeded(2048))]
+
+        #[test]
+        fn whatever_is_accepted_has_the_addresses_that_were_sent(
+            family in prop_oneof![Just(0x11), any::<u8>()],
+            rest in prop::collection::vec(prop_oneof![0..8u8, any::<u8>()], 0..48),
+        ) {
+            let bytes = [&IPV4[..13], &[family, 0, u8::try_from(rest.len()).unwrap()], &rest].concat();
+            if let Ok(header) = StreamHeader::decode(&bytes) {
+                let port = if family == 0x11 { &rest[10..12] } else { &rest[34..36] };
+                prop_assert_eq!(&header.port.to_be_bytes(), port);
+            }
+        }
+    }
+}

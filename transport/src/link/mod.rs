@@ -1,0 +1,205 @@
+//! Many streams over one socket, with their writes batched.
+//!
+//! A link opens with a hello from each side, and then speaks
+//! [yamux](https://github.com/hashicorp/yamux/blob/master/spec.md). Small messages from many
+//! streams share one write, so the enclave pays for a fraction of the system calls and crossings.
+//!
+//! [`open`] gives a [`Link`], which opens [`Stream`]s, and a [`Driver`], which must be run. Keep
+//! all three on one single-threaded runtime.
+//!
+//! ```
+//! use tokio::io::AsyncReadExt;
+//! use vestibule_transport::link::{self, Budget, Config, Role};
+//! # use vestibule_transport::Network;
+//!
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! # let dir = tempfile::tempdir()?;
+//! # let (network, address) = (Network::simulated(dir.path()), "vsock:16:17010".parse()?);
+//! # let listener = network.listen(&address)?.register()?;
+//! # let dialled = network.connect(&address).await?;
+//! # let accepted = listener.accept().await.register()?;
+//! let config = Config::new(Budget::new(64 << 20));
+//! let ((parent, parent_driver), (_, enclave_driver)) = tokio::try_join!(
+//!     link::open(dialled, Role::Parent, &config),
+//!     link::open(accepted, Role::Enclave, &config),
+//! )?;
+//! tokio::spawn(parent_driver.run(drop));
+//! tokio::spawn(enclave_driver.run(|stream| {
+//!     tokio::spawn(async {
+//!         let (mut from, mut to) = tokio::io::split(stream);
+//!         tokio::io::copy(&mut from, &mut to).await
+//!     });
+//! }));
+//!
+//! let mut stream = parent.open(b"echo")?;
+//! assert_eq!(stream.read_u32().await?.to_be_bytes(), *b"echo");
+//! # Ok(())
+//! # }
+//! ```
+
+// The protocol, free of I/O.
+mod error;
+mod frame;
+mod hello;
+mod outbox;
+mod session;
+mod state;
+mod turns;
+mod window;
+
+// The protocol on a socket.
+mod driver;
+mod header;
+mod shared;
+mod stream;
+
+#[cfg(test)]
+mod tests;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::sync::watch;
+
+pub use self::driver::Driver;
+pub use self::error::{LinkError, OpenError, Violation};
+pub use self::header::{HeaderError, StreamHeader};
+use self::hello::{FIRST_WINDOWS, Hello, PREFIX_LEN};
+use self::session::{Session, Terms};
+use self::shared::Shared;
+pub use self::stream::{Stream, StreamControl};
+pub(crate) use self::turns::{BULK_SIZE, Traffic};
+pub use self::window::Budget;
+use crate::{Counters, Socket};
+
+const HELLO_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// Which end of a link this is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    /// The side that connects: yamux's client, with odd stream ids.
+    Parent,
+    /// The side that listens: yamux's server, with even stream ids.
+    Enclave,
+}
+
+impl Role {
+    fn first_stream(self) -> u32 {
+        match self {
+            Self::Parent => 1,
+            Self::Enclave => 2,
+        }
+    }
+}
+
+/// One side's settings for its links.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Config {
+    /// The memory behind all receive windows. Give every link of a process the same one.
+    pub budget: Budget,
+    /// The window that a stream starts with, from 1 to 256 KiB. The smaller side's is used.
+    pub first_window: u32,
+    /// The most streams on one link. Past it, new ones are reset.
+    pub max_streams: usize,
+    /// How many workers this side has, so that the parent can open a link for each.
+    pub workers: u16,
+    /// If set, the peer is pinged, and the link ends once it has sent nothing for this long.
+    pub silence_limit: Option<Duration>,
+    /// Where the link's traffic is counted.
+    pub counters: Arc<Counters>,
+}
+
+impl Config {
+    /// A first window of 16 KiB, up to 16,384 streams, one worker and no pings.
+    pub fn new(budget: Budget) -> Self {
+        Self {
+            budget,
+            first_window: 16 * 1024,
+            max_streams: 16 * 1024,
+            workers: 1,
+            silence_limit: None,
+            counters: Arc::default(),
+        }
+    }
+}
+
+/// Exchanges hellos on `socket`, which takes at most five seconds, and makes a link of it.
+pub async fn open(
+    mut socket: Socket,
+    role: Role,
+    config: &Config,
+) -> Result<(Link, Driver), LinkError> {
+    if !FIRST_WINDOWS.contains(&config.first_window) {
+        return Err(LinkError::FirstWindow { bytes: config.first_window });
+    }
+    let ours = Hello { first_window: config.first_window, workers: config.workers };
+    let theirs = tokio::time::timeout(HELLO_TIMEOUT, greet(&mut socket, ours))
+        .await
+        .map_err(|_| LinkError::Silent(HELLO_TIMEOUT))??;
+    let session = Session::new(Terms {
+        role,
+        first_window: ours.first_window.min(theirs.first_window),
+        max_streams: config.max_streams,
+        budget: config.budget.clone(),
+    });
+    let socket = Arc::new(socket);
+    let shared = Shared::new(session, socket.clone(), config.counters.clone());
+    let (open_for_streams, retiring) = watch::channel(());
+    let driver = Driver::new(shared.clone(), socket, config.silence_limit, open_for_streams);
+    Ok((Link { shared, retiring, peer_workers: theirs.workers }, driver))
+}
+
+async fn greet(socket: &mut Socket, ours: Hello) -> Result<Hello, LinkError> {
+    socket.write_all(&ours.encode()).await?;
+    let mut prefix = [0; PREFIX_LEN];
+    socket.read_exact(&mut prefix).await?;
+    let mut fields = vec![0; Hello::check_prefix(prefix)?];
+    socket.read_exact(&mut fields).await?;
+    Hello::decode(&fields)
+}
+
+/// Opens streams on a link. Clones refer to the same link.
+#[derive(Clone, Debug)]
+pub struct Link {
+    shared: Shared,
+    retiring: watch::Receiver<()>,
+    peer_workers: u16,
+}
+
+impl Link {
+    /// Opens a stream whose first bytes are `opening`. It can be written to at once; if the peer
+    /// refuses it, it is reset.
+    pub fn open(&self, opening: &[u8]) -> Result<Stream, OpenError> {
+        let id = self.shared.change().session.open(opening)?;
+        Ok(Stream::new(self.shared.clone(), id))
+    }
+
+    /// Stops new streams on both sides. The link ends when those that are open have ended.
+    pub fn retire(&self) {
+        self.shared.change().session.retire();
+    }
+
+    /// Whether the link is neither retiring nor ended.
+    pub fn takes_streams(&self) -> bool {
+        self.shared.lock().session.takes_streams()
+    }
+
+    /// Waits until the link is retiring or has ended, which is the time to open its successor.
+    pub async fn retiring(&self) {
+        // Nothing is ever sent: the driver drops its end.
+        let _ = self.retiring.clone().changed().await;
+    }
+
+    /// How many streams are open.
+    pub fn stream_count(&self) -> usize {
+        self.shared.lock().session.stream_count()
+    }
+
+    /// How many workers the peer says that it has.
+    pub fn peer_workers(&self) -> u16 {
+        self.peer_workers
+    }
+}

@@ -1,0 +1,173 @@
+//! One stream's side of the protocol: its two windows and how each direction ended.
+
+use std::io;
+use std::task::{Poll, Waker};
+
+use super::Violation;
+use super::frame::{FIN, FrameKind, Header, RST};
+use super::turns::Place;
+use super::window::ReceiveWindow;
+use crate::buffer::ByteQueue;
+
+#[derive(Debug)]
+pub(super) struct StreamState {
+    pub(super) received: ByteQueue,
+    window: ReceiveWindow,
+    pub(super) send_credit: u32,
+    /// We have told the peer that we wait for credit, and have got none since.
+    pub(super) said_starved: bool,
+    pub(super) place: Place,
+    pub(super) sent_end: bool,
+    received_end: bool,
+    cut: Option<Cut>,
+    pub(super) reader: Option<Waker>,
+    pub(super) writer: Option<Waker>,
+    watcher: Option<Waker>,
+    pub(super) finish_on_drop: bool,
+}
+
+/// Why a stream can carry no more. What it had received stays readable.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Cut {
+    Reset,
+    LinkEnded,
+}
+
+impl StreamState {
+    pub(super) fn new(window: ReceiveWindow) -> Self {
+        Self {
+            received: ByteQueue::default(),
+            send_credit: window.credit(),
+            window,
+            said_starved: false,
+            place: Place::default(),
+            sent_end: false,
+            received_end: false,
+            cut: None,
+            reader: None,
+            writer: None,
+            watcher: None,
+            finish_on_drop: false,
+        }
+    }
+
+    pub(super) fn begin_frame(&mut self, header: Header) -> Result<(), Violation> {
+        let (stream, value, credit) = (header.stream, header.value, self.window.credit());
+        match header.kind {
+            FrameKind::Data if value > 0 && self.received_end => {
+                return Err(Violation::DataAfterEnd { stream });
+            }
+            FrameKind::Data if value > credit => {
+                return Err(Violation::WindowExceeded { stream, length: value, credit });
+            }
+            FrameKind::WindowUpdate if value > 0 => {
+                if self.send_credit == 0 {
+                    self.wake_writer();
+                }
+                let sum = self.send_credit.checked_add(value);
+                self.send_credit = sum.ok_or(Violation::CreditOverflow { stream })?;
+                self.said_starved = false;
+            }
+            FrameKind::WindowUpdate if header.flags == 0 => self.window.mark_starved(),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    pub(super) fn receive_body(&mut self, bytes: &[u8]) {
+        self.window.spend(length(bytes.len()));
+        if self.cut.is_none() {
+            self.received.push(bytes);
+            self.wake_reader();
+        }
+    }
+
+    /// Flags act after their frame's body.
+    pub(super) fn end_frame(&mut self, header: Header) {
+        if header.has(RST) {
+            self.cut(Cut::Reset);
+        }
+        if header.has(FIN) && self.cut.is_none() {
+            self.received_end = true;
+            self.wake_reader();
+        }
+    }
+
+    pub(super) fn cut(&mut self, cut: Cut) {
+        self.cut.get_or_insert(cut);
+        self.wake_reader();
+        self.wake_writer();
+        if let Some(watcher) = self.watcher.take() {
+            watcher.wake();
+        }
+    }
+
+    pub(super) fn poll_cut(&mut self, waker: &Waker) -> Poll<()> {
+        if self.cut.is_some() {
+            return Poll::Ready(());
+        }
+        self.watcher.get_or_insert_with(|| waker.clone()).clone_from(waker);
+        Poll::Pending
+    }
+
+    /// The credit to send to the peer now, if any.
+    pub(super) fn grant(&mut self) -> Option<u32> {
+        if self.received_end || self.cut.is_some() {
+            return None;
+        }
+        self.window.grant(length(self.received.len()))
+    }
+
+    /// Ready with bytes in `received`, or with none at a clean end.
+    pub(super) fn poll_readable(&mut self, waker: &Waker) -> Poll<io::Result<()>> {
+        if !self.received.is_empty() || self.received_end {
+            return Poll::Ready(Ok(()));
+        }
+        if let Some(cut) = self.cut {
+            return Poll::Ready(Err(cut.error(io::ErrorKind::ConnectionReset)));
+        }
+        self.reader = Some(waker.clone());
+        Poll::Pending
+    }
+
+    /// As in TCP, the error is `BrokenPipe` if the peer ended cleanly before it left.
+    pub(super) fn check_writable(&self) -> io::Result<()> {
+        match self.cut {
+            Some(cut) if self.received_end => Err(cut.error(io::ErrorKind::BrokenPipe)),
+            Some(cut) => Err(cut.error(io::ErrorKind::ConnectionReset)),
+            None if self.sent_end => Err(io::ErrorKind::BrokenPipe.into()),
+            None => Ok(()),
+        }
+    }
+
+    /// Whether the peer still expects something of this stream, so that leaving needs a reset.
+    pub(super) fn is_open(&self) -> bool {
+        self.cut.is_none() && !(self.sent_end && self.received_end && self.received.is_empty())
+    }
+
+    fn wake_reader(&mut self) {
+        if let Some(reader) = self.reader.take() {
+            reader.wake();
+        }
+    }
+
+    pub(super) fn wake_writer(&mut self) {
+        if let Some(writer) = self.writer.take() {
+            writer.wake();
+        }
+    }
+}
+
+impl Cut {
+    fn error(self, kind: io::ErrorKind) -> io::Error {
+        match self {
+            Self::Reset => io::Error::new(kind, "the peer reset the stream"),
+            Self::LinkEnded => io::Error::new(kind, "the stream's link ended"),
+        }
+    }
+}
+
+/// A count of bytes within one window, as frames state it.
+pub(super) fn length(count: usize) -> u32 {
+    u32::try_from(count).expect("windows are 32 bits wide")
+}

@@ -1,0 +1,172 @@
+//! The handle to one stream of a link.
+
+use std::future::poll_fn;
+use std::io::{self, IoSlice};
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+
+use super::shared::Shared;
+use super::turns::{BULK_SIZE, Traffic};
+use crate::buffer::ByteQueue;
+use crate::pipe::Pipe;
+use crate::socket::first_bytes;
+
+/// One two-way byte stream on a link.
+///
+/// A read of zero bytes means that the peer shut its direction down: a stream that was cut gives
+/// `ConnectionReset` instead, after the bytes that did arrive. Dropping a stream that is still
+/// open resets it, behind all that was written to it.
+#[derive(Debug)]
+pub struct Stream {
+    shared: Shared,
+    id: u32,
+}
+
+impl Stream {
+    pub(super) fn new(shared: Shared, id: u32) -> Self {
+        Self { shared, id }
+    }
+
+    /// Ends our direction cleanly, as `shutdown` does. It never has to wait.
+    pub fn finish(&self) -> io::Result<()> {
+        self.shared.change().session.finish(self.id)
+    }
+
+    /// A handle that stays with the caller when the stream itself is given away.
+    pub fn control(&self) -> StreamControl {
+        StreamControl { shared: self.shared.clone(), id: self.id }
+    }
+
+    /// Shows `take` what has arrived, and consumes as many bytes as it says. At a clean end it is
+    /// not called, and the result is `None`. The outer error is the stream's, the inner `take`'s.
+    pub(crate) fn poll_received<E>(
+        &self,
+        cx: &mut Context<'_>,
+        take: impl FnOnce(&mut Context<'_>, &ByteQueue) -> Poll<Result<usize, E>>,
+    ) -> Poll<io::Result<Option<Result<usize, E>>>> {
+        let mut core = self.shared.change();
+        let received = ready!(core.session.poll_readable(self.id, cx.waker()))?;
+        if received.is_empty() {
+            return Poll::Ready(Ok(None));
+        }
+        let taken = ready!(take(cx, received));
+        if let Ok(count) = taken {
+            core.session.consume(self.id, count);
+        }
+        Poll::Ready(Ok(Some(taken)))
+    }
+
+    /// Fails once the stream can send no more, and wakes the task at that moment.
+    pub(crate) fn watch_writable(&self, cx: &Context<'_>) -> io::Result<()> {
+        self.shared.lock().session.watch_writable(self.id, cx.waker())
+    }
+
+    /// Waits until one frame may be sent, and returns the most that it may hold.
+    pub(crate) fn poll_room(&self, cx: &Context<'_>, traffic: Traffic) -> Poll<io::Result<usize>> {
+        self.shared.change().session.poll_room(self.id, traffic, cx.waker())
+    }
+
+    pub(crate) fn send(&self, bytes: &[u8]) {
+        self.shared.change().send(self.id, [bytes].into_iter(), bytes.len());
+    }
+
+    pub(crate) fn send_pipe(&self, pipe: Pipe) {
+        self.shared.change().send_pipe(self.id, pipe);
+    }
+}
+
+impl Drop for Stream {
+    fn drop(&mut self) {
+        let mut core = self.shared.change();
+        let is_complete = core.session.find(self.id).is_some_and(|state| state.finish_on_drop);
+        if is_complete && !std::thread::panicking() {
+            let _ = core.session.finish(self.id);
+        }
+        core.session.release(self.id);
+    }
+}
+
+/// Watches a [`Stream`] that something else reads and writes. It does not keep the stream open.
+#[derive(Debug)]
+pub struct StreamControl {
+    shared: Shared,
+    id: u32,
+}
+
+impl StreamControl {
+    /// Waits until the peer resets the stream or its link ends. After the stream has been dropped,
+    /// it waits for ever.
+    pub async fn cut(&mut self) {
+        poll_fn(|cx| match self.shared.lock().session.find(self.id) {
+            Some(state) => state.poll_cut(cx.waker()),
+            None => Poll::Pending,
+        })
+        .await;
+    }
+
+    /// Makes dropping the stream a clean end, as it is for a socket, unless a panic drops it.
+    pub fn finish_on_drop(&self) {
+        if let Some(state) = self.shared.lock().session.find(self.id) {
+            state.finish_on_drop = true;
+        }
+    }
+}
+
+impl AsyncRead for Stream {
+    fn poll_read(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        let copy = |_: &mut Context<'_>, received: &ByteQueue| {
+            let count = received.len().min(buffer.remaining());
+            first_bytes(received.slices(), count).for_each(|slice| buffer.put_slice(slice));
+            Poll::Ready(Ok::<_, std::convert::Infallible>(count))
+        };
+        self.poll_received(cx, copy).map_ok(drop)
+    }
+}
+
+impl AsyncWrite for Stream {
+    fn poll_write(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        self.poll_write_vectored(cx, &[IoSlice::new(bytes)])
+    }
+
+    fn poll_write_vectored(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        slices: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        let offered = slices.iter().fold(0, |sum: usize, slice| sum.saturating_add(slice.len()));
+        if offered == 0 {
+            return Poll::Ready(Ok(0));
+        }
+        // A writer that always finds room must still let the worker's other tasks run.
+        let turn = ready!(tokio::task::coop::poll_proceed(cx));
+        let traffic = if offered < BULK_SIZE { Traffic::Small } else { Traffic::Bulk };
+        let mut core = self.shared.change();
+        let count = ready!(core.session.poll_room(self.id, traffic, cx.waker()))?.min(offered);
+        core.send(self.id, slices.iter().map(|slice| &**slice), count);
+        turn.made_progress();
+        Poll::Ready(Ok(count))
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        true
+    }
+
+    /// The link writes as soon as the worker has nothing else to do, with or without this.
+    fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn poll_shutdown(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(self.finish())
+    }
+}

@@ -1,0 +1,309 @@
+//! Two sessions wired together in memory, under schedules that proptest picks.
+
+use std::io::ErrorKind;
+use std::task::{Poll, Waker};
+
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+use super::frame::{ACK, FIN, FrameKind, Header, RST, SYN};
+use super::outbox::Transmit;
+use super::session::{Session, Terms};
+use super::{Budget, OpenError, Role, Traffic, Violation};
+
+const WINDOW: u32 = 16 * 1024;
+
+pub(super) fn seeded(cases: u32) -> ProptestConfig {
+    ProptestConfig {
+        cases,
+        rng_seed: RngSeed::Fixed(17010),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    }
+}
+
+fn session(role: Role, budget: &Budget) -> Session {
+    Session::new(Terms { role, first_window: WINDOW, max_streams: 64, budget: budget.clone() })
+}
+
+fn pair() -> (Session, Session) {
+    let budget = Budget::new(1 << 30);
+    (session(Role::Parent, &budget), session(Role::Enclave, &budget))
+}
+
+/// Moves up to `limit` bytes from one session's outbox into the other.
+fn carry(from: &mut Session, to: &mut Session, mut limit: usize) {
+    while let (1.., Some(Transmit::Bytes(bytes))) = (limit, from.outbox.next()) {
+        let count = bytes.len().min(limit);
+        to.receive(&bytes[..count]).unwrap();
+        from.outbox.advance(count);
+        limit -= count;
+    }
+    from.call_turns();
+}
+
+fn settle(a: &mut Session, b: &mut Session) {
+    while !(a.outbox.is_empty() && b.outbox.is_empty()) {
+        carry(a, b, usize::MAX);
+        carry(b, a, usize::MAX);
+    }
+}
+
+fn write(session: &mut Session, id: u32, bytes: &[u8]) -> usize {
+    let traffic = if bytes.len() < super::BULK_SIZE { Traffic::Small } else { Traffic::Bulk };
+    let Poll::Ready(Ok(room)) = session.poll_room(id, traffic, Waker::noop()) else { return 0 };
+    let count = room.min(bytes.len());
+    session.send(id, [bytes].into_iter(), count);
+    count
+}
+
+/// Reads up to `limit` bytes into `into`, and returns how the stream ended if it has.
+fn read(
+    session: &mut Session,
+    id: u32,
+    limit: usize,
+    into: &mut Vec<u8>,
+) -> Option<Result<(), ErrorKind>> {
+    match session.poll_readable(id, Waker::noop()) {
+        Poll::Pending => None,
+        Poll::Ready(Err(error)) => Some(Err(error.kind())),
+        Poll::Ready(Ok(received)) if received.is_empty() => Some(Ok(())),
+        Poll::Ready(Ok(received)) => {
+            let count = received.len().min(limit);
+            crate::socket::first_bytes(received.slices(), count)
+                .for_each(|slice| into.extend_from_slice(slice));
+            session.consume(id, count);
+            None
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Ending {
+    Finish,
+    FinishAndLeave,
+    Leave,
+}
+
+/// One stream that carries `bytes` from the parent to the enclave.
+struct Transfer {
+    id: u32,
+    bytes: Vec<u8>,
+    ending: Option<Ending>,
+    sent: usize,
+    received: Vec<u8>,
+    outcome: Option<Result<(), ErrorKind>>,
+}
+
+impl Transfer {
+    fn write(&mut self, parent: &mut Session, limit: usize) {
+        let rest = &self.bytes[self.sent..];
+        if !rest.is_empty() {
+            self.sent += write(parent, self.id, &rest[..rest.len().min(limit)]);
+            return;
+        }
+        let ending = self.ending.take();
+        if let Some(Ending::Finish | Ending::FinishAndLeave) = ending {
+            parent.finish(self.id).unwrap();
+        }
+        if let Some(Ending::Leave | Ending::FinishAndLeave) = ending {
+            parent.release(self.id);
+        }
+    }
+
+    fn read(&mut self, enclave: &mut Session, limit: usize) {
+        if enclave.find(self.id).is_some() {
+            self.outcome = read(enclave, self.id, limit, &mut self.received);
+        }
+    }
+}
+
+fn amount() -> impl Strategy<Value = usize> {
+    prop_oneof![1..16usize, 1..5000usize, 1..200_000usize]
+}
+
+fn any_frame() -> impl Strategy<Value = Vec<u8>> {
+    let kinds = [FrameKind::Data, FrameKind::Data, FrameKind::WindowUpdate, FrameKind::Ping];
+    let flags = prop_oneof![4 => Just(0), 1 => Just(SYN), 1 => 0..16u16];
+    let value = prop_oneof![30 => 0..9000u32, 1 => any::<u32>()];
+    (prop::sample::select(kinds.to_vec()), flags, 1..8u32, value).prop_map(
+        |(kind, flags, stream, value)| {
+            let body = if kind == FrameKind::Data { value.min(9000) } else { 0 };
+            [&Header { kind, flags, stream, value }.encode()[..], &vec![7; body as usize]].concat()
+        },
+    )
+}
+
+proptest! {
+    #![proptest_config(seeded(200))]
+
+    #[test]
+    fn every_byte_arrives_in_order_and_only_a_finished_stream_ends_cleanly(
+        plans in prop::collection::vec(
+            (amount(), prop::sample::select(vec![Ending::Finish, Ending::FinishAndLeave, Ending::Leave])), 1..6),
+        schedule in prop::collection::vec((0..4u8, any::<prop::sample::Index>(), amount()), 0..300),
+    ) {
+        let budget = Budget::new(1 << 30);
+        let (mut parent, mut enclave) = (session(Role::Parent, &budget), session(Role::Enclave, &budget));
+        let mut transfers: Vec<_> = plans.iter().zip(1..).map(|(&(length, ending), salt): (_, u8)| Transfer {
+            id: parent.open(b"").unwrap(),
+            bytes: (0..=250u8).cycle().map(|byte| byte.wrapping_mul(salt)).take(length).collect(),
+            ending: Some(ending),
+            sent: 0,
+            received: Vec::new(),
+            outcome: None,
+        }).collect();
+
+        for (action, which, limit) in schedule {
+            match action {
+                0 => which.get_mut(&mut transfers).write(&mut parent, limit),
+                1 => which.get_mut(&mut transfers).read(&mut enclave, limit),
+                2 => carry(&mut parent, &mut enclave, limit),
+                _ => carry(&mut enclave, &mut parent, limit),
+            }
+        }
+        for _ in 0..200 {
+            for transfer in &mut transfers {
+                transfer.write(&mut parent, usize::MAX);
+                transfer.read(&mut enclave, usize::MAX);
+            }
+            carry(&mut parent, &mut enclave, usize::MAX);
+            settle(&mut parent, &mut enclave);
+        }
+
+        for (transfer, (_, ending)) in transfers.iter().zip(plans) {
+            prop_assert!(transfer.received == transfer.bytes);
+            let expected = if let Ending::Leave = ending { Err(ErrorKind::ConnectionReset) } else { Ok(()) };
+            prop_assert_eq!(transfer.outcome, Some(expected));
+            parent.release(transfer.id);
+            enclave.release(transfer.id);
+        }
+        prop_assert_eq!(budget.reserved(), 0);
+    }
+
+    #[test]
+    fn no_frames_make_a_session_hold_more_than_it_reserved(
+        frames in prop::collection::vec(any_frame(), 1..60),
+        piece in 1..20_000usize,
+    ) {
+        let budget = Budget::new(1 << 30);
+        let mut enclave = session(Role::Enclave, &budget);
+        for bytes in frames.concat().chunks(piece) {
+            if enclave.receive(bytes).is_err() {
+                break;
+            }
+            let _ = enclave.open(b"");
+            let held: usize = (1..8).filter_map(|id| Some(enclave.find(id)?.received.len())).max().unwrap_or(0);
+            prop_assert!(held <= WINDOW as usize);
+        }
+        drop(enclave);
+        prop_assert_eq!(budget.reserved(), 0);
+    }
+}
+
+#[test]
+fn each_breach_of_the_protocol_is_named() {
+    let open = Header::data(1, SYN, 0);
+    for (frames, expected) in [
+        (vec![Header::data(2, SYN, 0)], Violation::BadOpen { stream: 2 }),
+        (vec![open, open], Violation::BadOpen { stream: 1 }),
+        (vec![Header::go_away(), open], Violation::BadOpen { stream: 1 }),
+        (
+            vec![Header::data(1, SYN, WINDOW + 1)],
+            Violation::WindowExceeded { stream: 1, length: WINDOW + 1, credit: WINDOW },
+        ),
+        (
+            vec![Header::data(1, SYN | FIN, 0), Header::data(1, 0, 1)],
+            Violation::DataAfterEnd { stream: 1 },
+        ),
+        (
+            vec![open, Header::window_update(1, 0, u32::MAX)],
+            Violation::CreditOverflow { stream: 1 },
+        ),
+        (vec![Header { value: 2, ..Header::go_away() }], Violation::GaveUp { code: 2 }),
+    ] {
+        let bytes: Vec<u8> = frames.iter().flat_map(Header::encode).collect();
+        assert_eq!(pair().1.receive(&bytes), Err(expected));
+    }
+    assert_eq!(pair().1.receive(&[9; 12]), Err(Violation::UnknownFrame { version: 9, kind: 9 }));
+}
+
+#[test]
+fn a_frame_that_began_before_its_stream_was_opened_is_skipped() {
+    let (mut parent, _) = pair();
+    parent.receive(&Header::data(1, FIN, 4 * WINDOW).encode()).unwrap();
+    let id = parent.open(b"").unwrap();
+    parent.receive(&vec![0; 4 * WINDOW as usize]).unwrap();
+    assert!(parent.poll_readable(id, Waker::noop()).is_pending());
+}
+
+#[test]
+fn a_ping_is_answered_and_a_flood_of_unread_answers_ends_the_link() {
+    let (_, mut enclave) = pair();
+    let ping = Header::ping(SYN, 7).encode();
+    enclave.receive(&ping).unwrap();
+    assert_eq!(enclave.outbox.next(), Some(Transmit::Bytes(&Header::ping(ACK, 7).encode())));
+    assert!(matches!(enclave.receive(&ping.repeat(400_000)), Err(Violation::UnreadAnswers { .. })));
+}
+
+#[test]
+fn a_stream_that_the_budget_cannot_cover_is_reset_and_the_link_goes_on() {
+    let mut enclave = session(Role::Enclave, &Budget::new(WINDOW as usize));
+    let opens = [Header::data(1, SYN, 0).encode(), Header::data(3, SYN, 0).encode()];
+    enclave.receive(&opens.concat()).unwrap();
+    let answers =
+        [Header::window_update(1, ACK, 0).encode(), Header::window_update(3, RST, 0).encode()];
+    assert_eq!(enclave.outbox.next(), Some(Transmit::Bytes(&answers.concat())));
+    assert_eq!(enclave.incoming, [1]);
+    assert_eq!(enclave.open(b""), Err(OpenError::NoMemory));
+}
+
+#[test]
+fn bulk_streams_take_turns_and_small_messages_pass_them() {
+    let (mut parent, _) = pair();
+    let ids: Vec<u32> = (0..5).map(|_| parent.open(b"").unwrap()).collect();
+    let (small, bulk) = ids.split_first().unwrap();
+    for &id in bulk {
+        parent.receive(&Header::window_update(id, 0, 1 << 30).encode()).unwrap();
+    }
+    let block = vec![0; 100_000];
+    let mut order = Vec::new();
+    for _ in 0..12 {
+        // Each writes all that it may, and the first always asks first.
+        for &id in bulk {
+            while write(&mut parent, id, &block) > 0 {
+                order.push(id);
+            }
+        }
+        assert_eq!(write(&mut parent, *small, b"urgent"), 6);
+        assert!(parent.outbox.len() < 2 * block.len());
+        carry(&mut parent, &mut session(Role::Enclave, &Budget::new(0)), usize::MAX);
+    }
+    assert_eq!(order[1..], bulk.repeat(3)[..11]);
+}
+
+#[test]
+fn retiring_keeps_a_stream_that_crossed_the_request() {
+    let (mut parent, mut enclave) = pair();
+    enclave.retire();
+    let id = parent.open(b"late").unwrap();
+    settle(&mut enclave, &mut parent);
+    assert_eq!(enclave.incoming, [id]);
+    assert_eq!(parent.open(b""), Err(OpenError::Closed));
+    assert!(!parent.is_drained() && !enclave.is_drained());
+    parent.release(id);
+    enclave.release(id);
+    settle(&mut parent, &mut enclave);
+    assert!(parent.is_drained() && enclave.is_drained());
+}
+
+#[test]
+fn a_link_retires_before_its_stream_ids_run_out() {
+    let (mut parent, mut enclave) = pair();
+    parent.next_id = u32::MAX;
+    assert_eq!(parent.open(b""), Ok(u32::MAX));
+    assert_eq!(parent.open(b""), Err(OpenError::Closed));
+    settle(&mut parent, &mut enclave);
+    assert_eq!(enclave.incoming, [u32::MAX]);
+    assert!(parent.is_retiring() && enclave.is_retiring());
+}

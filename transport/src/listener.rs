@@ -1,0 +1,134 @@
+//! Listening sockets, and an accept loop that outlives errors.
+
+use std::io;
+use std::net::SocketAddr;
+use std::os::unix::fs::FileTypeExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use rustix::net::{SocketFlags, acceptfrom_with};
+use socket2::{SockAddr, Type};
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
+
+use crate::socket::{self, Kind, Rules};
+use crate::{Address, Socket, sys};
+
+const BACKLOG: i32 = 4096;
+
+/// The wait after an error such as `EMFILE`, which trying again at once would only repeat.
+const ERROR_PAUSE: Duration = Duration::from_millis(50);
+
+/// A bound socket that belongs to no runtime yet. [`Network::listen`](crate::Network::listen)
+/// makes one.
+#[derive(Debug)]
+pub struct Listener {
+    // Dropped first: once the socket is closed, the path may be a successor's.
+    file: Option<SocketFile>,
+    socket: socket2::Socket,
+    address: Address,
+    rules: Rules,
+}
+
+/// A [`Listener`] on a tokio runtime.
+#[derive(Debug)]
+pub struct Acceptor {
+    _file: Option<SocketFile>,
+    socket: AsyncFd<socket2::Socket>,
+    address: Address,
+    rules: Rules,
+}
+
+/// A new connection that belongs to no runtime yet, so that any worker can take it.
+#[derive(Debug)]
+pub struct Accepted {
+    socket: socket2::Socket,
+    rules: Rules,
+    peer: Option<SocketAddr>,
+}
+
+impl Listener {
+    pub(crate) fn bind(endpoint: &SockAddr, asked: &Address, rules: Rules) -> io::Result<Self> {
+        let socket = socket2::Socket::new(endpoint.domain(), Type::STREAM.nonblocking(), None)?;
+        if rules.kind == Kind::Tcp {
+            socket.set_reuse_address(true)?;
+            // Accepted sockets inherit these, which saves system calls on each.
+            socket::tune_tcp(&socket)?;
+        }
+        let path = endpoint.as_pathname();
+        if let Some(path) = path.filter(|path| is_stale(path)) {
+            std::fs::remove_file(path)?;
+        }
+        socket.bind(endpoint)?;
+        let file = path.map(|path| SocketFile(path.to_owned()));
+        socket.listen(BACKLOG)?;
+        let address = socket.local_addr()?.as_socket().map_or_else(|| asked.clone(), Address::from);
+        Ok(Self { file, socket, address, rules })
+    }
+
+    /// Where it listens, with the real port if TCP port 0 was asked for.
+    pub fn address(&self) -> &Address {
+        &self.address
+    }
+
+    /// Moves the listener onto the current tokio runtime.
+    pub fn register(self) -> io::Result<Acceptor> {
+        let Self { file, socket, address, rules } = self;
+        Ok(Acceptor { _file: file, socket: sys::register(socket)?, address, rules })
+    }
+}
+
+impl Acceptor {
+    /// Waits for a connection. Errors are logged and waited out, since none is final.
+    pub async fn accept(&self) -> Accepted {
+        let mut warned = false;
+        loop {
+            let accept = |socket: &socket2::Socket| {
+                Ok(acceptfrom_with(socket, SocketFlags::CLOEXEC | SocketFlags::NONBLOCK)?)
+            };
+            match self.socket.async_io(Interest::READABLE, accept).await {
+                Ok((socket, peer)) => {
+                    let peer = peer.and_then(|peer| SocketAddr::try_from(peer).ok());
+                    return Accepted { socket: socket.into(), rules: self.rules, peer };
+                }
+                Err(error) if concerns_one_connection(&error) => {}
+                Err(error) => {
+                    if !std::mem::replace(&mut warned, true) {
+                        tracing::warn!(address = %self.address, %error, "cannot accept; retrying");
+                    }
+                    tokio::time::sleep(ERROR_PAUSE).await;
+                }
+            }
+        }
+    }
+}
+
+impl Accepted {
+    /// Moves the connection onto the current tokio runtime.
+    pub fn register(self) -> io::Result<Socket> {
+        Socket::register(self.socket, self.rules, self.peer)
+    }
+}
+
+fn concerns_one_connection(error: &io::Error) -> bool {
+    use io::ErrorKind::{ConnectionAborted, ConnectionReset, Interrupted};
+    matches!(error.kind(), ConnectionAborted | ConnectionReset | Interrupted)
+}
+
+/// Whether `path` is the socket of a process that died. Other kinds of file are never stale.
+fn is_stale(path: &Path) -> bool {
+    // A datagram socket learns this without showing up as a client of a live listener.
+    let probe = || std::os::unix::net::UnixDatagram::unbound()?.connect(path);
+    path.symlink_metadata().is_ok_and(|file| file.file_type().is_socket())
+        && probe().is_err_and(|error| error.kind() == io::ErrorKind::ConnectionRefused)
+}
+
+/// Removes a Unix socket's file with its listener.
+#[derive(Debug)]
+struct SocketFile(PathBuf);
+
+impl Drop for SocketFile {
+    fn drop(&mut self) {
+        let _ = std::fs::remove_file(&self.0);
+    }
+}

@@ -1,0 +1,187 @@
+//! Turns addresses into sockets, on real or simulated VSOCK.
+
+use std::net::ToSocketAddrs;
+use std::os::fd::OwnedFd;
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+use std::time::Duration;
+use std::{fmt, io};
+
+use socket2::{Domain, SockAddr, Type};
+use tokio_vsock::{VsockAddr, VsockStream};
+
+use crate::socket::{self, Kind, Rules};
+use crate::{ANY_CID, Address, Listener, Socket};
+
+/// The CID of a simulated enclave, unless another is asked for.
+pub const SIMULATED_CID: u32 = 16;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// Opens sockets. It decides what `vsock:` addresses mean, and the rules for writing to them.
+#[derive(Clone, Debug)]
+pub struct Network {
+    simulation: Option<PathBuf>,
+    write_cap: WriteCap,
+}
+
+/// A socket could not be opened.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// Binding or listening failed.
+    #[error("cannot listen on {address}: {cause}")]
+    Listen {
+        /// The address that was asked for.
+        address: Address,
+        /// What the system said.
+        cause: io::Error,
+    },
+    /// Connecting failed or timed out.
+    #[error("cannot connect to {address}: {cause}")]
+    Connect {
+        /// The address that was asked for.
+        address: Address,
+        /// What the system said.
+        cause: io::Error,
+    },
+}
+
+impl Network {
+    /// A network on which `vsock:` addresses are `AF_VSOCK` sockets.
+    pub fn real() -> Self {
+        Self { simulation: None, write_cap: WriteCap::default() }
+    }
+
+    /// A network on which `vsock:CID:PORT` is the Unix socket `DIR/CID-PORT.sock`.
+    ///
+    /// Those sockets keep VSOCK's rules: writes are capped, and nothing is spliced out of them.
+    pub fn simulated(dir: impl AsRef<Path>) -> Self {
+        Self { simulation: Some(dir.as_ref().to_owned()), ..Self::real() }
+    }
+
+    /// Sets the most that one system call may write toward VSOCK.
+    #[must_use]
+    pub fn with_write_cap(self, write_cap: WriteCap) -> Self {
+        Self { write_cap, ..self }
+    }
+
+    /// Connects, on the current tokio runtime. It gives up after ten seconds.
+    pub async fn connect(&self, address: &Address) -> Result<Socket, Error> {
+        let connect = async {
+            let socket = tokio::time::timeout(CONNECT_TIMEOUT, self.dial(address)).await??;
+            Socket::register(socket, self.rules(address), None)
+        };
+        connect.await.map_err(|cause| Error::Connect { address: address.clone(), cause })
+    }
+
+    /// Binds and listens. A Unix socket's file is replaced if nothing listens behind it.
+    pub fn listen(&self, address: &Address) -> Result<Listener, Error> {
+        self.local_endpoint(address)
+            .and_then(|endpoint| Listener::bind(&endpoint, address, self.rules(address)))
+            .map_err(|cause| Error::Listen { address: address.clone(), cause })
+    }
+
+    async fn dial(&self, address: &Address) -> io::Result<socket2::Socket> {
+        match (address, &self.simulation) {
+            (Address::Tcp { host, port }, _) => {
+                let stream = tokio::net::TcpStream::connect((host.as_str(), *port)).await?;
+                let socket = stream.into_std()?.into();
+                socket::tune_tcp(&socket)?;
+                Ok(socket)
+            }
+            (&Address::Vsock { cid, port }, None) => {
+                // tokio-vsock hides readiness, which splicing needs, so we take its descriptor.
+                let stream = VsockStream::connect(VsockAddr::new(cid, port)).await?;
+                Ok(OwnedFd::from(stream).into())
+            }
+            (&Address::Vsock { cid, port }, Some(dir)) => dial_unix(&stand_in(dir, cid, port)?),
+            (Address::Unix(path), _) => dial_unix(path),
+        }
+    }
+
+    fn local_endpoint(&self, address: &Address) -> io::Result<SockAddr> {
+        match (address, &self.simulation) {
+            (Address::Tcp { host, port }, _) => {
+                let first = (host.as_str(), *port).to_socket_addrs()?.next();
+                Ok(first.ok_or(io::ErrorKind::AddrNotAvailable)?.into())
+            }
+            (&Address::Vsock { cid, port }, None) => Ok(SockAddr::vsock(cid, port)),
+            (&Address::Vsock { cid, port }, Some(dir)) => {
+                std::fs::create_dir_all(dir)?;
+                unix_endpoint(&stand_in(dir, cid, port)?)
+            }
+            (Address::Unix(path), _) => unix_endpoint(path),
+        }
+    }
+
+    fn rules(&self, address: &Address) -> Rules {
+        match address {
+            Address::Tcp { .. } => Rules { kind: Kind::Tcp, write_cap: usize::MAX },
+            Address::Unix(_) => Rules { kind: Kind::Unix, write_cap: usize::MAX },
+            Address::Vsock { .. } => Rules { kind: Kind::Vsock, write_cap: self.write_cap.0 },
+        }
+    }
+}
+
+/// The Unix socket that stands in for a VSOCK address.
+fn stand_in(dir: &Path, cid: u32, port: u32) -> io::Result<PathBuf> {
+    if cid == ANY_CID {
+        return Err(io::Error::other("a simulated address needs a CID (the parent's is 3)"));
+    }
+    Ok(dir.join(format!("{cid}-{port}.sock")))
+}
+
+fn unix_endpoint(path: &Path) -> io::Result<SockAddr> {
+    SockAddr::unix(path).map_err(|error| {
+        let message = format!("{path:?} is over the 107 bytes that a Unix socket's path may have");
+        io::Error::new(error.kind(), message)
+    })
+}
+
+fn dial_unix(path: &Path) -> io::Result<socket2::Socket> {
+    let socket = socket2::Socket::new(Domain::UNIX, Type::STREAM.nonblocking(), None)?;
+    // A Unix socket connects or fails at once; it is never "in progress".
+    socket.connect(&unix_endpoint(path)?)?;
+    Ok(socket)
+}
+
+/// The most bytes that one write or splice may send toward VSOCK: 28 KiB by default.
+///
+/// Writes of about 32 KB and more are reported to arrive altered on Nitro with recent kernels.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct WriteCap(usize);
+
+/// A [`WriteCap`] that is out of range, or no number.
+#[derive(Debug, thiserror::Error)]
+#[error("the write cap must be a number of bytes, {} or more", WriteCap::SMALLEST)]
+pub struct WriteCapError(());
+
+impl WriteCap {
+    const SMALLEST: usize = 512;
+
+    /// Checks that `bytes` is at least 512.
+    pub fn new(bytes: usize) -> Result<Self, WriteCapError> {
+        (bytes >= Self::SMALLEST).then_some(Self(bytes)).ok_or(WriteCapError(()))
+    }
+}
+
+impl Default for WriteCap {
+    fn default() -> Self {
+        Self(28 * 1024)
+    }
+}
+
+impl FromStr for WriteCap {
+    type Err = WriteCapError;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        Self::new(text.parse().map_err(|_| WriteCapError(()))?)
+    }
+}
+
+impl fmt::Display for WriteCap {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}

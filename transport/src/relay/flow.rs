@@ -1,0 +1,197 @@
+//! One direction of a relay, for each pair of ends that a relay can have.
+
+use std::io;
+use std::task::{Context, Poll, ready};
+
+use super::intake::{Intake, Taken};
+use crate::buffer::{ByteQueue, with_scratch};
+use crate::link::Stream;
+use crate::pipe::Pipe;
+use crate::{Counters, Method, Route, Socket};
+
+pub(super) trait Flow {
+    /// Moves a bounded amount from the source to the sink.
+    fn poll_step(&mut self, cx: &mut Context<'_>) -> Poll<Result<Step, Fault>>;
+}
+
+#[derive(Debug)]
+pub(super) enum Step {
+    Moved,
+    /// The source ended cleanly, and the sink has been given everything and told so.
+    Finished,
+    /// The sink has said all that it had to say and left, with nothing of ours on its way to it.
+    Unwanted,
+}
+
+#[derive(Debug)]
+pub(super) enum Fault {
+    /// All that the source did deliver has been given to the sink.
+    Source(io::Error),
+    Sink(io::Error),
+}
+
+/// From a socket to a socket.
+#[derive(Debug)]
+pub(super) struct Forward<'a> {
+    source: &'a Socket,
+    sink: &'a Socket,
+    counters: &'a Counters,
+    intake: Intake,
+    /// What the sink had no room for. At most one of the two holds anything.
+    pipe: Option<Box<Pipe>>,
+    unsent: ByteQueue,
+}
+
+impl<'a> Forward<'a> {
+    pub(super) fn new(source: &'a Socket, sink: &'a Socket, counters: &'a Counters) -> Self {
+        Self {
+            source,
+            sink,
+            counters,
+            intake: Intake::new(source),
+            pipe: None,
+            unsent: ByteQueue::default(),
+        }
+    }
+
+    fn count(&self, method: Method, bytes: usize) {
+        self.counters.add_bytes(Route::Raw, self.sink.kind(), method, bytes);
+    }
+
+    /// Writes from the shared buffer, and keeps a copy only of what the sink does not take now.
+    fn pass_on(&mut self, mut bytes: &[u8]) -> io::Result<()> {
+        while !bytes.is_empty() {
+            match self.sink.try_send(bytes) {
+                Ok(count) => {
+                    self.count(Method::Copied, count);
+                    bytes = &bytes[count..];
+                }
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => break,
+                Err(error) => return Err(error),
+            }
+        }
+        self.unsent.push(bytes);
+        Ok(())
+    }
+}
+
+impl Flow for Forward<'_> {
+    fn poll_step(&mut self, cx: &mut Context<'_>) -> Poll<Result<Step, Fault>> {
+        if let Some(pipe) = &mut self.pipe {
+            let drained = ready!(self.sink.poll_send(cx, |sink| pipe.try_drain(sink)));
+            let (count, method) = drained.map_err(Fault::Sink)?;
+            self.count(method, count);
+            if let Some(pipe) = self.pipe.take_if(|pipe| pipe.len() == 0) {
+                pipe.recycle();
+            }
+            return Poll::Ready(Ok(Step::Moved));
+        }
+        if !self.unsent.is_empty() {
+            let sent = self.sink.poll_send(cx, |sink| sink.try_send_slices(self.unsent.slices()));
+            let count = ready!(sent).map_err(Fault::Sink)?;
+            self.count(Method::Copied, count);
+            self.unsent.consume(count);
+            return Poll::Ready(Ok(Step::Moved));
+        }
+        ready!(self.source.poll_readable(cx)).map_err(Fault::Source)?;
+        with_scratch(|scratch| {
+            let taken = ready!(self.intake.poll_take(cx, self.source, usize::MAX, scratch));
+            match taken.map_err(Fault::Source)? {
+                Taken::Bytes(bytes) => self.pass_on(bytes).map_err(Fault::Sink)?,
+                Taken::Piped(pipe) => self.pipe = Some(Box::new(pipe)),
+                Taken::End => return finished(self.sink.finish()),
+            }
+            Poll::Ready(Ok(Step::Moved))
+        })
+    }
+}
+
+/// From a socket to a stream. It reads only what the link will take, so it never holds anything.
+#[derive(Debug)]
+pub(super) struct IntoLink<'a> {
+    source: &'a Socket,
+    sink: &'a Stream,
+    intake: Intake,
+}
+
+impl<'a> IntoLink<'a> {
+    pub(super) fn new(source: &'a Socket, sink: &'a Stream) -> Self {
+        Self { source, sink, intake: Intake::new(source) }
+    }
+}
+
+impl Flow for IntoLink<'_> {
+    fn poll_step(&mut self, cx: &mut Context<'_>) -> Poll<Result<Step, Fault>> {
+        let room = if self.source.poll_readable(cx).map_err(Fault::Source)?.is_pending() {
+            match self.sink.watch_writable(cx) {
+                Ok(()) => return Poll::Pending,
+                Err(error) => Err(error),
+            }
+        } else {
+            match self.sink.poll_room(cx, self.intake.traffic()) {
+                Poll::Ready(room) => room,
+                // An end needs no credit, and must not wait for a reader that has stopped.
+                Poll::Pending if self.source.has_ended().map_err(Fault::Source)? => {
+                    return finished(self.sink.finish());
+                }
+                Poll::Pending => return Poll::Pending,
+            }
+        };
+        let room = match room {
+            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {
+                return Poll::Ready(Ok(Step::Unwanted));
+            }
+            room => room.map_err(Fault::Sink)?,
+        };
+        with_scratch(|scratch| {
+            let Poll::Ready(taken) = self.intake.poll_take(cx, self.source, room, scratch) else {
+                // The source was empty after all. A reset of the stream must still wake us.
+                return self
+                    .sink
+                    .watch_writable(cx)
+                    .map_or(Poll::Ready(Ok(Step::Moved)), |()| Poll::Pending);
+            };
+            match taken.map_err(Fault::Source)? {
+                Taken::Bytes(bytes) => self.sink.send(bytes),
+                Taken::Piped(pipe) => self.sink.send_pipe(pipe),
+                Taken::End => return finished(self.sink.finish()),
+            }
+            Poll::Ready(Ok(Step::Moved))
+        })
+    }
+}
+
+/// From a stream to a socket, straight out of the stream's receive buffer.
+#[derive(Debug)]
+pub(super) struct OutOfLink<'a> {
+    pub(super) source: &'a Stream,
+    pub(super) sink: &'a Socket,
+    pub(super) counters: &'a Counters,
+}
+
+impl Flow for OutOfLink<'_> {
+    fn poll_step(&mut self, cx: &mut Context<'_>) -> Poll<Result<Step, Fault>> {
+        let sent = self.source.poll_received(cx, |cx, received| {
+            self.sink.poll_send(cx, |sink| sink.try_send_slices(received.slices()))
+        });
+        let Some(sent) = ready!(sent).map_err(Fault::Source)? else {
+            return finished(self.sink.finish());
+        };
+        let count = sent.map_err(Fault::Sink)?;
+        self.counters.add_bytes(Route::Link, self.sink.kind(), Method::Copied, count);
+        Poll::Ready(Ok(Step::Moved))
+    }
+}
+
+fn finished(told_the_sink: io::Result<()>) -> Poll<Result<Step, Fault>> {
+    Poll::Ready(match told_the_sink {
+        Ok(()) => Ok(Step::Finished),
+        // The sink left first, and nothing was lost by that.
+        Err(error)
+            if matches!(error.kind(), io::ErrorKind::BrokenPipe | io::ErrorKind::NotConnected) =>
+        {
+            Ok(Step::Finished)
+        }
+        Err(error) => Err(Fault::Sink(error)),
+    })
+}

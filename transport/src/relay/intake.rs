@@ -1,0 +1,77 @@
+//! Reading a flow's source: into shared memory while its messages are small, into a pipe once
+//! they are not.
+
+use std::io;
+use std::task::{Context, Poll, ready};
+
+use crate::link::{BULK_SIZE, Traffic};
+use crate::pipe::{self, PIPE_SIZE, Pipe};
+use crate::{Kind, Socket};
+
+/// Below this, a pipe's extra system call costs more than the copy that it saves.
+const WORTH_SPLICING: usize = 4 * 1024;
+
+#[derive(Debug)]
+pub(super) struct Intake {
+    traffic: Traffic,
+    may_splice: bool,
+}
+
+#[derive(Debug)]
+pub(super) enum Taken<'a> {
+    Bytes(&'a [u8]),
+    Piped(Pipe),
+    End,
+}
+
+impl Intake {
+    pub(super) fn new(source: &Socket) -> Self {
+        // VSOCK has no `splice_read`: the kernel would copy, and more slowly than we do.
+        Self { traffic: Traffic::Small, may_splice: source.kind() != Kind::Vsock }
+    }
+
+    pub(super) fn traffic(&self) -> Traffic {
+        self.traffic
+    }
+
+    /// Takes up to `limit` bytes from `source`. The limit is not zero.
+    pub(super) fn poll_take<'a>(
+        &mut self,
+        cx: &mut Context<'_>,
+        source: &Socket,
+        limit: usize,
+        scratch: &'a mut [u8],
+    ) -> Poll<io::Result<Taken<'a>>> {
+        if self.traffic == Traffic::Bulk
+            && self.may_splice
+            && limit >= WORTH_SPLICING
+            && let Some(mut pipe) = Pipe::take()
+        {
+            let filled = pipe.poll_fill(cx, source, limit.min(PIPE_SIZE));
+            if let Poll::Ready(Ok(count @ 1..)) = filled {
+                self.observe(count, limit);
+                return Poll::Ready(Ok(Taken::Piped(pipe)));
+            }
+            pipe.recycle();
+            match ready!(filled) {
+                // Splice also gives zero at TCP's urgent mark, so only a read can tell an end.
+                Ok(_) => {}
+                Err(error) if pipe::is_refusal(&error) => self.may_splice = false,
+                Err(error) => return Poll::Ready(Err(error)),
+            }
+        }
+        let most = if self.traffic == Traffic::Bulk { scratch.len() } else { BULK_SIZE };
+        let buffer = &mut scratch[..limit.min(most)];
+        let count = ready!(source.poll_receive(cx, buffer))?;
+        self.observe(count, buffer.len());
+        Poll::Ready(Ok(if count == 0 { Taken::End } else { Taken::Bytes(&buffer[..count]) }))
+    }
+
+    fn observe(&mut self, count: usize, asked: usize) {
+        if count == asked && count >= WORTH_SPLICING {
+            self.traffic = Traffic::Bulk;
+        } else if count < asked.min(WORTH_SPLICING) {
+            self.traffic = Traffic::Small;
+        }
+    }
+}

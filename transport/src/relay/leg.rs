@@ -1,0 +1,86 @@
+//! Closing a relay's TCP leg without taking back what was already written to it.
+//!
+//! Closing with unread input, or with zero linger, sends a reset and throws away all that the
+//! peer has not acknowledged. So before either, we wait for that acknowledgement.
+
+use std::future::poll_fn;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep, timeout};
+
+use crate::buffer::with_scratch;
+use crate::{Kind, Socket};
+
+/// No event says that the peer has acknowledged everything, so we look, ever less often.
+const FIRST_LOOK: Duration = Duration::from_millis(1);
+const SLOWEST_LOOK: Duration = Duration::from_millis(500);
+
+/// Some systems drop unread data on a reset. A client that was still sending gets this long to
+/// read the reply that told it to stop.
+const READING_TIME: Duration = Duration::from_millis(500);
+
+/// One end of a relay. Only TCP needs this care: the other kinds deliver what they accepted.
+#[derive(Debug)]
+pub(super) struct Leg<'a> {
+    tcp: Option<&'a Socket>,
+    input_ended: bool,
+    lost_input: bool,
+}
+
+impl<'a> Leg<'a> {
+    pub(super) fn new(socket: Option<&'a Socket>) -> Self {
+        let tcp = socket.filter(|socket| socket.kind() == Kind::Tcp);
+        Self { tcp, input_ended: false, lost_input: false }
+    }
+
+    pub(super) fn undelivered(&self) -> usize {
+        self.tcp.map_or(0, Socket::undelivered)
+    }
+
+    pub(super) fn mark_input_ended(&mut self) {
+        self.input_ended = true;
+    }
+
+    /// Throws away input that has nowhere to go, since its sender may read nothing until it has
+    /// sent it all. Ready when the input has ended. The task's tokio budget bounds the loop.
+    pub(super) fn poll_discard(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        while let (Some(socket), false) = (self.tcp, self.input_ended) {
+            match std::task::ready!(with_scratch(|scratch| socket.poll_receive(cx, scratch))) {
+                Ok(1..) => self.lost_input = true,
+                Ok(0) | Err(_) => self.input_ended = true,
+            }
+        }
+        Poll::Ready(())
+    }
+
+    /// Waits until the socket can be closed, or its peer has taken nothing for `patience`.
+    ///
+    /// `finished` says that its output was ended cleanly.
+    pub(super) async fn see_out(&mut self, finished: bool, patience: Duration) {
+        let Some(socket) = self.tcp else { return };
+        let (mut look, mut last, mut last_progress) = (FIRST_LOOK, usize::MAX, Instant::now());
+        loop {
+            if self.input_ended {
+                if finished {
+                    // Nothing more can come in to provoke a reset, so the kernel will deliver.
+                    return;
+                }
+                sleep(look).await;
+            } else if timeout(look, poll_fn(|cx| self.poll_discard(cx))).await.is_ok() {
+                continue;
+            }
+            match socket.undelivered() {
+                0 => break,
+                left if left < last => (last, last_progress) = (left, Instant::now()),
+                _ if last_progress.elapsed() >= patience => break,
+                _ => {}
+            }
+            look = SLOWEST_LOOK.min(look * 2);
+        }
+        if self.lost_input && !self.input_ended {
+            sleep(READING_TIME).await;
+            let _ = socket.reset_unless_finished();
+        }
+    }
+}

@@ -1,0 +1,249 @@
+//! Joins two connections, and ends each the way that the other ended.
+//!
+//! A relay is two independent flows. A clean end of one is passed on as a half-close, and the
+//! other goes on. If a source is cut, its sink gets what did arrive and then a reset. If a sink
+//! leaves, whatever it had sent is still delivered.
+//!
+//! A flow starts on its thread's shared buffer and moves to `splice` once its reads come back
+//! full. It holds a buffer or a pipe only while its sink is behind.
+
+mod flow;
+mod intake;
+mod leg;
+
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::task::{Context, Poll};
+use std::time::Duration;
+use std::{fmt, io};
+
+use tokio::time::{Instant, Sleep, sleep};
+
+use self::flow::{Fault, Flow, Forward, IntoLink, OutOfLink, Step};
+use self::leg::Leg;
+use crate::link::Stream;
+use crate::{Counters, Socket};
+
+/// How many steps each flow may take before other connections get their turn.
+const STEPS_PER_TURN: usize = 16;
+
+/// What relays share: their limits, and where they count.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Relay<'a> {
+    /// Once one direction has ended, how long the other may move nothing. Five minutes by default.
+    pub half_closed_timeout: Duration,
+    counters: &'a Counters,
+}
+
+/// One end of a relay.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Side {
+    /// The end that connected to us.
+    Client,
+    /// The end that we connected to.
+    Target,
+}
+
+/// A relay that did not end cleanly both ways.
+#[derive(Debug, thiserror::Error)]
+#[error("{side}: {cause}")]
+#[non_exhaustive]
+pub struct RelayError {
+    /// The end that failed.
+    pub side: Side,
+    /// How it failed.
+    pub cause: io::Error,
+}
+
+impl<'a> Relay<'a> {
+    /// The default limits.
+    pub fn new(counters: &'a Counters) -> Self {
+        Self { half_closed_timeout: Duration::from_secs(300), counters }
+    }
+
+    /// Relays between two sockets until both directions have ended. Drop them afterwards.
+    ///
+    /// VSOCK and Unix sockets cannot signal a reset, so their peers see a cut as a clean end.
+    pub async fn sockets(self, client: &Socket, target: &Socket) -> Result<(), RelayError> {
+        client.reset_unless_finished().map_err(|cause| Side::Client.failed(cause))?;
+        target.reset_unless_finished().map_err(|cause| Side::Target.failed(cause))?;
+        let up = Half::new(Side::Client, Forward::new(client, target, self.counters), Some(client));
+        let down =
+            Half::new(Side::Target, Forward::new(target, client, self.counters), Some(target));
+        Halves::new(up, down, self.half_closed_timeout).run().await
+    }
+
+    /// Relays between a socket and a stream until both directions have ended. Drop them afterwards.
+    pub async fn over_link(self, client: &Socket, target: &Stream) -> Result<(), RelayError> {
+        client.reset_unless_finished().map_err(|cause| Side::Client.failed(cause))?;
+        let up = Half::new(Side::Client, IntoLink::new(client, target), Some(client));
+        let down = OutOfLink { source: target, sink: client, counters: self.counters };
+        Halves::new(up, Half::new(Side::Target, down, None), self.half_closed_timeout).run().await
+    }
+}
+
+/// One direction, with the end that it reads from.
+struct Half<'a, F> {
+    side: Side,
+    flow: F,
+    source: Leg<'a>,
+    state: State,
+}
+
+enum State {
+    Running,
+    Finished,
+    /// The sink takes no more, which is an error if it left in the middle of something.
+    Refused(Option<io::Error>),
+}
+
+impl<'a, F: Flow> Half<'a, F> {
+    fn new(side: Side, flow: F, source: Option<&'a Socket>) -> Self {
+        Self { side, flow, source: Leg::new(source), state: State::Running }
+    }
+
+    /// Takes one step, and says whether anything changed. It fails only if the source is cut.
+    fn step(&mut self, cx: &mut Context<'_>) -> Result<bool, RelayError> {
+        match self.state {
+            State::Running => {}
+            State::Finished => return Ok(false),
+            State::Refused(_) => {
+                let _ = self.source.poll_discard(cx);
+                return Ok(false);
+            }
+        }
+        let Poll::Ready(step) = self.flow.poll_step(cx) else { return Ok(false) };
+        match step {
+            Ok(Step::Moved) => {}
+            Ok(Step::Finished) => {
+                self.source.mark_input_ended();
+                self.state = State::Finished;
+            }
+            Ok(Step::Unwanted) => self.state = State::Refused(None),
+            Err(Fault::Sink(cause)) => self.state = State::Refused(Some(cause)),
+            Err(Fault::Source(cause)) => return Err(self.side.failed(cause)),
+        }
+        Ok(true)
+    }
+
+    fn is_running(&self) -> bool {
+        matches!(self.state, State::Running)
+    }
+
+    fn is_finished(&self) -> bool {
+        matches!(self.state, State::Finished)
+    }
+
+    fn result(&mut self) -> Result<(), RelayError> {
+        match &mut self.state {
+            State::Refused(cause) => {
+                cause.take().map_or(Ok(()), |cause| Err(self.side.other().failed(cause)))
+            }
+            State::Running | State::Finished => Ok(()),
+        }
+    }
+}
+
+struct Halves<'a, U, D> {
+    up: Half<'a, U>,
+    down: Half<'a, D>,
+    patience: Duration,
+    /// Runs while just one direction is open. Boxed, since most connections are not in that state.
+    half_closed: Option<Pin<Box<Sleep>>>,
+    undelivered: usize,
+}
+
+impl<'a, U: Flow, D: Flow> Halves<'a, U, D> {
+    fn new(up: Half<'a, U>, down: Half<'a, D>, patience: Duration) -> Self {
+        Self { up, down, patience, half_closed: None, undelivered: 0 }
+    }
+
+    async fn run(&mut self) -> Result<(), RelayError> {
+        let outcome = poll_fn(|cx| self.poll(cx)).await;
+        if !(self.up.is_finished() && self.down.is_finished()) {
+            let failed = outcome.as_ref().err().map(|error| error.side);
+            Box::pin(self.see_out(failed)).await;
+        }
+        outcome
+    }
+
+    async fn see_out(&mut self, failed: Option<Side>) {
+        if failed != Some(Side::Client) {
+            self.up.source.see_out(self.down.is_finished(), self.patience).await;
+        }
+        if failed != Some(Side::Target) {
+            self.down.source.see_out(self.up.is_finished(), self.patience).await;
+        }
+    }
+
+    fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), RelayError>> {
+        let mut steps = 0;
+        // A flow that has nothing to do is woken when it has, so it is not asked twice.
+        let (mut up, mut down) = (true, true);
+        while steps < STEPS_PER_TURN {
+            up = up && self.up.step(cx)?;
+            down = down && self.down.step(cx)?;
+            if !(up || down) {
+                break;
+            }
+            steps += 1;
+        }
+        if steps == STEPS_PER_TURN {
+            cx.waker().wake_by_ref();
+        }
+        match (self.up.is_running(), self.down.is_running()) {
+            (true, true) => Poll::Pending,
+            (false, false) => Poll::Ready(self.up.result().and(self.down.result())),
+            (true, false) => self.poll_half_closed(cx, steps > 0, Side::Client),
+            (false, true) => self.poll_half_closed(cx, steps > 0, Side::Target),
+        }
+    }
+
+    fn poll_half_closed(
+        &mut self,
+        cx: &mut Context<'_>,
+        moved: bool,
+        open: Side,
+    ) -> Poll<Result<(), RelayError>> {
+        let timer = self.half_closed.get_or_insert_with(|| Box::pin(sleep(self.patience)));
+        if moved {
+            timer.as_mut().reset(Instant::now() + self.patience);
+        }
+        while timer.as_mut().poll(cx).is_ready() {
+            // A slow reader can take longer than this to make room for our next write.
+            let undelivered = self.up.source.undelivered() + self.down.source.undelivered();
+            if std::mem::replace(&mut self.undelivered, undelivered) == undelivered {
+                let message = format!("half-closed and idle for {:?}", self.patience);
+                self.patience = Duration::ZERO;
+                return Poll::Ready(Err(
+                    open.failed(io::Error::new(io::ErrorKind::TimedOut, message))
+                ));
+            }
+            timer.as_mut().reset(Instant::now() + self.patience);
+        }
+        Poll::Pending
+    }
+}
+
+impl Side {
+    fn other(self) -> Self {
+        match self {
+            Self::Client => Self::Target,
+            Self::Target => Self::Client,
+        }
+    }
+
+    fn failed(self, cause: io::Error) -> RelayError {
+        RelayError { side: self, cause }
+    }
+}
+
+impl fmt::Display for Side {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Client => "client",
+            Self::Target => "target",
+        })
+    }
+}

@@ -1,0 +1,169 @@
+//! Connected sockets, links and relays for the tests to push bytes through.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::time::Duration;
+
+use tempfile::TempDir;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::sync::mpsc;
+use tokio::task::JoinHandle;
+use vestibule_transport::link::{self, Budget, Config, Link, LinkError, Role, Stream};
+use vestibule_transport::relay::{Relay, RelayError};
+use vestibule_transport::{Address, Counters, Network, Socket, lab};
+
+/// Only a hang takes this long, even under emulation.
+const HANG: Duration = Duration::from_secs(120);
+
+const LOOPBACK_CID: u32 = 1;
+
+pub(crate) trait Io: AsyncRead + AsyncWrite + Unpin + Send {}
+
+impl<T: AsyncRead + AsyncWrite + Unpin + Send> Io for T {}
+
+pub(crate) fn run<T>(test: impl Future<Output = T>) -> T {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    runtime.block_on(async { tokio::time::timeout(HANG, test).await.expect("the test hangs") })
+}
+
+/// Bytes in which any loss, repeat or swap shows.
+pub(crate) fn noise(seed: u64, length: usize) -> Vec<u8> {
+    let mut state = seed | 1;
+    let mut bytes = Vec::with_capacity(length + 8);
+    while bytes.len() < length {
+        state ^= state << 13;
+        state ^= state >> 7;
+        state ^= state << 17;
+        bytes.extend_from_slice(&state.to_le_bytes());
+    }
+    bytes.truncate(length);
+    bytes
+}
+
+pub(crate) struct Net {
+    pub(crate) network: Network,
+    pub(crate) dir: TempDir,
+}
+
+impl Net {
+    pub(crate) fn new() -> Self {
+        let dir = tempfile::tempdir().unwrap();
+        let network = if std::env::var_os("VESTIBULE_TEST_VSOCK").is_some() {
+            lab::require_guest().unwrap();
+            Network::real()
+        } else {
+            Network::simulated(dir.path())
+        };
+        Self { network, dir }
+    }
+
+    pub(crate) fn vsock_address() -> Address {
+        static NEXT_PORT: AtomicU32 = AtomicU32::new(20_000);
+        Address::Vsock { cid: LOOPBACK_CID, port: NEXT_PORT.fetch_add(1, Relaxed) }
+    }
+
+    pub(crate) async fn pair(&self, address: &Address) -> (Socket, Socket) {
+        let listener = self.network.listen(address).unwrap();
+        let address = listener.address().clone();
+        let acceptor = listener.register().unwrap();
+        let dialled = self.network.connect(&address).await.unwrap();
+        (dialled, acceptor.accept().await.register().unwrap())
+    }
+
+    pub(crate) async fn tcp(&self) -> (Socket, Socket) {
+        self.pair(&"tcp:127.0.0.1:0".parse().unwrap()).await
+    }
+
+    pub(crate) async fn vsock(&self) -> (Socket, Socket) {
+        self.pair(&Self::vsock_address()).await
+    }
+}
+
+pub(crate) fn config() -> Config {
+    Config::new(Budget::new(1 << 30))
+}
+
+/// One end of a running link.
+pub(crate) struct End {
+    pub(crate) link: Link,
+    pub(crate) streams: mpsc::Receiver<Stream>,
+    pub(crate) driver: JoinHandle<Result<(), LinkError>>,
+}
+
+impl End {
+    pub(crate) async fn open(socket: Socket, role: Role, config: &Config) -> Self {
+        let (link, driver) = link::open(socket, role, config).await.unwrap();
+        let (accepted, streams) = mpsc::channel(1024);
+        let driver = tokio::spawn(driver.run(move |stream| drop(accepted.try_send(stream))));
+        Self { link, streams, driver }
+    }
+
+    /// The parent's end and the enclave's.
+    pub(crate) async fn pair(
+        (dialled, accepted): (Socket, Socket),
+        parent: &Config,
+    ) -> (Self, Self) {
+        let enclave = config();
+        tokio::join!(
+            Self::open(dialled, Role::Parent, parent),
+            Self::open(accepted, Role::Enclave, &enclave)
+        )
+    }
+
+    pub(crate) async fn stream_to(&self, peer: &mut Self) -> (Stream, Stream) {
+        (self.link.open(b"").unwrap(), peer.streams.recv().await.unwrap())
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Way {
+    Link,
+    RawVsock,
+    RawTcp,
+}
+
+/// A TCP client, joined to a server by a running relay.
+pub(crate) struct Relayed {
+    pub(crate) client: Socket,
+    pub(crate) server: Box<dyn Io>,
+    pub(crate) relay: JoinHandle<Result<(), RelayError>>,
+    pub(crate) counters: Arc<Counters>,
+    /// The enclave's end of the link, if there is one.
+    pub(crate) enclave: Option<End>,
+}
+
+impl Relayed {
+    pub(crate) async fn new(way: Way) -> Self {
+        Self::with(way, Duration::from_secs(300), |_| {}).await
+    }
+
+    /// `tamper` gets the relay's own socket toward the server.
+    pub(crate) async fn with(
+        way: Way,
+        half_closed_timeout: Duration,
+        tamper: impl Fn(&Socket),
+    ) -> Self {
+        let net = Net::new();
+        let (client, front) = net.tcp().await;
+        let (back, server) = if way == Way::RawTcp { net.tcp().await } else { net.vsock().await };
+        tamper(&back);
+        let config = config();
+        let counters = config.counters.clone();
+        let (target, server, enclave): (_, Box<dyn Io>, _) = if way == Way::Link {
+            let (parent, mut enclave) = End::pair((back, server), &config).await;
+            let (ours, theirs) = parent.stream_to(&mut enclave).await;
+            (Ok(ours), Box::new(theirs), Some(enclave))
+        } else {
+            (Err(back), Box::new(server), None)
+        };
+        let relay = tokio::spawn(async move {
+            let mut relay = Relay::new(&config.counters);
+            relay.half_closed_timeout = half_closed_timeout;
+            match target {
+                Ok(stream) => relay.over_link(&front, &stream).await,
+                Err(socket) => relay.sockets(&front, &socket).await,
+            }
+        });
+        Self { client, server, relay, counters, enclave }
+    }
+}

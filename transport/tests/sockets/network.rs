@@ -1,0 +1,81 @@
+//! Listening, connecting and the write cap.
+
+use std::io::IoSlice;
+
+use socket2::SockRef;
+use tokio::io::AsyncWriteExt;
+use vestibule_transport::{Address, Network, WriteCap};
+
+use crate::fixture::{Net, run};
+
+#[test]
+fn no_write_toward_vsock_exceeds_the_cap_from_either_end() {
+    run(async {
+        let mut net = Net::new();
+        for (cap, expected) in
+            [(WriteCap::default(), 28 * 1024), (WriteCap::new(3000).unwrap(), 3000)]
+        {
+            net.network = net.network.with_write_cap(cap);
+            let (dialled, accepted) = &mut net.vsock().await;
+            for socket in [dialled, accepted] {
+                assert_eq!(socket.write(&vec![0; 100_000]).await.unwrap(), expected);
+                assert_eq!(
+                    socket.write_vectored(&[IoSlice::new(&[0; 2500]); 16]).await.unwrap(),
+                    expected
+                );
+            }
+        }
+    });
+}
+
+#[test]
+fn every_tcp_leg_has_nodelay_and_keepalive() {
+    run(async {
+        for socket in <[_; 2]>::from(Net::new().tcp().await) {
+            let socket = SockRef::from(&socket);
+            assert!(socket.tcp_nodelay().unwrap() && socket.keepalive().unwrap());
+            assert!(socket.tcp_keepalive_time().unwrap().as_secs() < 350);
+        }
+    });
+}
+
+#[test]
+fn an_address_in_use_is_named() {
+    let net = Net::new();
+    for address in ["tcp:127.0.0.1:0".parse().unwrap(), Net::vsock_address()] {
+        let first = net.network.listen(&address).unwrap();
+        let message = net.network.listen(first.address()).unwrap_err().to_string();
+        assert!(
+            message.contains(&first.address().to_string()) && message.contains("in use"),
+            "{message}"
+        );
+    }
+}
+
+#[test]
+fn a_closed_port_is_named() {
+    let address = Net::vsock_address();
+    let message = run(Net::new().network.connect(&address)).unwrap_err().to_string();
+    assert!(message.starts_with(&format!("cannot connect to {address}: ")), "{message}");
+}
+
+#[test]
+fn a_dead_listeners_file_is_replaced_but_no_other_file() {
+    let net = Net::new();
+    let path = net.dir.path().join("socket");
+    let address = Address::Unix(path.clone());
+    drop(std::os::unix::net::UnixListener::bind(&path).unwrap());
+    drop(net.network.listen(&address).unwrap());
+    assert!(!path.exists());
+
+    std::fs::write(&path, "precious").unwrap();
+    assert!(net.network.listen(&address).is_err());
+    assert_eq!(std::fs::read(&path).unwrap(), b"precious");
+}
+
+#[test]
+fn a_folder_too_deep_for_a_socket_is_named() {
+    let network = Network::simulated(Net::new().dir.path().join("x".repeat(120)));
+    let message = run(network.connect(&Net::vsock_address())).unwrap_err().to_string();
+    assert!(message.contains("107 bytes"), "{message}");
+}
