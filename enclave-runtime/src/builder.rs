@@ -1,0 +1,116 @@
+//! A runtime's settings.
+
+use std::net::SocketAddr;
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+
+use vestibule_manifest::Manifest;
+use vestibule_transport::WriteCap;
+
+use crate::{App, Error, Server};
+
+/// The environment variable that [`Builder::simulate_from_env`] reads.
+pub const SIMULATE_VARIABLE: &str = "VESTIBULE_SIMULATE";
+
+/// Describes a runtime, and starts it. [`builder`](crate::builder()) makes one.
+///
+/// ```no_run
+/// use enclave_runtime::Manifest;
+///
+/// # async fn example(app: axum::Router) -> Result<(), enclave_runtime::Error> {
+/// enclave_runtime::builder()
+///     .manifest(Manifest::load("/etc/enclaver/enclaver.yaml")?)
+///     .plain(8080)
+///     .serve(app)
+///     .await
+/// # }
+/// ```
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct Builder {
+    pub(crate) manifest: Manifest,
+    pub(crate) platform: Platform,
+    pub(crate) cid: Option<u32>,
+    pub(crate) plain: Vec<u16>,
+    pub(crate) direct: Option<SocketAddr>,
+    pub(crate) workers: Option<NonZeroUsize>,
+    pub(crate) write_cap: WriteCap,
+    pub(crate) claim: Option<Vec<u8>>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) enum Platform {
+    #[default]
+    Nitro,
+    Simulated(PathBuf),
+    Lab(PathBuf),
+}
+
+impl Builder {
+    /// Serves the manifest's ingress ports, in place of port 8443 alone.
+    pub fn manifest(self, manifest: Manifest) -> Self {
+        Self { manifest, ..self }
+    }
+
+    /// Runs without Nitro: Unix sockets in `dir` stand in for VSOCK, and a simulator signs the
+    /// documents. `dir/policy.yaml` verifies them. Starting fails where `/dev/nsm` exists.
+    pub fn simulate(self, dir: impl Into<PathBuf>) -> Self {
+        Self { platform: Platform::Simulated(dir.into()), ..self }
+    }
+
+    /// Simulates if the variable `VESTIBULE_SIMULATE` names a folder, so that one binary serves
+    /// both a laptop and an enclave.
+    pub fn simulate_from_env(self) -> Self {
+        match std::env::var_os(SIMULATE_VARIABLE) {
+            Some(dir) if !dir.is_empty() => self.simulate(dir),
+            _ => self,
+        }
+    }
+
+    /// Pairs real VSOCK with the simulated NSM. Starting fails outside the project's QEMU guests.
+    pub fn lab(self, dir: impl Into<PathBuf>) -> Self {
+        Self { platform: Platform::Lab(dir.into()), ..self }
+    }
+
+    /// The CID to listen on. By default that is any, or 16 in simulation.
+    pub fn cid(self, cid: u32) -> Self {
+        Self { cid: Some(cid), ..self }
+    }
+
+    /// Serves one ingress port as plain HTTP, which the parent can read and change.
+    pub fn plain(mut self, port: u16) -> Self {
+        self.plain.push(port);
+        self
+    }
+
+    /// Also serves the app as plain HTTP on TCP: the baseline that the other paths are measured by.
+    pub fn direct(self, address: SocketAddr) -> Self {
+        Self { direct: Some(address), ..self }
+    }
+
+    /// The number of worker threads. By default there is one for each core.
+    pub fn workers(self, workers: NonZeroUsize) -> Self {
+        Self { workers: Some(workers), ..self }
+    }
+
+    /// The most that one system call writes toward VSOCK.
+    pub fn write_cap(self, write_cap: WriteCap) -> Self {
+        Self { write_cap, ..self }
+    }
+
+    /// Puts the app's own claim, such as the hash of a key, into every document.
+    pub fn claim(self, claim: impl Into<Vec<u8>>) -> Self {
+        Self { claim: Some(claim.into()), ..self }
+    }
+
+    /// Serves `app` until this future is dropped. It returns only if it cannot start.
+    pub async fn serve(self, app: impl App) -> Result<(), Error> {
+        let _server = self.start(app)?;
+        std::future::pending().await
+    }
+
+    /// Starts serving `app` in the background. It needs no tokio runtime of the caller's.
+    pub fn start(self, app: impl App) -> Result<Server, Error> {
+        Server::start(&self, app)
+    }
+}

@@ -1,0 +1,55 @@
+//! Why a runtime cannot start.
+
+use std::{fmt, io};
+
+/// Why a runtime cannot start.
+///
+/// `Debug` prints the message too, since that is what `main` shows when it returns an error.
+#[derive(thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The manifest is unreadable or invalid.
+    #[error(transparent)]
+    Manifest(#[from] vestibule_manifest::Error),
+    /// The Nitro Security Module, or its simulator, cannot be opened.
+    #[error(transparent)]
+    Nsm(#[from] vestibule_attest::nsm::Error),
+    /// The attestation endpoint, or a TLS key, cannot be made.
+    #[error(transparent)]
+    Attestation(#[from] vestibule_attest::server::Error),
+    /// A socket cannot be bound.
+    #[error(transparent)]
+    Socket(#[from] vestibule_transport::Error),
+    /// [`Builder::lab`](crate::Builder::lab) was asked for outside the lab.
+    #[error(transparent)]
+    Lab(#[from] vestibule_transport::lab::NotAGuest),
+    /// rustls refused the configuration.
+    #[error("cannot set up TLS: {0}")]
+    Tls(#[from] rustls::Error),
+    /// Plain HTTP was asked for on a port that the manifest does not have.
+    #[error("port {port} is to be plain, but the manifest's ingress ports are {known:?}")]
+    UnknownPlainPort {
+        /// The port that was asked for.
+        port: u16,
+        /// The manifest's ports.
+        known: Vec<u16>,
+    },
+    /// Plain HTTP was asked for on a port to which the manifest gives TLS.
+    #[error("port {0} is to be plain, but the manifest gives it a `tls` block")]
+    PlainWithTls(u16),
+    /// The manifest gives a port a key from a file.
+    #[error(
+        "port {0} has its TLS key in a file, which whoever has the image can read, so it cannot \
+         be attested: use `self_signed`, or remove the `tls` block"
+    )]
+    KeyFile(u16),
+    /// The workers cannot be started.
+    #[error("cannot start the workers: {0}")]
+    Workers(#[from] io::Error),
+}
+
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}

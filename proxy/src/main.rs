@@ -1,0 +1,5 @@
+//! The `vestibule-proxy` program.
+
+fn main() -> std::process::ExitCode {
+    vestibule_proxy::main(std::env::args_os())
+}
