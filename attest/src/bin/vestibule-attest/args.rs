@@ -1,0 +1,173 @@
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{ArgGroup, Parser, Subcommand};
+use http::{HeaderName, HeaderValue, Method, Uri};
+use vestibule_attest::client::Mode;
+use vestibule_attest::{PcrSet, Policy, danger};
+
+use crate::failure::Failure;
+use crate::input;
+
+/// Checks which code an AWS Nitro enclave runs.
+#[derive(Parser)]
+#[command(
+    version,
+    after_help = "Exit status: 0 yes, 1 refused or failed, 2 unusable arguments or file."
+)]
+pub(crate) struct Args {
+    #[command(subcommand)]
+    pub(crate) command: Command,
+    /// Print the result as JSON
+    #[arg(long, global = true)]
+    pub(crate) json: bool,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// Verify a document, or a live enclave and its TLS key
+    Verify(Verify),
+    /// Show what a document says, without verifying it
+    Inspect(Inspect),
+    /// Make an HTTPS request, after attesting the connection
+    Request(Request),
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Verify {
+    /// A document (raw, hex or base64), - for standard input, or https://HOST:PORT
+    #[arg(value_name = "FILE|URL")]
+    pub(crate) source: PathBuf,
+    /// The nonce that the document must hold [default for a URL: a random one]
+    #[arg(long, value_name = "HEX")]
+    pub(crate) nonce: Option<String>,
+    /// Check a stored document at its own time. This proves no freshness
+    #[arg(long, conflicts_with_all = ["max_age", "no_batch", "nitriding"])]
+    pub(crate) archived: bool,
+    #[command(flatten)]
+    pub(crate) connection: ConnectionArgs,
+    #[command(flatten)]
+    pub(crate) policy: PolicyArgs,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Inspect {
+    /// A document (raw, hex or base64), or - for standard input
+    pub(crate) file: PathBuf,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Request {
+    /// https://HOST:PORT/PATH
+    pub(crate) url: Uri,
+    /// The method [default: GET, or POST with --data]
+    #[arg(short = 'X', long = "request", value_name = "METHOD")]
+    pub(crate) method: Option<Method>,
+    /// A header to send; may be repeated
+    #[arg(short = 'H', long = "header", value_name = "NAME: VALUE", value_parser = header)]
+    pub(crate) headers: Vec<(HeaderName, HeaderValue)>,
+    /// The body, sent unchanged: text, @FILE, or @- for standard input
+    #[arg(short, long, visible_alias = "data-binary")]
+    pub(crate) data: Option<String>,
+    /// Print the response's status and headers before its body
+    #[arg(short, long)]
+    pub(crate) include: bool,
+    /// Exit with 1 if the response's status is 400 or above
+    #[arg(short, long)]
+    pub(crate) fail: bool,
+    #[command(flatten)]
+    pub(crate) connection: ConnectionArgs,
+    #[command(flatten)]
+    pub(crate) policy: PolicyArgs,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Connection")]
+pub(crate) struct ConnectionArgs {
+    /// Ask for a document of its own, not a share of a batch
+    #[arg(long)]
+    no_batch: bool,
+    /// The server runs nitriding, not Vestibule
+    #[arg(long, conflicts_with = "no_batch")]
+    nitriding: bool,
+    /// How long connecting and attesting may take
+    #[arg(long, value_name = "TIME", default_value = "10s", value_parser = humantime::parse_duration)]
+    pub(crate) timeout: Duration,
+}
+
+impl ConnectionArgs {
+    pub(crate) fn mode(&self) -> Mode {
+        match (self.nitriding, self.no_batch) {
+            (true, _) => Mode::Nitriding,
+            (false, true) => Mode::Plain,
+            (false, false) => Mode::Batched,
+        }
+    }
+}
+
+#[derive(clap::Args)]
+#[command(
+    next_help_heading = "Policy",
+    group = ArgGroup::new("accepted").args(["pcrs", "policy"]).required(true)
+)]
+pub(crate) struct PolicyArgs {
+    /// A PCR that must match; may be repeated. PCR0 or PCR8 must be among them
+    #[arg(long = "pcr", value_name = "INDEX=HEX", value_parser = pcr)]
+    pcrs: Vec<(u8, String)>,
+    /// A policy in YAML, or nitro-cli's measurements in JSON
+    #[arg(long, value_name = "FILE")]
+    policy: Option<PathBuf>,
+    /// How old a live document may be [default: 5m]
+    #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
+    max_age: Option<Duration>,
+    /// DANGER: accept enclaves in debug mode. PCRs must still match; PCR0 is then all zeros
+    #[arg(long)]
+    allow_debug: bool,
+    /// DANGER: trust this PEM certificate in place of AWS's root, or the policy's
+    #[arg(long, value_name = "FILE")]
+    root: Option<PathBuf>,
+}
+
+impl PolicyArgs {
+    pub(crate) fn load(&self) -> Result<Policy, Failure> {
+        let mut policy = match &self.policy {
+            Some(path) => Policy::from_file(path).map_err(Failure::unusable)?,
+            None => (self.pcrs.iter())
+                .try_fold(PcrSet::new(), |set, (index, value)| {
+                    set.with_hex(*index, value)
+                })
+                .and_then(|set| Policy::new([set]))
+                .map_err(Failure::unusable)?,
+        };
+        if let Some(max_age) = self.max_age {
+            policy = policy.with_max_age(max_age);
+        }
+        if self.allow_debug {
+            policy = danger::allow_debug(policy);
+        }
+        if let Some(path) = &self.root {
+            policy = danger::trust_root(policy, &input::read(path)?)
+                .map_err(|error| Failure::unusable(format!("{}: {error}", path.display())))?;
+        }
+        Ok(policy)
+    }
+}
+
+fn pcr(text: &str) -> Result<(u8, String), &'static str> {
+    const FORM: &str = "expected INDEX=HEX, with an index from 0 to 31";
+    let (index, value) = text.split_once('=').ok_or(FORM)?;
+    let index = index.to_ascii_uppercase();
+    let index = index
+        .strip_prefix("PCR")
+        .unwrap_or(&index)
+        .parse()
+        .map_err(|_| FORM)?;
+    Ok((index, value.to_owned()))
+}
+
+fn header(
+    text: &str,
+) -> Result<(HeaderName, HeaderValue), Box<dyn std::error::Error + Send + Sync>> {
+    let (name, value) = text.split_once(':').ok_or("expected NAME: VALUE")?;
+    Ok((name.parse()?, value.trim().parse()?))
+}

@@ -1,0 +1,46 @@
+//! Verifies and inspects attestation documents, and makes requests over attested connections.
+
+mod args;
+mod failure;
+mod input;
+mod output;
+mod report;
+mod request;
+mod verify;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+use vestibule_attest::Document;
+
+use args::{Args, Command, Inspect};
+use failure::Failure;
+use report::Report;
+
+fn main() -> ExitCode {
+    let Args { command, json } = Args::parse();
+    let outcome = match command {
+        Command::Verify(args) => verify::run(args, json),
+        Command::Inspect(args) => inspect(&args, json),
+        Command::Request(args) => request::run(args, json),
+    };
+    outcome.map_or_else(|failure| failure.report(json), |()| ExitCode::SUCCESS)
+}
+
+fn inspect(args: &Inspect, json: bool) -> Result<(), Failure> {
+    let document = vestibule_attest::encoding::decode(&input::read(&args.file)?)
+        .and_then(|bytes| Document::parse_unverified(&bytes))
+        .map_err(|error| Failure::unusable(format!("{}: {error}", args.file.display())))?;
+    Report::Unverified(&document).print(json)
+}
+
+fn block_on<T>(work: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build();
+    let runtime = runtime.map_err(Failure::unusable)?;
+    let outcome = runtime.block_on(work);
+    // A name look-up that timed out may still be running.
+    runtime.shutdown_background();
+    outcome
+}

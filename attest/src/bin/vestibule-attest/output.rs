@@ -1,0 +1,43 @@
+//! Standard output and standard error. Text from a document cannot act on a terminal through them.
+
+use std::io::{self, Write};
+
+use serde_json::Value;
+
+use crate::failure::Failure;
+
+/// Writes to standard output, and fails rather than panics if that is closed.
+pub(crate) fn bytes(bytes: &[u8]) -> Result<(), Failure> {
+    let mut stdout = io::stdout().lock();
+    let written = stdout.write_all(bytes).and_then(|()| stdout.flush());
+    written.map_err(|error| Failure::FailedAfterOutput(format!("cannot write the result: {error}")))
+}
+
+/// Writes JSON in ASCII. serde_json alone would let C1 controls and direction overrides through.
+pub(crate) fn json(value: &Value) -> Result<(), Failure> {
+    let mut text = String::new();
+    for unit in format!("{value:#}\n").encode_utf16() {
+        match u8::try_from(unit) {
+            Ok(ascii @ ..0x7f) => text.push(ascii.into()),
+            _ => text.push_str(&format!("\\u{unit:04x}")),
+        }
+    }
+    bytes(text.as_bytes())
+}
+
+/// Writes one line to standard error.
+pub(crate) fn note(line: &str) {
+    drop(writeln!(io::stderr(), "{}", printable(line)));
+}
+
+/// Escapes line breaks, and whatever else is not visible text.
+pub(crate) fn printable(text: &str) -> String {
+    let mut printable = String::new();
+    for character in text.chars() {
+        match character {
+            '"' | '\'' | '\\' => printable.push(character),
+            _ => printable.extend(character.escape_debug()),
+        }
+    }
+    printable
+}

@@ -1,0 +1,143 @@
+use std::path::Path;
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use bytes::Bytes;
+use http::header::{HOST, USER_AGENT};
+use http::{HeaderValue, Method, Response};
+use http_body_util::{BodyExt, Full, Limited};
+use hyper::body::Incoming;
+use hyper::client::conn::http1;
+use serde_json::{Value, json};
+use vestibule_attest::client::Connector;
+
+use crate::args::Request;
+use crate::failure::Failure;
+use crate::report::Report;
+use crate::{block_on, input, output};
+
+/// For bodies that are held in memory: the request's, and the response's with `--json`.
+const MAX_BODY_LEN: usize = 256 << 20;
+
+pub(crate) fn run(args: Request, json: bool) -> Result<(), Failure> {
+    let connector = Connector::new(args.policy.load()?)
+        .with_mode(args.connection.mode())
+        .with_timeout(args.connection.timeout);
+    let request = build(&args)?;
+    let status = block_on(async {
+        let stream = connector.connect(&args.url).await?;
+        let verified = stream.verified().clone();
+        let report = Report::Verified(&verified);
+        for warning in report.warnings() {
+            output::note(&format!("warning: {warning}"));
+        }
+
+        let (mut sender, connection) = http1::handshake(stream).await.map_err(Failure::failed)?;
+        tokio::spawn(connection);
+        let response = sender.send_request(request).await;
+        let response =
+            response.map_err(|error| Failure::failed(format!("no response: {error}")))?;
+        let status = response.status();
+        match json {
+            true => print_json(response, report.json()).await?,
+            false => print_raw(response, args.include).await?,
+        }
+        Ok(status)
+    })?;
+    if args.fail && status.as_u16() >= 400 {
+        return Err(Failure::FailedAfterOutput(format!(
+            "the enclave answered {status}"
+        )));
+    }
+    Ok(())
+}
+
+fn build(args: &Request) -> Result<http::Request<Full<Bytes>>, Failure> {
+    let body = match args
+        .data
+        .as_deref()
+        .map(|data| (data, data.strip_prefix('@')))
+    {
+        None => Vec::new(),
+        Some((text, None)) => text.into(),
+        Some((_, Some(path))) => input::read_at_most(Path::new(path), MAX_BODY_LEN as u64 + 1)?,
+    };
+    if body.len() > MAX_BODY_LEN {
+        return Err(Failure::unusable(format!(
+            "the body is over {} MiB",
+            MAX_BODY_LEN >> 20
+        )));
+    }
+    let usual_method = if args.data.is_some() {
+        Method::POST
+    } else {
+        Method::GET
+    };
+    let query = args
+        .url
+        .query()
+        .map(|query| format!("?{query}"))
+        .unwrap_or_default();
+    let mut request = http::Request::builder()
+        .method(args.method.clone().unwrap_or(usual_method))
+        .uri(format!("{}{query}", args.url.path()))
+        .body(Full::from(body))
+        .map_err(|_| Failure::unusable(format!("{} is not an https:// URL", args.url)))?;
+
+    let headers = request.headers_mut();
+    headers.extend(args.headers.iter().cloned());
+    let host = args
+        .url
+        .authority()
+        .map_or("", |authority| authority.as_str());
+    headers
+        .entry(HOST)
+        .or_insert(host.parse().map_err(Failure::unusable)?);
+    let agent = concat!("vestibule-attest/", env!("CARGO_PKG_VERSION"));
+    headers
+        .entry(USER_AGENT)
+        .or_insert(HeaderValue::from_static(agent));
+    Ok(request)
+}
+
+async fn print_raw(response: Response<Incoming>, include_head: bool) -> Result<(), Failure> {
+    if include_head {
+        let mut head = format!("{:?} {}\n", response.version(), response.status());
+        for (name, value) in response.headers() {
+            head.push_str(&format!(
+                "{name}: {}\n",
+                output::printable(&String::from_utf8_lossy(value.as_bytes()))
+            ));
+        }
+        output::bytes((head + "\n").as_bytes())?;
+    }
+    let mut body = response.into_body();
+    while let Some(frame) = body.frame().await {
+        if let Some(data) = frame.map_err(incomplete)?.data_ref() {
+            output::bytes(data)?;
+        }
+    }
+    Ok(())
+}
+
+async fn print_json(response: Response<Incoming>, mut report: Value) -> Result<(), Failure> {
+    let (head, body) = response.into_parts();
+    let body = Limited::new(body, MAX_BODY_LEN)
+        .collect()
+        .await
+        .map_err(incomplete)?
+        .to_bytes();
+    let headers = (head.headers.iter())
+        .map(|(name, value)| json!([name.as_str(), String::from_utf8_lossy(value.as_bytes())]));
+    report["response"] =
+        json!({ "status": head.status.as_u16(), "headers": Value::from_iter(headers) });
+    match str::from_utf8(&body) {
+        Ok(text) => report["response"]["body"] = text.into(),
+        Err(_) => report["response"]["body_base64"] = BASE64_STANDARD.encode(&body).into(),
+    }
+    output::json(&report)
+}
+
+fn incomplete(cause: impl std::fmt::Display) -> Failure {
+    Failure::failed(format!("the response is incomplete: {cause}"))
+}
