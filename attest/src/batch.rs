@@ -34,13 +34,8 @@ impl Proof {
         if header.len() > MAX_HEADER_LEN {
             return Err(malformed("it is longer than any tree needs"));
         }
-        let bytes = BASE64_STANDARD
-            .decode(header)
-            .map_err(|_| malformed("it is not base64"))?;
-        match bytes
-            .split_first_chunk()
-            .map(|(index, path)| (index, path.as_chunks()))
-        {
+        let bytes = BASE64_STANDARD.decode(header).map_err(|_| malformed("it is not base64"))?;
+        match bytes.split_first_chunk().map(|(index, path)| (index, path.as_chunks())) {
             Some((index, (path, []))) => Ok(Self {
                 index: u32::from_be_bytes(*index),
                 path: path.iter().copied().map(Sha256).collect(),
@@ -77,9 +72,7 @@ impl fmt::Display for Proof {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut bytes = Vec::with_capacity(4 + 32 * self.path.len());
         bytes.extend_from_slice(&self.index.to_be_bytes());
-        self.path
-            .iter()
-            .for_each(|hash| bytes.extend_from_slice(&hash.0));
+        self.path.iter().for_each(|hash| bytes.extend_from_slice(&hash.0));
         f.write_str(&BASE64_STANDARD.encode(bytes))
     }
 }
@@ -126,11 +119,7 @@ impl Tree {
             let above = parents.chain(unpaired.iter().copied()).collect();
             levels.push(std::mem::replace(&mut level, above));
         }
-        Some(Self {
-            levels,
-            root: *level.first()?,
-            size,
-        })
+        Some(Self { levels, root: *level.first()?, size })
     }
 
     pub(crate) fn proof(&self, index: u32) -> Proof {
@@ -139,5 +128,63 @@ impl Tree {
             path.extend(level.get((index as usize >> height) ^ 1));
         }
         Proof { index, path }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn leaves(size: u32) -> Vec<Sha256> {
+        (0..size).map(|index| Sha256::of(&index.to_be_bytes())).collect()
+    }
+
+    /// RFC 6962's own definition: split at the largest power of two below the size.
+    fn root_by_definition(leaves: &[Sha256]) -> Sha256 {
+        if let [leaf] = leaves {
+            return *leaf;
+        }
+        let (left, right) = leaves.split_at(leaves.len().next_power_of_two() / 2);
+        node(&root_by_definition(left), &root_by_definition(right))
+    }
+
+    #[test]
+    fn every_proof_leads_to_the_root_that_rfc_6962_defines() {
+        for size in (1..=70).chain([255, 256, 257]) {
+            let leaves = leaves(size);
+            let tree = Tree::new(leaves.clone()).unwrap();
+            assert_eq!(tree.root, root_by_definition(&leaves));
+            for (index, leaf) in (0..).zip(leaves) {
+                let proof = Proof::parse(tree.proof(index).to_string().as_bytes()).unwrap();
+                assert_eq!(proof.root(leaf, size), Some(tree.root), "{index} of {size}");
+            }
+        }
+    }
+
+    #[test]
+    fn a_proof_fits_only_its_own_index_and_length() {
+        for size in 1..=17 {
+            let tree = Tree::new(leaves(size)).unwrap();
+            for (index, leaf) in (0..).zip(leaves(size)) {
+                let proof = tree.proof(index);
+                for other in (0..2 * size).chain([u32::MAX]).filter(|&other| other != index) {
+                    let moved = Proof { index: other, ..proof.clone() };
+                    assert_ne!(moved.root(leaf, size), Some(tree.root));
+                }
+                let (mut longer, mut shorter) = (proof.clone(), proof);
+                longer.path.push(leaf);
+                assert_eq!(longer.root(leaf, size), None);
+                if shorter.path.pop().is_some() {
+                    assert_eq!(shorter.root(leaf, size), None);
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn a_leaf_without_tls_differs_from_any_with_it() {
+        let nonce = Nonce::random();
+        let zeros = TlsBinding { key: Sha256([0; 32]), exporter: None };
+        assert_ne!(leaf(&nonce, None), leaf(&nonce, Some(&zeros)));
     }
 }

@@ -21,10 +21,7 @@ impl TlsBinding {
     /// A client must have checked that this key signed this connection's handshake. A resumed
     /// session has no such signature.
     pub fn new(server_key: &[u8], exporter: Option<[u8; 32]>) -> Self {
-        Self {
-            key: Sha256::of(server_key),
-            exporter,
-        }
+        Self { key: Sha256::of(server_key), exporter }
     }
 
     /// The hash of the server's SubjectPublicKeyInfo.
@@ -35,9 +32,7 @@ impl TlsBinding {
 
 impl fmt::Debug for TlsBinding {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("TlsBinding")
-            .field("key", &self.key)
-            .finish_non_exhaustive()
+        f.debug_struct("TlsBinding").field("key", &self.key).finish_non_exhaustive()
     }
 }
 
@@ -49,9 +44,7 @@ pub(crate) fn exporter<Side>(connection: &rustls::ConnectionCommon<Side>) -> Opt
     if connection.protocol_version()? != rustls::ProtocolVersion::TLSv1_3 {
         return None;
     }
-    connection
-        .export_keying_material([0; 32], TlsBinding::EXPORTER_LABEL, None)
-        .ok()
+    connection.export_keying_material([0; 32], TlsBinding::EXPORTER_LABEL, None).ok()
 }
 
 /// The hash of the TLS certificate in nitriding's `user_data`, in either of its layouts.

@@ -31,10 +31,7 @@ impl<'a> Reader<'a> {
         let value = read(&mut reader)?;
         match bytes.len().saturating_sub(reader.0.position()) {
             0 => Ok(value),
-            extra => Err(Malformed::new(
-                part,
-                format!("{extra} bytes follow its end"),
-            )),
+            extra => Err(Malformed::new(part, format!("{extra} bytes follow its end"))),
         }
     }
 
@@ -66,10 +63,7 @@ impl<'a> Reader<'a> {
         } else if min == max {
             Err(Malformed::new(part, format!("{len} bytes, not {max}")))
         } else {
-            Err(Malformed::new(
-                part,
-                format!("{len} bytes, not {min} to {max}"),
-            ))
+            Err(Malformed::new(part, format!("{len} bytes, not {min} to {max}")))
         }
     }
 

@@ -125,23 +125,13 @@ impl<'a> Certificate<'a> {
         }
         let signature = self.parsed.signature().as_bytes();
         UnparsedPublicKey::new(&ECDSA_P384_SHA384_ASN1, issuer.key()?)
-            .verify(
-                self.signed_bytes,
-                signature.ok_or(CertificateFault::Signature)?,
-            )
+            .verify(self.signed_bytes, signature.ok_or(CertificateFault::Signature)?)
             .map_err(|_| CertificateFault::Signature)
     }
 
     pub(crate) fn check_may_issue(&self, cas_below: usize) -> Result<(), CertificateFault> {
         let Extensions { constraints, usage } = self.extensions()?;
-        let Some((
-            true,
-            BasicConstraints {
-                ca: true,
-                path_len_constraint,
-            },
-        )) = constraints
-        else {
+        let Some((true, BasicConstraints { ca: true, path_len_constraint })) = constraints else {
             return Err(CertificateFault::NotCa);
         };
         if !usage.is_some_and(|usage| usage.key_cert_sign()) {
@@ -149,10 +139,7 @@ impl<'a> Certificate<'a> {
         }
         match path_len_constraint {
             Some(allowed) if usize::from(allowed) < cas_below => {
-                Err(CertificateFault::PathLength {
-                    allowed,
-                    actual: cas_below,
-                })
+                Err(CertificateFault::PathLength { allowed, actual: cas_below })
             }
             _ => Ok(()),
         }
@@ -174,9 +161,7 @@ impl<'a> Certificate<'a> {
         let tbs = self.parsed.tbs_certificate();
         let mut all = tbs.extensions().into_iter().flatten();
         if let Some(unknown) = all.find(|one| one.critical && !ENFORCED.contains(&one.extn_id)) {
-            return Err(CertificateFault::CriticalExtension(
-                unknown.extn_id.to_string(),
-            ));
+            return Err(CertificateFault::CriticalExtension(unknown.extn_id.to_string()));
         }
         let usage = tbs.get_extension().map_err(bad_encoding)?;
         Ok(Extensions {

@@ -21,10 +21,7 @@ impl Chain {
         // The hash vouches for the root, so its signature on itself would add nothing.
         let root = Sha256::of(chain.first().map_or(&[], Vec::as_slice));
         if root != trusted_root {
-            return Err(Refusal::Root {
-                expected: trusted_root,
-                actual: root,
-            });
+            return Err(Refusal::Root { expected: trusted_root, actual: root });
         }
 
         // Going down from the root, a forged chain costs one failed signature check.
@@ -32,11 +29,7 @@ impl Chain {
         let mut leaf_key = Vec::new();
         let mut issuer = None;
         for (position, der) in chain.iter().enumerate() {
-            let refuse = |subject, fault| Refusal::Certificate {
-                position,
-                subject,
-                fault,
-            };
+            let refuse = |subject, fault| Refusal::Certificate { position, subject, fault };
             let certificate = Certificate::parse(der).map_err(|fault| refuse(None, fault))?;
             let summary = certificate.summary();
             leaf_key = check(&certificate, issuer.as_ref(), chain.len() - 1 - position)
@@ -45,10 +38,7 @@ impl Chain {
             certificates.push(summary);
             issuer = Some(certificate);
         }
-        Ok(Self {
-            certificates,
-            leaf_key,
-        })
+        Ok(Self { certificates, leaf_key })
     }
 
     pub(crate) fn leaf_key(&self) -> &[u8] {
@@ -60,11 +50,9 @@ impl Chain {
         let mut certificates = self.certificates.iter().enumerate();
         match certificates.find(|(_, certificate)| !certificate.is_valid_at(time, leeway)) {
             None => Ok(()),
-            Some((position, certificate)) => Err(Refusal::Validity {
-                position,
-                certificate: certificate.clone(),
-                time,
-            }),
+            Some((position, certificate)) => {
+                Err(Refusal::Validity { position, certificate: certificate.clone(), time })
+            }
         }
     }
 }

@@ -34,10 +34,7 @@ impl<'a> Envelope<'a> {
                 return Err(Malformed::new(PART, "it is not an array of four items"));
             }
             if reader.read("protected header", Decoder::bytes)? != PROTECTED_HEADER {
-                return Err(Malformed::new(
-                    "protected header",
-                    "it is not {1: -35}, ES384",
-                ));
+                return Err(Malformed::new("protected header", "it is not {1: -35}, ES384"));
             }
             if reader.read("unprotected header", Decoder::map)? != Some(0) {
                 return Err(Malformed::new("unprotected header", "it is not empty"));

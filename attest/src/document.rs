@@ -92,9 +92,7 @@ impl Document {
     pub fn certificates(
         &self,
     ) -> impl Iterator<Item = Result<CertificateSummary, CertificateFault>> {
-        self.chain
-            .iter()
-            .map(|der| Ok(Certificate::parse(der)?.summary()))
+        self.chain.iter().map(|der| Ok(Certificate::parse(der)?.summary()))
     }
 
     pub(crate) fn from_payload(payload: &[u8]) -> Result<Self, Malformed> {
@@ -157,10 +155,7 @@ pub struct Malformed {
 
 impl Malformed {
     pub(crate) fn new(part: &str, problem: impl fmt::Display) -> Self {
-        Self {
-            part: part.to_owned(),
-            problem: problem.to_string(),
-        }
+        Self { part: part.to_owned(), problem: problem.to_string() }
     }
 
     /// Which part, such as `payload` or `pcrs`.

@@ -23,10 +23,7 @@ pub const MAX_INPUT_LEN: usize = 4 * Document::MAX_LEN;
 pub fn decode(input: &[u8]) -> Result<Vec<u8>, Malformed> {
     const PART: &str = "document";
     if input.len() > MAX_INPUT_LEN {
-        return Err(Malformed::new(
-            PART,
-            format!("it is over {MAX_INPUT_LEN} bytes"),
-        ));
+        return Err(Malformed::new(PART, format!("it is over {MAX_INPUT_LEN} bytes")));
     }
     if let [0x84 | 0xd2, ..] = input {
         return Ok(input.to_vec());

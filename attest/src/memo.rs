@@ -16,10 +16,7 @@ type Slot<V> = Arc<OnceLock<Result<Arc<V>, Refusal>>>;
 
 impl<K, V> Memo<K, V> {
     pub(crate) fn new(capacity: usize) -> Self {
-        Self {
-            capacity,
-            newest_first: Mutex::default(),
-        }
+        Self { capacity, newest_first: Mutex::default() }
     }
 
     /// Threads that bring the same key at once share one run of `check`.
@@ -57,9 +54,7 @@ impl<K, V> Memo<K, V> {
     }
 
     fn entries(&self) -> MutexGuard<'_, VecDeque<(K, Slot<V>)>> {
-        self.newest_first
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
+        self.newest_first.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -88,10 +83,7 @@ mod tests {
     #[test]
     fn forgets_the_least_recently_used() {
         let memo = memo_of(&["a", "b", "a", "c"]);
-        assert_eq!(
-            ["a", "b", "c"].map(|key| is_remembered(&memo, key)),
-            [true, false, true]
-        );
+        assert_eq!(["a", "b", "c"].map(|key| is_remembered(&memo, key)), [true, false, true]);
     }
 
     #[test]

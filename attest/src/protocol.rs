@@ -2,8 +2,7 @@
 
 use http::HeaderName;
 
-/// Where an enclave serves its documents.
-pub const PATH: &str = "/attestation";
+pub(crate) const PATH: &str = "/attestation";
 pub(crate) const NONCE_PARAMETER: &str = "nonce";
 /// Its value is the version of the batch format that the client reads.
 pub(crate) const BATCH_PARAMETER: &str = "batch";

@@ -12,11 +12,7 @@ pub enum Refusal {
     Malformed(#[from] Malformed),
 
     /// The chain begins at another root.
-    #[error(
-        "the chain's root is {}, but the trusted root is {}",
-        root(actual),
-        root(expected)
-    )]
+    #[error("the chain's root is {}, but the trusted root is {}", root(actual), root(expected))]
     Root {
         /// The hash of the policy's root.
         expected: Sha256,
@@ -171,18 +167,12 @@ impl Refusal {
 }
 
 fn root(hash: &Sha256) -> String {
-    let whose = if *hash == AWS_ROOT {
-        "AWS's"
-    } else {
-        "not AWS's"
-    };
+    let whose = if *hash == AWS_ROOT { "AWS's" } else { "not AWS's" };
     format!("{hash} ({whose})")
 }
 
 fn named(subject: Option<&str>) -> String {
-    subject
-        .map(|subject| format!(" ({subject:?})"))
-        .unwrap_or_default()
+    subject.map(|subject| format!(" ({subject:?})")).unwrap_or_default()
 }
 
 fn bytes(value: Option<&[u8]>) -> String {

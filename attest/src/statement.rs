@@ -67,9 +67,7 @@ impl Statement {
         let refuse = |problem: String| Err(Malformed::new(PART, problem));
         let version = required("statement version", version)?;
         if version != VERSION {
-            return refuse(format!(
-                "version {version}, and this verifier reads {VERSION}"
-            ));
+            return refuse(format!("version {version}, and this verifier reads {VERSION}"));
         }
         let purpose = match (required("statement purpose", purpose)?, key, root, size) {
             (HTTPS, key, None, None) => Purpose::Https { key },

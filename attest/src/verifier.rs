@@ -64,10 +64,7 @@ impl Verifier {
         now: SystemTime,
     ) -> Result<VerifiedDocument, Refusal> {
         let signed = self.check_answer(document, nonce, now)?;
-        Ok(VerifiedDocument {
-            signed,
-            assurance: Assurance::Fresh,
-        })
+        Ok(VerifiedDocument { signed, assurance: Assurance::Fresh })
     }
 
     /// Checks a stored document at its own time, and its nonce if one is given.
@@ -83,10 +80,7 @@ impl Verifier {
         if let Some(nonce) = nonce {
             check_nonce(&signed.document, nonce)?;
         }
-        Ok(VerifiedDocument {
-            signed,
-            assurance: Assurance::Archived,
-        })
+        Ok(VerifiedDocument { signed, assurance: Assurance::Archived })
     }
 
     /// Checks a plain reply from `/attestation`: as [`verify`](Self::verify), and that the enclave
@@ -102,16 +96,10 @@ impl Verifier {
         match purpose(&signed.document)? {
             Purpose::Https { key } => check_binding("key", key, tls.key)?,
             other => {
-                return Err(Refusal::Purpose {
-                    expected: HTTPS,
-                    actual: other.name(),
-                });
+                return Err(Refusal::Purpose { expected: HTTPS, actual: other.name() });
             }
         }
-        Ok(VerifiedDocument {
-            signed,
-            assurance: Assurance::Connection,
-        })
+        Ok(VerifiedDocument { signed, assurance: Assurance::Connection })
     }
 
     /// Checks a batched reply from `/attestation`: that an accepted enclave, shortly before `now`,
@@ -127,31 +115,19 @@ impl Verifier {
         let signed = match document.len() {
             // Refused before the memo copies it.
             len if len > Document::MAX_LEN => Arc::new(self.check_signatures(document)?),
-            _ => self
-                .batches
-                .get_or_check(document, || self.check_signatures(document))?,
+            _ => self.batches.get_or_check(document, || self.check_signatures(document))?,
         };
         self.check_live(&signed, now)?;
         let (root, size) = match purpose(&signed.document)? {
             Purpose::HttpsBatch { root, size } => (root, size),
             other => {
-                return Err(Refusal::Purpose {
-                    expected: HTTPS_BATCH,
-                    actual: other.name(),
-                });
+                return Err(Refusal::Purpose { expected: HTTPS_BATCH, actual: other.name() });
             }
         };
         if proof.root(batch::leaf(nonce, Some(tls)), size) != Some(root) {
-            return Err(Refusal::Proof {
-                index: proof.index(),
-                size,
-                root,
-            });
+            return Err(Refusal::Proof { index: proof.index(), size, root });
         }
-        Ok(VerifiedDocument {
-            signed,
-            assurance: Assurance::Connection,
-        })
+        Ok(VerifiedDocument { signed, assurance: Assurance::Connection })
     }
 
     /// Checks a nitriding enclave's document: as [`verify`](Self::verify), and that it names
@@ -164,15 +140,9 @@ impl Verifier {
         now: SystemTime,
     ) -> Result<VerifiedDocument, Refusal> {
         let signed = self.check_answer(document, nonce, now)?;
-        let attested = signed
-            .document
-            .user_data()
-            .and_then(binding::nitriding_certificate);
+        let attested = signed.document.user_data().and_then(binding::nitriding_certificate);
         check_binding("certificate", attested, Sha256::of(certificate))?;
-        Ok(VerifiedDocument {
-            signed,
-            assurance: Assurance::Connection,
-        })
+        Ok(VerifiedDocument { signed, assurance: Assurance::Connection })
     }
 
     /// The signatures checked so far.
@@ -197,11 +167,8 @@ impl Verifier {
 
     fn check_live(&self, signed: &Signed, now: SystemTime) -> Result<(), Refusal> {
         // Freshness goes first, so that a wrong clock is not reported as an expired certificate.
-        self.policy
-            .check_fresh(signed.document.timestamp(), now.into())?;
-        signed
-            .chain
-            .check_valid_at(now.into(), self.policy.clock_skew)?;
+        self.policy.check_fresh(signed.document.timestamp(), now.into())?;
+        signed.chain.check_valid_at(now.into(), self.policy.clock_skew)?;
         self.policy.check_pcrs(&signed.document)
     }
 
@@ -218,21 +185,16 @@ impl Verifier {
             return Err(Refusal::Signature);
         }
         chain.check_valid_at(document.timestamp(), Duration::ZERO)?;
-        Ok(Signed {
-            document,
-            chain,
-            root,
-        })
+        Ok(Signed { document, chain, root })
     }
 }
 
 fn check_nonce(document: &Document, expected: &[u8]) -> Result<(), Refusal> {
     match document.nonce() {
         Some(actual) if actual == expected => Ok(()),
-        actual => Err(Refusal::Nonce {
-            expected: expected.to_vec(),
-            actual: actual.map(<[u8]>::to_vec),
-        }),
+        actual => {
+            Err(Refusal::Nonce { expected: expected.to_vec(), actual: actual.map(<[u8]>::to_vec) })
+        }
     }
 }
 
@@ -247,10 +209,6 @@ fn check_binding(
 ) -> Result<(), Refusal> {
     match attested.ok_or(Refusal::Unbound)? {
         attested if attested == connection => Ok(()),
-        attested => Err(Refusal::Binding {
-            what,
-            attested,
-            connection,
-        }),
+        attested => Err(Refusal::Binding { what, attested, connection }),
     }
 }

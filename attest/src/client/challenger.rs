@@ -70,9 +70,8 @@ impl Challenger {
     pub async fn connect(uri: &Uri) -> Result<Self, Error> {
         let (stream, peer) = tls::connect(uri).await?;
         let host = uri.authority().map_or("", |authority| authority.as_str());
-        let (sender, connection) = http1::handshake(TokioIo::new(stream))
-            .await
-            .map_err(Error::exchange)?;
+        let (sender, connection) =
+            http1::handshake(TokioIo::new(stream)).await.map_err(Error::exchange)?;
         Ok(Self {
             sender,
             host: HeaderValue::from_str(host).map_err(Error::exchange)?,
@@ -90,16 +89,10 @@ impl Challenger {
             Mode::Plain => format!("{PATH}?{NONCE_PARAMETER}={nonce}"),
             Mode::Nitriding => format!("{NITRIDING_PATH}?nonce={nonce}"),
         };
-        let request = Request::get(target)
-            .header(HOST, &self.host)
-            .body(Empty::new());
+        let request = Request::get(target).header(HOST, &self.host).body(Empty::new());
         let request = request.map_err(Error::exchange)?;
         self.sender.ready().await.map_err(Error::exchange)?;
-        let response = self
-            .sender
-            .send_request(request)
-            .await
-            .map_err(Error::exchange)?;
+        let response = self.sender.send_request(request).await.map_err(Error::exchange)?;
 
         let (mut head, body) = response.into_parts();
         let body = Limited::new(body, encoding::MAX_INPUT_LEN).collect().await;
@@ -107,10 +100,7 @@ impl Challenger {
             let mut body = body.map(|body| body.to_bytes()).unwrap_or_default();
             body.truncate(MAX_MESSAGE_LEN);
             let message = String::from_utf8_lossy(&body).trim().to_owned();
-            return Err(Error::Status {
-                status: head.status,
-                message,
-            });
+            return Err(Error::Status { status: head.status, message });
         }
         Ok(Reply {
             mode,
@@ -123,11 +113,7 @@ impl Challenger {
 
     pub(super) async fn into_stream(self) -> Result<TokioIo<tls::Stream>, Error> {
         drop(self.sender);
-        let parts = self
-            .driver
-            .await
-            .map_err(Error::exchange)?
-            .map_err(Error::exchange)?;
+        let parts = self.driver.await.map_err(Error::exchange)?.map_err(Error::exchange)?;
         if !parts.read_buf.is_empty() {
             return Err(Error::exchange("the server sent more than its reply"));
         }
@@ -140,9 +126,7 @@ impl Reply {
     ///
     /// A verifier that is shared checks each batch's document once, and every proof.
     pub fn verify(&self, verifier: &Verifier) -> Result<VerifiedDocument, Refusal> {
-        let Self {
-            nonce, peer, body, ..
-        } = self;
+        let Self { nonce, peer, body, .. } = self;
         let now = SystemTime::now();
         match self.mode {
             Mode::Batched => {

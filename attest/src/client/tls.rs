@@ -45,17 +45,13 @@ static CONFIG: LazyLock<Arc<ClientConfig>> = LazyLock::new(|| {
 });
 
 pub(super) async fn connect(uri: &Uri) -> Result<(Stream, Peer), Error> {
-    let (name, port) = destination(uri).map_err(|problem| Error::Uri {
-        uri: uri.to_string(),
-        problem,
-    })?;
+    let (name, port) =
+        destination(uri).map_err(|problem| Error::Uri { uri: uri.to_string(), problem })?;
     let unreachable = |error| Error::Connect {
         address: format!("{}:{port}", uri.host().unwrap_or_default()),
         error,
     };
-    let tcp = TcpStream::connect((&*name.to_str(), port))
-        .await
-        .map_err(unreachable)?;
+    let tcp = TcpStream::connect((&*name.to_str(), port)).await.map_err(unreachable)?;
     tcp.set_nodelay(true).map_err(unreachable)?;
     let handshake = TlsConnector::from(Arc::clone(&CONFIG)).connect(name, tcp);
     let stream = handshake.await.map_err(Error::Tls)?;
@@ -71,16 +67,10 @@ fn destination(uri: &Uri) -> Result<(ServerName<'static>, u16), &'static str> {
     let port = match authority.as_str().strip_prefix(authority.host()) {
         _ if authority.as_str().contains('@') => return Err("it has a user name"),
         Some("") => 443,
-        _ => authority
-            .port_u16()
-            .ok_or("its port is not a number up to 65535")?,
+        _ => authority.port_u16().ok_or("its port is not a number up to 65535")?,
     };
     let host = authority.host().trim_matches(['[', ']']).to_owned();
-    Ok((
-        host.try_into()
-            .map_err(|_| "its host is not a name or an address")?,
-        port,
-    ))
+    Ok((host.try_into().map_err(|_| "its host is not a name or an address")?, port))
 }
 
 fn peer(connection: &ClientConnection) -> Result<Peer, rustls::Error> {

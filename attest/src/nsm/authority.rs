@@ -40,9 +40,7 @@ impl Authority {
     /// Makes a new root, as the text that [`load`](Self::load) reads: its key, then its certificate.
     pub(super) fn generate(now: SystemTime) -> Result<String, Error> {
         let key = new_key()?;
-        let root = root_params(now)
-            .self_signed(&key)
-            .map_err(Error::simulator)?;
+        let root = root_params(now).self_signed(&key).map_err(Error::simulator)?;
         Ok(key.serialize_pem() + &root.pem())
     }
 
@@ -50,10 +48,7 @@ impl Authority {
         let (key_pem, root_pem) = text.split_at(text.find("-----BEGIN CERTIFICATE")?);
         Some(Self {
             // An issuer takes only its name and usage from the parameters, not its dates.
-            issuer: Issuer::new(
-                root_params(UNIX_EPOCH + DAY),
-                KeyPair::from_pem(key_pem).ok()?,
-            ),
+            issuer: Issuer::new(root_params(UNIX_EPOCH + DAY), KeyPair::from_pem(key_pem).ok()?),
             root: CertificateDer::from_pem_slice(root_pem.as_bytes()).ok()?,
             root_pem: root_pem.to_owned(),
         })
@@ -122,15 +117,9 @@ fn root_params(now: SystemTime) -> CertificateParams {
 fn params(common_name: &str, not_before: SystemTime, lifetime: Duration) -> CertificateParams {
     let mut params = CertificateParams::default();
     params.distinguished_name = DistinguishedName::new();
-    params
-        .distinguished_name
-        .push(DnType::OrganizationName, "Vestibule");
-    params
-        .distinguished_name
-        .push(DnType::OrganizationalUnitName, "Simulated NSM, not AWS");
-    params
-        .distinguished_name
-        .push(DnType::CommonName, common_name);
+    params.distinguished_name.push(DnType::OrganizationName, "Vestibule");
+    params.distinguished_name.push(DnType::OrganizationalUnitName, "Simulated NSM, not AWS");
+    params.distinguished_name.push(DnType::CommonName, common_name);
     params.not_before = rcgen::date_time_ymd(1970, 1, 1)
         + not_before.duration_since(UNIX_EPOCH).unwrap_or_default();
     params.not_after = params.not_before + lifetime;

@@ -49,9 +49,7 @@ mod tests {
     #[test]
     fn a_refused_ioctl_is_an_error() {
         let file = tempfile::NamedTempFile::new().unwrap();
-        let outcome = Device::open(file.path())
-            .unwrap()
-            .attest(Request::default());
+        let outcome = Device::open(file.path()).unwrap().attest(Request::default());
         assert!(matches!(outcome, Err(Error::Device(_))), "{outcome:?}");
     }
 }

@@ -26,9 +26,7 @@ impl Measured {
 
     /// Measures the given bytes, for tests and benchmarks.
     pub fn new(executable: &[u8], manifest: &[u8]) -> Self {
-        Self {
-            parts: vec![sha384(executable), sha384(manifest)],
-        }
+        Self { parts: vec![sha384(executable), sha384(manifest)] }
     }
 
     /// Also measures `part`, such as a supervised program or one of its arguments.

@@ -49,9 +49,7 @@ pub struct Request {
 impl Nsm {
     /// Opens `/dev/nsm`, which only an enclave has.
     pub fn open() -> Result<Self, Error> {
-        Ok(Self(Backend::Device(Device::open(Path::new(
-            device::PATH,
-        ))?)))
+        Ok(Self(Backend::Device(Device::open(Path::new(device::PATH))?)))
     }
 
     /// Starts a simulator that signs documents of the real shape, at the device's pace, under a
@@ -136,11 +134,7 @@ pub enum Error {
 
 impl Error {
     fn file(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Self {
-        move |error| Self::File {
-            action,
-            path: path.to_owned(),
-            error,
-        }
+        move |error| Self::File { action, path: path.to_owned(), error }
     }
 
     fn simulator(cause: impl std::fmt::Display) -> Self {

@@ -39,10 +39,7 @@ impl Simulator {
         let authority = shared_authority(dir, now)?;
 
         // Enclaves that share a directory are on one instance.
-        let instance = format!(
-            "i-{:.17}",
-            Sha256::of(authority.root_pem().as_bytes()).to_string()
-        );
+        let instance = format!("i-{:.17}", Sha256::of(authority.root_pem().as_bytes()).to_string());
         let mut enclave = [0; 8];
         rand::fill(&mut enclave).map_err(Error::simulator)?;
         let module_id = format!("{instance}-enc{}", hex::encode(enclave));
@@ -51,11 +48,7 @@ impl Simulator {
         pcrs[4] = extended(instance.as_bytes());
 
         publish(dir, "root.pem", authority.root_pem())?;
-        publish(
-            dir,
-            "policy.yaml",
-            &policy_text(authority.root_pem(), &pcrs[..3]),
-        )?;
+        publish(dir, "policy.yaml", &policy_text(authority.root_pem(), &pcrs[..3]))?;
         Ok(Self {
             credentials: authority.issue(&module_id, now)?,
             authority,
@@ -83,11 +76,7 @@ impl Simulator {
         let signature = (self.credentials.key)
             .sign(&SystemRandom::new(), &cose::signed_bytes(&payload))
             .map_err(Error::simulator)?;
-        Ok(Envelope {
-            payload: &payload,
-            signature: signature.as_ref(),
-        }
-        .encode())
+        Ok(Envelope { payload: &payload, signature: signature.as_ref() }.encode())
     }
 
     /// The device's own layout: an indefinite map, in this order, with nulls for unset fields.
@@ -147,9 +136,7 @@ fn publish(dir: &Path, name: &str, text: &str) -> Result<(), Error> {
 
 fn staged(dir: &Path, text: &str, mode: u32) -> io::Result<NamedTempFile> {
     let permissions = Permissions::from_mode(mode);
-    let mut file = tempfile::Builder::new()
-        .permissions(permissions)
-        .tempfile_in(dir)?;
+    let mut file = tempfile::Builder::new().permissions(permissions).tempfile_in(dir)?;
     file.write_all(text.as_bytes())?;
     Ok(file)
 }
@@ -190,10 +177,7 @@ mod tests {
             Simulator::start(dir, &Measured::new(b"", b""), &dir.join("no-device")).unwrap();
         let verifier = Verifier::new(Policy::from_file(dir.join("policy.yaml")).unwrap());
         let nonce = Nonce::random();
-        let request = Request {
-            nonce: Some(nonce.as_bytes().to_vec()),
-            ..Request::default()
-        };
+        let request = Request { nonce: Some(nonce.as_bytes().to_vec()), ..Request::default() };
 
         let start = SystemTime::now();
         // The last step sets the clock back.

@@ -9,7 +9,9 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
-use serde::de::{Deserializer, Error as _, IgnoredAny, MapAccess, SeqAccess, Visitor};
+use serde::de::{
+    DeserializeSeed, Deserializer, Error as _, IgnoredAny, MapAccess, SeqAccess, Visitor,
+};
 
 use crate::{PcrSet, Policy, PolicyError, danger};
 
@@ -20,14 +22,10 @@ impl Policy {
     /// Reads a policy file. See [`parse`](Self::parse) for what it may hold.
     pub fn from_file(path: impl AsRef<Path>) -> Result<Self, PolicyFileError> {
         let path = path.as_ref();
-        let text = read_text(path).map_err(|error| PolicyFileError::Read {
-            path: path.to_owned(),
-            error,
-        })?;
-        Self::parse(&text).map_err(|error| PolicyFileError::Invalid {
-            path: path.to_owned(),
-            error,
-        })
+        let text = read_text(path)
+            .map_err(|error| PolicyFileError::Read { path: path.to_owned(), error })?;
+        Self::parse(&text)
+            .map_err(|error| PolicyFileError::Invalid { path: path.to_owned(), error })
     }
 
     /// Reads a policy in YAML, or the JSON of nitro-cli's `build-enclave`, `describe-eif` or
@@ -83,10 +81,7 @@ fn read_text(path: &Path) -> io::Result<String> {
     let mut bytes = Vec::new();
     file.read_to_end(&mut bytes)?;
     if file.limit() == 0 {
-        return Err(io::Error::new(
-            io::ErrorKind::FileTooLarge,
-            "it is over 1 MiB",
-        ));
+        return Err(io::Error::new(io::ErrorKind::FileTooLarge, "it is over 1 MiB"));
     }
     String::from_utf8(bytes)
         .map_err(|_| io::Error::new(io::ErrorKind::InvalidData, "it is not UTF-8 text"))
@@ -137,17 +132,19 @@ impl<'de> Visitor<'de> for Contents {
                 "accept" => listed = Some(map.next_value()?),
                 "root" => self.root = Some(map.next_value()?),
                 "Measurements" => measured = Some(map.next_value()?),
-                _ if bare.read_entry(&key, &mut map)? => {}
-                _ => {
-                    map.next_value::<IgnoredAny>()?;
-                    unknown.get_or_insert(key);
-                }
+                _ => match PcrKey::try_from(key.clone()) {
+                    Ok(key) => bare.read_value(key, &mut map)?,
+                    Err(_) => {
+                        map.next_value::<IgnoredAny>()?;
+                        unknown.get_or_insert(key);
+                    }
+                },
             }
         }
         // nitro-cli prints much beside its measurements. Anywhere else, a stray key is a mistake.
         if let (Some(key), None) = (unknown, &measured) {
             return Err(A::Error::custom(format!(
-                "unknown key {key:?}: expected accept, root, Measurements or PCR0 to PCR31"
+                "unknown key {key:?} (expected accept, root, Measurements or PCR0 to PCR31) in the map"
             )));
         }
         let sets = match (listed, measured, bare.0 != PcrSet::new()) {
@@ -170,24 +167,19 @@ impl<'de> Visitor<'de> for Contents {
 struct Pcrs(PcrSet);
 
 impl Pcrs {
-    /// Reads the value of `key` if the key belongs in such a map, and says whether it did.
-    fn read_entry<'de, A: MapAccess<'de>>(
+    fn read_value<'de, A: MapAccess<'de>>(
         &mut self,
-        key: &str,
+        key: PcrKey,
         map: &mut A,
-    ) -> Result<bool, A::Error> {
-        if key == "HashAlgorithm" {
-            return map.next_value::<IgnoredAny>().map(|_| true);
+    ) -> Result<(), A::Error> {
+        match key {
+            PcrKey::HashAlgorithm => drop(map.next_value::<IgnoredAny>()?),
+            PcrKey::Index(index) => {
+                self.0 =
+                    map.next_value_seed(PcrValue { set: std::mem::take(&mut self.0), index })?;
+            }
         }
-        let key = key.to_ascii_uppercase();
-        let Some(Ok(index)) = key.strip_prefix("PCR").map(str::parse) else {
-            return Ok(false);
-        };
-        let value: String = map.next_value()?;
-        self.0 = std::mem::take(&mut self.0)
-            .with_hex(index, &value)
-            .map_err(A::Error::custom)?;
-        Ok(true)
+        Ok(())
     }
 }
 
@@ -205,12 +197,44 @@ impl<'de> Visitor<'de> for Pcrs {
     }
 
     fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
-        while let Some(key) = map.next_key::<String>()? {
-            if !self.read_entry(&key, &mut map)? {
-                let problem = format!("unknown key {key:?}: expected PCR0 to PCR31");
-                return Err(A::Error::custom(problem));
-            }
+        while let Some(key) = map.next_key()? {
+            self.read_value(key, &mut map)?;
         }
         Ok(self)
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(try_from = "String")]
+enum PcrKey {
+    Index(u8),
+    /// nitro-cli prints it among the PCRs.
+    HashAlgorithm,
+}
+
+impl TryFrom<String> for PcrKey {
+    type Error = String;
+
+    fn try_from(key: String) -> Result<Self, String> {
+        match key.to_ascii_uppercase().strip_prefix("PCR").map(str::parse) {
+            Some(Ok(index)) => Ok(Self::Index(index)),
+            _ if key == "HashAlgorithm" => Ok(Self::HashAlgorithm),
+            _ => Err(format!("unknown key {key:?} (expected PCR0 to PCR31)")),
+        }
+    }
+}
+
+/// Adds a value to a set while the parser is still on its line.
+struct PcrValue {
+    set: PcrSet,
+    index: u8,
+}
+
+impl<'de> DeserializeSeed<'de> for PcrValue {
+    type Value = PcrSet;
+
+    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<PcrSet, D::Error> {
+        let value = String::deserialize(deserializer)?;
+        self.set.with_hex(self.index, &value).map_err(D::Error::custom)
     }
 }

@@ -120,10 +120,7 @@ impl PcrSet {
         if index >= PCR_COUNT {
             Err(PolicyError::PcrIndex(index))
         } else if !PCR_LENGTHS.contains(&value.len()) {
-            Err(PolicyError::PcrLength {
-                index,
-                digits: 2 * value.len(),
-            })
+            Err(PolicyError::PcrLength { index, digits: 2 * value.len() })
         } else if self.0.insert(index, value.to_vec()).is_some() {
             Err(PolicyError::PcrRepeated(index))
         } else {
@@ -138,10 +135,7 @@ impl PcrSet {
             return Err(PolicyError::PcrNotHex { index, found });
         }
         let digits = value.len();
-        self.with(
-            index,
-            &hex::decode(value).map_err(|_| PolicyError::PcrLength { index, digits })?,
-        )
+        self.with(index, &hex::decode(value).map_err(|_| PolicyError::PcrLength { index, digits })?)
     }
 
     fn pins_code(&self) -> bool {
@@ -151,10 +145,7 @@ impl PcrSet {
     }
 
     fn differences(&self, document: &Document) -> impl Iterator<Item = (u8, &[u8])> {
-        let pcrs = self
-            .0
-            .iter()
-            .map(|(&index, value)| (index, value.as_slice()));
+        let pcrs = self.0.iter().map(|(&index, value)| (index, value.as_slice()));
         pcrs.filter(|&(index, value)| document.pcr(index) != Some(value))
     }
 }

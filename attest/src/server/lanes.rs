@@ -38,30 +38,19 @@ enum Lane {
 
 impl<Job, Leaf> Lanes<Job, Leaf> {
     pub(super) fn new() -> Self {
-        Self {
-            own: VecDeque::new(),
-            plain: VecDeque::new(),
-            leaves: Vec::new(),
-            last: Lane::Batch,
-        }
+        Self { own: VecDeque::new(), plain: VecDeque::new(), leaves: Vec::new(), last: Lane::Batch }
     }
 
     pub(super) fn push_own(&mut self, job: Job) -> Result<(), Full> {
-        (self.own.len() < MAX_OWN)
-            .then(|| self.own.push_back(job))
-            .ok_or(Full)
+        (self.own.len() < MAX_OWN).then(|| self.own.push_back(job)).ok_or(Full)
     }
 
     pub(super) fn push_plain(&mut self, job: Job) -> Result<(), Full> {
-        (self.plain.len() < MAX_PLAIN)
-            .then(|| self.plain.push_back(job))
-            .ok_or(Full)
+        (self.plain.len() < MAX_PLAIN).then(|| self.plain.push_back(job)).ok_or(Full)
     }
 
     pub(super) fn push_leaf(&mut self, leaf: Leaf) -> Result<(), Full> {
-        (self.leaves.len() < MAX_LEAVES)
-            .then(|| self.leaves.push(leaf))
-            .ok_or(Full)
+        (self.leaves.len() < MAX_LEAVES).then(|| self.leaves.push(leaf)).ok_or(Full)
     }
 
     pub(super) fn next_turn(&mut self) -> Option<Turn<Job, Leaf>> {

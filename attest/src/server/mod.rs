@@ -29,14 +29,16 @@ use bytes::Bytes;
 use http::header::{ALLOW, CACHE_CONTROL, CONTENT_TYPE, RETRY_AFTER};
 use http::{HeaderValue, Method, Response, StatusCode, Uri};
 
-pub use crate::protocol::PATH;
 pub use tls::{Session, TlsKey};
 
 use crate::nsm::{self, Nsm};
-use crate::protocol::PROOF_HEADER;
+use crate::protocol::{self, PROOF_HEADER};
 use crate::{Statement, batch};
 use query::Query;
 use signer::Signer;
+
+/// Where an enclave serves its documents.
+pub const PATH: &str = protocol::PATH;
 
 /// Answers requests for documents, from any thread or runtime. Clones share one NSM.
 #[derive(Clone, Debug)]
@@ -51,9 +53,7 @@ impl Endpoint {
     pub fn start(nsm: Nsm, claim: Option<Vec<u8>>) -> Result<Self, Error> {
         match claim.as_ref().map_or(0, Vec::len) {
             len if len > Statement::MAX_CLAIM_LEN => Err(Error::ClaimTooLong(len)),
-            _ => Ok(Self {
-                signer: Arc::new(Signer::start(nsm, claim)?),
-            }),
+            _ => Ok(Self { signer: Arc::new(Signer::start(nsm, claim)?) }),
         }
     }
 
@@ -61,9 +61,7 @@ impl Endpoint {
     pub async fn respond(&self, method: &Method, uri: &Uri, session: &Session) -> Response<Bytes> {
         if method != Method::GET {
             let mut response = text(StatusCode::METHOD_NOT_ALLOWED, "only GET is allowed");
-            response
-                .headers_mut()
-                .insert(ALLOW, HeaderValue::from_static("GET"));
+            response.headers_mut().insert(ALLOW, HeaderValue::from_static("GET"));
             return response;
         }
         let query = match Query::parse(uri.query().unwrap_or_default()) {
@@ -74,9 +72,7 @@ impl Endpoint {
             Ok(response) => response,
             Err(error @ Error::Busy) => {
                 let mut response = text(StatusCode::SERVICE_UNAVAILABLE, error);
-                response
-                    .headers_mut()
-                    .insert(RETRY_AFTER, HeaderValue::from_static("1"));
+                response.headers_mut().insert(RETRY_AFTER, HeaderValue::from_static("1"));
                 response
             }
             Err(error) => text(StatusCode::INTERNAL_SERVER_ERROR, error),
@@ -89,11 +85,7 @@ impl Endpoint {
     /// `user_data` may not begin with [`Statement::PREFIX`], so that no such document can pass for
     /// one that vouches for a connection.
     pub async fn attest(&self, request: nsm::Request) -> Result<Bytes, Error> {
-        if request
-            .user_data
-            .as_ref()
-            .is_some_and(|data| data.starts_with(Statement::PREFIX))
-        {
+        if request.user_data.as_ref().is_some_and(|data| data.starts_with(Statement::PREFIX)) {
             return Err(Error::ReservedPrefix);
         }
         self.signer.sign_own(request).await
@@ -103,17 +95,11 @@ impl Endpoint {
         const CBOR: HeaderValue = HeaderValue::from_static("application/cbor");
         let tls = session.binding();
         if !query.batched {
-            let document = self
-                .signer
-                .sign_plain(&query.nonce, tls.map(|tls| tls.key))
-                .await?;
+            let document = self.signer.sign_plain(&query.nonce, tls.map(|tls| tls.key)).await?;
             return Ok(response(StatusCode::OK, CBOR, document));
         }
         // The proof is a header so that all replies of a batch share one body, uncopied.
-        let (document, proof) = self
-            .signer
-            .sign_leaf(batch::leaf(&query.nonce, tls))
-            .await?;
+        let (document, proof) = self.signer.sign_leaf(batch::leaf(&query.nonce, tls)).await?;
         let proof = HeaderValue::try_from(proof.to_string()).expect("base64 is a valid header");
         let mut response = response(StatusCode::OK, CBOR, document);
         response.headers_mut().insert(PROOF_HEADER, proof);
@@ -157,8 +143,6 @@ fn response(status: StatusCode, content_type: HeaderValue, body: Bytes) -> Respo
     let mut response = Response::new(body);
     *response.status_mut() = status;
     response.headers_mut().insert(CONTENT_TYPE, content_type);
-    response
-        .headers_mut()
-        .insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
+    response.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
     response
 }

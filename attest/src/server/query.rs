@@ -21,15 +21,9 @@ impl Query {
                 return Err(BadQuery::Repeated(name));
             }
         }
-        let nonce = nonce
-            .filter(|nonce| !nonce.is_empty())
-            .ok_or(BadQuery::NoNonce)?
-            .parse()?;
+        let nonce = nonce.filter(|nonce| !nonce.is_empty()).ok_or(BadQuery::NoNonce)?.parse()?;
         match batch {
-            None | Some(BATCH_VERSION) => Ok(Self {
-                nonce,
-                batched: batch.is_some(),
-            }),
+            None | Some(BATCH_VERSION) => Ok(Self { nonce, batched: batch.is_some() }),
             Some(_) => Err(BadQuery::BatchVersion),
         }
     }

@@ -49,27 +49,16 @@ struct Batch {
 
 impl Signer {
     pub(super) fn start(nsm: Nsm, claim: Option<Vec<u8>>) -> Result<Self, Error> {
-        let state = Mutex::new(State {
-            lanes: Some(Lanes::new()),
-            idle: false,
-        });
-        let shared = Arc::new(Shared {
-            claim,
-            state,
-            wake: Condvar::new(),
-        });
-        let worker = Worker {
-            nsm,
-            shared: Arc::clone(&shared),
-        };
+        let state = Mutex::new(State { lanes: Some(Lanes::new()), idle: false });
+        let shared = Arc::new(Shared { claim, state, wake: Condvar::new() });
+        let worker = Worker { nsm, shared: Arc::clone(&shared) };
         let thread = thread::Builder::new().name("nsm".to_owned());
         thread.spawn(|| worker.run()).map_err(Error::Thread)?;
         Ok(Self(shared))
     }
 
     pub(super) async fn sign_own(&self, request: Request) -> Result<Bytes, Error> {
-        self.submit(|lanes, reply| lanes.push_own(Job { request, reply }))
-            .await
+        self.submit(|lanes, reply| lanes.push_own(Job { request, reply })).await
     }
 
     pub(super) async fn sign_plain(
@@ -78,14 +67,12 @@ impl Signer {
         key: Option<Sha256>,
     ) -> Result<Bytes, Error> {
         let request = self.0.request(Purpose::Https { key }, Some(nonce));
-        self.submit(|lanes, reply| lanes.push_plain(Job { request, reply }))
-            .await
+        self.submit(|lanes, reply| lanes.push_plain(Job { request, reply })).await
     }
 
     pub(super) async fn sign_leaf(&self, hash: Sha256) -> Result<(Bytes, Proof), Error> {
-        let (batch, index) = self
-            .submit(|lanes, reply| lanes.push_leaf(Leaf { hash, reply }))
-            .await?;
+        let (batch, index) =
+            self.submit(|lanes, reply| lanes.push_leaf(Leaf { hash, reply })).await?;
         // Each caller builds its own proof, so that the NSM's thread can go straight back to work.
         Ok((batch.document.clone(), batch.tree.proof(index)))
     }
@@ -103,10 +90,7 @@ impl Signer {
         if was_idle {
             self.0.wake.notify_one();
         }
-        outcome
-            .await
-            .map_err(|_| Error::Stopped)?
-            .map_err(Error::Nsm)
+        outcome.await.map_err(|_| Error::Stopped)?.map_err(Error::Nsm)
     }
 }
 
@@ -118,9 +102,7 @@ impl Drop for Signer {
 
 impl fmt::Debug for Signer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Signer")
-            .field("claim", &self.0.claim)
-            .finish_non_exhaustive()
+        f.debug_struct("Signer").field("claim", &self.0.claim).finish_non_exhaustive()
     }
 }
 
@@ -141,23 +123,14 @@ impl Shared {
                 return Some(turn);
             }
             state.idle = true;
-            state = self
-                .wake
-                .wait(state)
-                .unwrap_or_else(PoisonError::into_inner);
+            state = self.wake.wait(state).unwrap_or_else(PoisonError::into_inner);
         }
     }
 
     fn request(&self, purpose: Purpose, nonce: Option<&Nonce>) -> Request {
         Request {
             nonce: nonce.map(|nonce| nonce.as_bytes().to_vec()),
-            user_data: Some(
-                Statement {
-                    purpose,
-                    claim: self.claim.clone(),
-                }
-                .encode(),
-            ),
+            user_data: Some(Statement { purpose, claim: self.claim.clone() }.encode()),
             public_key: None,
         }
     }
@@ -186,10 +159,7 @@ impl Worker {
             return;
         };
         // The root stays out of `nonce`, where a verifier that ignores purposes might trust it.
-        let purpose = Purpose::HttpsBatch {
-            root: tree.root,
-            size: tree.size,
-        };
+        let purpose = Purpose::HttpsBatch { root: tree.root, size: tree.size };
         let batch = self
             .attest(self.shared.request(purpose, None))
             .map(|document| Arc::new(Batch { document, tree }));

@@ -34,9 +34,7 @@ impl TlsKey {
         let generate = || -> Result<Self, Box<dyn std::error::Error>> {
             let mut params = CertificateParams::new(names)?;
             params.distinguished_name = DistinguishedName::new();
-            params
-                .distinguished_name
-                .push(DnType::CommonName, "Vestibule enclave");
+            params.distinguished_name.push(DnType::CommonName, "Vestibule enclave");
             params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
             let now =
                 rcgen::date_time_ymd(1970, 1, 1) + SystemTime::now().duration_since(UNIX_EPOCH)?;
@@ -77,10 +75,7 @@ impl Session {
 
     /// A connection whose handshake has finished, with `key` as the server's.
     pub fn tls(key: &TlsKey, connection: &ServerConnection) -> Self {
-        Self(Some(TlsBinding {
-            key: key.hash,
-            exporter: binding::exporter(connection),
-        }))
+        Self(Some(TlsBinding { key: key.hash, exporter: binding::exporter(connection) }))
     }
 
     pub(super) fn binding(&self) -> Option<&TlsBinding> {

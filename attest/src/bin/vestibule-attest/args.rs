@@ -133,9 +133,7 @@ impl PolicyArgs {
         let mut policy = match &self.policy {
             Some(path) => Policy::from_file(path).map_err(Failure::unusable)?,
             None => (self.pcrs.iter())
-                .try_fold(PcrSet::new(), |set, (index, value)| {
-                    set.with_hex(*index, value)
-                })
+                .try_fold(PcrSet::new(), |set, (index, value)| set.with_hex(*index, value))
                 .and_then(|set| Policy::new([set]))
                 .map_err(Failure::unusable)?,
         };
@@ -157,11 +155,7 @@ fn pcr(text: &str) -> Result<(u8, String), &'static str> {
     const FORM: &str = "expected INDEX=HEX, with an index from 0 to 31";
     let (index, value) = text.split_once('=').ok_or(FORM)?;
     let index = index.to_ascii_uppercase();
-    let index = index
-        .strip_prefix("PCR")
-        .unwrap_or(&index)
-        .parse()
-        .map_err(|_| FORM)?;
+    let index = index.strip_prefix("PCR").unwrap_or(&index).parse().map_err(|_| FORM)?;
     Ok((index, value.to_owned()))
 }
 

@@ -43,9 +43,7 @@ impl Failure {
         }
         if json && !matches!(self, Self::FailedAfterOutput(_)) {
             // The status already says "no", even if this cannot be written.
-            drop(output::json(
-                &json!({ "verified": false, "rule": rule, "error": message }),
-            ));
+            drop(output::json(&json!({ "verified": false, "rule": rule, "error": message })));
         }
         ExitCode::from(status)
     }
@@ -73,10 +71,7 @@ impl From<client::Error> for Failure {
         match error {
             client::Error::Refused(refusal) => Self::Refused(refusal),
             client::Error::Uri { .. } => Self::unusable(error),
-            client::Error::Status {
-                status: StatusCode::NOT_FOUND,
-                ..
-            } => Self::failed(format!(
+            client::Error::Status { status: StatusCode::NOT_FOUND, .. } => Self::failed(format!(
                 "{error} (--nitriding is needed for nitriding, and only for it)"
             )),
             _ => Self::failed(error),

@@ -35,9 +35,7 @@ fn inspect(args: &Inspect, json: bool) -> Result<(), Failure> {
 }
 
 fn block_on<T>(work: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
-    let runtime = tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .build();
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let runtime = runtime.map_err(Failure::unusable)?;
     let outcome = runtime.block_on(work);
     // A name look-up that timed out may still be running.

@@ -24,16 +24,14 @@ impl Report<'_> {
         let pcrs: Map<_, _> = (document.pcrs().iter())
             .map(|(index, value)| (index.to_string(), hex::encode(value).into()))
             .collect();
-        let certificates = document
-            .certificates()
-            .map(|certificate| match certificate {
-                Ok(certificate) => json!({
-                    "subject": certificate.subject,
-                    "not_before": certificate.not_before.to_string(),
-                    "not_after": certificate.not_after.to_string(),
-                }),
-                Err(fault) => json!({ "error": fault.to_string() }),
-            });
+        let certificates = document.certificates().map(|certificate| match certificate {
+            Ok(certificate) => json!({
+                "subject": certificate.subject,
+                "not_before": certificate.not_before.to_string(),
+                "not_after": certificate.not_after.to_string(),
+            }),
+            Err(fault) => json!({ "error": fault.to_string() }),
+        });
         let statement = match document.statement() {
             Ok(statement) => statement.map(|statement| Value::from_iter(fields(statement))),
             Err(error) => Some(json!({ "error": error.to_string() })),
@@ -95,11 +93,7 @@ impl Report<'_> {
             Self::Verified(verified) => format!("verified: {}\n", assurance(verified).1),
             Self::Unverified(_) => "NOT CHECKED: this is only what the document says\n".to_owned(),
         };
-        text.extend(
-            self.warnings()
-                .iter()
-                .map(|warning| format!("warning: {warning}\n")),
-        );
+        text.extend(self.warnings().iter().map(|warning| format!("warning: {warning}\n")));
         text.push('\n');
         for (label, value) in self.rows() {
             text.push_str(&format!("{label:<14} {}\n", printable(&value)));
@@ -125,9 +119,7 @@ impl Report<'_> {
         match document.statement() {
             Ok(statement) => {
                 for (name, value) in statement.into_iter().flat_map(fields) {
-                    let value = value
-                        .as_str()
-                        .map_or_else(|| value.to_string(), str::to_owned);
+                    let value = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
                     row(&format!("  {name}"), value);
                 }
             }
@@ -151,10 +143,7 @@ fn assurance(verified: &VerifiedDocument) -> (&'static str, &'static str) {
     match verified.assurance() {
         Assurance::Connection => ("connection", "this connection ends in an accepted enclave"),
         Assurance::Fresh => ("fresh", "an accepted enclave has just answered this nonce"),
-        _ => (
-            "archived",
-            "an accepted enclave once made this archived document",
-        ),
+        _ => ("archived", "an accepted enclave once made this archived document"),
     }
 }
 
@@ -167,11 +156,7 @@ fn fields(statement: Statement) -> Vec<(&'static str, Value)> {
         }
         _ => {}
     }
-    fields.extend(
-        statement
-            .claim
-            .map(|claim| ("claim", hex::encode(claim).into())),
-    );
+    fields.extend(statement.claim.map(|claim| ("claim", hex::encode(claim).into())));
     fields
 }
 
@@ -181,11 +166,7 @@ fn opaque(bytes: Option<&[u8]>) -> String {
         None => "(absent)".to_owned(),
         Some([]) => "(empty)".to_owned(),
         Some(text) if text.iter().all(|byte| matches!(byte, b' '..=b'~')) => {
-            format!(
-                "{} ({:?})",
-                hex::encode(text),
-                String::from_utf8_lossy(text)
-            )
+            format!("{} ({:?})", hex::encode(text), String::from_utf8_lossy(text))
         }
         Some(bytes) => hex::encode(bytes),
     }

@@ -45,39 +45,22 @@ pub(crate) fn run(args: Request, json: bool) -> Result<(), Failure> {
         Ok(status)
     })?;
     if args.fail && status.as_u16() >= 400 {
-        return Err(Failure::FailedAfterOutput(format!(
-            "the enclave answered {status}"
-        )));
+        return Err(Failure::FailedAfterOutput(format!("the enclave answered {status}")));
     }
     Ok(())
 }
 
 fn build(args: &Request) -> Result<http::Request<Full<Bytes>>, Failure> {
-    let body = match args
-        .data
-        .as_deref()
-        .map(|data| (data, data.strip_prefix('@')))
-    {
+    let body = match args.data.as_deref().map(|data| (data, data.strip_prefix('@'))) {
         None => Vec::new(),
         Some((text, None)) => text.into(),
         Some((_, Some(path))) => input::read_at_most(Path::new(path), MAX_BODY_LEN as u64 + 1)?,
     };
     if body.len() > MAX_BODY_LEN {
-        return Err(Failure::unusable(format!(
-            "the body is over {} MiB",
-            MAX_BODY_LEN >> 20
-        )));
+        return Err(Failure::unusable(format!("the body is over {} MiB", MAX_BODY_LEN >> 20)));
     }
-    let usual_method = if args.data.is_some() {
-        Method::POST
-    } else {
-        Method::GET
-    };
-    let query = args
-        .url
-        .query()
-        .map(|query| format!("?{query}"))
-        .unwrap_or_default();
+    let usual_method = if args.data.is_some() { Method::POST } else { Method::GET };
+    let query = args.url.query().map(|query| format!("?{query}")).unwrap_or_default();
     let mut request = http::Request::builder()
         .method(args.method.clone().unwrap_or(usual_method))
         .uri(format!("{}{query}", args.url.path()))
@@ -86,17 +69,10 @@ fn build(args: &Request) -> Result<http::Request<Full<Bytes>>, Failure> {
 
     let headers = request.headers_mut();
     headers.extend(args.headers.iter().cloned());
-    let host = args
-        .url
-        .authority()
-        .map_or("", |authority| authority.as_str());
-    headers
-        .entry(HOST)
-        .or_insert(host.parse().map_err(Failure::unusable)?);
+    let host = args.url.authority().map_or("", |authority| authority.as_str());
+    headers.entry(HOST).or_insert(host.parse().map_err(Failure::unusable)?);
     let agent = concat!("vestibule-attest/", env!("CARGO_PKG_VERSION"));
-    headers
-        .entry(USER_AGENT)
-        .or_insert(HeaderValue::from_static(agent));
+    headers.entry(USER_AGENT).or_insert(HeaderValue::from_static(agent));
     Ok(request)
 }
 
@@ -122,11 +98,7 @@ async fn print_raw(response: Response<Incoming>, include_head: bool) -> Result<(
 
 async fn print_json(response: Response<Incoming>, mut report: Value) -> Result<(), Failure> {
     let (head, body) = response.into_parts();
-    let body = Limited::new(body, MAX_BODY_LEN)
-        .collect()
-        .await
-        .map_err(incomplete)?
-        .to_bytes();
+    let body = Limited::new(body, MAX_BODY_LEN).collect().await.map_err(incomplete)?.to_bytes();
     let headers = (head.headers.iter())
         .map(|(name, value)| json!([name.as_str(), String::from_utf8_lossy(value.as_bytes())]));
     report["response"] =

@@ -11,11 +11,7 @@ use crate::{block_on, input};
 
 pub(crate) fn run(args: Verify, json: bool) -> Result<(), Failure> {
     let verifier = Verifier::new(args.policy.load()?);
-    let nonce = args
-        .nonce
-        .as_deref()
-        .map(|text| hex::decode(text.trim()))
-        .transpose();
+    let nonce = args.nonce.as_deref().map(|text| hex::decode(text.trim())).transpose();
     let nonce = nonce.map_err(|_| Failure::unusable(NonceError::Malformed))?;
     let verified = match args.source.to_str().filter(|source| source.contains("://")) {
         Some(url) => enclave(url, nonce, &args, &verifier)?,
@@ -31,24 +27,14 @@ fn enclave(
     verifier: &Verifier,
 ) -> Result<VerifiedDocument, Failure> {
     if args.archived {
-        return Err(Failure::unusable(
-            "--archived is for a stored document, not a URL",
-        ));
+        return Err(Failure::unusable("--archived is for a stored document, not a URL"));
     }
-    let uri: Uri = url
-        .parse()
-        .map_err(|error| Failure::unusable(format!("{url}: {error}")))?;
-    let nonce = nonce
-        .map_or_else(|| Ok(Nonce::random()), Nonce::new)
-        .map_err(Failure::unusable)?;
+    let uri: Uri = url.parse().map_err(|error| Failure::unusable(format!("{url}: {error}")))?;
+    let nonce = nonce.map_or_else(|| Ok(Nonce::random()), Nonce::new).map_err(Failure::unusable)?;
     let limit = args.connection.timeout;
     let reply = block_on(async {
-        let fetch = async {
-            Challenger::connect(&uri)
-                .await?
-                .fetch(args.connection.mode(), nonce)
-                .await
-        };
+        let fetch =
+            async { Challenger::connect(&uri).await?.fetch(args.connection.mode(), nonce).await };
         let reply = tokio::time::timeout(limit, fetch).await;
         Ok(reply.unwrap_or(Err(client::Error::Timeout(limit)))?)
     })?;
@@ -61,9 +47,7 @@ fn file(
     verifier: &Verifier,
 ) -> Result<VerifiedDocument, Failure> {
     if args.connection.mode() != Mode::Batched {
-        return Err(Failure::unusable(
-            "--nitriding and --no-batch are for a URL, not a file",
-        ));
+        return Err(Failure::unusable("--nitriding and --no-batch are for a URL, not a file"));
     }
     let read = || -> Result<_, Failure> {
         Ok(encoding::decode(&input::read(&args.source)?).map_err(Refusal::from)?)

@@ -1,0 +1,92 @@
+use vestibule_attest::{Policy, danger};
+
+use crate::support::assert_says;
+use crate::support::forge::{Forge, pcr_set};
+
+/// Puts PCRs in place of `$A`, `$B` and `$C`. The last two also read as numbers.
+fn fill(text: &str) -> String {
+    let pcrs = [("$A", "ab"), ("$B", "00"), ("$C", "12")];
+    pcrs.iter().fold(text.to_owned(), |text, (name, byte)| text.replace(name, &byte.repeat(48)))
+}
+
+fn expected() -> Policy {
+    Policy::new([pcr_set([0xab, 0x00, 0x12])]).unwrap()
+}
+
+#[test]
+fn files_as_people_save_them_give_one_policy() {
+    let yaml = fill("accept:\n  - PCR0: $A\n    PCR1: $B\n    PCR2: '$C'\n");
+    for text in [
+        yaml.clone(),
+        yaml.replace('\n', "\r\n"),
+        format!("\u{feff}{yaml}"),
+        format!("# Release 7\n---\n\n{}\n", yaml.replace('\n', "  \n\n")),
+        yaml.trim_end().to_owned(),
+        yaml.replace("ab", "AB").replace("PCR", "pcr"),
+    ] {
+        assert_eq!(Policy::parse(&text), Ok(expected()), "{text}");
+    }
+}
+
+#[test]
+fn nitro_clis_json_is_read_as_it_is() {
+    let pcrs =
+        fill(r#"{"HashAlgorithm": "Sha384 { ... }", "PCR0": "$A", "PCR1": "$B", "PCR2": "$C"}"#);
+    for text in [
+        format!("{{\n\t\"Measurements\": {pcrs}\n}}\n"),
+        format!(r#"{{"EifVersion": 4, "Measurements": {pcrs}, "Metadata": {{"a": [null]}}}}"#),
+        format!(r#"[{{"EnclaveCID": 16, "CPUIDs": [1, 3], "Measurements": {pcrs}}}]"#),
+        format!("\u{feff}{pcrs}"),
+    ] {
+        assert_eq!(Policy::parse(&text), Ok(expected()), "{text}");
+    }
+}
+
+#[test]
+fn a_root_replaces_awss() {
+    let pem = Forge::new().root_pem;
+    let text = format!("root: |\n  {}\nPCR0: $A\nPCR1: $B\nPCR2: $C", pem.replace('\n', "\n  "));
+    let trusting = danger::trust_root(expected(), pem.as_bytes()).unwrap();
+    assert_ne!(trusting, expected());
+    assert_eq!(Policy::parse(&fill(&text)), Ok(trusting.clone()));
+
+    let from_windows = format!("\u{feff}{}", pem.replace('\n', "\r\n"));
+    assert_eq!(danger::trust_root(expected(), from_windows.as_bytes()), Ok(trusting));
+    assert_says(danger::trust_root(expected(), pem.repeat(2).as_bytes()).unwrap_err(), &["2 PEM"]);
+}
+
+#[test]
+fn a_mistake_is_named_and_never_loosens_the_policy() {
+    for (text, evidence) in [
+        ("", &["no PCRs"][..]),
+        ("accept: []", &["no PCRs"]),
+        ("[]", &["no PCRs"]),
+        ("accept:\n  - PCR0: $A\n  - PCR1: $A", &["set 2", "any code"]),
+        ("accept:\n  - PCR0: $A\n  -\n", &["line 3"]),
+        ("accept:\n  - PCR0: $A\n    PRC1: $A", &["PRC1", "line 3"]),
+        ("accept:\n  - PCR0: $A\n    PCR1: abcd", &["PCR1 has 4 hex digits", "line 3"]),
+        ("accept:\n  - PCR0: $A\n    PCR1:", &["line 3"]),
+        ("accept:\n  - PCR0: $A\n    PCR0: $C", &["duplicate", "line 3"]),
+        ("PCR0: $A\npcr0: $C", &["twice"]),
+        ("PCR0: $A\nPCR32: $A", &["PCR32"]),
+        ("PCR0: z$A", &["'z'"]),
+        ("PCR0: $A\nallow_debug: true", &["allow_debug"]),
+        ("PCR1: $A\naccept:\n  - PCR0: $A", &["more than one"]),
+        ("Measurements: {PCR0: $A}\nPRC1: $A\nPCR2: $A", &["more than one"]),
+        ("PCR0: $A\n---\nPCR0: $C", &["document"]),
+        ("PCR0: $A\nroot: root.pem", &["root", "0 PEM"]),
+        (r#"[{"EnclaveCID": 16}]"#, &["Measurements"]),
+    ] {
+        assert_says(Policy::parse(&fill(text)).expect_err(text), evidence);
+    }
+}
+
+#[test]
+fn an_unreadable_file_is_named_with_the_cause() {
+    let dir = tempfile::tempdir().unwrap();
+    let path = dir.path().join("mine.yaml");
+    assert_says(Policy::from_file(&path).unwrap_err(), &["mine.yaml", "No such file"]);
+    std::fs::write(&path, b"\xff\xfea\0").unwrap();
+    assert_says(Policy::from_file(&path).unwrap_err(), &["mine.yaml", "not UTF-8"]);
+    assert_says(Policy::from_file("/dev/zero").unwrap_err(), &["over 1 MiB"]);
+}
