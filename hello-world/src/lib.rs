@@ -12,7 +12,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::Parser;
-use enclave_runtime::{Builder, Manifest, WriteCap};
+use enclave_runtime::{App, Builder, Manifest, WriteCap};
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::level_filters::LevelFilter;
 
@@ -51,13 +51,18 @@ struct Cli {
 
 /// Runs hello-world's command line. The first argument is the program's name.
 pub fn main(args: impl IntoIterator<Item = OsString>) -> ExitCode {
+    run(args, tower::service_fn(app::respond))
+}
+
+/// Runs the same command line around another app.
+pub fn run(args: impl IntoIterator<Item = OsString>, app: impl App) -> ExitCode {
     let cli = Cli::parse_from(args);
     let _ = tracing_subscriber::fmt()
         .with_max_level(cli.log_level)
         .with_target(false)
         .with_writer(io::stderr)
         .try_init();
-    match serve(cli) {
+    match serve(cli, app) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("hello-world: {error}");
@@ -67,10 +72,10 @@ pub fn main(args: impl IntoIterator<Item = OsString>) -> ExitCode {
 }
 
 #[tokio::main(flavor = "current_thread")]
-async fn serve(cli: Cli) -> Result<(), Box<dyn std::error::Error>> {
+async fn serve(cli: Cli, app: impl App) -> Result<(), Box<dyn std::error::Error>> {
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
-    let server = configure(cli)?.start(tower::service_fn(app::respond))?;
+    let server = configure(cli)?.start(app)?;
     let entrances = server.entrances().iter();
     let announcement: String =
         entrances.map(|(entrance, address)| format!("{entrance} {address}\n")).collect();

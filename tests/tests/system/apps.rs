@@ -1,0 +1,116 @@
+//! What an embedded app sees and can do.
+
+use std::io::ErrorKind::ConnectionReset;
+use std::net::SocketAddr;
+use std::path::Path;
+
+use futures_util::{SinkExt, StreamExt};
+use hyper_util::rt::TokioIo;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio_tungstenite::tungstenite::Message;
+use vestibule_attest::Policy;
+use vestibule_attest::client::{AttestedStream, Connector};
+use xtask::process::wait_for;
+
+use crate::client::{Connection, get, pattern};
+use crate::stack::Simulation;
+
+async fn attested(dir: &Path, address: SocketAddr) -> TokioIo<AttestedStream> {
+    let connector = Connector::new(Policy::from_file(dir.join("policy.yaml")).unwrap());
+    TokioIo::new(connector.connect(&format!("https://{address}").parse().unwrap()).await.unwrap())
+}
+
+/// The whole reply to a request on an attested connection.
+#[tokio::main(flavor = "current_thread")]
+pub(crate) async fn attested_get(dir: &Path, address: SocketAddr, path: &str) -> String {
+    let mut stream = attested(dir, address).await;
+    let request = format!("GET {path} HTTP/1.1\r\nhost: test\r\nconnection: close\r\n\r\n");
+    stream.write_all(request.as_bytes()).await.unwrap();
+    let mut reply = String::new();
+    stream.read_to_string(&mut reply).await.unwrap();
+    reply
+}
+
+#[tokio::main(flavor = "current_thread")]
+pub(crate) async fn check_websocket_echo(dir: &Path, address: SocketAddr) {
+    let stream = attested(dir, address).await;
+    let (mut socket, _) = tokio_tungstenite::client_async("wss://test/echo", stream).await.unwrap();
+    for message in [Message::text("hello"), Message::binary(pattern(1 << 20))] {
+        socket.send(message.clone()).await.unwrap();
+        assert!(socket.next().await.unwrap().unwrap() == message);
+    }
+}
+
+#[test]
+fn the_app_learns_who_the_client_is() {
+    let simulation = Simulation::new();
+    let (enclave, links, raw) =
+        (simulation.enclave("sample"), simulation.proxy(), simulation.forwarder());
+    for (address, port) in [(links.plain(), "Some(8080)"), (enclave.tcp("direct").unwrap(), "None")]
+    {
+        let mut connection = Connection::open(address).unwrap();
+        let us = connection.socket().local_addr().unwrap();
+        assert_eq!(connection.get("/whoami").unwrap().text(), format!("{us} {port} false"));
+    }
+    assert_eq!(get(raw.plain(), "/whoami").unwrap().text(), "0.0.0.0:0 Some(8080) false");
+    assert!(attested_get(simulation.dir(), links.tls(), "/whoami").ends_with("Some(8443) true"));
+}
+
+#[test]
+fn a_websocket_works_over_attested_tls() {
+    let simulation = Simulation::new();
+    let (_enclave, proxy) = (simulation.enclave("sample"), simulation.proxy());
+    check_websocket_echo(simulation.dir(), proxy.tls());
+}
+
+pub(crate) fn open_websocket(address: SocketAddr) -> Connection {
+    let mut connection = Connection::open(address).unwrap();
+    let upgrade = "GET /echo HTTP/1.1\r\nhost: test\r\nconnection: upgrade\r\nupgrade: websocket\r\n\
+                   sec-websocket-version: 13\r\nsec-websocket-key: AAAAAAAAAAAAAAAAAAAAAA==\r\n\r\n";
+    connection.send(upgrade).unwrap();
+    assert_eq!(connection.head().unwrap().status, 101);
+    connection
+}
+
+#[test]
+fn an_upgraded_connection_that_the_app_drops_ends_cleanly() {
+    let simulation = Simulation::new();
+    let (_enclave, proxy) = (simulation.enclave("sample"), simulation.proxy());
+    let mut connection = open_websocket(proxy.plain());
+    connection.send([0x88, 0x80, 0, 0, 0, 0]).unwrap();
+    assert_eq!(connection.rest(), (vec![0x88, 0], Ok(())));
+}
+
+#[test]
+fn a_reply_that_fails_half_way_never_looks_complete() {
+    let simulation = Simulation::new();
+    let (_enclave, proxy) = (simulation.enclave("sample"), simulation.proxy());
+    let mut connection = Connection::open(proxy.plain()).unwrap();
+    // HTTP/1.0 has no framing, so only the way that the connection ends can tell.
+    connection.send("GET /broken HTTP/1.0\r\n\r\n").unwrap();
+    connection.head().unwrap();
+    assert_eq!(connection.rest(), (b"the first half".to_vec(), Err(ConnectionReset)));
+}
+
+#[test]
+fn a_panic_costs_one_connection() {
+    let simulation = Simulation::new();
+    let (_enclave, proxy) = (simulation.enclave("sample"), simulation.proxy());
+    let mut bystanders: Vec<_> = (0..8).map(|_| Connection::open(proxy.plain()).unwrap()).collect();
+    assert_eq!(get(proxy.plain(), "/panic").unwrap_err().kind(), ConnectionReset);
+    for bystander in &mut bystanders {
+        assert_eq!(bystander.get("/whoami").unwrap().status, 200);
+    }
+}
+
+#[test]
+fn a_client_that_resets_cancels_its_request() {
+    let simulation = Simulation::new();
+    let (_enclave, proxy) = (simulation.enclave("sample"), simulation.proxy());
+    let sleepers = |count| (get(proxy.plain(), "/sleepers").unwrap().text() == count).then_some(());
+    let connection = Connection::open(proxy.plain()).unwrap();
+    connection.ask("/sleep/1000000").unwrap();
+    wait_for("the request to arrive", || sleepers("1")).unwrap();
+    connection.abort();
+    wait_for("the request to be cancelled", || sleepers("0")).unwrap();
+}

@@ -1,0 +1,117 @@
+//! A simulation folder, and the processes that run in it.
+
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use tempfile::TempDir;
+use xtask::process::Process;
+
+use crate::client;
+
+/// Port 8080 is served plain, and 8443 with TLS.
+const MANIFEST: &str =
+    "version: v1\nname: test\ningress:\n  - listen_port: 8080\n  - listen_port: 8443\n";
+
+pub(crate) fn subject(program: &str) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_subject"));
+    command.arg(program);
+    command
+}
+
+pub(crate) struct Simulation(TempDir);
+
+impl Simulation {
+    pub(crate) fn new() -> Self {
+        Self::with_manifest("")
+    }
+
+    /// `more` is added to the usual manifest.
+    pub(crate) fn with_manifest(more: &str) -> Self {
+        let simulation = Self(tempfile::tempdir().unwrap());
+        std::fs::write(simulation.file("enclaver.yaml"), [MANIFEST, more].concat()).unwrap();
+        simulation
+    }
+
+    pub(crate) fn dir(&self) -> &Path {
+        self.0.path()
+    }
+
+    pub(crate) fn file(&self, name: &str) -> PathBuf {
+        self.dir().join(name)
+    }
+
+    fn command(&self, program: &str) -> Command {
+        let mut command = subject(program);
+        command.arg("--simulate").arg(self.dir()).args(["--workers", "2"]);
+        command
+    }
+
+    /// `program` is `hello-world` or `sample`.
+    pub(crate) fn enclave_command(&self, program: &str) -> Command {
+        let mut command = self.command(program);
+        command.arg("--manifest").arg(self.file("enclaver.yaml"));
+        command.args(["--plain", "8080", "--direct", "127.0.0.1:0"]);
+        command
+    }
+
+    pub(crate) fn enclave(&self, program: &str) -> Process {
+        Process::start(&mut self.enclave_command(program)).unwrap()
+    }
+
+    pub(crate) fn proxy_command(&self) -> Command {
+        let mut command = self.command("proxy");
+        command.arg("--manifest").arg(self.file("enclaver.yaml"));
+        command.args(["--publish", "0:8080", "--publish", "0:8443", "--admin", "127.0.0.1:0"]);
+        command
+    }
+
+    pub(crate) fn proxy(&self) -> Proxy {
+        Proxy::start(&mut self.proxy_command())
+    }
+
+    pub(crate) fn forwarder_command(&self) -> Command {
+        let mut command = self.command("proxy");
+        command.args(["--forward", "tcp:127.0.0.1:0=vsock:16:8080", "--admin", "127.0.0.1:0"]);
+        command
+    }
+
+    /// A proxy with one raw route, to the plain port.
+    pub(crate) fn forwarder(&self) -> Proxy {
+        Proxy::start(&mut self.forwarder_command())
+    }
+}
+
+pub(crate) struct Proxy {
+    pub(crate) process: Process,
+}
+
+impl Proxy {
+    pub(crate) fn start(command: &mut Command) -> Self {
+        Self { process: Process::start(command).unwrap() }
+    }
+
+    pub(crate) fn plain(&self) -> SocketAddr {
+        self.process.tcp("ingress:8080").or_else(|_| self.process.tcp("forward")).unwrap()
+    }
+
+    pub(crate) fn tls(&self) -> SocketAddr {
+        self.process.tcp("ingress:8443").unwrap()
+    }
+
+    pub(crate) fn admin(&self, path: &str) -> client::Reply {
+        client::get(self.process.tcp("admin").unwrap(), path).unwrap()
+    }
+
+    pub(crate) fn is_ready(&self) -> bool {
+        self.admin("/readyz").status == 200
+    }
+
+    /// The value of `vestibule_SERIES`, labels included.
+    pub(crate) fn metric(&self, series: &str) -> u64 {
+        let page = self.admin("/metrics").text();
+        let value =
+            page.lines().find_map(|line| line.strip_prefix(&format!("vestibule_{series} ")));
+        value.unwrap_or_else(|| panic!("no {series} in\n{page}")).parse().unwrap()
+    }
+}

@@ -1,0 +1,62 @@
+//! Booting a guest and reading its console.
+
+use std::io::{BufRead, BufReader};
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result, ensure};
+
+use super::kernel::Kernel;
+
+/// What a guest prints once its script has succeeded.
+pub(super) const PASSED: &str = "vestibule-lab-passed";
+
+/// The mark without which no test or lab mode opens `AF_VSOCK`: `vestibule_transport::lab::MARK`.
+const MARK: &str = "vestibule.lab";
+
+const TIME_LIMIT: &str = "15m";
+
+/// A QEMU command for a guest with no network card, under software emulation and a time limit.
+pub(super) fn qemu(kernel: &Kernel, initramfs: &Path) -> Result<Command> {
+    let mut qemu = Command::new("timeout");
+    // With `max` as the CPU, copies run several times more slowly.
+    qemu.args([
+        "--foreground",
+        TIME_LIMIT,
+        "qemu-system-x86_64",
+        "-accel",
+        "tcg",
+        "-cpu",
+        "qemu64",
+    ]);
+    qemu.args([
+        "-nic",
+        "none",
+        "-display",
+        "none",
+        "-monitor",
+        "none",
+        "-serial",
+        "stdio",
+        "-no-reboot",
+    ]);
+    qemu.arg("-kernel").arg(kernel.image()?).arg("-initrd").arg(initramfs);
+    qemu.args(["-append", &format!("console=ttyS0 quiet panic=-1 {MARK}")]);
+    Ok(qemu)
+}
+
+/// Shows the guest's console until it powers off, and fails unless its script succeeded.
+pub(super) fn run(qemu: &mut Command) -> Result<()> {
+    let mut guest = qemu.stdin(Stdio::null()).stdout(Stdio::piped()).spawn()?;
+    let mut passed = false;
+    for line in BufReader::new(guest.stdout.take().context("no console")?).split(b'\n') {
+        let line = line?;
+        match String::from_utf8_lossy(&line).trim_end() {
+            PASSED => passed = true,
+            line => println!("{line}"),
+        }
+    }
+    let status = guest.wait()?;
+    ensure!(passed, "the guest's script did not pass (QEMU: {status})");
+    Ok(())
+}

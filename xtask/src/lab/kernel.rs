@@ -1,0 +1,73 @@
+//! The guests' kernel: Debian's, unpacked into a cache and never installed.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result};
+use xtask::process::output;
+
+/// Debian 12's own 6.1 lacks the NSM driver.
+const META_PACKAGE: &str = "linux-image-6.12-cloud-amd64";
+
+#[derive(Debug)]
+pub(super) struct Kernel {
+    root: PathBuf,
+}
+
+impl Kernel {
+    pub(super) fn fetch() -> Result<Self> {
+        let root = cache()?.join(META_PACKAGE);
+        if !root.exists() {
+            download(&root).with_context(|| {
+                format!(
+                    "cannot fetch the package behind {META_PACKAGE} (has `apt-get update` run?)"
+                )
+            })?;
+        }
+        Ok(Self { root })
+    }
+
+    pub(super) fn image(&self) -> Result<PathBuf> {
+        self.file("vmlinuz-*")
+    }
+
+    /// A module, uncompressed.
+    pub(super) fn module(&self, name: &str) -> Result<Vec<u8>> {
+        let unpacked =
+            Command::new("xz").arg("-dc").arg(self.file(&format!("{name}.ko.xz"))?).output()?;
+        anyhow::ensure!(unpacked.status.success(), "cannot unpack the module {name}");
+        Ok(unpacked.stdout)
+    }
+
+    fn file(&self, pattern: &str) -> Result<PathBuf> {
+        let found = output(Command::new("find").arg(&self.root).args(["-name", pattern]))?;
+        Ok(found
+            .lines()
+            .next()
+            .with_context(|| format!("the kernel package has no {pattern}"))?
+            .into())
+    }
+}
+
+/// Where the lab keeps downloads, outside the checkout.
+pub(super) fn cache() -> Result<PathBuf> {
+    let home = || Some(std::env::home_dir()?.join(".cache"));
+    let base = std::env::var_os("XDG_CACHE_HOME").map(PathBuf::from).or_else(home);
+    let cache = base.context("there is no home folder for the lab's cache")?.join("vestibule-lab");
+    std::fs::create_dir_all(&cache)?;
+    Ok(cache)
+}
+
+fn download(into: &Path) -> Result<()> {
+    let depends =
+        output(Command::new("apt-cache").args(["depends", META_PACKAGE]).env("LC_ALL", "C"))?;
+    let package = depends.lines().find_map(|line| line.trim().strip_prefix("Depends: "));
+    let package = package.context("apt does not know it")?;
+    eprintln!("downloading {package}");
+    let scratch = tempfile::tempdir_in(cache()?)?;
+    output(Command::new("apt-get").args(["download", package]).current_dir(&scratch))?;
+    let archive = std::fs::read_dir(&scratch)?.next().context("apt downloaded nothing")??.path();
+    let unpacked = scratch.path().join("unpacked");
+    output(Command::new("dpkg-deb").arg("-x").arg(archive).arg(&unpacked))?;
+    Ok(std::fs::rename(unpacked, into)?)
+}

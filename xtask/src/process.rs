@@ -1,0 +1,139 @@
+//! A server process that never outlives its handle.
+
+use std::fs::File;
+use std::io::{BufRead, BufReader};
+use std::net::SocketAddr;
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail};
+pub use rustix::process::Signal;
+use rustix::process::{Pid, kill_process};
+use tempfile::NamedTempFile;
+
+/// Only a hang takes this long.
+const PATIENCE: Duration = Duration::from_secs(60);
+
+/// A running program. Dropping it kills the program.
+#[derive(Debug)]
+pub struct Process {
+    child: Child,
+    log: NamedTempFile,
+    /// The `ROLE ADDRESS` lines that it printed before `ready`.
+    listeners: Vec<(String, String)>,
+}
+
+impl Process {
+    /// Starts any program, and keeps its standard error.
+    pub fn spawn(command: &mut Command) -> Result<Self> {
+        let log = NamedTempFile::new()?;
+        let stderr = File::options().append(true).open(log.path())?;
+        let child = command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(stderr).spawn();
+        let child = child.with_context(|| format!("cannot start {:?}", command.get_program()))?;
+        Ok(Self { child, log, listeners: Vec::new() })
+    }
+
+    /// Starts one of our programs, and waits until it says `ready`.
+    pub fn start(command: &mut Command) -> Result<Self> {
+        let mut process = Self::spawn(command)?;
+        let stdout = process.child.stdout.take().context("no standard output")?;
+        for line in BufReader::new(stdout).lines() {
+            match line?.split_once(' ') {
+                Some((role, address)) => process.listeners.push((role.into(), address.into())),
+                None => return Ok(process),
+            }
+        }
+        bail!("{command:?} stopped before it was ready: {}", process.log())
+    }
+
+    /// The TCP address that the program announced for `role`.
+    pub fn tcp(&self, role: &str) -> Result<SocketAddr> {
+        let found = self.listeners.iter().find(|(announced, _)| announced == role);
+        let address = found.and_then(|(_, address)| address.strip_prefix("tcp:"));
+        Ok(address.with_context(|| format!("no TCP {role} among {:?}", self.listeners))?.parse()?)
+    }
+
+    /// The process id.
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
+    /// What it has written to standard error so far.
+    pub fn log(&self) -> String {
+        String::from_utf8_lossy(&std::fs::read(self.log.path()).unwrap_or_default()).into_owned()
+    }
+
+    /// Sends a signal.
+    pub fn signal(&self, signal: Signal) -> Result<()> {
+        Ok(kill_process(Pid::from_child(&self.child), signal)?)
+    }
+
+    /// Its exit status, if it has exited.
+    pub fn status(&mut self) -> Option<ExitStatus> {
+        self.child.try_wait().ok().flatten()
+    }
+
+    /// Waits for it to exit by itself.
+    pub fn wait(&mut self) -> Result<ExitStatus> {
+        wait_for("the process to exit", || self.status())
+    }
+
+    /// How many descriptors it has open.
+    pub fn descriptors(&self) -> Result<usize> {
+        Ok(std::fs::read_dir(format!("/proc/{}/fd", self.id()))?.count())
+    }
+
+    /// Its resident memory in bytes, without the pages of its executable and libraries.
+    pub fn memory(&self) -> Result<u64> {
+        let rollup = std::fs::read_to_string(format!("/proc/{}/smaps_rollup", self.id()))?;
+        let line = rollup.lines().find_map(|line| line.strip_prefix("Anonymous:"));
+        Ok(line.context("no Anonymous line")?.trim_end_matches("kB").trim().parse::<u64>()? * 1024)
+    }
+
+    /// The CPU time that its running threads have used.
+    pub fn cpu_time(&self) -> Result<Duration> {
+        let mut nanoseconds = 0;
+        for task in std::fs::read_dir(format!("/proc/{}/task", self.id()))? {
+            let line = std::fs::read_to_string(task?.path().join("schedstat"))?;
+            nanoseconds += line.split(' ').next().unwrap_or_default().parse::<u64>()?;
+        }
+        Ok(Duration::from_nanos(nanoseconds))
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+        if std::thread::panicking() {
+            eprintln!("process {} logged:\n{}", self.id(), self.log());
+        }
+    }
+}
+
+/// Asks `probe` again and again until it has an answer. `what` names the wait if it never ends.
+pub fn wait_for<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> Result<T> {
+    let start = Instant::now();
+    while start.elapsed() < PATIENCE {
+        if let Some(answer) = probe() {
+            return Ok(answer);
+        }
+        std::thread::sleep(Duration::from_millis(10));
+    }
+    bail!("waited {PATIENCE:?} for {what}")
+}
+
+/// Runs a program to its end, and returns its standard output if it succeeded.
+pub fn output(command: &mut Command) -> Result<String> {
+    let output =
+        command.output().with_context(|| format!("cannot start {:?}", command.get_program()))?;
+    let stdout = String::from_utf8_lossy(&output.stdout).into_owned();
+    if !output.status.success() {
+        bail!(
+            "{command:?}: {}\n{stdout}{}",
+            output.status,
+            String::from_utf8_lossy(&output.stderr)
+        );
+    }
+    Ok(stdout)
+}
