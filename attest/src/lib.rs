@@ -73,3 +73,8 @@ pub use statement::{Purpose, Statement};
 pub use timestamp::Timestamp;
 pub use verified::{Assurance, VerifiedDocument};
 pub use verifier::{Verifier, Work};
+
+/// Compiles the manual's examples.
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/attestation.md")]
+struct Manual;

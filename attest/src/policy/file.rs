@@ -234,7 +234,7 @@ impl<'de> DeserializeSeed<'de> for PcrValue {
     type Value = PcrSet;
 
     fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<PcrSet, D::Error> {
-        let value = String::deserialize(deserializer)?;
+        let value = Option::<String>::deserialize(deserializer)?.unwrap_or_default();
         self.set.with_hex(self.index, &value).map_err(D::Error::custom)
     }
 }

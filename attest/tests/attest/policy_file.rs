@@ -65,7 +65,7 @@ fn a_mistake_is_named_and_never_loosens_the_policy() {
         ("accept:\n  - PCR0: $A\n  -\n", &["line 3"]),
         ("accept:\n  - PCR0: $A\n    PRC1: $A", &["PRC1", "line 3"]),
         ("accept:\n  - PCR0: $A\n    PCR1: abcd", &["PCR1 has 4 hex digits", "line 3"]),
-        ("accept:\n  - PCR0: $A\n    PCR1:", &["line 3"]),
+        ("accept:\n  - PCR0: $A\n    PCR1:", &["PCR1 has 0", "line 3"]),
         ("accept:\n  - PCR0: $A\n    PCR0: $C", &["duplicate", "line 3"]),
         ("PCR0: $A\npcr0: $C", &["twice"]),
         ("PCR0: $A\nPCR32: $A", &["PCR32"]),
