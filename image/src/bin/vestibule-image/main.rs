@@ -1,0 +1,99 @@
+//! Builds and measures enclave images.
+
+mod args;
+mod console;
+
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use clap::Parser;
+use vestibule_image::{Boot, Error, Measurements, Recipe, Signer};
+use vestibule_manifest::Manifest;
+
+use args::{Args, Build, Command};
+use console::Console;
+
+type Failure = Box<dyn std::error::Error>;
+
+fn main() -> ExitCode {
+    let Err(failure) = run(Args::parse()) else {
+        return ExitCode::SUCCESS;
+    };
+    console::note(format_args!("vestibule-image: {failure}"));
+    match failure.downcast_ref() {
+        Some(Error::Corrupt { .. } | Error::Write { .. }) => ExitCode::FAILURE,
+        _ => ExitCode::from(2),
+    }
+}
+
+fn run(args: Args) -> Result<(), Failure> {
+    let mut console = Console::new(args.quiet);
+    let measurements = match args.command {
+        Command::Build(build_args) => build(*build_args, &mut console)?,
+        Command::Measure { file } => vestibule_image::measure(&file, &mut |e| console.show(e))?,
+    };
+    let text = if args.json { measurements.json() } else { measurements.to_string() };
+    let printed = io::stdout().write_all(text.as_bytes());
+    Ok(printed.map_err(|cause| Error::Write { path: "the result".into(), cause })?)
+}
+
+fn build(args: Build, console: &mut Console) -> Result<Measurements, Failure> {
+    let policy = args.policy.clone().unwrap_or_else(|| args.output.with_extension("policy.yaml"));
+    let mut recipe = Recipe::new(boot(&args)?, &args.rootfs, Manifest::load(&args.manifest)?);
+    refuse_overwriting(&args, &recipe.boot, &policy)?;
+    if let Some((key, certificate)) = args.private_key.zip(args.signing_certificate) {
+        recipe.signer = Some(Signer::from_files(&key, &certificate)?);
+    }
+    (recipe.command, recipe.env) = (args.command, args.env);
+
+    let measurements = recipe.build(&args.output, &mut |event| console.show(event))?;
+    std::fs::write(&policy, measurements.policy())
+        .map_err(|cause| Error::Write { path: policy.clone(), cause })?;
+    console.progress(format_args!("wrote {} and {}", args.output.display(), policy.display()));
+    Ok(measurements)
+}
+
+fn boot(args: &Build) -> Result<Boot, Failure> {
+    let mut boot = match &args.kernel {
+        Some(kernel) => {
+            Boot::new(kernel, std::env::current_exe()?.with_file_name("vestibule-init"))
+        }
+        None => Boot::from_nitro_cli(&args.nitro_cli.clone().unwrap_or_default(), args.arch)?,
+    };
+    boot.init = args.init.clone().unwrap_or(boot.init);
+    boot.modules.extend_from_slice(&args.module);
+    boot.cmdline = args.cmdline.clone().or(boot.cmdline);
+    boot.arch = args.arch.or(boot.arch);
+    Ok(boot)
+}
+
+/// A slip of the hand must not replace a kernel or a signing key, or change the next build.
+fn refuse_overwriting(args: &Build, boot: &Boot, policy: &Path) -> Result<(), Failure> {
+    let inputs = [&args.rootfs, &args.manifest, &boot.kernel, &boot.init].into_iter();
+    let inputs =
+        inputs.chain(&boot.modules).chain(&args.private_key).chain(&args.signing_certificate);
+    let mut taken: Vec<_> = inputs.filter_map(|input| input.canonicalize().ok()).collect();
+    for output in [&args.output, policy] {
+        let real = real_path(output)
+            .map_err(|cause| format!("cannot write {}: {cause}", output.display()))?;
+        if let Some(other) = taken.iter().find(|other| real.starts_with(other)) {
+            return Err(format!(
+                "{} would overwrite or lie inside {}",
+                output.display(),
+                other.display()
+            )
+            .into());
+        }
+        taken.push(real);
+    }
+    Ok(())
+}
+
+/// Follows links in a path whose folder must exist, though the file need not.
+fn real_path(path: &Path) -> io::Result<PathBuf> {
+    path.canonicalize().or_else(|missing| {
+        let (folder, name) = path.parent().zip(path.file_name()).ok_or(missing)?;
+        Ok(Path::new(".").join(folder).canonicalize()?.join(name))
+    })
+}

@@ -1,0 +1,116 @@
+//! The PCRs that the hypervisor will report for an image.
+
+use std::fmt;
+
+use aws_lc_rs::digest::{Context, Digest, SHA384, digest};
+use serde_json::{Value, json};
+
+use super::header::Section;
+
+/// An image's PCRs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Measurements {
+    /// The kernel, its command line and all ramdisks.
+    pub pcr0: Pcr,
+    /// The kernel, its command line and the first ramdisk.
+    pub pcr1: Pcr,
+    /// The other ramdisks: the program, its files and the manifest.
+    pub pcr2: Pcr,
+    /// The signer's certificate, if the image is signed.
+    pub pcr8: Option<Pcr>,
+}
+
+/// One register's value. It prints as hex.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Pcr(pub [u8; 48]);
+
+impl Measurements {
+    /// Each PCR that the image has, with its index.
+    pub fn iter(&self) -> impl Iterator<Item = (u8, Pcr)> {
+        let always = [(0, self.pcr0), (1, self.pcr1), (2, self.pcr2)];
+        always.into_iter().chain(self.pcr8.map(|pcr| (8, pcr)))
+    }
+
+    /// A policy for `vestibule-attest` that accepts this image and no other.
+    pub fn policy(&self) -> String {
+        let pcrs: Vec<_> =
+            self.iter().map(|(index, pcr)| format!("PCR{index}: \"{pcr}\"")).collect();
+        format!("accept:\n  - {}\n", pcrs.join("\n    "))
+    }
+
+    /// The JSON that `nitro-cli build-enclave` prints.
+    pub fn json(&self) -> String {
+        let pcrs = self.iter().map(|(index, pcr)| (format!("PCR{index}"), pcr.to_string()));
+        let algorithm = ("HashAlgorithm".to_owned(), "Sha384 { ... }".to_owned());
+        let measurements = Value::from_iter([algorithm].into_iter().chain(pcrs));
+        format!("{:#}\n", json!({ "Measurements": measurements }))
+    }
+}
+
+/// One `PCRn: HEX` to a line.
+impl fmt::Display for Measurements {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.iter().try_for_each(|(index, pcr)| writeln!(f, "PCR{index}: {pcr}"))
+    }
+}
+
+impl Pcr {
+    pub(super) fn of(bytes: &[u8]) -> Self {
+        Self::extended(digest(&SHA384, bytes))
+    }
+
+    /// A register that began as zeros and was extended once.
+    fn extended(hash: Digest) -> Self {
+        let mut pcr = [0; 48];
+        let value = digest(&SHA384, &[&pcr, hash.as_ref()].concat());
+        pcr.copy_from_slice(value.as_ref());
+        Self(pcr)
+    }
+}
+
+impl fmt::Display for Pcr {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&hex::encode(self.0))
+    }
+}
+
+impl fmt::Debug for Pcr {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+/// Hashes sections as they go by.
+pub(super) struct Meter {
+    hashes: [Context; 3],
+    /// The PCRs that cover the current section.
+    covering: &'static [usize],
+    has_seen_ramdisk: bool,
+}
+
+impl Meter {
+    pub(super) fn new() -> Self {
+        let hashes = std::array::from_fn(|_| Context::new(&SHA384));
+        Self { hashes, covering: &[], has_seen_ramdisk: false }
+    }
+
+    pub(super) fn begin(&mut self, section: Section) {
+        self.covering = match section {
+            Section::Ramdisk if self.has_seen_ramdisk => &[0, 2],
+            Section::Kernel | Section::Cmdline | Section::Ramdisk => &[0, 1],
+            Section::Signature | Section::Metadata => &[],
+        };
+        self.has_seen_ramdisk |= section == Section::Ramdisk;
+    }
+
+    pub(super) fn update(&mut self, bytes: &[u8]) {
+        self.covering.iter().for_each(|&pcr| self.hashes[pcr].update(bytes));
+    }
+
+    /// The measurements of an unsigned image that ends here.
+    pub(super) fn measurements(&self) -> Measurements {
+        let [pcr0, pcr1, pcr2] = self.hashes.clone().map(|hash| Pcr::extended(hash.finish()));
+        Measurements { pcr0, pcr1, pcr2, pcr8: None }
+    }
+}

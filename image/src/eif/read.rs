@@ -1,0 +1,154 @@
+//! Checking and measuring an image, in one pass.
+
+use std::path::Path;
+
+use super::header::{CRC_OFFSET, HEADER_LEN, Header, MAGIC, SECTION_HEADER_LEN, Section};
+use super::pcr::Meter;
+use super::{Measurements, SignatureFault, signature};
+use crate::content::Content;
+use crate::error::{Error, Result};
+use crate::progress::Event;
+
+/// Why a file is not a whole, consistent image. Sections count from 0.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Corrupt {
+    /// It is some other kind of file.
+    #[error("it does not begin with `.eif`, so it is not an enclave image")]
+    Magic,
+    /// It has this version.
+    #[error("its format is version {0}, and versions 2 to 4 are known")]
+    Version(u64),
+    /// It ends too soon.
+    #[error("it is truncated: it has {actual} bytes, and needs {expected}")]
+    Truncated {
+        /// The length that its header gives, or that of a header.
+        expected: u64,
+        /// Its length.
+        actual: u64,
+    },
+    /// This many bytes are in no section.
+    #[error("{0} bytes follow its last section")]
+    TrailingBytes(u64),
+    /// Its header lists this many sections.
+    #[error("its header lists {0} sections, not 2 to 32")]
+    SectionCount(u64),
+    /// A section does not follow the one before it.
+    #[error("its header puts section {index} at byte {actual}, not at {expected}")]
+    Misplaced {
+        /// The section.
+        index: usize,
+        /// Where the one before it ends.
+        expected: u64,
+        /// Where the header puts it.
+        actual: u64,
+    },
+    /// A section has two sizes.
+    #[error("section {index} has {listed} bytes by the header, and {own} by its own account")]
+    SizesDisagree {
+        /// The section.
+        index: usize,
+        /// Its size in the file's header.
+        listed: u64,
+        /// Its size in its own header.
+        own: u64,
+    },
+    /// A section is of no known type.
+    #[error("section {index} has the unknown type {kind}")]
+    SectionType {
+        /// The section.
+        index: usize,
+        /// Its type.
+        kind: u64,
+    },
+    /// Its sections break this rule.
+    #[error("it must have {0}")]
+    Layout(&'static str),
+    /// Some of its bytes have changed.
+    #[error("it is corrupt: its CRC is {actual:08x}, and its header says {expected:08x}")]
+    Crc {
+        /// What the header says.
+        expected: u64,
+        /// What the bytes say.
+        actual: u64,
+    },
+    /// It has a signature, which does not hold.
+    #[error("its signature does not hold: {0}")]
+    Signature(SignatureFault),
+}
+
+/// Checks the image at `path`, and computes the PCRs that an enclave will have if it boots it.
+///
+/// PCR8 is given only if the signature is the certificate's, over this image's PCR0.
+pub fn measure(path: &Path, observer: &mut dyn FnMut(Event<'_>)) -> Result<Measurements> {
+    let refuse = |fault| Error::Corrupt { path: path.to_owned(), fault };
+    let file = Content::of_file(path)?;
+    let start = file.read_at(0, HEADER_LEN as u64)?;
+    let header = read_header(&start, file.len()).map_err(refuse)?;
+    observer(Event::Stage { name: "measuring the image", bytes: file.len() });
+
+    let (mut crc, mut meter) = (crc32fast::Hasher::new(), Meter::new());
+    crc.update(&start[..CRC_OFFSET]);
+    let (mut offset, mut sections, mut signed) = (HEADER_LEN as u64, Vec::new(), None);
+    let mut next = |len| {
+        let part = file.slice(offset, len).expect("the header accounts for the file's length");
+        offset += len;
+        part
+    };
+    for (index, &size) in header.sizes.iter().enumerate() {
+        let head = next(SECTION_HEADER_LEN as u64).read_at(0, u64::MAX)?;
+        let head = head.try_into().expect("a slice is read whole");
+        let section = Section::parse(&head, index, size).map_err(refuse)?;
+        crc.update(&head);
+        meter.begin(section);
+        let body = next(size);
+        body.stream(&mut |bytes| {
+            crc.update(bytes);
+            meter.update(bytes);
+            observer(Event::Advanced(bytes.len() as u64));
+            Ok(())
+        })?;
+        if section == Section::Signature {
+            signed = Some(body.read_at(0, signature::MAX_LEN as u64 + 1)?);
+        }
+        sections.push(section);
+    }
+
+    let actual = crc.finalize().into();
+    if actual != header.crc {
+        return Err(refuse(Corrupt::Crc { expected: header.crc, actual }));
+    }
+    check_layout(&sections, header.needs_metadata).map_err(refuse)?;
+    let measurements = meter.measurements();
+    let pcr8 = signed.map(|section| signature::verify(&section, measurements.pcr0)).transpose();
+    Ok(Measurements {
+        pcr8: pcr8.map_err(|fault| refuse(Corrupt::Signature(fault)))?,
+        ..measurements
+    })
+}
+
+fn read_header(start: &[u8], actual: u64) -> Result<Header, Corrupt> {
+    if !start.starts_with(MAGIC) && !MAGIC.starts_with(start) {
+        return Err(Corrupt::Magic);
+    }
+    let cut_short = Corrupt::Truncated { expected: HEADER_LEN as u64, actual };
+    let header = Header::parse(start.try_into().map_err(|_| cut_short)?)?;
+    match actual.checked_sub(header.file_len) {
+        None => Err(Corrupt::Truncated { expected: header.file_len, actual }),
+        Some(0) => Ok(header),
+        Some(extra) => Err(Corrupt::TrailingBytes(extra)),
+    }
+}
+
+fn check_layout(sections: &[Section], needs_metadata: bool) -> Result<(), Corrupt> {
+    let count = |kind| sections.iter().filter(|&&section| section == kind).count();
+    let first = |kind| sections.iter().position(|&section| section == kind);
+    let rules = [
+        (count(Section::Kernel) == 1, "exactly one kernel"),
+        (count(Section::Cmdline) == 1, "exactly one command line"),
+        (first(Section::Ramdisk) > first(Section::Kernel), "ramdisks, all after the kernel"),
+        (count(Section::Signature) <= 1, "at most one signature"),
+        (count(Section::Metadata) == 1 || !needs_metadata, "exactly one section of metadata"),
+    ];
+    rules.into_iter().try_for_each(|(holds, rule)| holds.then_some(()).ok_or(Corrupt::Layout(rule)))
+}

@@ -1,0 +1,186 @@
+//! An image's signature: a certificate, and a COSE_Sign1 by its key over PCR0.
+//!
+//! The section is CBOR, `[{"signing_certificate": PEM, "signature": COSE_Sign1}]`, and the payload
+//! is `{"register_index": 0, "register_value": PCR0}`. AWS writes those three byte strings as
+//! arrays of numbers.
+
+use std::convert::Infallible;
+use std::fmt;
+use std::path::Path;
+
+use aws_lc_rs::encoding::AsBigEndian;
+use aws_lc_rs::signature::{self as lc, EcdsaKeyPair, UnparsedPublicKey};
+use minicbor::data::Type;
+use minicbor::{Decoder, Encoder, decode, encode};
+use p384::ecdsa::signature::Signer as _;
+use p384::ecdsa::{Signature, SigningKey};
+use pem_rfc7468::LineEnding;
+use rustls_pki_types::pem::PemObject;
+use rustls_pki_types::{CertificateDer, PrivateKeyDer};
+use x509_cert::Certificate;
+use x509_cert::der::Decode;
+
+use super::Pcr;
+use crate::content;
+use crate::error::Error;
+
+pub(super) const MAX_LEN: usize = 32 * 1024;
+
+/// COSE's protected headers, `{1: ALGORITHM}`.
+const ES256: &[u8] = &[0xa1, 0x01, 0x26];
+const ES384: &[u8] = &[0xa1, 0x01, 0x38, 0x22];
+const ES512: &[u8] = &[0xa1, 0x01, 0x38, 0x23];
+
+/// A P-384 key and the certificate that belongs to it.
+pub struct Signer {
+    key: SigningKey,
+    certificate: CertificateDer<'static>,
+}
+
+/// Why a signature cannot be made, or does not hold.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum SignatureFault {
+    /// The key is of another kind.
+    #[error("the key is not an unencrypted P-384 (secp384r1) key in PEM")]
+    Key,
+    /// The certificate does not parse, for this reason.
+    #[error("the certificate is not X.509 in PEM: {0}")]
+    Certificate(String),
+    /// The section does not parse, for this reason.
+    #[error("it is malformed: {0}")]
+    Malformed(String),
+    /// The section does not fit.
+    #[error("with the certificate it is over {MAX_LEN} bytes")]
+    TooLarge,
+    /// The certificate is another key's.
+    #[error("the signing key is not the certificate's")]
+    WrongKey,
+    /// It was made for another image.
+    #[error("it is not over this image's PCR0")]
+    WrongImage,
+}
+
+impl Signer {
+    /// Reads a key and its certificate from PEM files, as `openssl` writes them.
+    pub fn from_files(key: &Path, certificate: &Path) -> Result<Self, Error> {
+        Ok(Self::from_pem(&content::read_text(key)?, &content::read_text(certificate)?)?)
+    }
+
+    /// Only the first certificate goes into images, and nothing else from its text.
+    pub fn from_pem(key: &str, certificate: &str) -> Result<Self, SignatureFault> {
+        let key = parse_key(key).ok_or(SignatureFault::Key)?;
+        let signer = Self { key, certificate: parse_certificate(certificate.as_bytes())? };
+        // A trial, so that a wrong pair is refused before a long build and not after it.
+        let pcr0 = Pcr([0xff; 48]);
+        verify(&signer.sign(pcr0), pcr0)?;
+        Ok(signer)
+    }
+
+    /// The PCR8 of every image that this signs.
+    pub fn pcr8(&self) -> Pcr {
+        Pcr::of(&self.certificate)
+    }
+
+    pub(super) fn sign(&self, pcr0: Pcr) -> Vec<u8> {
+        let payload = payload(pcr0);
+        let signature: Signature = self.key.sign(&signed_bytes(ES384, &payload));
+        let envelope = cbor(|out| {
+            out.array(4)?.bytes(ES384)?.map(0)?.bytes(&payload)?.bytes(&signature.to_bytes())
+        });
+        let pem = pem_rfc7468::encode_string("CERTIFICATE", LineEnding::LF, &self.certificate);
+        let pem = pem.expect("the label is valid").into_bytes();
+        cbor(|out| {
+            out.array(1)?.map(2)?.str("signing_certificate")?.encode(&pem)?;
+            out.str("signature")?.encode(&envelope)
+        })
+    }
+}
+
+impl fmt::Debug for Signer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Signer").field("pcr8", &self.pcr8()).finish_non_exhaustive()
+    }
+}
+
+/// Checks a signature section, and returns PCR8.
+pub(super) fn verify(section: &[u8], pcr0: Pcr) -> Result<Pcr, SignatureFault> {
+    if section.len() > MAX_LEN {
+        return Err(SignatureFault::TooLarge);
+    }
+    let malformed = |cause: decode::Error| SignatureFault::Malformed(cause.to_string());
+    let (pem, envelope) = parse_section(section).map_err(malformed)?;
+    let [protected, signed_payload, signature] = parse_envelope(&envelope).map_err(malformed)?;
+    let algorithm = match protected {
+        ES256 => &lc::ECDSA_P256_SHA256_FIXED,
+        ES384 => &lc::ECDSA_P384_SHA384_FIXED,
+        ES512 => &lc::ECDSA_P521_SHA512_FIXED,
+        _ => return Err(SignatureFault::Malformed("its algorithm is not ECDSA".into())),
+    };
+    let der = parse_certificate(&pem)?;
+    let certificate = Certificate::from_der(&der)
+        .map_err(|cause| SignatureFault::Certificate(cause.to_string()))?;
+    let key = &certificate.tbs_certificate().subject_public_key_info().subject_public_key;
+    UnparsedPublicKey::new(algorithm, key.raw_bytes())
+        .verify(&signed_bytes(protected, signed_payload), signature)
+        .map_err(|_| SignatureFault::WrongKey)?;
+    (signed_payload == payload(pcr0)).then(|| Pcr::of(&der)).ok_or(SignatureFault::WrongImage)
+}
+
+fn parse_key(pem: &str) -> Option<SigningKey> {
+    let der = PrivateKeyDer::from_pem_slice(pem.as_bytes()).ok()?;
+    let algorithm = &lc::ECDSA_P384_SHA384_FIXED_SIGNING;
+    let pair = EcdsaKeyPair::from_private_key_der(algorithm, der.secret_der()).ok()?;
+    SigningKey::from_slice(pair.private_key().as_be_bytes().ok()?.as_ref()).ok()
+}
+
+fn parse_certificate(pem: &[u8]) -> Result<CertificateDer<'static>, SignatureFault> {
+    CertificateDer::from_pem_slice(pem)
+        .map_err(|cause| SignatureFault::Certificate(cause.to_string()))
+}
+
+/// The certificate and the envelope of the first signature, which is the one that counts.
+fn parse_section(section: &[u8]) -> Result<(Vec<u8>, Vec<u8>), decode::Error> {
+    let mut input = Decoder::new(section);
+    if input.array()? == Some(0) || input.map()? != Some(2) {
+        return Err(decode::Error::message("expected a certificate and a signature"));
+    }
+    let mut field = |name| match input.str()? == name {
+        true => input.decode(),
+        false => Err(decode::Error::message(format!("expected `{name}`"))),
+    };
+    Ok((field("signing_certificate")?, field("signature")?))
+}
+
+/// The protected header, the payload and the signature.
+fn parse_envelope(envelope: &[u8]) -> Result<[&[u8]; 3], decode::Error> {
+    let mut input = Decoder::new(envelope);
+    if input.datatype()? == Type::Tag {
+        input.tag()?;
+    }
+    if input.array()? != Some(4) {
+        return Err(decode::Error::message("expected a COSE_Sign1"));
+    }
+    let protected = input.bytes()?;
+    input.skip()?;
+    Ok([protected, input.bytes()?, input.bytes()?])
+}
+
+fn payload(pcr0: Pcr) -> Vec<u8> {
+    cbor(|out| {
+        out.map(2)?.str("register_index")?.u8(0)?.str("register_value")?.encode(pcr0.0.as_slice())
+    })
+}
+
+/// COSE's `Sig_structure`.
+fn signed_bytes(protected: &[u8], payload: &[u8]) -> Vec<u8> {
+    cbor(|out| out.array(4)?.str("Signature1")?.bytes(protected)?.bytes(&[])?.bytes(payload))
+}
+
+type Cbor = Encoder<Vec<u8>>;
+
+fn cbor(write: impl FnOnce(&mut Cbor) -> Result<&mut Cbor, encode::Error<Infallible>>) -> Vec<u8> {
+    let mut out = Encoder::new(Vec::new());
+    write(&mut out).expect("writing to a Vec cannot fail");
+    out.into_writer()
+}

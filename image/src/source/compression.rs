@@ -1,0 +1,113 @@
+//! Unpacking gzip and zstd into temporary files, so that their members can be read in any order.
+
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::path::Path;
+
+use flate2::bufread::MultiGzDecoder;
+use ruzstd::decoding::StreamingDecoder;
+use ruzstd::decoding::errors::{FrameDecoderError, ReadFrameHeaderError};
+
+use super::ArchiveFault;
+use crate::content::{CHUNK_LEN, Content, Sink};
+use crate::error::{Error, Result};
+use crate::progress::{Event, Observer};
+
+const MAX_UNPACKED: u64 = 64 << 30;
+
+/// Unpacks the parts of one archive, up to a limit on their sum.
+pub(super) struct Unpacker<'a> {
+    scratch: &'a Path,
+    room: u64,
+}
+
+impl<'a> Unpacker<'a> {
+    pub(super) fn new(scratch: &'a Path) -> Self {
+        Self { scratch, room: MAX_UNPACKED }
+    }
+
+    /// The plain bytes of `content`, which is returned as it is if it is not compressed.
+    pub(super) fn unpack(
+        &mut self,
+        content: &Content,
+        name: &str,
+        observer: Observer<'_>,
+    ) -> Result<Content> {
+        let decode = match content.read_at(0, 4)?[..] {
+            [0x1f, 0x8b, ..] => gzip,
+            [0x28, 0xb5, 0x2f, 0xfd] => zstd,
+            _ => return Ok(content.clone()),
+        };
+        observer(Event::Stage { name: &format!("unpacking {name}"), bytes: content.len() });
+        let mut input = BufReader::with_capacity(CHUNK_LEN, Watched(content.open()?, observer));
+        let mut file = tempfile::tempfile_in(self.scratch).map_err(Error::write(self.scratch))?;
+        let room_before = self.room;
+        let mut sink = |bytes: &[u8]| {
+            let room = self.room.checked_sub(bytes.len() as u64);
+            self.room =
+                room.ok_or_else(|| ArchiveFault::Limit("64 GiB unpacked").within(content))?;
+            file.write_all(bytes).map_err(Error::write(self.scratch))
+        };
+        decode(&mut input, &mut sink, content)?;
+        Ok(content.derived(file, room_before - self.room))
+    }
+}
+
+fn gzip(input: &mut dyn BufRead, sink: Sink<'_>, origin: &Content) -> Result<()> {
+    pour(MultiGzDecoder::new(input), sink, origin)
+}
+
+/// A stream is a series of frames, and `zstd:chunked` layers have an index in skippable ones.
+fn zstd(mut input: &mut dyn BufRead, sink: Sink<'_>, origin: &Content) -> Result<()> {
+    while !input.fill_buf().map_err(Error::read(origin.origin()))?.is_empty() {
+        let skipped = match StreamingDecoder::new(&mut input) {
+            Ok(frame) => pour(frame, sink, origin).map(|()| 0)?,
+            Err(FrameDecoderError::ReadFrameHeaderError(ReadFrameHeaderError::SkipFrame {
+                length,
+                ..
+            })) => length,
+            Err(cause) => return Err(ArchiveFault::Compression(cause.to_string()).within(origin)),
+        };
+        io::copy(&mut (&mut input).take(skipped.into()), &mut io::sink())
+            .map_err(Error::read(origin.origin()))?;
+    }
+    Ok(())
+}
+
+fn pour(mut decoder: impl Read, sink: Sink<'_>, origin: &Content) -> Result<()> {
+    let mut buffer = vec![0; CHUNK_LEN];
+    loop {
+        match decoder.read(&mut buffer) {
+            Ok(0) => return Ok(()),
+            Ok(count) => sink(&buffer[..count])?,
+            Err(cause) => return Err(ArchiveFault::Compression(cause.to_string()).within(origin)),
+        }
+    }
+}
+
+/// Reports how far a reader has come.
+struct Watched<'a, R>(R, Observer<'a>);
+
+impl<R: Read> Read for Watched<'_, R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.0.read(buffer).inspect(|&count| self.1(Event::Advanced(count as u64)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use flate2::Compression;
+    use flate2::read::GzEncoder;
+
+    use super::*;
+
+    #[test]
+    fn the_limit_is_on_the_sum_of_all_that_is_unpacked() {
+        let mut packed = Vec::new();
+        GzEncoder::new(&[0; 600][..], Compression::fast()).read_to_end(&mut packed).unwrap();
+        let (packed, scratch) = (Content::of_bytes(packed), tempfile::tempdir().unwrap());
+        let mut unpacker = Unpacker { scratch: scratch.path(), room: 1000 };
+        assert_eq!(unpacker.unpack(&packed, "one", &mut |_| {}).unwrap().len(), 600);
+        let second = unpacker.unpack(&packed, "two", &mut |_| {});
+        assert!(matches!(second, Err(Error::Archive { fault: ArchiveFault::Limit(_), .. })));
+    }
+}

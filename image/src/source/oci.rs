@@ -1,0 +1,216 @@
+//! OCI and `docker save` archives.
+//!
+//! Both are a tar of a configuration and some layers. In OCI's, `index.json` leads to a manifest,
+//! perhaps through further indexes, and that names them by digest. In Docker's, `manifest.json`
+//! names them by path. Either way, the configuration has the digest of each unpacked layer.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+
+use aws_lc_rs::digest::{Context, SHA256};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+
+use super::compression::Unpacker;
+use super::tarball::{self, Member};
+use super::{ArchiveFault, Config, layer};
+use crate::Arch;
+use crate::content::Content;
+use crate::error::{Error, Result};
+use crate::progress::{Event, Observer};
+use crate::tree::{Kind, Tree};
+
+const MAX_JSON_LEN: u64 = 4 << 20;
+const MAX_LAYERS: usize = 256;
+const MAX_MANIFESTS: usize = 256;
+
+pub(super) fn read(
+    file: &Content,
+    arch: Arch,
+    scratch: &Path,
+    observer: Observer<'_>,
+) -> Result<(Tree, Config)> {
+    let mut unpacker = Unpacker::new(scratch);
+    let archive = Archive::open(unpacker.unpack(file, "the archive", observer)?)?;
+    let (paths, config) = archive.choose(arch)?;
+    let (count, digests) = (paths.layers.len(), config.rootfs.diff_ids);
+    if count > MAX_LAYERS {
+        return Err(ArchiveFault::Limit("256 layers").within(file));
+    }
+    if digests.len() != count {
+        let problem = format!("it has {} digests for {count} layers", digests.len());
+        return Err(ArchiveFault::Malformed(paths.config, problem).within(file));
+    }
+
+    let mut tree = Tree::default();
+    for (number, (path, digest)) in (1..).zip(paths.layers.iter().zip(digests)) {
+        let name = format!("layer {number} of {count}");
+        let layer = unpacker.unpack(archive.member(path)?, &name, observer)?;
+        observer(Event::Stage { name: &format!("checking {name}"), bytes: layer.len() });
+        check_digest(path, &layer, digest, observer)?;
+        layer::apply(&layer, &mut tree)?;
+    }
+    Ok((tree, config.config.unwrap_or_default()))
+}
+
+/// An entry of Docker's `manifest.json`, and what an OCI manifest comes down to.
+#[derive(Deserialize, PartialEq, Eq, PartialOrd, Ord)]
+#[serde(rename_all = "PascalCase")]
+struct ImagePaths {
+    config: PathBuf,
+    layers: Vec<PathBuf>,
+}
+
+/// An OCI index, which has `manifests`, or a manifest, which has the rest.
+#[derive(Deserialize)]
+struct Listing {
+    manifests: Option<Vec<Descriptor>>,
+    config: Option<Descriptor>,
+    layers: Option<Vec<Descriptor>>,
+}
+
+#[derive(Deserialize)]
+struct Descriptor {
+    digest: String,
+    platform: Option<Platform>,
+}
+
+#[derive(Deserialize)]
+struct Platform {
+    architecture: Option<String>,
+    os: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct ImageConfig {
+    config: Option<Config>,
+    rootfs: Layers,
+}
+
+#[derive(Deserialize)]
+struct Layers {
+    diff_ids: Vec<String>,
+}
+
+struct Archive {
+    whole: Content,
+    /// A tree, because Docker stores a repeated layer as a link.
+    members: Tree,
+}
+
+impl Archive {
+    fn open(whole: Content) -> Result<Self> {
+        let mut members = Tree::default();
+        tarball::list(&whole, |path, member| {
+            let outcome = match member {
+                Member::Node(node) => members.insert_any_size(&path, node),
+                Member::HardLink(target) => members.hard_link(&path, &target),
+            };
+            outcome.map_err(Error::entry(&path))
+        })?;
+        Ok(Self { whole, members })
+    }
+
+    fn choose(&self, arch: Arch) -> Result<(ImagePaths, ImageConfig)> {
+        let has = |name: &str| self.members.follow(name.as_ref()).is_some();
+        let listed = match (has("index.json"), has("manifest.json")) {
+            (true, _) => self.oci_images(arch)?,
+            (false, true) => self.json("manifest.json".as_ref())?,
+            (false, false) => return Err(ArchiveFault::NotAnImage.within(&self.whole)),
+        };
+        if listed.len() > MAX_MANIFESTS {
+            return Err(ArchiveFault::Limit("256 manifests").within(&self.whole));
+        }
+        let mut images = Vec::new();
+        for image in listed {
+            if self.json::<Platform>(&image.config)?.is(arch) {
+                images.push(image);
+            }
+        }
+        let [image] = <[_; 1]>::try_from(images)
+            .map_err(|images| ArchiveFault::ImageCount(images.len(), arch).within(&self.whole))?;
+        let config = self.json(&image.config)?;
+        Ok((image, config))
+    }
+
+    /// A set, since an image is listed once for each of its tags.
+    fn oci_images(&self, arch: Arch) -> Result<BTreeSet<ImagePaths>> {
+        let mut images = BTreeSet::new();
+        // Each listing's path, and whether it has been read.
+        let mut listings = BTreeMap::from([(PathBuf::from("index.json"), false)]);
+        while let Some((path, is_read)) = listings.iter_mut().find(|(_, is_read)| !**is_read) {
+            *is_read = true;
+            let Listing { manifests, config, layers } = self.json(path)?;
+            if let Some(config) = config {
+                let layers = layers.iter().flatten().map(Descriptor::path).collect();
+                images.insert(ImagePaths { config: config.path(), layers });
+            }
+            // The blobs of other platforms are often left out.
+            for next in manifests.into_iter().flatten() {
+                if next.platform.as_ref().is_none_or(|platform| platform.is(arch)) {
+                    listings.entry(next.path()).or_default();
+                }
+            }
+            if listings.len() > MAX_MANIFESTS {
+                return Err(ArchiveFault::Limit("256 manifests").within(&self.whole));
+            }
+        }
+        Ok(images)
+    }
+
+    fn member(&self, path: &Path) -> Result<&Content> {
+        match self.members.follow(path).map(|(_, node)| &node.kind) {
+            Some(Kind::File(content)) => Ok(content),
+            _ => Err(ArchiveFault::Missing(path.into()).within(&self.whole)),
+        }
+    }
+
+    fn json<T: DeserializeOwned>(&self, path: &Path) -> Result<T> {
+        let content = self.member(path)?;
+        if content.len() > MAX_JSON_LEN {
+            return Err(ArchiveFault::Limit("4 MiB in one JSON file").within(content));
+        }
+        // Both formats name all but their top file after its digest.
+        let name = path.file_stem().unwrap_or_default().to_string_lossy();
+        if name.len() == 64 && name.bytes().all(|byte| byte.is_ascii_hexdigit()) {
+            check_digest(path, content, format!("sha256:{name}"), &mut |_| {})?;
+        }
+        serde_json::from_slice(&content.read_at(0, MAX_JSON_LEN)?).map_err(|cause| {
+            ArchiveFault::Malformed(path.into(), cause.to_string()).within(content)
+        })
+    }
+}
+
+impl Descriptor {
+    fn path(&self) -> PathBuf {
+        format!("blobs/{}", self.digest.replacen(':', "/", 1)).into()
+    }
+}
+
+impl Platform {
+    fn is(&self, arch: Arch) -> bool {
+        self.os.as_deref().is_none_or(|os| os == "linux")
+            && self.architecture.as_deref().is_none_or(|name| name == arch.oci_name())
+    }
+}
+
+fn check_digest(
+    member: &Path,
+    content: &Content,
+    expected: String,
+    observer: Observer<'_>,
+) -> Result<()> {
+    let mut hash = Context::new(&SHA256);
+    content.stream(&mut |bytes| {
+        hash.update(bytes);
+        observer(Event::Advanced(bytes.len() as u64));
+        Ok(())
+    })?;
+    let actual = format!("sha256:{}", hex::encode(hash.finish()));
+    if actual != expected {
+        return Err(
+            ArchiveFault::Digest { member: member.into(), expected, actual }.within(content)
+        );
+    }
+    Ok(())
+}

@@ -1,0 +1,168 @@
+//! Building from a directory, and the boot half of an image.
+
+use std::fs::{self, File};
+use std::time::{Duration, SystemTime};
+
+use vestibule_attest::{PcrSet, Policy};
+
+use crate::support::eif::Eif;
+use crate::support::{AARCH64, BUILD, MANIFEST, Site, X86_64, elf};
+
+#[test]
+fn an_image_has_the_layout_that_init_reads() {
+    let site = Site::new();
+    site.write("b.ko", "second by name");
+    site.write("a.ko", "first by name");
+    site.write("rootfs/data/é.txt", "abc");
+    site.symlink("rootfs/outside", "/etc/passwd");
+    let image = site.image("--module b.ko --module a.ko -e A=1=2 -- /app --flag");
+
+    assert_eq!(image.section(0), site.read("kernel"));
+    assert!(image.section(1).starts_with(b"reboot=k "));
+    let boot = image.boot();
+    assert_eq!((boot["init"].mode, &boot["init"].body), (0o100_755, &site.read("init")));
+    assert_eq!(boot["modules_load_order"].body, b"b.ko\na.ko\n");
+    assert_eq!(boot["a.ko"].body, b"first by name");
+    assert_eq!(image.text("cmd"), "/app\n--flag\n");
+    assert!(image.text("env").ends_with(":/bin\nA=1=2\n"));
+    assert_eq!(image.text("rootfs/etc/enclaver/enclaver.yaml"), MANIFEST);
+    assert_eq!(image.text("rootfs/data/é.txt"), "abc");
+    assert_eq!(image.text("rootfs/outside"), "/etc/passwd");
+    for folder in ["dev", "proc", "run", "sys", "tmp"] {
+        assert_eq!(image.app()[&format!("rootfs/{folder}")].mode, 0o40_755);
+    }
+}
+
+#[test]
+fn the_same_inputs_give_the_same_bytes() {
+    let (first, second) = (Site::new(), Site::new());
+    let names: Vec<_> = (0..50).map(|number| format!("rootfs/{}/{number}", number % 7)).collect();
+    names.iter().for_each(|name| first.write(name, "same"));
+    names.iter().rev().for_each(|name| second.write(name, "same"));
+
+    // What another umask, time, owner, way of copying and editor would leave.
+    for (name, mode) in [("rootfs/app", 0o700), ("rootfs/0/0", 0o600), ("rootfs/1", 0o2770)] {
+        second.chmod(name, mode);
+    }
+    let long_ago = SystemTime::UNIX_EPOCH + Duration::from_secs(1_000_000);
+    File::open(second.path("rootfs/0/7")).unwrap().set_modified(long_ago).unwrap();
+    // Only root can do this.
+    let _ = std::os::unix::fs::chown(second.path("rootfs/0/7"), Some(1234), Some(1234));
+    fs::remove_file(second.path("rootfs/2/2")).unwrap();
+    fs::hard_link(second.path("rootfs/2/9"), second.path("rootfs/2/2")).unwrap();
+    second.write("manifest", format!("\u{feff}{}", MANIFEST.replace('\n', "\r\n")));
+
+    assert!(first.image("-- /app") == second.image("-- /app"));
+}
+
+#[test]
+fn each_input_moves_pcr0_and_its_own_pcr() {
+    let pcrs = |change: &dyn Fn(&Site), args: &str| {
+        let site = Site::new();
+        change(&site);
+        site.build(args).passed().stdout.lines().map(str::to_owned).collect::<Vec<_>>()
+    };
+    let append = |name: &'static str| {
+        move |site: &Site| site.write(name, [site.read(name), b"#".into()].concat())
+    };
+    let original = pcrs(&|_| {}, "-- /app");
+    let moved = |other: Vec<String>| [0, 1, 2].map(|index| other[index] != original[index]);
+    let (boot, app) = ([true, true, false], [true, false, true]);
+
+    assert_eq!(moved(pcrs(&append("kernel"), "-- /app")), boot);
+    assert_eq!(moved(pcrs(&append("init"), "-- /app")), boot);
+    assert_eq!(moved(pcrs(&|_| {}, "--cmdline quiet -- /app")), boot);
+    assert_eq!(moved(pcrs(&|site| site.write("m.ko", "m"), "--module m.ko -- /app")), boot);
+    assert_eq!(moved(pcrs(&append("manifest"), "-- /app")), app);
+    assert_eq!(moved(pcrs(&append("rootfs/app"), "-- /app")), app);
+    assert_eq!(moved(pcrs(&|_| {}, "-- /app more")), app);
+    assert_eq!(moved(pcrs(&|_| {}, "-e A=1 -- /app")), app);
+}
+
+#[test]
+fn the_verifier_reads_the_policy_and_the_json() {
+    let site = Site::new();
+    let printed = site.build("-- /app").passed().stdout;
+    let pcrs = (0..).zip(printed.lines()).map(|(index, line)| (index, &line["PCRn: ".len()..]));
+    let set = pcrs.fold(PcrSet::new(), |set, (index, value)| set.with_hex(index, value).unwrap());
+    let expected = format!("{:?}", Policy::new([set]).unwrap());
+
+    assert_eq!(format!("{:?}", Policy::from_file(site.path("out.policy.yaml")).unwrap()), expected);
+    let json = site.run("measure out.eif --json").passed().stdout;
+    assert_eq!(format!("{:?}", Policy::parse(&json).unwrap()), expected);
+}
+
+#[test]
+fn nitro_clis_blobs_serve_for_either_processor() {
+    let arm_kernel = [&[0; 0x38][..], b"ARM\x64"].concat();
+    for (name, kernel, machine, flags) in
+        [("bzImage", Site::new().read("kernel"), X86_64, 0), ("Image", arm_kernel, AARCH64, 1)]
+    {
+        let site = Site::new();
+        let build =
+            "build --nitro-cli blobs --rootfs rootfs --manifest manifest -o out.eif -- /app";
+        site.run(build).failed(2, "no bzImage or Image");
+        site.write(&format!("blobs/{name}"), &kernel);
+        site.write("blobs/cmdline", "reboot=k panic=30\r\n");
+        for file in ["blobs/init", "blobs/nsm.ko", "rootfs/app"] {
+            site.program(file, elf(machine, &[]));
+        }
+        site.run(build).passed();
+
+        let image = Eif(site.read("out.eif"));
+        assert_eq!(image.0[6..8], [0, flags]);
+        assert_eq!((image.section(0), image.section(1)), (&kernel[..], &b"reboot=k panic=30"[..]));
+        assert_eq!(image.boot()["nsm.ko"].body, elf(machine, &[]));
+    }
+}
+
+#[test]
+fn unusable_inputs_are_named_and_leave_no_file() {
+    let site = Site::new();
+    site.write("nsm.ko.xz", "packed");
+    site.write("arm.ko", elf(AARCH64, &[]));
+    site.write("m.ko", "module");
+    let before = fs::read_dir(site.path("")).unwrap().count();
+    for (args, cause) in [
+        ("", "no program"),
+        ("-- /app two\nlines", "line break"),
+        ("-e NAME -- /app", "NAME=VALUE"),
+        ("--arch ARM64 -- /app", "a kernel for x86_64, not aarch64"),
+        ("--module nsm.ko.xz -- /app", "unpack"),
+        ("--module arm.ko -- /app", "not built for x86_64"),
+        ("--module m.ko --module m.ko -- /app", "twice"),
+        ("--module missing.ko -- /app", "cannot read missing.ko"),
+        (&format!("--cmdline {} -- /app", "x".repeat(2048)), "at most 2047"),
+        ("--policy manifest -- /app", "would overwrite"),
+        ("--policy out.eif -- /app", "would overwrite"),
+        ("--policy rootfs/policy -- /app", "lie inside"),
+        ("--policy no/policy -- /app", "cannot write no/policy"),
+    ] {
+        site.build(args).failed(2, cause);
+    }
+    site.run(&format!("{BUILD} --rootfs . -- /rootfs/app")).failed(2, "lie inside");
+    assert_eq!(fs::read_dir(site.path("")).unwrap().count(), before);
+}
+
+#[test]
+fn a_file_that_no_ramdisk_holds_is_refused_unread() {
+    let site = Site::new();
+    File::create(site.path("rootfs/huge")).unwrap().set_len(1 << 32).unwrap();
+    site.build("-- /app").failed(2, "under 4 GiB");
+    fs::remove_file(site.path("rootfs/huge")).unwrap();
+    let _socket = std::os::unix::net::UnixListener::bind(site.path("rootfs/socket")).unwrap();
+    site.build("-- /app").failed(2, "socket: it is not a regular file");
+}
+
+#[test]
+fn a_file_larger_than_the_memory_allowed_is_streamed() {
+    let site = Site::new();
+    File::create(site.path("rootfs/large")).unwrap().set_len(96 << 20).unwrap();
+    let program = env!("CARGO_BIN_EXE_vestibule-image");
+    site.shell(&format!(
+        "ulimit -d 32768
+         '{program}' {BUILD} --rootfs rootfs -- /app >built
+         '{program}' measure out.eif >measured"
+    ));
+    assert_eq!(site.read("built"), site.read("measured"));
+}

@@ -1,0 +1,10 @@
+//! The `vestibule-image` program, run as a user would run it.
+#![allow(clippy::unwrap_used, reason = "a test fails by panicking")]
+
+mod archives;
+mod building;
+mod measuring;
+mod outside_tools;
+mod programs;
+mod signing;
+mod support;

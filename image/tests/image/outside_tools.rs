@@ -1,0 +1,70 @@
+//! Against programs that we did not write.
+
+use crate::signing::SIGN;
+use crate::support::Site;
+
+#[test]
+#[ignore = "needs GNU tar, cpio, gzip and zstd"]
+fn what_tar_packed_is_what_cpio_unpacks() {
+    for (format, compress) in [("gnu", "gzip"), ("posix", "zstd"), ("gnu", "zstd_in_frames")] {
+        let site = Site::new();
+        let long = "long-name-".repeat(20);
+        site.shell(&format!(
+            r#"zstd_in_frames() {{
+                cat >whole
+                head -c 1000 whole | zstd; printf 'P*M\030\002\000\000\000hi'; tail -c +1001 whole | zstd
+            }}
+            mv rootfs tree && cd tree
+            mkdir -p {long}/{long} 'with space' && seq 100000 >{long}/{long}/numbers && : >empty
+            ln {long}/{long}/numbers hard && ln -s {long}/{long}/numbers soft && mkfifo fifo
+            chmod 2750 'with space' && chmod 604 empty && cd ..
+            mkdir archive && tar -C tree --format={format} -cf layer.tar .
+            {compress} <layer.tar >archive/layer
+            printf '{{"rootfs":{{"diff_ids":["sha256:%.64s"]}}}}' "$(sha256sum layer.tar)" >archive/config
+            echo '[{{"Config":"config","Layers":["layer"]}}]' >archive/manifest.json
+            tar -C archive -cf rootfs ."#
+        ));
+        site.write("ramdisk", site.image("-- /app").section(4));
+        site.shell(
+            r#"mkdir out && cd out && cpio -i --quiet <../ramdisk && cd rootfs
+            rm -r dev etc proc run sys tmp
+            list() { (cd "$1" && find . -mindepth 1 -printf '%p %y %m %n %l\n' | sort); }
+            test "$(list .)" = "$(list ../../tree)"
+            diff -r -x fifo . ../../tree"#,
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs GNU tar"]
+fn a_sparse_member_is_refused_and_not_stored_as_its_map() {
+    for format in ["gnu", "posix"] {
+        let site = Site::new();
+        site.shell(&format!(
+            "mv rootfs tree && truncate -s 1M tree/holes && echo end >>tree/holes
+             tar -C tree --sparse --format={format} -cf rootfs ."
+        ));
+        site.build("-- /app").failed(2, "sparse");
+    }
+}
+
+#[test]
+#[ignore = "needs openssl"]
+fn the_pcrs_are_those_that_openssl_computes() {
+    let site = Site::new();
+    site.shell(
+        "openssl ecparam -name secp384r1 -genkey -out key
+         openssl req -new -x509 -sha384 -subj /CN=test -key key -out certificate
+         openssl x509 -in certificate -outform der -out der",
+    );
+    let image = site.image(SIGN);
+    (0..5).for_each(|index| site.write(&index.to_string(), image.section(index)));
+    let expected = site.shell(
+        r#"pcr() {
+            printf 'PCR%s: ' "$1" && shift
+            { head -c 48 /dev/zero; cat "$@" | openssl sha384 -binary; } | openssl sha384 -r | cut -c-96
+        }
+        pcr 0 0 1 3 4; pcr 1 0 1 3; pcr 2 4; pcr 8 der"#,
+    );
+    assert_eq!(site.run("measure out.eif").passed().stdout, expected);
+}
