@@ -1,12 +1,12 @@
-//! The simulator's certificates, with the constraints and lifetimes of AWS's.
+//! The simulator's certificates, with the constraints, lifetimes and size of AWS's.
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use aws_lc_rs::signature::{ECDSA_P384_SHA384_FIXED_SIGNING, EcdsaKeyPair};
 use rcgen::KeyUsagePurpose::{ContentCommitment, CrlSign, DigitalSignature, KeyCertSign};
 use rcgen::{
-    BasicConstraints, CertificateParams, DistinguishedName, DnType, IsCa, Issuer, KeyPair,
-    PKCS_ECDSA_P384_SHA384,
+    BasicConstraints, CertificateParams, CrlDistributionPoint, DistinguishedName, DnType, IsCa,
+    Issuer, KeyPair, PKCS_ECDSA_P384_SHA384,
 };
 use rustls_pki_types::CertificateDer;
 use rustls_pki_types::pem::PemObject;
@@ -67,13 +67,15 @@ impl Authority {
             ("zonal", 1, 6 * HOUR, 6 * DAY),
             ("instance", 0, HOUR, DAY),
         ] {
-            let mut params = params(&format!("{name}.simulated"), now - age, lifetime);
+            let mut params = params(&format!("{module_id}.{name}.simulated"), now - age, lifetime);
             params.is_ca = IsCa::Ca(BasicConstraints::Constrained(path_len));
             params.use_authority_key_identifier_extension = true;
-            params.key_usages = match path_len {
-                0 => vec![KeyCertSign],
-                _ => vec![DigitalSignature, KeyCertSign, CrlSign],
-            };
+            params.key_usages = vec![KeyCertSign];
+            if path_len > 0 {
+                params.key_usages.extend([DigitalSignature, CrlSign]);
+                let uris = vec![format!("http://crl.simulated.invalid/{name}/{module_id}.crl")];
+                params.crl_distribution_points = vec![CrlDistributionPoint { uris }];
+            }
             let key = new_key()?;
             let certificate = params.signed_by(&key, issuer.as_ref().unwrap_or(&self.issuer));
             cabundle.push(certificate.map_err(Error::simulator)?.into());

@@ -69,9 +69,12 @@ fn simulators_that_start_at_once_share_one_root() {
 }
 
 #[test]
-fn its_chain_has_the_real_lifetimes() {
+fn its_documents_have_the_real_size_and_lifetimes() {
     let dir = tempfile::tempdir().unwrap();
-    let document = Document::parse_unverified(&document(dir.path(), &app())).unwrap();
+    let bytes = document(dir.path(), &app());
+    // A smaller one would flatter every benchmark. AWS's smallest have about 4,400 bytes.
+    assert!((4300..4600).contains(&bytes.len()), "{} bytes", bytes.len());
+    let document = Document::parse_unverified(&bytes).unwrap();
     let hours = document.certificates().map(Result::unwrap).map(|certificate| {
         let end = SystemTime::from(certificate.not_after);
         end.duration_since(certificate.not_before.into()).unwrap().as_secs() / 3600
