@@ -20,10 +20,7 @@ pub struct Error {
 
 impl Error {
     pub(crate) fn new(origin: &str, problem: Problem) -> Self {
-        Self {
-            origin: origin.to_owned(),
-            problem,
-        }
+        Self { origin: origin.to_owned(), problem }
     }
 
     /// The line at fault, counted from 1, unless the fault is the whole file's.
@@ -62,19 +59,11 @@ pub(crate) struct Problem {
 
 impl Problem {
     pub(crate) fn in_file(message: impl ToString) -> Self {
-        Self {
-            line: None,
-            key: String::new(),
-            message: message.to_string(),
-        }
+        Self { line: None, key: String::new(), message: message.to_string() }
     }
 
     pub(crate) fn on_line(line: u64, key: &str, message: impl ToString) -> Self {
-        Self {
-            line: Some(line),
-            key: key.to_owned(),
-            message: message.to_string(),
-        }
+        Self { line: Some(line), key: key.to_owned(), message: message.to_string() }
     }
 }
 
@@ -84,11 +73,7 @@ struct Printable<'a>(&'a str);
 impl fmt::Display for Printable<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.chars().try_for_each(|c| {
-            if c.is_control() {
-                write!(f, "{}", c.escape_default())
-            } else {
-                f.write_char(c)
-            }
+            if c.is_control() { write!(f, "{}", c.escape_default()) } else { f.write_char(c) }
         })
     }
 }

@@ -88,11 +88,7 @@ pub(crate) fn decimal<T: std::str::FromStr>(text: &str) -> Option<T> {
 /// Checks a host name, and returns it in lower case without a trailing dot.
 pub(crate) fn name(text: &str) -> Result<String, Invalid> {
     let name = name_pattern(text)?;
-    if name.contains('*') {
-        Err(Invalid::Character('*'))
-    } else {
-        Ok(name)
-    }
+    if name.contains('*') { Err(Invalid::Character('*')) } else { Ok(name) }
 }
 
 /// As [`name`], but a label may also be `*` or `**`.
@@ -104,17 +100,12 @@ pub(crate) fn name_pattern(text: &str) -> Result<String, Invalid> {
     if name.len() > MAX_NAME_LEN {
         return Err(Invalid::TooLong);
     }
-    name.split('.')
-        .filter(|label| !is_wildcard(label))
-        .try_for_each(check_label)?;
+    name.split('.').filter(|label| !is_wildcard(label)).try_for_each(check_label)?;
     Ok(name)
 }
 
 fn check_label(label: &str) -> Result<(), Invalid> {
-    match label
-        .chars()
-        .find(|&c| !c.is_ascii_alphanumeric() && c != '-' && c != '_')
-    {
+    match label.chars().find(|&c| !c.is_ascii_alphanumeric() && c != '-' && c != '_') {
         Some('*') => Err(Invalid::PartialWildcard),
         Some(c) if c.is_alphabetic() => Err(Invalid::NotAscii),
         Some(c) => Err(Invalid::Character(c)),
@@ -127,12 +118,12 @@ fn check_label(label: &str) -> Result<(), Invalid> {
 /// Resolvers read `127.1`, `0x7f000001` and `2130706433` as addresses, so as names these would
 /// slip past address rules. As rules, `10.0.0.256` and `10.0.0.*` would silently match nothing.
 fn looks_like_ipv4(name: &str) -> bool {
-    name.rsplit('.')
-        .find(|label| !is_wildcard(label))
-        .is_some_and(|last| match last.strip_prefix("0x") {
+    name.rsplit('.').find(|label| !is_wildcard(label)).is_some_and(|last| {
+        match last.strip_prefix("0x") {
             Some(digits) => digits.bytes().all(|byte| byte.is_ascii_hexdigit()),
             None => !last.is_empty() && last.bytes().all(|b| b.is_ascii_digit() || b == b'-'),
-        })
+        }
+    })
 }
 
 fn is_wildcard(label: &str) -> bool {

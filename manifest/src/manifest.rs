@@ -24,10 +24,7 @@ impl Manifest {
         let (origin, bytes) = if path == Path::new("-") {
             ("standard input".into(), read_bounded(io::stdin()))
         } else {
-            (
-                path.to_string_lossy(),
-                File::open(path).and_then(read_bounded),
-            )
+            (path.to_string_lossy(), File::open(path).and_then(read_bounded))
         };
         bytes
             .map_err(|cause| Problem::in_file(format!("cannot read the manifest: {cause}")))
@@ -42,14 +39,10 @@ impl Manifest {
 
     fn from_bytes(bytes: &[u8]) -> Result<Self, Problem> {
         if bytes.len() > MAX_SIZE {
-            return Err(Problem::in_file(format!(
-                "a manifest has at most {MAX_SIZE} bytes"
-            )));
+            return Err(Problem::in_file(format!("a manifest has at most {MAX_SIZE} bytes")));
         }
         let text = str::from_utf8(bytes).map_err(|cause| {
-            let line = bytes[..cause.valid_up_to()]
-                .split(|&byte| byte == b'\n')
-                .count();
+            let line = bytes[..cause.valid_up_to()].split(|&byte| byte == b'\n').count();
             Problem::on_line(line as u64, "", "this is not UTF-8; save the file as UTF-8")
         })?;
         validate::manifest(schema::read(text)?, text)

@@ -137,35 +137,21 @@ fn key(path: &Path) -> String {
 fn explain(error: &YamlError) -> String {
     const NEEDS_QUOTES: &str = "YAML reads a leading `*` as an alias; put the value in quotes";
     match error.original_error() {
-        YamlError::SerdeUnknownField {
-            field, expected, ..
-        } => {
-            let known: Vec<_> = expected
-                .iter()
-                .copied()
-                .filter(|key| *key != "spire")
-                .collect();
-            format!(
-                "unknown key `{field}`; the keys here are {}",
-                known.join(", ")
-            )
+        YamlError::SerdeUnknownField { field, expected, .. } => {
+            let known: Vec<_> = expected.iter().copied().filter(|key| *key != "spire").collect();
+            format!("unknown key `{field}`; the keys here are {}", known.join(", "))
         }
         YamlError::SerdeMissingField { field, .. } => format!("the key `{field}` is missing"),
-        YamlError::InvalidScalar { ty: "u16", .. } => Invalid::Port.to_string(),
+        YamlError::InvalidScalar { ty: "u16", .. } => format!("{}, without quotes", Invalid::Port),
         YamlError::InvalidScalar { ty: "i32", .. } => "expected a whole number".to_owned(),
         YamlError::NullIntoString { .. } => "a value is missing".to_owned(),
-        YamlError::Unexpected {
-            expected: "sequence start",
-            ..
-        } => "expected a list".to_owned(),
-        YamlError::Unexpected {
-            expected: "mapping start",
-            ..
-        } => "expected a block of `key: value` lines".to_owned(),
-        YamlError::Unexpected {
-            expected: "string scalar",
-            ..
-        } => "expected one value, not a list or a block".to_owned(),
+        YamlError::Unexpected { expected: "sequence start", .. } => "expected a list".to_owned(),
+        YamlError::Unexpected { expected: "mapping start", .. } => {
+            "expected a block of `key: value` lines".to_owned()
+        }
+        YamlError::Unexpected { expected: "string scalar", .. } => {
+            "expected one value, not a list or a block".to_owned()
+        }
         YamlError::UnknownAnchor { .. } => NEEDS_QUOTES.to_owned(),
         YamlError::ExternalMessage { msg, .. } if msg.contains("anchor or alias") => {
             NEEDS_QUOTES.to_owned()

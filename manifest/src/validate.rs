@@ -9,29 +9,12 @@ use crate::host::{self, Host, Invalid};
 use crate::{Egress, Ingress, LINK_PORT, Manifest, Rule, Tls, schema};
 
 pub(crate) fn manifest(document: schema::Document, source: &str) -> Result<Manifest, Problem> {
-    let schema::Document {
-        name,
-        sources,
-        ingress,
-        egress,
-        kms_proxy,
-        api,
-        spire,
-        ..
-    } = document;
+    let schema::Document { name, sources, ingress, egress, kms_proxy, api, spire, .. } = document;
     if let Some(spire) = &spire {
-        return Err(problem(
-            spire,
-            "spire",
-            "SPIRE is not supported; remove this block",
-        ));
+        return Err(problem(spire, "spire", "SPIRE is not supported; remove this block"));
     }
     if name.value.contains(char::is_control) {
-        return Err(problem(
-            &name,
-            "name",
-            "a name is one line, without control characters",
-        ));
+        return Err(problem(&name, "name", "a name is one line, without control characters"));
     }
     sources.as_ref().map(one_spelling_each).transpose()?;
 
@@ -48,11 +31,7 @@ pub(crate) fn manifest(document: schema::Document, source: &str) -> Result<Manif
             ports.claim(port, "egress.proxy_port")?;
         }
         rules = Egress::new(
-            each(
-                egress.allow.unwrap_or_default(),
-                "egress.allow",
-                Rule::parse,
-            )?,
+            each(egress.allow.unwrap_or_default(), "egress.allow", Rule::parse)?,
             each(egress.deny.unwrap_or_default(), "egress.deny", Rule::parse)?,
         );
     }
@@ -60,11 +39,7 @@ pub(crate) fn manifest(document: schema::Document, source: &str) -> Result<Manif
         inactive_blocks.push("kms_proxy");
         ports.claim(&kms_proxy.listen_port, "kms_proxy.listen_port")?;
         for (region, endpoint) in kms_proxy.endpoints.iter().flatten() {
-            one(
-                endpoint,
-                &format!("kms_proxy.endpoints.{region}"),
-                kms_endpoint,
-            )?;
+            one(endpoint, &format!("kms_proxy.endpoints.{region}"), kms_endpoint)?;
         }
     }
     if let Some(api) = api {
@@ -83,18 +58,8 @@ pub(crate) fn manifest(document: schema::Document, source: &str) -> Result<Manif
 
 fn one_spelling_each(sources: &schema::Sources) -> Result<(), Problem> {
     for (old, old_key, new, new_key) in [
-        (
-            &sources.supervisor,
-            "sources.supervisor",
-            &sources.odyn,
-            "odyn",
-        ),
-        (
-            &sources.wrapper,
-            "sources.wrapper",
-            &sources.sleeve,
-            "sleeve",
-        ),
+        (&sources.supervisor, "sources.supervisor", &sources.odyn, "odyn"),
+        (&sources.wrapper, "sources.wrapper", &sources.sleeve, "sleeve"),
     ] {
         if let (Some(old), Some(_)) = (old, new) {
             return Err(problem(
@@ -115,26 +80,16 @@ fn ingress(entry: schema::Ingress, key: &str, ports: &mut Ports) -> Result<Ingre
     }
     Ok(Ingress {
         listen_port: ports.claim(&entry.listen_port, &port_key)?,
-        tls: entry
-            .tls
-            .map(|block| tls(block, &format!("{key}.tls")))
-            .transpose()?,
+        tls: entry.tls.map(|block| tls(block, &format!("{key}.tls"))).transpose()?,
     })
 }
 
 fn tls(block: Spanned<schema::Tls>, key: &str) -> Result<Tls, Problem> {
-    let schema::Tls {
-        self_signed,
-        key_file,
-        cert_file,
-    } = block.value;
+    let schema::Tls { self_signed, key_file, cert_file } = block.value;
     let message = match (self_signed, key_file, cert_file) {
         (Some(names), None, None) => return self_signed_names(names, key).map(Tls::SelfSigned),
         (None, Some(key_file), Some(cert_file)) => {
-            return Ok(Tls::Files {
-                key_file,
-                cert_file,
-            });
+            return Ok(Tls::Files { key_file, cert_file });
         }
         (None, Some(_), None) => "`key_file` needs a `cert_file` beside it",
         (None, None, Some(_)) => "`cert_file` needs a `key_file` beside it",
@@ -150,11 +105,7 @@ fn self_signed_names(
 ) -> Result<Vec<String>, Problem> {
     let key = format!("{tls_key}.self_signed");
     if names.value.is_empty() {
-        return Err(problem(
-            &names,
-            &key,
-            "list at least one name for the certificate",
-        ));
+        return Err(problem(&names, &key, "list at least one name for the certificate"));
     }
     each(names.value, &key, |name| match name.strip_prefix("*.") {
         Some(parent) => Ok(format!("*.{}", host::name(parent)?)),
@@ -177,10 +128,7 @@ impl Ports {
         if port.value == 0 {
             return Err(problem(port, key, Invalid::Port));
         }
-        match self
-            .0
-            .insert(port.value, (key.to_owned(), port.referenced.line()))
-        {
+        match self.0.insert(port.value, (key.to_owned(), port.referenced.line())) {
             None => Ok(port.value),
             Some((owner, line)) => {
                 let message = format!("port {} is taken by {owner} on line {line}", port.value);

@@ -29,15 +29,9 @@ impl FromStr for Destination {
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         host::split_port(text)
             .and_then(|(host, port)| {
-                Ok(Self {
-                    port: port.ok_or(Invalid::NoPort)?,
-                    host: Host::parse(host)?,
-                })
+                Ok(Self { port: port.ok_or(Invalid::NoPort)?, host: Host::parse(host)? })
             })
-            .map_err(|why| InvalidDestination {
-                text: text.to_owned(),
-                why,
-            })
+            .map_err(|why| InvalidDestination { text: text.to_owned(), why })
     }
 }
 

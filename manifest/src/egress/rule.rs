@@ -29,11 +29,7 @@ impl Rule {
         } else {
             Hosts::Names(host::name_pattern(hosts)?)
         };
-        Ok(Self {
-            text: text.to_owned(),
-            hosts,
-            port,
-        })
+        Ok(Self { text: text.to_owned(), hosts, port })
     }
 
     pub(super) fn matches(&self, destination: &Destination) -> bool {

@@ -9,45 +9,24 @@ use crate::parse;
 
 fn decide(allow: &[&str], deny: &[&str], destination: &str) -> Decision {
     let manifest = parse(&format!("egress:\n  allow: {allow:?}\n  deny: {deny:?}"));
-    manifest
-        .expect("valid rules")
-        .egress()
-        .decide(&destination.parse().expect("a destination"))
+    manifest.expect("valid rules").egress().decide(&destination.parse().expect("a destination"))
 }
 
 #[track_caller]
 fn assert_rule(rule: &str, matches: &[&str], misses: &[&str]) {
     for destination in matches {
-        assert!(
-            decide(&[rule], &[], destination).is_allowed(),
-            "{rule} misses {destination}"
-        );
-        assert!(matches!(
-            decide(&[rule], &[rule], destination),
-            Decision::Denied(_)
-        ));
+        assert!(decide(&[rule], &[], destination).is_allowed(), "{rule} misses {destination}");
+        assert!(matches!(decide(&[rule], &[rule], destination), Decision::Denied(_)));
     }
     for destination in misses {
-        assert_eq!(
-            decide(&[rule], &[], destination),
-            Decision::Unlisted,
-            "{destination}"
-        );
+        assert_eq!(decide(&[rule], &[], destination), Decision::Unlisted, "{destination}");
     }
 }
 
 #[test]
 fn one_star_is_exactly_one_label() {
-    assert_rule(
-        "*.example.com",
-        &["a.example.com:1"],
-        &["a.b.example.com:1", "example.com:1"],
-    );
-    assert_rule(
-        "web.*.example.com",
-        &["web.eu.example.com:1"],
-        &["db.eu.example.com:1"],
-    );
+    assert_rule("*.example.com", &["a.example.com:1"], &["a.b.example.com:1", "example.com:1"]);
+    assert_rule("web.*.example.com", &["web.eu.example.com:1"], &["db.eu.example.com:1"]);
 }
 
 #[test]
@@ -55,11 +34,7 @@ fn two_stars_are_one_or_more_labels_and_end_the_comparison() {
     assert_rule(
         "**.example.com",
         &["a.example.com:1", "a.b.example.com:1"],
-        &[
-            "example.com:1",
-            "a.badexample.com:1",
-            "a.example.com.evil.org:1",
-        ],
+        &["example.com:1", "a.badexample.com:1", "a.example.com.evil.org:1"],
     );
     assert_rule("x.**.example.com", &["y.example.com:1"], &["example.com:1"]);
 }
@@ -75,11 +50,7 @@ fn names_and_addresses_have_separate_rules() {
     assert_rule("**", &["a:1", "1.example:1"], &["10.0.0.1:1", "[::1]:1"]);
     assert_rule("0.0.0.0/0", &["10.0.0.1:1"], &["example.com:1", "[::1]:1"]);
     assert_rule("::/0", &["[2001:db8::1]:1"], &["10.0.0.1:1"]);
-    assert_rule(
-        "10.1.2.3/8",
-        &["10.0.0.0:1", "10.255.255.255:1"],
-        &["11.0.0.0:1"],
-    );
+    assert_rule("10.1.2.3/8", &["10.0.0.0:1", "10.255.255.255:1"], &["11.0.0.0:1"]);
 }
 
 #[test]
@@ -107,23 +78,15 @@ fn an_ipv4_mapped_address_is_its_ipv4_address() {
 #[test]
 fn a_decision_names_its_rule() {
     let told = |destination| decide(&["10.0.0.0/8"], &["10.1.2.3"], destination).to_string();
-    assert_eq!(
-        told("10.1.2.4:1"),
-        "allowed by the egress.allow rule `10.0.0.0/8`"
-    );
-    assert_eq!(
-        told("10.1.2.3:1"),
-        "denied by the egress.deny rule `10.1.2.3`"
-    );
+    assert_eq!(told("10.1.2.4:1"), "allowed by the egress.allow rule `10.0.0.0/8`");
+    assert_eq!(told("10.1.2.3:1"), "denied by the egress.deny rule `10.1.2.3`");
     assert_eq!(told("11.0.0.1:1"), "denied: no egress.allow rule matches");
 }
 
 #[test]
 fn malformed_destinations_are_refused() {
     let long = format!("{}.com:1", "a".repeat(64));
-    for text in [
-        "", "a", "a:", "a:0", "a:+1", ":1", "::1:80", "[::1", "a..:1", "*.a:1", &long,
-    ] {
+    for text in ["", "a", "a:", "a:0", "a:+1", ":1", "::1:80", "[::1", "a..:1", "*.a:1", &long] {
         assert!(text.parse::<Destination>().is_err(), "{text}");
     }
 }

@@ -8,51 +8,26 @@ use crate::parse;
 #[track_caller]
 fn assert_refused(body: &str, start: &str) {
     let message = parse(body).expect_err("it loaded").to_string();
-    assert!(
-        message.starts_with(&format!("app.yaml:{start}")),
-        "{message}"
-    );
+    assert!(message.starts_with(&format!("app.yaml:{start}")), "{message}");
 }
 
 #[test]
 fn unknown_keys_are_refused_at_every_level() {
-    assert_refused(
-        "ingres: []",
-        "3: ingres: unknown key `ingres`; the keys here are version,",
-    );
-    assert_refused(
-        "ingress:\n- listen_port: 1\n  port: 2",
-        "5: ingress[0].port: unknown key",
-    );
+    assert_refused("ingres: []", "3: ingres: unknown key `ingres`; the keys here are version,");
+    assert_refused("ingress:\n- listen_port: 1\n  port: 2", "5: ingress[0].port: unknown key");
     assert_refused(
         "ingress:\n- listen_port: 1\n  tls:\n    key: a",
         "6: ingress[0].tls.key: unknown key",
     );
-    for block in [
-        "sources",
-        "signature",
-        "defaults",
-        "egress",
-        "kms_proxy",
-        "api",
-    ] {
-        assert_refused(
-            &format!("{block}:\n  x: 1"),
-            &format!("4: {block}.x: unknown key"),
-        );
+    for block in ["sources", "signature", "defaults", "egress", "kms_proxy", "api"] {
+        assert_refused(&format!("{block}:\n  x: 1"), &format!("4: {block}.x: unknown key"));
     }
 }
 
 #[test]
 fn missing_keys_are_named() {
-    assert_refused(
-        "ingress:\n- tls:",
-        "4: ingress[0]: the key `listen_port` is missing",
-    );
-    assert_refused(
-        "signature:\n  key: k",
-        "4: signature: the key `certificate` is missing",
-    );
+    assert_refused("ingress:\n- tls:", "4: ingress[0]: the key `listen_port` is missing");
+    assert_refused("signature:\n  key: k", "4: signature: the key `certificate` is missing");
     let error = Manifest::parse("version: v1\n", "app.yaml").unwrap_err();
     assert_eq!(error.to_string(), "app.yaml:1: the key `name` is missing");
 }
@@ -61,18 +36,9 @@ fn missing_keys_are_named() {
 fn wrong_types_are_explained() {
     assert_refused("ingress: 8443", "3: ingress: expected a list");
     assert_refused("ingress:\n- 8443", "4: ingress[0]: expected a block");
-    assert_refused(
-        "egress:\n  allow: [[a]]",
-        "4: egress.allow[0]: expected one value",
-    );
-    assert_refused(
-        "egress:\n  allow:\n  -\n  - a",
-        "5: egress.allow[0]: a value is missing",
-    );
-    assert_refused(
-        "defaults:\n  memory_mb: 4G",
-        "4: defaults.memory_mb: expected a whole number",
-    );
+    assert_refused("egress:\n  allow: [[a]]", "4: egress.allow[0]: expected one value");
+    assert_refused("egress:\n  allow:\n  -\n  - a", "5: egress.allow[0]: a value is missing");
+    assert_refused("defaults:\n  memory_mb: 4G", "4: defaults.memory_mb: expected a whole number");
 }
 
 #[test]
@@ -107,17 +73,15 @@ fn ports_are_in_range() {
         );
     }
     assert_refused(
-        "egress:\n  proxy_port: 0",
-        "4: egress.proxy_port: expected a port",
+        "api:\n  listen_port: '80'",
+        "4: api.listen_port: expected a port from 1 to 65535, without quotes",
     );
+    assert_refused("egress:\n  proxy_port: 0", "4: egress.proxy_port: expected a port");
 }
 
 #[test]
 fn a_port_has_one_owner() {
-    assert_refused(
-        "ingress:\n- listen_port: 17010",
-        "4: ingress[0].listen_port: port 17010",
-    );
+    assert_refused("ingress:\n- listen_port: 17010", "4: ingress[0].listen_port: port 17010");
     assert_refused(
         "ingress:\n- listen_port: 80\n- listen_port: 80",
         "5: ingress[1].listen_port: port 80 is taken by ingress[0].listen_port on line 4",
@@ -135,15 +99,9 @@ fn a_tls_block_names_exactly_one_key() {
         ("{self_signed: }", ": give `self_signed`"),
         ("{key_file: k}", ": `key_file` needs a `cert_file`"),
         ("{cert_file: c}", ": `cert_file` needs a `key_file`"),
-        (
-            "{self_signed: [a], key_file: k, cert_file: c}",
-            ": give either",
-        ),
+        ("{self_signed: [a], key_file: k, cert_file: c}", ": give either"),
         ("{self_signed: []}", ".self_signed: list at least one name"),
-        (
-            "{self_signed: [a, b c]}",
-            ".self_signed[1]: `b c`: a name cannot contain ' '",
-        ),
+        ("{self_signed: [a, b c]}", ".self_signed[1]: `b c`: a name cannot contain ' '"),
     ] {
         assert_refused(
             &format!("ingress:\n- listen_port: 1\n  tls: {tls}"),
@@ -169,10 +127,7 @@ fn a_mistyped_rule_never_becomes_a_name() {
         ("example.com:0", "expected a port"),
         ("example.com:https", "expected a port"),
         ("web*.example.com", "`*` and `**` stand for whole parts"),
-        (
-            ".example.com",
-            "the name, or a part between its dots, is empty",
-        ),
+        (".example.com", "the name, or a part between its dots, is empty"),
         ("a.com, b.com", "a name cannot contain ','"),
         ("bücher.example", "names are ASCII"),
     ] {
@@ -193,22 +148,14 @@ fn a_kms_endpoint_has_no_scheme() {
 
 #[test]
 fn spire_is_refused_by_name() {
-    assert_refused(
-        "spire:\n  server_addr: a:1",
-        "4: spire: SPIRE is not supported",
-    );
+    assert_refused("spire:\n  server_addr: a:1", "4: spire: SPIRE is not supported");
 }
 
 #[test]
 fn an_empty_file_is_called_empty() {
     for text in ["", "# nothing\n"] {
         let error = Manifest::parse(text, "app.yaml").unwrap_err();
-        assert!(
-            error
-                .to_string()
-                .starts_with("app.yaml: the manifest is empty"),
-            "{error}"
-        );
+        assert!(error.to_string().starts_with("app.yaml: the manifest is empty"), "{error}");
     }
 }
 
@@ -216,30 +163,17 @@ fn an_empty_file_is_called_empty() {
 fn unreadable_files_are_named() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("app.yaml");
-    assert!(
-        Manifest::load(&path)
-            .unwrap_err()
-            .to_string()
-            .contains("app.yaml: cannot read")
-    );
+    assert!(Manifest::load(&path).unwrap_err().to_string().contains("app.yaml: cannot read"));
 
     std::fs::write(&path, b"version: v1\nname: caf\xe9\n").unwrap();
     let error = Manifest::load(&path).unwrap_err();
-    assert!(
-        error.to_string().contains("app.yaml:2: this is not UTF-8"),
-        "{error}"
-    );
+    assert!(error.to_string().contains("app.yaml:2: this is not UTF-8"), "{error}");
 }
 
 #[test]
 fn endless_input_is_refused_without_reading_it_all() {
     let error = Manifest::load("/dev/zero").unwrap_err();
-    assert!(
-        error
-            .to_string()
-            .ends_with(&format!("at most {MAX_SIZE} bytes")),
-        "{error}"
-    );
+    assert!(error.to_string().ends_with(&format!("at most {MAX_SIZE} bytes")), "{error}");
 }
 
 #[test]

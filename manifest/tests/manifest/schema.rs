@@ -43,25 +43,15 @@ api:
 #[test]
 fn every_key_loads() {
     let manifest = Manifest::parse(EVERY_KEY, "shop.yaml").unwrap();
-    let ingress: Vec<_> = manifest
-        .ingress()
-        .iter()
-        .map(|entry| (entry.listen_port, entry.tls.clone()))
-        .collect();
-    let files = Tls::Files {
-        key_file: "/tls/key.pem".into(),
-        cert_file: "/tls/cert.pem".into(),
-    };
+    let ingress: Vec<_> =
+        manifest.ingress().iter().map(|entry| (entry.listen_port, entry.tls.clone())).collect();
+    let files = Tls::Files { key_file: "/tls/key.pem".into(), cert_file: "/tls/cert.pem".into() };
     let names = ["api.example.com", "*.example.com", "10.0.0.1", "::1"].map(String::from);
 
     assert_eq!(manifest.name(), "shop");
     assert_eq!(
         ingress,
-        [
-            (80, None),
-            (443, Some(files)),
-            (9443, Some(Tls::SelfSigned(names.into())))
-        ]
+        [(80, None), (443, Some(files)), (9443, Some(Tls::SelfSigned(names.into())))]
     );
     assert_eq!(manifest.inactive_blocks(), ["egress", "kms_proxy", "api"]);
 }
@@ -93,26 +83,16 @@ fn a_file_saved_on_windows_means_the_same_and_keeps_its_bytes() {
     std::fs::write(&file, &saved).unwrap();
 
     let manifest = Manifest::load(&file).unwrap();
-    assert_eq!(
-        manifest.ingress(),
-        Manifest::parse(EVERY_KEY, "shop.yaml").unwrap().ingress()
-    );
+    assert_eq!(manifest.ingress(), Manifest::parse(EVERY_KEY, "shop.yaml").unwrap().ingress());
     assert_eq!(manifest.source(), saved.as_bytes());
 }
 
 #[test]
 fn the_default_has_one_port_and_no_egress() {
     let manifest = Manifest::default();
-    let [ingress] = manifest.ingress() else {
-        panic!("{manifest:?}")
-    };
+    let [ingress] = manifest.ingress() else { panic!("{manifest:?}") };
     assert_eq!((ingress.listen_port, &ingress.tls), (DEFAULT_PORT, &None));
-    assert!(
-        !manifest
-            .egress()
-            .decide(&"example.com:443".parse().unwrap())
-            .is_allowed()
-    );
+    assert!(!manifest.egress().decide(&"example.com:443".parse().unwrap()).is_allowed());
 }
 
 #[test]
