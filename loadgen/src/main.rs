@@ -18,7 +18,8 @@ use clap::{Parser, Subcommand};
 
 use crate::commands::{attest::Attest, compare::Compare, http::Http};
 
-/// Measures how fast a service in an AWS Nitro Enclave is to reach. Without a command, it runs `compare`.
+/// Measures how fast a service in an AWS Nitro Enclave is to reach.
+/// Without a command, it runs `compare`.
 #[derive(Debug, Parser)]
 #[command(version, args_conflicts_with_subcommands = true)]
 struct Cli {

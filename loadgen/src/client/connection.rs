@@ -1,17 +1,18 @@
 //! One HTTP/1.1 connection: a write and, for a small reply, a single read for each request.
 
 use std::future::poll_fn;
+use std::mem::MaybeUninit;
 use std::pin::Pin;
-use std::task::Poll;
+use std::task::{Context, Poll, ready};
 
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadBuf};
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf};
 use vestibule_attest::TlsBinding;
 
 use super::reply::Reply;
 use crate::load::Failure;
 
 /// The most that one read takes, and so the longest head of a reply.
-const BUFFER_SIZE: usize = 64 * 1024;
+const BUFFER_SIZE: usize = 32 * 1024;
 
 pub(super) trait Stream: AsyncRead + AsyncWrite + Unpin + Send {}
 
@@ -21,6 +22,7 @@ pub(super) struct Connection {
     stream: Box<dyn Stream>,
     /// This end's view of the TLS session, if it is one that can be attested.
     pub(super) binding: Option<TlsBinding>,
+    /// The start of a head or of a chunk's frame, whose rest has not arrived.
     unparsed: Vec<u8>,
     reply: Reply,
     /// False during an exchange, so one that fails or is dropped leaves the connection spent.
@@ -32,7 +34,7 @@ impl Connection {
         Self {
             stream: Box::new(stream),
             binding,
-            unparsed: Vec::with_capacity(BUFFER_SIZE),
+            unparsed: Vec::new(),
             reply: Reply::default(),
             idle: true,
         }
@@ -58,17 +60,27 @@ impl Connection {
         self.stream.write_all(request).await?;
         self.stream.flush().await?;
         while !self.reply.is_complete() {
-            if self.unparsed.len() >= BUFFER_SIZE {
-                return Err(Failure::Malformed("headers over 64 KiB"));
-            }
-            if self.stream.read_buf(&mut self.unparsed).await? == 0 {
-                self.reply.end_of_stream()?;
-            }
-            let used = self.reply.feed(&self.unparsed)?;
-            self.unparsed.drain(..used);
+            poll_fn(|cx| self.poll_reply(cx)).await?;
         }
         self.idle = self.reply.keep_alive();
         Ok(&self.reply)
+    }
+
+    /// Reads once. The buffer is on the stack, so all of a thread's clients share it in the cache.
+    fn poll_reply(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Failure>> {
+        let mut buffer = [MaybeUninit::uninit(); BUFFER_SIZE];
+        let mut buffer = ReadBuf::uninit(&mut buffer);
+        buffer.put_slice(&self.unparsed);
+        ready!(Pin::new(&mut self.stream).poll_read(cx, &mut buffer))?;
+        let input = buffer.filled();
+        if input.len() == self.unparsed.len() {
+            return Poll::Ready(self.reply.end_of_stream());
+        }
+        input[self.reply.feed(input)?..].clone_into(&mut self.unparsed);
+        if self.unparsed.len() == BUFFER_SIZE {
+            return Poll::Ready(Err(Failure::Malformed("headers over 32 KiB")));
+        }
+        Poll::Ready(Ok(()))
     }
 }
 
@@ -93,6 +105,17 @@ mod tests {
         assert!(connection.is_usable().await);
         drop(server);
         assert!(!connection.is_usable().await);
+    }
+
+    #[tokio::test]
+    async fn a_reply_may_arrive_a_few_bytes_at_a_time() {
+        let wire = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n5\r\nhello\r\n0\r\n\r\n";
+        for size in 3..12 {
+            let (ours, mut server) = duplex(size);
+            let mut connection = Connection::new(ours, None);
+            let (reply, _) = tokio::join!(connection.exchange(b"GET"), server.write_all(wire));
+            assert_eq!(reply.unwrap().body(), Some(&b"hello"[..]));
+        }
     }
 
     #[tokio::test]

@@ -12,10 +12,14 @@ use rustls::crypto::{self, WebPkiSupportedAlgorithms};
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
 use rustls::{ClientConfig, ClientConnection, DigitallySignedStruct, ProtocolVersion};
+use tokio::io::BufReader;
 use vestibule_attest::TlsBinding;
 use vestibule_transport::Socket;
 
 use super::connection::Connection;
+
+/// rustls reads 4 KiB at a time, which would take two system calls for every document.
+const READ_AHEAD: usize = 32 * 1024;
 
 static CONNECTOR: LazyLock<tokio_rustls::TlsConnector> = LazyLock::new(|| {
     let provider = Arc::new(crypto::aws_lc_rs::default_provider());
@@ -32,7 +36,7 @@ static CONNECTOR: LazyLock<tokio_rustls::TlsConnector> = LazyLock::new(|| {
 
 pub(super) async fn handshake(socket: Socket, host: &str) -> io::Result<Connection> {
     let name = ServerName::try_from(host.to_owned()).map_err(io::Error::other)?;
-    let stream = CONNECTOR.connect(name, socket).await?;
+    let stream = CONNECTOR.connect(name, BufReader::with_capacity(READ_AHEAD, socket)).await?;
     let binding = binding(stream.get_ref().1);
     Ok(Connection::new(stream, binding))
 }

@@ -50,10 +50,12 @@ pub(crate) struct Attest {
     #[command(flatten)]
     generator: Generator,
     /// Write the figures here
-    #[arg(long, value_name = "FILE", default_value = "vestibule-attest.json", value_parser = options::output)]
+    #[arg(long, value_name = "FILE", default_value = "vestibule-attest.json")]
+    #[arg(value_parser = options::output)]
     json: PathBuf,
     /// Draw the latency distributions here
-    #[arg(long, value_name = "FILE", default_value = "vestibule-attest.svg", value_parser = options::output)]
+    #[arg(long, value_name = "FILE", default_value = "vestibule-attest.svg")]
+    #[arg(value_parser = options::output)]
     svg: PathBuf,
 }
 

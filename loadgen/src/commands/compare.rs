@@ -27,7 +27,8 @@ const MIN_REQUESTS_PER_CLIENT_TURN: u64 = 50;
 #[derive(Debug, Args)]
 pub(crate) struct Compare {
     /// Requests down each path
-    #[arg(short = 'n', long, value_name = "N", default_value_t = 100_000, value_parser = options::requests())]
+    #[arg(short = 'n', long, value_name = "N", default_value_t = 100_000)]
+    #[arg(value_parser = options::requests())]
     requests: u64,
     /// Concurrent clients, each on a connection that is kept alive
     #[arg(short, long, value_name = "N", default_value_t = 100, value_parser = options::clients())]
@@ -41,10 +42,12 @@ pub(crate) struct Compare {
     #[arg(long)]
     lab: bool,
     /// Write the figures here
-    #[arg(long, value_name = "FILE", default_value = "vestibule-compare.json", value_parser = options::output)]
+    #[arg(long, value_name = "FILE", default_value = "vestibule-compare.json")]
+    #[arg(value_parser = options::output)]
     json: PathBuf,
     /// Draw the latency distributions here
-    #[arg(long, value_name = "FILE", default_value = "vestibule-compare.svg", value_parser = options::output)]
+    #[arg(long, value_name = "FILE", default_value = "vestibule-compare.svg")]
+    #[arg(value_parser = options::output)]
     svg: PathBuf,
 }
 

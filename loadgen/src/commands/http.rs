@@ -21,7 +21,8 @@ pub(crate) struct Http {
     #[arg(short, long, value_name = "N", default_value_t = 100, value_parser = options::clients())]
     clients: usize,
     /// Stop after this many requests
-    #[arg(short = 'n', long, value_name = "N", value_parser = options::requests(), conflicts_with = "duration")]
+    #[arg(short = 'n', long, value_name = "N")]
+    #[arg(value_parser = options::requests(), conflicts_with = "duration")]
     requests: Option<u64>,
     /// Stop after this long
     #[arg(short, long, value_name = "TIME", default_value = "10s", value_parser = options::time)]
@@ -113,7 +114,7 @@ impl Http {
             (true, Some(policy), _) => client::verifier(policy).map(Security::Attested),
             (true, None, true) => Ok(Security::Unverified),
             (true, None, false) => Err(Error::unusable(
-                "an https:// URL needs --policy FILE to attest the server, or --insecure to trust any",
+                "an https:// URL needs --policy FILE to attest it, or --insecure to trust anyone",
             )),
         }
     }

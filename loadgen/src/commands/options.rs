@@ -48,7 +48,7 @@ pub(super) struct Route {
     /// The folder of a simulation, which stands in for VSOCK and the NSM
     #[arg(long, value_name = "DIR")]
     pub(super) simulate: Option<PathBuf>,
-    /// What the server runs on, to label the figures [default: what --simulate or its attestation shows]
+    /// What the server runs on, to label the figures [default: as its attestation shows]
     #[arg(long, value_name = "KIND")]
     environment: Option<Place>,
 }

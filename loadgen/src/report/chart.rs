@@ -41,6 +41,8 @@ impl fmt::Display for Chart<'_> {
         let axis = Axis::around(runs().map(|(run, _)| &run.tally.latency));
         let height = LEGEND_TOP + LEGEND_STEP * runs().count() as f64;
         let title = Text(self.title);
+        // A long URL shrinks the title, within reason. A bold letter is about 0.6 em wide.
+        let size = ((RIGHT - LEFT) / (0.6 * self.title.len() as f64)).clamp(9.0, 18.0);
 
         writeln!(
             f,
@@ -48,7 +50,10 @@ impl fmt::Display for Chart<'_> {
         )?;
         writeln!(f, r#" viewBox="0 0 {WIDTH} {height}" font-family="sans-serif" font-size="13">"#)?;
         writeln!(f, r#"<title>{title}</title><rect width="100%" height="100%" fill="white"/>"#)?;
-        writeln!(f, r#"<text x="{LEFT}" y="34" font-size="18" font-weight="bold">{title}</text>"#)?;
+        writeln!(
+            f,
+            r#"<text x="{LEFT}" y="34" font-size="{size:.1}" font-weight="bold">{title}</text>"#
+        )?;
         label(f, LEFT, 58.0, "start", Text(&self.environment.to_string()))?;
         axis.draw(f)?;
         for (row, (run, (colour, dashes))) in runs().enumerate() {
