@@ -62,6 +62,22 @@ impl<'a> Envelope<'a> {
     }
 }
 
+/// The payload of any COSE_Sign1, whatever its headers and its signature are.
+pub(crate) fn payload(bytes: &[u8]) -> Result<&[u8], Malformed> {
+    Reader::whole("COSE_Sign1", bytes, |reader| {
+        reader.read("COSE_Sign1", |input| {
+            if input.datatype()? == Type::Tag {
+                input.tag()?;
+            }
+            input.array()?;
+            input.bytes()?;
+            input.skip()
+        })?;
+        let payload = reader.bytes("payload", 1, MAX_PAYLOAD_LEN)?;
+        reader.read("signature", Decoder::bytes).map(|_| payload)
+    })
+}
+
 /// COSE's `Sig_structure`, around the payload exactly as it was received.
 pub(crate) fn signed_bytes(payload: &[u8]) -> Vec<u8> {
     cbor::encode(|out| {

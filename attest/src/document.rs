@@ -6,7 +6,7 @@ use minicbor::data::Type;
 
 use crate::cbor::{Reader, required};
 use crate::certificate::Certificate;
-use crate::cose::Envelope;
+use crate::cose::{self, Envelope};
 use crate::{CertificateFault, CertificateSummary, Statement, Timestamp};
 
 /// PCR indices are below this.
@@ -35,6 +35,12 @@ impl Document {
     /// Reads a COSE_Sign1 document and checks the form of its fields, but no signature.
     pub fn parse_unverified(bytes: &[u8]) -> Result<Self, Malformed> {
         Self::from_payload(Envelope::parse(bytes)?.payload)
+    }
+
+    /// As [`parse_unverified`](Self::parse_unverified), but whatever the algorithm and signature.
+    /// It is for what an enclave's own device says, since QEMU's does not sign.
+    pub fn parse_own(bytes: &[u8]) -> Result<Self, Malformed> {
+        Self::from_payload(cose::payload(bytes)?)
     }
 
     /// The instance's and the enclave's ids.

@@ -33,6 +33,21 @@ impl Device {
             other => Err(Error::Device(format!("{other:?}"))),
         }
     }
+
+    /// The device chooses how much each reply holds.
+    pub(super) fn fill_random(&self, mut bytes: &mut [u8]) -> Result<(), Error> {
+        while !bytes.is_empty() {
+            match driver::nsm_process_request(self.0.as_raw_fd(), api::Request::GetRandom) {
+                api::Response::GetRandom { random } if !random.is_empty() => {
+                    let (filled, rest) = bytes.split_at_mut(random.len().min(bytes.len()));
+                    filled.copy_from_slice(&random[..filled.len()]);
+                    bytes = rest;
+                }
+                other => return Err(Error::Device(format!("{other:?}"))),
+            }
+        }
+        Ok(())
+    }
 }
 
 #[cfg(test)]
@@ -49,7 +64,9 @@ mod tests {
     #[test]
     fn a_refused_ioctl_is_an_error() {
         let file = tempfile::NamedTempFile::new().unwrap();
-        let outcome = Device::open(file.path()).unwrap().attest(Request::default());
-        assert!(matches!(outcome, Err(Error::Device(_))), "{outcome:?}");
+        let device = Device::open(file.path()).unwrap();
+        for outcome in [device.attest(Request::default()).map(drop), device.fill_random(&mut [0])] {
+            assert!(matches!(outcome, Err(Error::Device(_))), "{outcome:?}");
+        }
     }
 }

@@ -22,6 +22,7 @@ use std::path::{Path, PathBuf};
 pub use measured::Measured;
 
 use crate::document::MAX_FIELD_LEN;
+use crate::{Document, Timestamp};
 use device::Device;
 use simulator::Simulator;
 
@@ -81,6 +82,20 @@ impl Nsm {
             Backend::Simulator(simulator) => simulator.attest(&request),
         }
     }
+
+    /// The hypervisor's time, which it puts in every document. It blocks for as long as one takes.
+    pub fn time(&mut self) -> Result<Timestamp, Error> {
+        let document = Document::parse_own(&self.attest(Request::default())?);
+        Ok(document.map_err(|malformed| Error::Device(malformed.to_string()))?.timestamp())
+    }
+
+    /// Fills `bytes` from the hypervisor's random number generator, or in simulation the system's.
+    pub fn fill_random(&mut self, bytes: &mut [u8]) -> Result<(), Error> {
+        match &self.0 {
+            Backend::Device(device) => device.fill_random(bytes),
+            Backend::Simulator(_) => aws_lc_rs::rand::fill(bytes).map_err(Error::simulator),
+        }
+    }
 }
 
 impl Request {
@@ -124,8 +139,8 @@ pub enum Error {
         /// Its length.
         len: usize,
     },
-    /// The device gave this answer in place of a document.
-    #[error("the NSM made no document: {0}")]
+    /// The device gave this answer in place of what was asked for.
+    #[error("the NSM failed: {0}")]
     Device(String),
     /// The simulator could not make a key, a certificate or a signature.
     #[error("the simulated NSM failed: {0}")]

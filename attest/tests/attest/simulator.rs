@@ -28,6 +28,25 @@ fn a_simulated_root_fails_by_default() {
 }
 
 #[test]
+fn an_unsigned_document_is_read_only_as_the_enclaves_own() {
+    let dir = tempfile::tempdir().unwrap();
+    let signed = document(dir.path(), &app());
+    // As QEMU writes it: the algorithm is -1.
+    let unsigned = [&[0x84, 0x43, 0xa1, 0x01, 0x20], &signed[6..]].concat();
+    assert_eq!(Document::parse_own(&unsigned), Document::parse_unverified(&signed));
+    let verifier = Verifier::new(Policy::from_file(dir.path().join("policy.yaml")).unwrap());
+    assert_refused(verifier.verify_archived(&unsigned, None), "format", &["ES384"]);
+}
+
+#[test]
+fn the_time_is_that_of_a_fresh_document() {
+    let dir = tempfile::tempdir().unwrap();
+    let mut nsm = Nsm::simulate(dir.path(), &app()).unwrap();
+    let (before, time, after) = (SystemTime::now(), nsm.time().unwrap(), SystemTime::now());
+    assert!((before.into()..=after.into()).contains(&time), "{time:?}");
+}
+
+#[test]
 fn the_policy_file_accepts_the_newest_enclave_only() {
     let dir = tempfile::tempdir().unwrap();
     let dir = dir.path().join("not/yet/made");
