@@ -14,6 +14,14 @@ pub enum Error {
     /// The Nitro Security Module, or its simulator, cannot be opened.
     #[error(transparent)]
     Nsm(#[from] vestibule_attest::nsm::Error),
+    /// The enclave cannot be [prepared](crate::prepare()).
+    #[error("cannot {step}: {cause}")]
+    Prepare {
+        /// What was tried.
+        step: &'static str,
+        /// What the system said.
+        cause: io::Error,
+    },
     /// The attestation endpoint, or a TLS key, cannot be made.
     #[error(transparent)]
     Attestation(#[from] vestibule_attest::server::Error),

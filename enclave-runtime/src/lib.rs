@@ -27,6 +27,7 @@ mod client;
 mod connection;
 mod error;
 mod links;
+mod prepare;
 mod server;
 mod tls;
 
@@ -34,6 +35,7 @@ pub use app::App;
 pub use builder::{Builder, SIMULATE_VARIABLE};
 pub use client::Client;
 pub use error::Error;
+pub use prepare::prepare;
 pub use server::{Entrance, Server};
 pub use vestibule_manifest::Manifest;
 pub use vestibule_transport::{Address, WriteCap};

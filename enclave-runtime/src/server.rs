@@ -101,7 +101,10 @@ impl Server {
 fn open_platform(settings: &Builder) -> Result<(Nsm, Network, u32), Error> {
     let simulator = |dir| Nsm::simulate(dir, &Measured::current_exe(settings.manifest.source())?);
     Ok(match &settings.platform {
-        Platform::Nitro => (Nsm::open()?, Network::real(), ANY_CID),
+        Platform::Nitro => {
+            crate::prepare()?;
+            (Nsm::open()?, Network::real(), ANY_CID)
+        }
         Platform::Simulated(dir) => (simulator(dir)?, Network::simulated(dir), SIMULATED_CID),
         Platform::Lab(dir) => {
             lab::require_guest()?;

@@ -1,0 +1,65 @@
+//! The calls into the kernel that have no safe wrapper. All of the crate's `unsafe` is here.
+#![allow(unsafe_code)]
+
+use std::fs::File;
+use std::io;
+use std::os::fd::AsRawFd;
+use std::os::unix::net::UnixDatagram;
+
+use libc::{c_int, c_short};
+
+use super::SEED_LEN;
+
+const RNDADDENTROPY: libc::Ioctl = 0x4008_5203;
+const RNDRESEEDCRNG: libc::Ioctl = 0x5207;
+const IFF_UP: c_short = 1;
+
+/// Mixes `seed` into the kernel's pool, credits it, and makes the next `getrandom` depend on it.
+pub(super) fn add_entropy(seed: &[u8; SEED_LEN]) -> io::Result<()> {
+    #[repr(C)]
+    struct PoolInfo {
+        bits: c_int,
+        len: c_int,
+        bytes: [u8; SEED_LEN],
+    }
+    let len = c_int::try_from(SEED_LEN).map_err(io::Error::other)?;
+    let info = PoolInfo { bits: len * 8, len, bytes: *seed };
+    let random = File::open("/dev/urandom")?;
+    // SAFETY: this request reads two `int`s and then `len` bytes, which is all of `info`.
+    check(unsafe { libc::ioctl(random.as_raw_fd(), RNDADDENTROPY, &raw const info) })?;
+    // SAFETY: this request takes no argument.
+    check(unsafe { libc::ioctl(random.as_raw_fd(), RNDRESEEDCRNG, 0) })
+}
+
+/// Needs no privilege if loopback is up already.
+pub(super) fn bring_up_loopback() -> io::Result<()> {
+    // A socket of any family takes these requests.
+    let socket = UnixDatagram::unbound()?;
+    // SAFETY: `ifreq` is plain data, for which all zeros is a value.
+    let mut request: libc::ifreq = unsafe { std::mem::zeroed() };
+    request.ifr_name[..2].copy_from_slice(&b"lo".map(|byte| libc::c_char::from_ne_bytes([byte])));
+    // SAFETY: the request reads the name from one `ifreq`, and writes the flags into it.
+    check(unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCGIFFLAGS as _, &raw mut request) })?;
+    // SAFETY: the kernel has just written this field of the union.
+    let flags = unsafe { request.ifr_ifru.ifru_flags };
+    if flags & IFF_UP != 0 {
+        return Ok(());
+    }
+    request.ifr_ifru.ifru_flags = flags | IFF_UP;
+    // SAFETY: the request reads one `ifreq`.
+    check(unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS as _, &raw const request) })
+}
+
+/// Has the clock gain `micros` gradually, in place of whatever it had yet to gain.
+pub(super) fn slew_clock(micros: i64) -> io::Result<()> {
+    // SAFETY: `timex` is plain data, for which all zeros is a value.
+    let mut request: libc::timex = unsafe { std::mem::zeroed() };
+    request.modes = libc::ADJ_OFFSET_SINGLESHOT;
+    request.offset = micros;
+    // SAFETY: the call reads and writes one `timex`.
+    check(unsafe { libc::adjtimex(&raw mut request) })
+}
+
+fn check(result: c_int) -> io::Result<()> {
+    if result < 0 { Err(io::Error::last_os_error()) } else { Ok(()) }
+}
