@@ -1,6 +1,7 @@
 //! `cargo xtask`: the QEMU lab and the long runs.
 
 mod cargo;
+mod eif;
 mod lab;
 mod packages;
 mod peers;
@@ -13,15 +14,24 @@ use clap::Parser;
 #[derive(Debug, Parser)]
 #[command(name = "cargo xtask")]
 enum Task {
-    /// Runs the tests and the three paths on real VSOCK, in a QEMU guest
-    Lab,
+    /// Runs the programs on real VSOCK, in QEMU guests
+    Lab {
+        #[arg(long, default_value = "1")]
+        level: lab::Level,
+    },
+    /// Checks, in the lab, that the enclave's side needs no system call later than Linux 4.14
+    Syscalls,
+    /// Checks our images and PCRs against AWS's library
+    Eif,
     /// Measures the proxy against direct TCP, a bare server and HAProxy, with wrk
     Peers(peers::Options),
 }
 
 fn main() -> ExitCode {
     let outcome = match Task::parse() {
-        Task::Lab => lab::run(),
+        Task::Lab { level } => lab::run(level),
+        Task::Syscalls => lab::check_syscalls(),
+        Task::Eif => eif::run(),
         Task::Peers(options) => peers::run(&options),
     };
     outcome.map(|()| ExitCode::SUCCESS).unwrap_or_else(|error| {

@@ -1,5 +1,6 @@
 //! Booting a guest and reading its console.
 
+use std::ffi::OsStr;
 use std::io::{BufRead, BufReader};
 use std::path::Path;
 use std::process::{Command, Stdio};
@@ -16,33 +17,26 @@ const MARK: &str = "vestibule.lab";
 
 const TIME_LIMIT: &str = "15m";
 
-/// A QEMU command for a guest with no network card, under software emulation and a time limit.
+/// A QEMU command that boots `kernel` with `initramfs`.
 pub(super) fn qemu(kernel: &Kernel, initramfs: &Path) -> Result<Command> {
-    let mut qemu = Command::new("timeout");
-    // With `max` as the CPU, copies run several times more slowly.
-    qemu.args([
-        "--foreground",
-        TIME_LIMIT,
-        "qemu-system-x86_64",
-        "-accel",
-        "tcg",
-        "-cpu",
-        "qemu64",
-    ]);
-    qemu.args([
-        "-nic",
-        "none",
-        "-display",
-        "none",
-        "-monitor",
-        "none",
-        "-serial",
-        "stdio",
-        "-no-reboot",
-    ]);
+    let mut qemu = emulator("qemu-system-x86_64");
     qemu.arg("-kernel").arg(kernel.image()?).arg("-initrd").arg(initramfs);
-    qemu.args(["-append", &format!("console=ttyS0 quiet panic=-1 {MARK}")]);
+    qemu.args(["-append", &cmdline()]);
     Ok(qemu)
+}
+
+/// Runs a QEMU with no network card, under software emulation and a time limit.
+pub(super) fn emulator(program: impl AsRef<OsStr>) -> Command {
+    let mut qemu = Command::new("timeout");
+    qemu.args(["--foreground", TIME_LIMIT]).arg(program);
+    // With `max` as the CPU, copies run several times more slowly.
+    qemu.args(["-accel", "tcg", "-cpu", "qemu64", "-nic", "none", "-no-reboot"]);
+    qemu.args(["-display", "none", "-monitor", "none", "-serial", "stdio"]);
+    qemu
+}
+
+pub(super) fn cmdline() -> String {
+    format!("console=ttyS0 quiet panic=-1 {MARK}")
 }
 
 /// Shows the guest's console until it powers off, and fails unless its script succeeded.

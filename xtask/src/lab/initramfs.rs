@@ -21,9 +21,14 @@ pub(super) struct Initramfs {
 
 impl Initramfs {
     pub(super) fn new() -> Result<Self> {
-        let initramfs = Self { dir: tempfile::tempdir()?, modules: Vec::new() };
+        let initramfs = Self::empty()?;
         initramfs.add_program("busybox", &packages::find("busybox")?)?;
         Ok(initramfs)
+    }
+
+    /// Without busybox, as the files of an enclave image.
+    pub(super) fn empty() -> Result<Self> {
+        Ok(Self { dir: tempfile::tempdir()?, modules: Vec::new() })
     }
 
     /// Modules are loaded in the order in which they are added.
@@ -69,7 +74,7 @@ impl Initramfs {
         Ok(self.dir.path().join("initramfs"))
     }
 
-    fn root(&self) -> PathBuf {
+    pub(super) fn root(&self) -> PathBuf {
         self.dir.path().join("root")
     }
 }

@@ -50,7 +50,7 @@ impl Kernel {
 }
 
 /// Where the lab keeps downloads, outside the checkout.
-pub(super) fn cache() -> Result<PathBuf> {
+pub(crate) fn cache() -> Result<PathBuf> {
     let home = || Some(std::env::home_dir()?.join(".cache"));
     let base = std::env::var_os("XDG_CACHE_HOME").map(PathBuf::from).or_else(home);
     let cache = base.context("there is no home folder for the lab's cache")?.join("vestibule-lab");

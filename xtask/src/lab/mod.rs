@@ -4,23 +4,59 @@
 //! on the machine that runs them.
 
 mod guest;
+mod image;
 mod initramfs;
 mod kernel;
 mod loopback;
+mod nitro;
+mod pair;
+mod syscalls;
+mod tools;
+mod two_guests;
 
 use anyhow::Result;
 
+use self::kernel::Kernel;
+pub(crate) use self::kernel::cache;
 use crate::cargo::Built;
 use crate::packages;
 
-pub(crate) fn run() -> Result<()> {
-    packages::require(&[
-        ("qemu-system-x86_64", "qemu-system-x86"),
-        ("busybox", "busybox-static"),
-        ("cpio", "cpio"),
-        ("xz", "xz-utils"),
-        ("curl", "curl"),
-        ("dpkg-deb", "dpkg"),
-    ])?;
-    loopback::run(&kernel::Kernel::fetch()?, &Built::release()?)
+const EVERY_LEVEL: &[(&str, &str)] = &[
+    ("qemu-system-x86_64", "qemu-system-x86"),
+    ("busybox", "busybox-static"),
+    ("cpio", "cpio"),
+    ("xz", "xz-utils"),
+    ("curl", "curl"),
+    ("dpkg-deb", "dpkg"),
+];
+const ENCLAVE: &[(&str, &str)] = &[("openssl", "openssl"), ("socat", "socat")];
+
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+pub(crate) enum Level {
+    /// The tests and the three paths, in one guest
+    #[value(name = "1")]
+    Loopback,
+    /// The three paths, between two guests
+    #[value(name = "2")]
+    TwoGuests,
+    /// Our image on the nitro-enclave machine, attested through /dev/nsm
+    #[value(name = "3")]
+    Enclave,
+}
+
+pub(crate) fn run(level: Level) -> Result<()> {
+    match level {
+        Level::Loopback => with_lab(&[], loopback::run),
+        Level::TwoGuests => with_lab(&[], two_guests::run),
+        Level::Enclave => with_lab(ENCLAVE, nitro::run),
+    }
+}
+
+pub(crate) fn check_syscalls() -> Result<()> {
+    with_lab(&[ENCLAVE, &[("strace", "strace")]].concat(), syscalls::run)
+}
+
+fn with_lab(programs: &[(&str, &str)], task: fn(&Kernel, &Built) -> Result<()>) -> Result<()> {
+    packages::require(&[EVERY_LEVEL, programs].concat())?;
+    task(&Kernel::fetch()?, &Built::release()?)
 }

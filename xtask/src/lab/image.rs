@@ -1,0 +1,87 @@
+//! An image from our builder, and QEMU's `nitro-enclave` machine to boot it.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result};
+use serde_json::Value;
+use tempfile::TempDir;
+use xtask::process::output;
+
+use super::initramfs::Initramfs;
+use super::kernel::Kernel;
+use super::pair::VSOCK_MODULES;
+use super::{guest, tools};
+use crate::cargo::{Built, workspace};
+use crate::eif::make_signer;
+
+/// The enclave's own clock starts here, so only the NSM can tell it the time.
+const WRONG_TIME: &str = "base=2020-01-01";
+
+pub(super) struct Image {
+    dir: TempDir,
+    /// As `vestibule-image measure` prints them.
+    pub(super) measurements: Value,
+}
+
+impl Image {
+    /// Builds and signs an image of `files` that runs `command`.
+    pub(super) fn build(
+        kernel: &Kernel,
+        built: &Built,
+        init: &Path,
+        files: &Initramfs,
+        command: &[&str],
+    ) -> Result<Self> {
+        let dir = tempfile::tempdir()?;
+        let builder = || -> Result<Command> {
+            let mut builder = Command::new(built.path("vestibule-image")?);
+            builder.current_dir(&dir);
+            Ok(builder)
+        };
+        let mut build = builder()?;
+        build.args(["build", "--output", "image.eif", "--cmdline", &cmdline()?]);
+        build.arg("--kernel").arg(kernel.image()?).arg("--init").arg(init);
+        for module in ["virtio_mmio", "nsm"].iter().chain(&VSOCK_MODULES) {
+            let file = format!("{module}.ko");
+            std::fs::write(dir.path().join(&file), kernel.module(module)?)?;
+            build.args(["--module", &file]);
+        }
+        let [key, certificate] = make_signer(dir.path(), "secp384r1")?;
+        build.args(["--private-key", &key, "--signing-certificate", &certificate]);
+        build.arg("--manifest").arg(workspace().join("enclaver.yaml"));
+        output(build.arg("--rootfs").arg(files.root()).arg("--").args(command))?;
+
+        let measured = output(builder()?.args(["measure", "--json", "image.eif"]))?;
+        let measurements = serde_json::from_str::<Value>(&measured)?["Measurements"].take();
+        Ok(Self { dir, measurements })
+    }
+
+    pub(super) fn policy(&self) -> PathBuf {
+        self.dir.path().join("image.policy.yaml")
+    }
+
+    pub(super) fn qemu(&self) -> Result<Command> {
+        let mut qemu = guest::emulator(tools::nitro_qemu()?);
+        // Without ACPI, Debian's kernel finds no virtio device.
+        qemu.args([
+            "-M",
+            "nitro-enclave,vsock=vsock,id=lab,acpi=on",
+            "-m",
+            "1G",
+            "-rtc",
+            WRONG_TIME,
+        ]);
+        qemu.args(["-L", "/usr/share/qemu", "-L", "/usr/share/seabios"]);
+        qemu.arg("-kernel").arg(self.dir.path().join("image.eif"));
+        Ok(qemu)
+    }
+}
+
+/// Unless it is told the clock's rate, the kernel hangs at random while it measures it.
+fn cmdline() -> Result<String> {
+    let info = std::fs::read_to_string("/proc/cpuinfo")?;
+    let rate = info.lines().find_map(|line| line.strip_prefix("cpu MHz")?.split_once(':'));
+    let megahertz: f64 = rate.context("/proc/cpuinfo has no clock rate")?.1.trim().parse()?;
+    Ok(format!("{} reboot=t tsc_early_khz={:.0}", guest::cmdline(), megahertz * 1000.0))
+}

@@ -1,0 +1,138 @@
+//! Level 3: our image, booted by our init on QEMU's `nitro-enclave` machine, with the kernel's
+//! own NSM driver.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+use std::process::Command;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use anyhow::{Context, Result, bail, ensure};
+use serde_cbor::value::{Value, from_value};
+use xtask::process::output;
+
+use super::guest::PASSED;
+use super::image::Image;
+use super::initramfs::Initramfs;
+use super::kernel::Kernel;
+use super::pair::{Pair, Side, WRITE_CAP};
+use crate::cargo::Built;
+use crate::packages;
+
+const MANIFEST: &str = "/etc/enclaver/enclaver.yaml";
+/// The enclave's own clock began years off. This allows for the time since it served its reply.
+const CLOCK_TOLERANCE: Duration = Duration::from_secs(60);
+
+type Map<K> = BTreeMap<K, Value>;
+
+pub(super) fn run(kernel: &Kernel, built: &Built) -> Result<()> {
+    let files = Initramfs::empty()?;
+    files.add_program("hello-world", built.path("hello-world")?)?;
+    serve_and_check(kernel, built, built.path("vestibule-init")?, &files)?;
+    run_script(kernel, built)
+}
+
+/// Boots hello-world from `files`, and checks what a client gets through the proxy.
+pub(super) fn serve_and_check(
+    kernel: &Kernel,
+    built: &Built,
+    init: &Path,
+    files: &Initramfs,
+) -> Result<Pair> {
+    let command = ["hello-world", "--manifest", MANIFEST, "--write-cap", WRITE_CAP];
+    let image = Image::build(kernel, built, init, files, &command)?;
+    let parent = Initramfs::new()?;
+    for program in ["vestibule-proxy", "vestibule-attest"] {
+        parent.add_program(program, built.path(program)?)?;
+    }
+    parent.add_program("curl", &packages::find("curl")?)?;
+    parent.add_file("/policy.yaml", &std::fs::read(image.policy())?)?;
+
+    let mut nonce = [0; 32];
+    File::open("/dev/urandom")?.read_exact(&mut nonce)?;
+    let script = format!("NONCE={}\n{}", hex::encode(nonce), include_str!("nitro_parent.sh"));
+    let mut pair = boot(kernel, parent, &script, &image)?;
+    pair.wait_for(Side::Parent, PASSED)?;
+    check_document(&pair, &image, &nonce)?;
+    check_clock(&pair)?;
+    Ok(pair)
+}
+
+/// Looks around inside an enclave, and measures the device there.
+fn run_script(kernel: &Kernel, built: &Built) -> Result<()> {
+    let files = Initramfs::new()?;
+    for program in ["hello-world", "vestibule-loadgen"] {
+        files.add_program(program, built.path(program)?)?;
+    }
+    files.add_file("/script", include_bytes!("nitro_enclave.sh"))?;
+    let command = ["busybox", "sh", "-e", "/script", "two words"];
+    let image = Image::build(kernel, built, built.path("vestibule-init")?, &files, &command)?;
+    let mut pair = boot(kernel, Initramfs::new()?, "sleep 3600", &image)?;
+    pair.wait_for(Side::Enclave, "vestibule-init: the program exited with status 0")?;
+    pair.wait_for_stop(Side::Enclave)
+}
+
+/// The parent answers the heartbeat, as nitro-cli would, and then runs `script`.
+fn boot(kernel: &Kernel, parent: Initramfs, script: &str, image: &Image) -> Result<Pair> {
+    parent.add_program("socat", &packages::find("socat")?)?;
+    let script = format!("{}\n{script}", include_str!("heartbeat.sh"));
+    let mut pair = Pair::new()?;
+    pair.boot_script(Side::Parent, kernel, parent, &script)?;
+    pair.boot(Side::Enclave, &mut image.qemu()?)?;
+    pair.wait_for(Side::Parent, "the heartbeat came")?;
+    Ok(pair)
+}
+
+/// Reads the document with none of our own code, as `docs/attestation-format.md` describes it.
+fn check_document(pair: &Pair, image: &Image, nonce: &[u8]) -> Result<()> {
+    let (_, _, payload, _): (Value, Value, Value, Value) =
+        serde_cbor::from_slice(&pair.evidence("document")?)?;
+    let document: Map<String> = serde_cbor::from_slice(bytes(Some(&payload))?)?;
+    ensure!(bytes(document.get("nonce"))? == nonce, "the nonce is not ours: {document:?}");
+
+    let statement = bytes(document.get("user_data"))?.strip_prefix(b"vestibule\0");
+    let statement: Map<String> = serde_cbor::from_slice(statement.context("no statement")?)?;
+    let is_https = statement.get("purpose") == Some(&Value::Text("https".into()));
+    let key = key_hash(&pair.evidence("certificate")?)?;
+    let is_bound = hex::encode(bytes(statement.get("key"))?) == key;
+    ensure!(is_https && is_bound, "curl saw the key {key}, and the document says {statement:?}");
+
+    let pcrs: Map<u8> = from_value(document.get("pcrs").context("no PCRs")?.clone())?;
+    for index in [0, 1, 2, 8] {
+        let attested = hex::encode(bytes(pcrs.get(&index))?);
+        let measured = &image.measurements[format!("PCR{index}")];
+        ensure!(*measured == attested, "PCR{index} is {attested}, and `measure` says {measured}");
+    }
+    println!("the document has our nonce, curl's TLS key, and the PCR0, 1, 2 and 8 of `measure`");
+    Ok(())
+}
+
+fn bytes(field: Option<&Value>) -> Result<&[u8]> {
+    match field {
+        Some(Value::Bytes(bytes)) => Ok(bytes),
+        other => bail!("the document has {other:?} where bytes should be"),
+    }
+}
+
+/// The hash of a certificate's SubjectPublicKeyInfo, in hex.
+fn key_hash(certificate: &[u8]) -> Result<String> {
+    let dir = tempfile::tempdir()?;
+    std::fs::write(dir.path().join("certificate"), certificate)?;
+    let script = "openssl x509 -in certificate -pubkey -noout -out key.pem
+                  openssl pkey -pubin -in key.pem -outform der -out key.der
+                  openssl sha256 -r key.der";
+    let line = output(Command::new("sh").args(["-ec", script]).current_dir(&dir))?;
+    Ok(line.chars().take(64).collect())
+}
+
+fn check_clock(pair: &Pair) -> Result<()> {
+    let date = String::from_utf8(pair.evidence("reply-date")?)?;
+    ensure!(!date.trim().is_empty(), "the enclave's reply had no date");
+    let seconds = output(Command::new("date").args(["+%s", "-d", date.trim()]))?.trim().parse()?;
+    let error =
+        SystemTime::now().duration_since(UNIX_EPOCH)?.abs_diff(Duration::from_secs(seconds));
+    ensure!(error < CLOCK_TOLERANCE, "the enclave's clock says {date}");
+    println!("the enclave booted in 2020, and has the NSM's time: {}", date.trim());
+    Ok(())
+}

@@ -1,0 +1,34 @@
+#!/bin/sh
+# Runs inside a level 3 enclave, under `sh -e`, as the program that vestibule-init starts.
+
+/bin/busybox --install -s /bin
+cd /tmp || exit
+
+echo "== what init set up"
+test "$1" = "two words"
+test -c /dev/nsm
+test -s /etc/enclaver/enclaver.yaml
+test ! -e /cmd
+for place in /dev /dev/pts /dev/shm /proc /run /sys /tmp; do
+    grep -q " $place " /proc/mounts
+done
+orphan=$(sh -c 'sleep 0.2 >/dev/null & echo $!')
+timeout 60 sh -c "while test -e /proc/$orphan; do sleep 0.1; done"
+echo "arguments, mounts and /dev/nsm are there, and an orphan was reaped"
+
+echo "== what the runtime prepares"
+test "$(cat /sys/class/net/lo/operstate)" = down
+test "$(date +%Y)" = 2020
+hello-world --direct 127.0.0.1:8000 >app.out &
+timeout 120 sh -c 'until grep -qs ^ready app.out; do sleep 0.1; done'
+test "$(wget -qO- http://127.0.0.1:8000/hello-world)" = "hello world"
+test "$(date +%Y)" != 2020
+echo "loopback is up, and the clock is set"
+
+echo "== an enclave refuses to simulate"
+status=0
+timeout 60 hello-world --simulate sim || status=$?
+test "$status" = 2
+
+echo "== the device"
+vestibule-loadgen attest --nsm --environment emulated --duration 4s
