@@ -28,7 +28,7 @@ impl Device {
     pub(crate) fn measure(&self, plan: &Plan) -> Result<Tally, Error> {
         let tally = load::run(&Plan { clients: 1, ..*plan }, || self.clone())?;
         for (nonce, bytes) in self.state().unchecked.drain(..) {
-            let document = Document::parse_unverified(&bytes).map_err(|cause| {
+            let document = Document::parse_own(&bytes).map_err(|cause| {
                 Error::Failed(format!("the NSM's document is unreadable: {cause}"))
             })?;
             if document.nonce() != Some(nonce.as_bytes()) {
@@ -44,7 +44,9 @@ impl Device {
 }
 
 impl Client for Device {
+    /// A thread's first nonce seeds its generator, which is slow and no part of the NSM's time.
     async fn prepare(&mut self) -> Result<(), Failure> {
+        let _ = Nonce::random();
         Ok(())
     }
 

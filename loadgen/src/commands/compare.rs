@@ -6,13 +6,14 @@ use std::path::PathBuf;
 use clap::Args;
 use serde::Serialize;
 use vestibule_attest::VerifiedDocument;
+use vestibule_transport::{Address, Network};
 
 use super::options::{self, Generator};
-use crate::client::Get;
+use crate::client::{Get, Security, Target, Url};
 use crate::console;
 use crate::error::Error;
 use crate::load::{self, Limit, Plan};
-use crate::report::{self, Chart, Column, Environment, Run, Summary, Table};
+use crate::report::{self, Chart, Column, Environment, Place, Run, Summary, Table};
 use crate::stack::{Mode, Stack};
 
 const PATHS: [&str; 3] = ["full", "no proxy", "direct"];
@@ -49,6 +50,30 @@ pub(crate) struct Compare {
     #[arg(long, value_name = "FILE", default_value = "vestibule-compare.svg")]
     #[arg(value_parser = options::output)]
     svg: PathBuf,
+    #[command(flatten)]
+    given: Given,
+}
+
+/// Three ways to a hello-world that already serves plain HTTP.
+#[derive(Debug, Args)]
+#[command(next_help_heading = "Measuring what is already running")]
+#[group(requires_all = ["full", "no_proxy", "direct"], conflicts_with_all = ["lab", "workers"])]
+struct Given {
+    /// The proxy's ingress, such as tcp:127.0.0.1:8443
+    #[arg(long, value_name = "ADDRESS")]
+    full: Option<Address>,
+    /// The enclave's own port, such as vsock:16:8443
+    #[arg(long, value_name = "ADDRESS")]
+    no_proxy: Option<Address>,
+    /// hello-world's --direct address, such as tcp:127.0.0.1:8000
+    #[arg(long, value_name = "ADDRESS")]
+    direct: Option<Address>,
+    /// The folder of a simulation, which stands in for VSOCK
+    #[arg(long, value_name = "DIR")]
+    simulate: Option<PathBuf>,
+    /// What they run on, to label the figures
+    #[arg(long, value_name = "KIND", conflicts_with = "simulate")]
+    environment: Option<Place>,
 }
 
 #[derive(Serialize)]
@@ -57,7 +82,8 @@ struct Figures<'a> {
     clients: usize,
     rounds: u32,
     paths: BTreeMap<String, PathFigures<'a>>,
-    attestation: &'a Attestation,
+    /// Given paths are plain HTTP, and are not attested.
+    attestation: Option<Attestation>,
 }
 
 #[derive(Serialize)]
@@ -76,29 +102,30 @@ struct Attestation {
 
 impl Compare {
     pub(crate) fn run(self) -> Result<(), Error> {
-        let mode = if self.lab { Mode::Lab } else { Mode::Simulation };
-        let workers = self.workers.unwrap_or_else(options::default_threads);
         let plan = self.generator.plan(self.clients, Limit::Requests(self.requests));
         let rounds = rounds(self.requests, plan.clients);
-        let environment = Environment::here(mode.place(), plan.threads, Some(workers));
         let title = format!("GET /hello-world down each path: {plan}");
 
-        let stack = Stack::start(mode, workers)?;
+        let (targets, stack, environment) = match self.given.targets()? {
+            Some(targets) => {
+                (targets, None, Environment::here(self.given.place(), plan.threads, None))
+            }
+            None => {
+                let mode = if self.lab { Mode::Lab } else { Mode::Simulation };
+                let workers = self.workers.unwrap_or_else(options::default_threads);
+                let stack = Stack::start(mode, workers)?;
+                let targets = [&stack.proxied, &stack.vsock, &stack.direct].map(Target::clone);
+                (targets, Some(stack), Environment::here(mode.place(), plan.threads, Some(workers)))
+            }
+        };
         console::note(&title);
-        let runs = measure(&stack, &plan, rounds)?;
+        let runs = measure(targets, &plan, rounds)?;
         let direct = &runs[2];
         let columns = [&Column::RATE_AND_LATENCY[..], &[Column::RatioTo(direct)]].concat();
         let table = Table { runs: &runs, columns: &columns };
         console::result(format_args!("\n{table}\n\n{LEGEND}\n{environment}"))?;
         report::verdict(&runs)?;
-
-        let attestation =
-            Attestation::from(stack.proxied_tls.attest(&*stack.verifier()?, plan.timeout)?);
-        drop(stack);
-        console::result(format_args!(
-            "Attestation verified through the proxy, under the simulator's root: \
-             signature, chain, PCRs, nonce and TLS key."
-        ))?;
+        let attestation = stack.map(|stack| attest(&stack, &plan)).transpose()?;
 
         let paths = runs.iter().map(|run| {
             (
@@ -111,13 +138,34 @@ impl Compare {
             clients: plan.clients,
             rounds,
             paths: paths.collect(),
-            attestation: &attestation,
+            attestation,
         };
         report::save_json(&self.json, &figures)?;
         report::save(
             &self.svg,
             Chart { title: &title, environment: &environment, unit: "req/s", runs: &runs },
         )
+    }
+}
+
+impl Given {
+    fn targets(&self) -> Result<Option<[Target; 3]>, Error> {
+        let (Some(full), Some(no_proxy), Some(direct)) = (&self.full, &self.no_proxy, &self.direct)
+        else {
+            return Ok(None);
+        };
+        let url: Url = "http://localhost/hello-world".parse().map_err(Error::Unusable)?;
+        Ok(Some([full, no_proxy, direct].map(|address| Target {
+            url: url.clone(),
+            network: self.simulate.as_ref().map_or_else(Network::real, Network::simulated),
+            address: address.clone(),
+            security: Security::Plain,
+        })))
+    }
+
+    fn place(&self) -> Place {
+        let unless_told = if self.simulate.is_some() { Place::Simulated } else { Place::Unstated };
+        self.environment.unwrap_or(unless_told)
     }
 }
 
@@ -131,9 +179,17 @@ impl From<VerifiedDocument> for Attestation {
     }
 }
 
-fn measure(stack: &Stack, plan: &Plan, rounds: u32) -> Result<Vec<Run>, Error> {
-    let clients = [&stack.proxied, &stack.vsock, &stack.direct]
-        .map(|target| Get::new(target.clone()).expecting(Some("hello world")).warmed_up());
+fn attest(stack: &Stack, plan: &Plan) -> Result<Attestation, Error> {
+    let verified = stack.proxied_tls.attest(&*stack.verifier()?, plan.timeout)?;
+    console::result(format_args!(
+        "Attestation verified through the proxy, under the simulator's root: \
+         signature, chain, PCRs, nonce and TLS key."
+    ))?;
+    Ok(verified.into())
+}
+
+fn measure(targets: [Target; 3], plan: &Plan, rounds: u32) -> Result<Vec<Run>, Error> {
+    let clients = targets.map(|target| Get::new(target).expecting(Some("hello world")).warmed_up());
     let tallies = load::interleave(&PATHS, plan.limit, rounds, |path, limit| {
         load::run(&Plan { limit, ..*plan }, || clients[path].clone())
     })?;

@@ -3,6 +3,7 @@
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 
 use crate::program::{Running, number, run};
+use crate::servers::{Act, Scripted};
 
 #[test]
 fn it_measures_three_paths_and_verifies_an_attestation() {
@@ -26,6 +27,24 @@ fn it_measures_three_paths_and_verifies_an_attestation() {
     assert_eq!(json["attestation"]["signed_by_aws"], false);
     assert!(run.stdout.contains("Simulated") && svg.contains("Simulated"));
     assert!(run.stdout.contains("Attestation verified"));
+}
+
+#[test]
+fn given_paths_each_get_their_own_requests_and_nothing_is_claimed_about_them() {
+    const HELLO: &str = "HTTP/1.1 200 OK\r\nContent-Length: 11\r\n\r\nhello world";
+    let servers = [0, 1, 2].map(|_| Scripted::start(|_| Act::Reply(HELLO)));
+    let [full, no_proxy, direct] =
+        servers.each_ref().map(|server| server.url.replace("http://", "tcp:").replace('/', ""));
+    let given = format!("compare -n 30 -c 1 --full {full} --no-proxy {no_proxy}");
+    run(&given).failed(2, "--direct");
+
+    let given = format!("{given} --direct {direct}");
+    run(&format!("{given} --lab")).failed(2, "cannot be used with");
+    let json = run(&given).succeeded().json("vestibule-compare.json");
+    // Each of three turns begins with one untimed request.
+    assert_eq!(servers.each_ref().map(Scripted::requests), [33; 3]);
+    assert_eq!(json["environment"]["kind"], "unstated");
+    assert!(json["attestation"].is_null());
 }
 
 #[test]
