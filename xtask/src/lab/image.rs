@@ -78,10 +78,15 @@ impl Image {
     }
 }
 
-/// Unless it is told the clock's rate, the kernel hangs at random while it measures it.
+/// Unless it is told the clock's rate, the kernel hangs at random while it measures it. Unless
+/// it is told to trust that clock, it counts time in ticks of 4 ms.
 fn cmdline() -> Result<String> {
     let info = std::fs::read_to_string("/proc/cpuinfo")?;
     let rate = info.lines().find_map(|line| line.strip_prefix("cpu MHz")?.split_once(':'));
     let megahertz: f64 = rate.context("/proc/cpuinfo has no clock rate")?.1.trim().parse()?;
-    Ok(format!("{} reboot=t tsc_early_khz={:.0}", guest::cmdline(), megahertz * 1000.0))
+    Ok(format!(
+        "{} reboot=t tsc=reliable tsc_early_khz={:.0}",
+        guest::cmdline(),
+        megahertz * 1000.0
+    ))
 }

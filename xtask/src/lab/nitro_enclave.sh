@@ -19,11 +19,23 @@ echo "arguments, mounts and /dev/nsm are there, and an orphan was reaped"
 echo "== what the runtime prepares"
 test "$(cat /sys/class/net/lo/operstate)" = down
 test "$(date +%Y)" = 2020
-hello-world --direct 127.0.0.1:8000 >app.out &
-timeout 120 sh -c 'until grep -qs ^ready app.out; do sleep 0.1; done'
-test "$(wget -qO- http://127.0.0.1:8000/hello-world)" = "hello world"
+printf 'root:x:0:0::/:/bin/sh\nnobody:x:65534:65534::/:/bin/sh\n' >/etc/passwd
+serve_as() { # USER
+    rm -f app.out
+    su "$1" -c 'exec hello-world --direct 127.0.0.1:8000' >app.out 2>app.log &
+    timeout 60 sh -c 'until grep -qs ^ready app.out; do sleep 0.1; done' || { cat app.log; exit 1; }
+    test "$(wget -qO- http://127.0.0.1:8000/hello-world)" = "hello world"
+    kill $!
+    wait $!
+}
+serve_as root
 test "$(date +%Y)" != 2020
 echo "loopback is up, and the clock is set"
+# The clock is now so nearly right that it is slewed, and not stepped.
+serve_as root
+serve_as nobody
+grep -q "the clock will drift" app.log
+echo "it starts again, and also without root"
 
 echo "== an enclave refuses to simulate"
 status=0
@@ -31,4 +43,5 @@ timeout 60 hello-world --simulate sim || status=$?
 test "$status" = 2
 
 echo "== the device"
-vestibule-loadgen attest --nsm --environment emulated --duration 4s
+vestibule-loadgen attest --nsm --environment emulated --duration 4s 2>attest.log ||
+    { cat attest.log; exit 1; }

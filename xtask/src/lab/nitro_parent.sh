@@ -2,8 +2,9 @@
 # Runs inside the level 3 parent, under `sh -e`, once the enclave has sent its heartbeat.
 
 vestibule-proxy --cid 16 --bind 127.0.0.1 --write-cap "$WRITE_CAP" --link-timeout 30s \
-    --log-level error >proxy.out &
-timeout 120 sh -c 'until grep -qs ^ready proxy.out; do sleep 0.1; done'
+    --admin 127.0.0.1:9100 --log-level error >proxy.out &
+# The heartbeat comes before the program has started.
+timeout 120 sh -c 'until curl -fs -o /dev/null http://127.0.0.1:9100/readyz; do sleep 0.5; done'
 url=https://127.0.0.1:8443
 
 echo "== requests over TLS, through the proxy"

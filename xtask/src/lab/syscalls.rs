@@ -19,6 +19,7 @@ const LAST_IN_4_14: u32 = 332;
 const NUMBERS: &str = "/usr/include/x86_64-linux-gnu/asm/unistd_64.h";
 
 /// Later options of older calls. strace cannot refuse these, so any use of one fails the check.
+/// `GRND_INSECURE` is later too, but the standard library tries again without it on `EINVAL`.
 const LATER_OPTIONS: [&str; 16] = [
     "CLONE_CLEAR_SIGHAND",
     "CLONE_PIDFD",
@@ -79,7 +80,9 @@ pub(super) fn run(kernel: &Kernel, built: &Built) -> Result<()> {
         println!("{} calls {verdict}: {}", names.len(), Vec::from_iter(names).join(" "));
     }
     let flags = BTreeSet::from_iter(calls.iter().flat_map(Call::words).filter(|word| {
-        word.contains('_') && !word.contains(|letter: char| letter.is_ascii_lowercase())
+        word.contains('_')
+            && !word.starts_with("SIGRT_")
+            && !word.contains(|letter: char| letter.is_ascii_lowercase())
     }));
     println!("with these flags: {}", Vec::from_iter(flags).join(" "));
     Ok(())

@@ -3,9 +3,10 @@
 
 echo "== the proxy, to another guest"
 hello-world --simulate sim --direct 127.0.0.1:8000 --log-level warn >direct.out &
-vestibule-proxy --cid 16 --bind 127.0.0.1 --write-cap "$WRITE_CAP" --link-timeout 30s >proxy.out &
-for output in direct.out proxy.out; do
-    timeout 120 sh -c "until grep -q ^ready $output; do sleep 0.1; done"
+vestibule-proxy --cid 16 --bind 127.0.0.1 --write-cap "$WRITE_CAP" --link-timeout 30s \
+    --admin 127.0.0.1:9100 --log-level warn >proxy.out &
+for url in 127.0.0.1:9100/readyz 127.0.0.1:8000/hello-world; do
+    timeout 120 sh -c "until curl -fs -o /dev/null http://$url; do sleep 0.5; done"
 done
 
 head -c 4194304 /dev/urandom >upload
