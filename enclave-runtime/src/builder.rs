@@ -7,7 +7,9 @@ use std::path::PathBuf;
 use vestibule_manifest::Manifest;
 use vestibule_transport::WriteCap;
 
-use crate::{App, Error, Server};
+use crate::app::BoxError;
+use crate::start::Starting;
+use crate::{App, Error, Limits, Readiness, Server, logs};
 
 /// The environment variable that [`Builder::simulate_from_env`] reads.
 pub const SIMULATE_VARIABLE: &str = "VESTIBULE_SIMULATE";
@@ -36,6 +38,9 @@ pub struct Builder {
     pub(crate) workers: Option<NonZeroUsize>,
     pub(crate) write_cap: WriteCap,
     pub(crate) claim: Option<Vec<u8>>,
+    pub(crate) limits: Limits,
+    pub(crate) readiness: Readiness,
+    pub(crate) raw_proxy_protocol: bool,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -103,14 +108,54 @@ impl Builder {
         Self { claim: Some(claim.into()), ..self }
     }
 
-    /// Serves `app` until this future is dropped. It returns only if it cannot start.
+    /// Replaces the default limits.
+    pub fn limits(self, limits: Limits) -> Self {
+        Self { limits, ..self }
+    }
+
+    /// Lets the app say when it is ready. By default it is as soon as it is served.
+    pub fn readiness(self, readiness: Readiness) -> Self {
+        Self { readiness, ..self }
+    }
+
+    /// Whether raw VSOCK connections begin with a PROXY header, as `--send-proxy` makes them do.
+    pub fn raw_proxy_protocol(self, raw_proxy_protocol: bool) -> Self {
+        Self { raw_proxy_protocol, ..self }
+    }
+
+    /// Serves `app` until SIGTERM, SIGINT or the parent's request, and then drains.
     pub async fn serve(self, app: impl App) -> Result<(), Error> {
-        let _server = self.start(app)?;
-        std::future::pending().await
+        self.start(app)?.run().await
+    }
+
+    /// As [`serve`](Self::serve), but the runtime starts before `make_app` runs.
+    ///
+    /// So the enclave has entropy and the right time while the app sets itself up, and the app's
+    /// start-up logs, error or panic can reach the parent.
+    ///
+    /// ```no_run
+    /// # async fn example() -> Result<(), enclave_runtime::Error> {
+    /// let make_app = async {
+    ///     let page = std::fs::read_to_string("/srv/index.html")?;
+    ///     std::io::Result::Ok(axum::Router::new().fallback(async || page))
+    /// };
+    /// enclave_runtime::builder().serve_with(make_app).await
+    /// # }
+    /// ```
+    pub async fn serve_with<A: App, E: Into<BoxError>>(
+        self,
+        make_app: impl Future<Output = Result<A, E>>,
+    ) -> Result<(), Error> {
+        let starting = Starting::new(&self)?;
+        let app = make_app.await.map_err(|error| Error::App(error.into()));
+        let app = app.inspect_err(|error| logs::report_failure(&error.to_string()))?;
+        let server = starting.serve(&app)?;
+        drop(app);
+        server.run().await
     }
 
     /// Starts serving `app` in the background. It needs no tokio runtime of the caller's.
     pub fn start(self, app: impl App) -> Result<Server, Error> {
-        Server::start(&self, app)
+        Starting::new(&self)?.serve(&app)
     }
 }

@@ -18,7 +18,8 @@ use std::net::SocketAddr;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Client {
-    /// The client's address, as the untrusted parent tells it. Raw VSOCK connections have none.
+    /// The client's address, as the untrusted parent tells it. It is `None` where the manifest
+    /// hides it, and on raw VSOCK without a PROXY header.
     pub address: Option<SocketAddr>,
     /// The ingress's `listen_port`, or `None` on the direct listener.
     pub port: Option<u16>,

@@ -1,68 +1,96 @@
-//! One client's connection: TLS, then HTTP, then the app or `/attestation`.
+//! One client's connection: TLS, then HTTP, until it ends or is told to.
 
-use std::collections::BTreeMap;
+use std::future::poll_fn;
 use std::net::SocketAddr;
 use std::pin::pin;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, PoisonError};
-use std::time::Duration;
+use std::sync::{Arc, Mutex};
+use std::task::Poll;
 
-use http::Request;
-use http_body_util::{Either, Full};
-use hyper::body::Incoming;
-use hyper::service::service_fn;
-use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use hyper_util::rt::{TokioExecutor, TokioIo};
 use hyper_util::server::conn::auto;
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::time::timeout;
-use vestibule_attest::server::{self as attestation, Endpoint, Session};
-use vestibule_transport::{Socket, link};
+use tokio::time::error::Elapsed;
+use vestibule_attest::server::Session;
+use vestibule_transport::link::{self, Budget};
+use vestibule_transport::{Socket, proxy_protocol};
 
 use crate::app::BoxError;
-use crate::tls::PortTls;
-use crate::{App, Client};
+use crate::state::{State, WorkerState, lock};
+use crate::watch::{Metered, Order, Tracker};
+use crate::{App, Client, request};
 
-pub(crate) const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+/// hyper's least.
+const SMALLEST_HEADER_SIZE: u32 = 8 * 1024;
 
-/// How long a connection may wait for a request's head. Load balancers give up after 60 s, and
-/// should be the ones to close.
-const HEADER_TIMEOUT: Duration = Duration::from_secs(75);
+const HTTP2_STREAMS: u32 = 128;
+const HTTP2_SEND_BUFFER: usize = 128 * 1024;
 
 /// What one worker's connections share.
 pub(crate) struct Worker<A> {
-    /// Locked only to be cloned, so that the app need not be `Sync`.
-    app: Mutex<A>,
-    endpoint: Endpoint,
-    ports: Arc<BTreeMap<u16, Option<PortTls>>>,
+    pub(crate) state: Arc<State>,
+    index: usize,
+    /// Locked only to be cloned, so that the app need not be `Sync`. `None` while it starts.
+    pub(crate) app: Mutex<Option<A>>,
     http: auto::Builder<TokioExecutor>,
     pub(crate) link: link::Config,
 }
 
-/// A named type, since a boxed error here defeats the compiler's proof that our tasks are `Send`.
-#[derive(Debug, thiserror::Error)]
-#[error("the app failed: {0}")]
-struct AppError(BoxError);
+/// How a socket that is not a link came in.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Door {
+    /// The ingress port, or `None` for the direct listener.
+    pub(crate) port: Option<u16>,
+    pub(crate) expects_proxy_header: bool,
+}
 
 pub(crate) trait Io: AsyncRead + AsyncWrite + Unpin + Send + 'static {}
 
 impl<T: AsyncRead + AsyncWrite + Unpin + Send + 'static> Io for T {}
 
 impl<A: App> Worker<A> {
-    pub(crate) fn new(
-        app: A,
-        endpoint: Endpoint,
-        ports: Arc<BTreeMap<u16, Option<PortTls>>>,
-        link: link::Config,
-    ) -> Self {
+    pub(crate) fn new(state: Arc<State>, index: usize, budget: Budget) -> Self {
+        let header_size = state.limits.header_size.max(SMALLEST_HEADER_SIZE);
         let mut http = auto::Builder::new(TokioExecutor::new());
-        http.http1().timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT).half_close(true);
-        http.http2().timer(TokioTimer::new());
-        Self { app: Mutex::new(app), endpoint, ports, http, link }
+        // The time-outs are ours: see `watch`.
+        http.http1().header_read_timeout(None).half_close(true).max_buf_size(header_size as usize);
+        http.http2()
+            .max_header_list_size(header_size)
+            .max_concurrent_streams(HTTP2_STREAMS)
+            .max_send_buf_size(HTTP2_SEND_BUFFER);
+        let mut link = link::Config::new(budget);
+        link.workers = u16::try_from(state.workers.len()).unwrap_or(u16::MAX);
+        link.counters = state.workers[index].transport.clone();
+        Self { state, index, app: Mutex::new(None), http, link }
     }
 
-    pub(crate) async fn serve_socket(self: Arc<Self>, socket: Socket, port: Option<u16>) {
-        let address = socket.peer();
-        if let Err(error) = self.serve(socket, address, port).await {
+    pub(crate) fn own(&self) -> &WorkerState {
+        &self.state.workers[self.index]
+    }
+
+    pub(crate) fn admit(&self, closing: &Arc<AtomicBool>) -> Option<Arc<Tracker>> {
+        self.own().connections.admit(&self.state, closing)
+    }
+
+    /// Puts the handshake's time limit on `step`.
+    pub(crate) async fn handshake<T>(&self, step: impl Future<Output = T>) -> Result<T, Elapsed> {
+        let outcome = tokio::time::timeout(self.state.limits.handshake_timeout, step).await;
+        outcome.inspect_err(|_| _ = self.state.timed_out.fetch_add(1, Relaxed))
+    }
+
+    pub(crate) async fn serve_socket(self: Arc<Self>, socket: Socket, door: Door) {
+        let Some(tracker) = self.admit(&self.state.closing) else {
+            let _ = socket.reset_unless_finished();
+            return;
+        };
+        let serve = async {
+            let address = match door.expects_proxy_header {
+                true => self.handshake(proxy_protocol::read_client(&socket)).await??,
+                false => socket.peer(),
+            };
+            self.serve(socket, tracker, address, door.port).await
+        };
+        if let Err(error) = serve.await {
             tracing::debug!(%error, "a connection failed");
         }
     }
@@ -71,26 +99,38 @@ impl<A: App> Worker<A> {
     pub(crate) async fn serve(
         &self,
         io: impl Io,
+        tracker: Arc<Tracker>,
         address: Option<SocketAddr>,
         port: Option<u16>,
     ) -> Result<(), BoxError> {
-        let tls = match port.map(|port| (port, self.ports.get(&port))) {
-            None => None,
-            Some((_, Some(tls))) => tls.as_ref(),
+        let ingress = match port.map(|port| (port, self.state.ports.get(&port))) {
             Some((port, None)) => {
                 tracing::warn!(port, "the proxy asks for a port that our manifest does not have");
                 return Err("no such ingress".into());
             }
+            known => known.and_then(|(_, ingress)| ingress),
         };
-        let client = Client { address, port, tls: tls.is_some() };
+        let tls = ingress.and_then(|ingress| ingress.tls.as_ref());
+        let is_hidden = ingress.is_some_and(|ingress| ingress.hides_client_address);
+        let address = address.filter(|address| !is_hidden && !address.ip().is_unspecified());
+        let (io, client) =
+            (Metered::new(io, tracker.clone()), Client { address, port, tls: tls.is_some() });
         let Some(tls) = tls else {
-            return self.serve_http(io, client, Session::plain()).await;
+            return self.serve_http(io, &tracker, client, Session::plain()).await;
         };
         // Boxed, or plain connections would carry the room for a TLS session too.
         Box::pin(async {
-            let io = timeout(HANDSHAKE_TIMEOUT, tls.acceptor.accept(io)).await??;
+            let cut = poll_fn(|cx| match tracker.watch_order(cx.waker()) {
+                Some(Order::Cut) => Poll::Ready(()),
+                _ => Poll::Pending,
+            });
+            let io = tokio::select! {
+                biased;
+                io = self.handshake(tls.acceptor.accept(io)) => io??,
+                () = cut => return Err(CUT.into()),
+            };
             let session = Session::tls(&tls.key, io.get_ref().1);
-            self.serve_http(io, client, session).await
+            self.serve_http(io, &tracker, client, session).await
         })
         .await
     }
@@ -98,36 +138,32 @@ impl<A: App> Worker<A> {
     async fn serve_http(
         &self,
         io: impl Io,
+        tracker: &Arc<Tracker>,
         client: Client,
         session: Session,
     ) -> Result<(), BoxError> {
-        let app = self.app.lock().unwrap_or_else(PoisonError::into_inner).clone();
-        let has_request = AtomicBool::new(false);
-        let (has_request, endpoint, session) = (&has_request, &self.endpoint, &session);
-        let service = service_fn(move |mut request: Request<Incoming>| {
-            has_request.store(true, Relaxed);
-            let app = app.clone();
-            let attestation = (request.uri().path() == attestation::PATH)
-                .then(|| Box::new((endpoint.clone(), session.clone())));
-            async move {
-                let Some(attestation) = attestation else {
-                    client.add_to(request.extensions_mut());
-                    let response = app.respond(request).await.map_err(AppError)?;
-                    return Ok::<_, AppError>(response.map(Either::Left));
-                };
-                let (endpoint, session) = &*attestation;
-                let (head, _) = request.into_parts();
-                let response = Box::pin(endpoint.respond(&head.method, &head.uri, session)).await;
-                Ok(response.map(|document| Either::Right(Full::new(document))))
-            }
+        let app = lock(&self.app).clone().ok_or("the app has not started")?;
+        let service = hyper::service::service_fn(move |request| {
+            self.own().requests.fetch_add(1, Relaxed);
+            request::answer(request, &app, &self.state.endpoint, &session, client, tracker)
         });
         let mut connection =
             pin!(self.http.serve_connection_with_upgrades(TokioIo::new(io), service));
-        // hyper's own timer starts only once it knows the version of HTTP.
-        match timeout(HEADER_TIMEOUT, &mut connection).await {
-            Ok(outcome) => outcome,
-            Err(_) if has_request.load(Relaxed) => connection.await,
-            Err(elapsed) => Err(elapsed.into()),
-        }
+        let mut is_closing = false;
+        poll_fn(|cx| {
+            match tracker.watch_order(cx.waker()) {
+                Some(Order::Cut) => return Poll::Ready(Err(CUT.into())),
+                Some(Order::Close) if !std::mem::replace(&mut is_closing, true) => {
+                    connection.as_mut().graceful_shutdown()
+                }
+                _ => {}
+            }
+            connection.as_mut().poll(cx)
+        })
+        .await?;
+        tracker.mark_upgraded();
+        Ok(())
     }
 }
+
+const CUT: &str = "cut by a time-out, or to free memory";

@@ -51,6 +51,9 @@ pub enum Error {
          be attested: use `self_signed`, or remove the `tls` block"
     )]
     KeyFile(u16),
+    /// The future given to [`Builder::serve_with`](crate::Builder::serve_with) failed.
+    #[error("the app failed to start: {0}")]
+    App(Box<dyn std::error::Error + Send + Sync>),
     /// The workers cannot be started.
     #[error("cannot start the workers: {0}")]
     Workers(#[from] io::Error),

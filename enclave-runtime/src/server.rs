@@ -1,28 +1,28 @@
-//! Starting a runtime: the NSM first, then keys, then sockets, then workers.
+//! A running runtime: its listeners, and how it stops.
 
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
 
-use vestibule_attest::nsm::{Measured, Nsm};
-use vestibule_attest::server::Endpoint;
-use vestibule_manifest::LINK_PORT;
-use vestibule_transport::link::{Budget, Config};
-use vestibule_transport::{ANY_CID, Address, Network, SIMULATED_CID, Workers, lab};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::time::{sleep, timeout};
+use vestibule_transport::{Address, Serving, Workers};
 
-use crate::builder::{Builder, Platform};
-use crate::connection::Worker;
-use crate::tls::{self, PortTls};
-use crate::{App, Error, links};
+use crate::state::{Phase, State};
+use crate::{Error, logs};
 
-/// What the runtime may promise to the parent's streams. It is used only while the app is behind.
-const BUDGET: usize = 256 * 1024 * 1024;
+/// How long a runtime that stops waits for the parent to take its last logs and replies.
+const FAREWELL_TIME: Duration = Duration::from_secs(3);
+const POLL_PERIOD: Duration = Duration::from_millis(10);
 
 /// A runtime that is serving. Dropping it stops the workers and cuts their connections.
-#[derive(Debug)]
 #[must_use = "dropping a server stops it"]
 pub struct Server {
-    entrances: Vec<(Entrance, Address)>,
-    _workers: Workers,
+    pub(crate) state: Arc<State>,
+    pub(crate) entrances: Vec<(Entrance, Address)>,
+    pub(crate) listeners: Vec<Serving>,
+    pub(crate) threads: Workers,
 }
 
 /// A way into the runtime.
@@ -38,79 +38,76 @@ pub enum Entrance {
 }
 
 impl Server {
-    pub(crate) fn start(settings: &Builder, app: impl App) -> Result<Self, Error> {
-        let plan = tls::plan(&settings.manifest, &settings.plain)?;
-        let (nsm, network, default_cid) = open_platform(settings)?;
-        for block in settings.manifest.inactive_blocks() {
-            tracing::warn!(
-                "the manifest's `{block}` block is valid, but this version does not act on it"
-            );
-        }
-        let endpoint = Endpoint::start(nsm, settings.claim.clone())?;
-        let ports = plan
-            .iter()
-            .map(|(&port, names)| Ok((port, names.as_deref().map(PortTls::generate).transpose()?)));
-        let ports = Arc::new(ports.collect::<Result<_, Error>>()?);
-
-        let network = network.with_write_cap(settings.write_cap);
-        let vsock = |port: u16| Address::Vsock {
-            cid: settings.cid.unwrap_or(default_cid),
-            port: port.into(),
-        };
-        // The link port comes last: once the proxy has a link, everything else is there.
-        let listeners = (plan.keys().map(|&port| (Entrance::Raw(port), vsock(port))))
-            .chain(settings.direct.map(|address| (Entrance::Direct, address.into())))
-            .chain([(Entrance::Link, vsock(LINK_PORT))])
-            .map(|(entrance, address)| Ok((entrance, network.listen(&address)?)))
-            .collect::<Result<Vec<_>, Error>>()?;
-
-        vestibule_transport::raise_descriptor_limit();
-        let threads = Workers::start(settings.workers)?;
-        let budget = Budget::new(BUDGET);
-        let new_worker = |_| {
-            let mut link = Config::new(budget.clone());
-            link.workers = u16::try_from(threads.handles().len()).unwrap_or(u16::MAX);
-            Arc::new(Worker::new(app.clone(), endpoint.clone(), Arc::clone(&ports), link))
-        };
-        let workers: Arc<[_]> = threads.handles().iter().map(new_worker).collect();
-
-        let mut entrances = Vec::new();
-        for (entrance, listener) in listeners {
-            entrances.push((entrance, listener.address().clone()));
-            let workers = workers.clone();
-            let worker = move |index: usize| workers[index].clone();
-            match entrance {
-                Entrance::Link => threads
-                    .serve(listener, move |index, socket| links::serve(worker(index), socket)),
-                Entrance::Raw(port) => threads.serve(listener, move |index, socket| {
-                    worker(index).serve_socket(socket, Some(port))
-                }),
-                Entrance::Direct => threads
-                    .serve(listener, move |index, socket| worker(index).serve_socket(socket, None)),
-            }?;
-        }
-        Ok(Self { entrances, _workers: threads })
-    }
-
     /// Where the runtime listens.
     pub fn entrances(&self) -> &[(Entrance, Address)] {
         &self.entrances
     }
+
+    /// Serves until SIGTERM, SIGINT or the parent's request, and then [drains](Self::drain).
+    /// A signal during the drain ends it. The signals are caught from this call on.
+    pub fn run(self) -> impl Future<Output = Result<(), Error>> {
+        let signals = {
+            let _worker = self.threads.handles()[0].enter();
+            signal(SignalKind::terminate())
+                .and_then(|terminate| Ok((terminate, signal(SignalKind::interrupt())?)))
+        };
+        async move {
+            let (mut terminate, mut interrupt) = signals?;
+            tokio::select! {
+                _ = terminate.recv() => {}
+                _ = interrupt.recv() => {}
+                () = self.state.reached(Phase::Draining) => {}
+            }
+            tokio::select! {
+                _ = terminate.recv() => {}
+                _ = interrupt.recv() => {}
+                () = self.drain() => {}
+            }
+            Ok(())
+        }
+    }
+
+    /// Fails readiness, takes no new client, asks the open ones to leave, and waits for them for
+    /// up to [`Limits::drain_timeout`](crate::Limits::drain_timeout).
+    pub async fn drain(mut self) {
+        tracing::info!(connections = self.state.open_connections(), "draining");
+        self.state.advance(Phase::Draining);
+        self.state.closing.store(true, Relaxed);
+        for listener in self.listeners.drain(..) {
+            listener.stop().await;
+        }
+        let emptied = async {
+            // A stream may be on its way until the parent has agreed to open no more.
+            while !self.state.links_have_retired() || self.state.open_connections() > 0 {
+                sleep(POLL_PERIOD).await;
+            }
+        };
+        if timeout(self.state.limits.drain_timeout, emptied).await.is_err() {
+            tracing::warn!(connections = self.state.open_connections(), "the drain's time is up");
+        }
+    }
 }
 
-fn open_platform(settings: &Builder) -> Result<(Nsm, Network, u32), Error> {
-    let simulator = |dir| Nsm::simulate(dir, &Measured::current_exe(settings.manifest.source())?);
-    Ok(match &settings.platform {
-        Platform::Nitro => {
-            crate::prepare()?;
-            (Nsm::open()?, Network::real(), ANY_CID)
-        }
-        Platform::Simulated(dir) => (simulator(dir)?, Network::simulated(dir), SIMULATED_CID),
-        Platform::Lab(dir) => {
-            lab::require_guest()?;
-            (simulator(dir)?, Network::real(), ANY_CID)
-        }
-    })
+impl Drop for Server {
+    /// It blocks, since it also runs while a panic unwinds `main`, and that panic must get out.
+    fn drop(&mut self) {
+        let start = Instant::now();
+        let wait_until = |done: &dyn Fn() -> bool| {
+            while !done() && start.elapsed() < FAREWELL_TIME {
+                std::thread::sleep(POLL_PERIOD);
+            }
+        };
+        wait_until(&logs::is_empty);
+        self.state.advance(Phase::Stopped);
+        // The parent ends a control stream only after it has read all that came before our end.
+        wait_until(&|| self.state.controls.is_closed());
+    }
+}
+
+impl fmt::Debug for Server {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Server").field("entrances", &self.entrances).finish_non_exhaustive()
+    }
 }
 
 impl fmt::Display for Entrance {

@@ -34,6 +34,24 @@ pub(crate) fn plan(
     }
 }
 
+/// An ingress port, ready to serve.
+pub(crate) struct Port {
+    pub(crate) tls: Option<PortTls>,
+    pub(crate) hides_client_address: bool,
+}
+
+/// Makes the keys for a [`plan`] of `manifest`.
+pub(crate) fn generate(
+    manifest: &Manifest,
+    plan: BTreeMap<u16, Option<Vec<String>>>,
+) -> Result<BTreeMap<u16, Port>, Error> {
+    let ports = manifest.ingress().iter().map(|ingress| {
+        let tls = plan[&ingress.listen_port].as_deref().map(PortTls::generate).transpose()?;
+        Ok((ingress.listen_port, Port { tls, hides_client_address: ingress.hide_client_address }))
+    });
+    ports.collect()
+}
+
 /// One port's TLS. Its session cache is its own, so a resumed session was made under this key.
 pub(crate) struct PortTls {
     pub(crate) key: TlsKey,
@@ -41,7 +59,7 @@ pub(crate) struct PortTls {
 }
 
 impl PortTls {
-    pub(crate) fn generate(names: &[String]) -> Result<Self, Error> {
+    fn generate(names: &[String]) -> Result<Self, Error> {
         let key = TlsKey::generate(names)?;
         // Named, since the app may enable a second provider, and rustls then has no default.
         let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());

@@ -12,8 +12,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::Parser;
-use enclave_runtime::{App, Builder, Manifest, WriteCap};
-use tokio::signal::unix::{SignalKind, signal};
+use enclave_runtime::{App, Builder, Limits, Manifest, WriteCap};
 use tracing::level_filters::LevelFilter;
 
 /// Serves /hello-world, /bytes/N, /sha256 and /attestation from an AWS Nitro Enclave.
@@ -44,6 +43,12 @@ struct Cli {
     /// The most that one system call writes toward VSOCK
     #[arg(long, value_name = "BYTES", default_value_t)]
     write_cap: WriteCap,
+    /// Raw VSOCK connections begin with a PROXY header
+    #[arg(long)]
+    raw_proxy_protocol: bool,
+    /// Keep the process under this many MiB, as an enclave of that size would have to
+    #[arg(long, value_name = "MIB")]
+    memory: Option<u32>,
     /// off, error, warn, info, debug or trace
     #[arg(long, value_name = "LEVEL", default_value = "info")]
     log_level: LevelFilter,
@@ -51,18 +56,18 @@ struct Cli {
 
 /// Runs hello-world's command line. The first argument is the program's name.
 pub fn main(args: impl IntoIterator<Item = OsString>) -> ExitCode {
-    run(args, tower::service_fn(app::respond))
+    run(args, enclave_runtime::builder(), tower::service_fn(app::respond))
 }
 
-/// Runs the same command line around another app.
-pub fn run(args: impl IntoIterator<Item = OsString>, app: impl App) -> ExitCode {
+/// Runs the same command line around another app, on top of the settings in `builder`.
+pub fn run(args: impl IntoIterator<Item = OsString>, builder: Builder, app: impl App) -> ExitCode {
     let cli = Cli::parse_from(args);
     let _ = tracing_subscriber::fmt()
         .with_max_level(cli.log_level)
         .with_target(false)
-        .with_writer(io::stderr)
+        .with_writer(enclave_runtime::log_writer)
         .try_init();
-    match serve(cli, app) {
+    match serve(cli, builder, app) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("hello-world: {error}");
@@ -72,29 +77,41 @@ pub fn run(args: impl IntoIterator<Item = OsString>, app: impl App) -> ExitCode 
 }
 
 #[tokio::main(flavor = "current_thread")]
-async fn serve(cli: Cli, app: impl App) -> Result<(), Box<dyn std::error::Error>> {
-    let mut terminate = signal(SignalKind::terminate())?;
-    let mut interrupt = signal(SignalKind::interrupt())?;
-    let server = configure(cli)?.start(app)?;
+async fn serve(cli: Cli, builder: Builder, app: impl App) -> Result<(), enclave_runtime::Error> {
+    let server = configure(cli, builder)?.start(app)?;
     let entrances = server.entrances().iter();
     let announcement: String =
         entrances.map(|(entrance, address)| format!("{entrance} {address}\n")).collect();
+    let running = server.run();
     // Nobody has to be listening.
     let _ = writeln!(io::stdout(), "{announcement}ready");
-    tokio::select! {
-        _ = terminate.recv() => Ok(()),
-        _ = interrupt.recv() => Ok(()),
-    }
+    running.await
 }
 
-fn configure(cli: Cli) -> Result<Builder, enclave_runtime::Error> {
-    let manifest = cli.manifest.map(Manifest::load).transpose()?.unwrap_or_default();
-    let builder = enclave_runtime::builder().manifest(manifest).write_cap(cli.write_cap);
-    // Each flag that was given applies its setting.
-    let builder = cli.simulate.into_iter().fold(builder, Builder::simulate);
-    let builder = cli.lab.into_iter().fold(builder, Builder::lab);
-    let builder = cli.cid.into_iter().fold(builder, Builder::cid);
-    let builder = cli.plain.into_iter().fold(builder, Builder::plain);
-    let builder = cli.direct.into_iter().fold(builder, Builder::direct);
-    Ok(cli.workers.into_iter().fold(builder, Builder::workers))
+fn configure(cli: Cli, mut builder: Builder) -> Result<Builder, enclave_runtime::Error> {
+    if let Some(file) = cli.manifest {
+        builder = builder.manifest(Manifest::load(file)?);
+    }
+    if let Some(dir) = cli.simulate {
+        builder = builder.simulate(dir);
+    }
+    if let Some(dir) = cli.lab {
+        builder = builder.lab(dir);
+    }
+    if let Some(cid) = cli.cid {
+        builder = builder.cid(cid);
+    }
+    if let Some(address) = cli.direct {
+        builder = builder.direct(address);
+    }
+    if let Some(workers) = cli.workers {
+        builder = builder.workers(workers);
+    }
+    if let Some(mebibytes) = cli.memory {
+        let mut limits = Limits::default();
+        limits.memory = Some(u64::from(mebibytes) << 20);
+        builder = builder.limits(limits);
+    }
+    builder = builder.write_cap(cli.write_cap).raw_proxy_protocol(cli.raw_proxy_protocol);
+    Ok(cli.plain.into_iter().fold(builder, Builder::plain))
 }

@@ -14,6 +14,7 @@ pub struct Manifest {
     pub(crate) name: String,
     pub(crate) ingress: Vec<Ingress>,
     pub(crate) egress: Egress,
+    pub(crate) forwards_logs: bool,
     pub(crate) inactive_blocks: Vec<&'static str>,
 }
 
@@ -68,6 +69,11 @@ impl Manifest {
         &self.egress
     }
 
+    /// Whether the enclave sends its logs and panics to the parent.
+    pub fn forwards_logs(&self) -> bool {
+        self.forwards_logs
+    }
+
     /// The blocks that are present and valid but that nothing acts on yet, to warn about.
     pub fn inactive_blocks(&self) -> Vec<&'static str> {
         self.inactive_blocks.clone()
@@ -91,6 +97,8 @@ pub struct Ingress {
     pub listen_port: u16,
     /// The key to end TLS with, if the manifest names one.
     pub tls: Option<Tls>,
+    /// Whether the enclave is kept from learning its clients' addresses.
+    pub hide_client_address: bool,
 }
 
 /// Where an ingress's TLS key comes from.

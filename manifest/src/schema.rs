@@ -34,6 +34,7 @@ pub(crate) struct Document {
     pub(crate) egress: Option<Egress>,
     pub(crate) kms_proxy: Option<KmsProxy>,
     pub(crate) api: Option<Api>,
+    pub(crate) logs: Option<Logs>,
     pub(crate) spire: Option<Spanned<IgnoredAny>>,
 }
 
@@ -42,6 +43,13 @@ pub(crate) struct Document {
 pub(crate) struct Ingress {
     pub(crate) listen_port: Spanned<u16>,
     pub(crate) tls: Option<Spanned<Tls>>,
+    pub(crate) hide_client_address: Option<bool>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Logs {
+    pub(crate) forward: Option<bool>,
 }
 
 #[derive(Deserialize)]
@@ -143,6 +151,7 @@ fn explain(error: &YamlError) -> String {
         }
         YamlError::SerdeMissingField { field, .. } => format!("the key `{field}` is missing"),
         YamlError::InvalidScalar { ty: "u16", .. } => format!("{}, without quotes", Invalid::Port),
+        YamlError::InvalidScalar { ty: "boolean", .. } => "expected true or false".to_owned(),
         YamlError::InvalidScalar { ty: "i32", .. } => "expected a whole number".to_owned(),
         YamlError::NullIntoString { .. } => "a value is missing".to_owned(),
         YamlError::Unexpected { expected: "sequence start", .. } => "expected a list".to_owned(),

@@ -9,7 +9,8 @@ use crate::host::{self, Host, Invalid};
 use crate::{Egress, Ingress, LINK_PORT, Manifest, Rule, Tls, schema};
 
 pub(crate) fn manifest(document: schema::Document, source: &str) -> Result<Manifest, Problem> {
-    let schema::Document { name, sources, ingress, egress, kms_proxy, api, spire, .. } = document;
+    let schema::Document { name, sources, ingress, egress, kms_proxy, api, logs, spire, .. } =
+        document;
     if let Some(spire) = &spire {
         return Err(problem(spire, "spire", "SPIRE is not supported; remove this block"));
     }
@@ -52,6 +53,7 @@ pub(crate) fn manifest(document: schema::Document, source: &str) -> Result<Manif
         name: name.value,
         ingress,
         egress: rules,
+        forwards_logs: logs.and_then(|logs| logs.forward).unwrap_or(false),
         inactive_blocks,
     })
 }
@@ -80,6 +82,7 @@ fn ingress(entry: schema::Ingress, key: &str, ports: &mut Ports) -> Result<Ingre
     }
     Ok(Ingress {
         listen_port: ports.claim(&entry.listen_port, &port_key)?,
+        hide_client_address: entry.hide_client_address.unwrap_or(false),
         tls: entry.tls.map(|block| tls(block, &format!("{key}.tls"))).transpose()?,
     })
 }

@@ -1,6 +1,7 @@
 //! `/healthz`, `/readyz` and `/metrics`.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use http::header::{ALLOW, CONTENT_TYPE};
@@ -8,31 +9,34 @@ use http::{Method, Request, Response, StatusCode};
 use http_body_util::Full;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
-use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::rt::TokioIo;
+use tokio::sync::Semaphore;
 use vestibule_transport::Socket;
 
 use crate::metrics;
-use crate::server::Worker;
+use crate::worker::Proxy;
 
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
-pub(crate) async fn serve(workers: Arc<[Arc<Worker>]>, client: Socket, needs_links: bool) {
-    let service =
-        service_fn(|request| std::future::ready(respond(&request, &workers, needs_links)));
+/// Probes must get through while clients are at their limit, so they have a limit of their own.
+static ROOM: Semaphore = Semaphore::const_new(64);
+
+/// A connection serves one request, within this time.
+const TIME_LIMIT: Duration = Duration::from_secs(5);
+
+pub(crate) async fn serve(proxy: Arc<Proxy>, client: Socket) {
+    let Ok(_place) = ROOM.try_acquire() else { return };
+    let service = service_fn(|request| std::future::ready(respond(&request, &proxy)));
     let connection = http1::Builder::new()
-        .timer(TokioTimer::new())
+        .keep_alive(false)
         .half_close(true)
         .serve_connection(TokioIo::new(client), service);
-    if let Err(error) = connection.await {
+    if let Ok(Err(error)) = tokio::time::timeout(TIME_LIMIT, connection).await {
         tracing::debug!(%error, "an admin connection failed");
     }
 }
 
-fn respond<B>(
-    request: &Request<B>,
-    workers: &Arc<[Arc<Worker>]>,
-    needs_links: bool,
-) -> http::Result<Response<Full<Bytes>>> {
+fn respond<B>(request: &Request<B>, proxy: &Arc<Proxy>) -> http::Result<Response<Full<Bytes>>> {
     let text = |status| Response::builder().status(status).header(CONTENT_TYPE, "text/plain");
     if !matches!(*request.method(), Method::GET | Method::HEAD) {
         return text(StatusCode::METHOD_NOT_ALLOWED)
@@ -41,11 +45,13 @@ fn respond<B>(
     }
     match request.uri().path() {
         "/healthz" => text(StatusCode::OK).body("ok\n".into()),
-        "/readyz" if needs_links && workers.iter().any(|worker| worker.links.count() == 0) => {
-            text(StatusCode::SERVICE_UNAVAILABLE).body("no link to an enclave\n".into())
-        }
-        "/readyz" => text(StatusCode::OK).body("ready\n".into()),
-        "/metrics" => match metrics::render(workers.clone()) {
+        "/readyz" => match proxy.unreadiness() {
+            Some(reason) => {
+                text(StatusCode::SERVICE_UNAVAILABLE).body(format!("{reason}\n").into())
+            }
+            None => text(StatusCode::OK).body("ready\n".into()),
+        },
+        "/metrics" => match metrics::render(proxy.clone()) {
             Ok(page) => Response::builder().header(CONTENT_TYPE, OPEN_METRICS).body(page.into()),
             Err(error) => text(StatusCode::INTERNAL_SERVER_ERROR).body(error.to_string().into()),
         },

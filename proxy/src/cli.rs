@@ -6,7 +6,8 @@ use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
 
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, Parser, Subcommand, ValueEnum};
+use ipnet::IpNet;
 use tracing::level_filters::LevelFilter;
 use vestibule_manifest::Destination;
 use vestibule_transport::{ANY_CID, Address, WriteCap};
@@ -25,6 +26,10 @@ pub(crate) struct Cli {
 pub(crate) enum Command {
     /// Says whether a manifest is valid, and what its egress rules permit. Uses no network
     Check(Check),
+    /// Asks an enclave to finish its open connections and stop, and waits until it has
+    Drain(Drain),
+    /// Prints completions for a shell
+    Completions { shell: clap_complete::Shell },
 }
 
 #[derive(Debug, Args)]
@@ -37,13 +42,32 @@ pub(crate) struct Check {
 }
 
 #[derive(Debug, Args)]
+pub(crate) struct Drain {
+    /// The enclave's CID [default in simulation: 16]
+    #[arg(long, value_name = "N", value_parser = cid(), required_unless_present = "simulate")]
+    pub(crate) cid: Option<u32>,
+    /// Use Unix sockets in DIR in place of VSOCK
+    #[arg(long, value_name = "DIR")]
+    pub(crate) simulate: Option<PathBuf>,
+    /// Exit with 1 if the enclave has not stopped by then
+    #[arg(long, value_name = "TIME", default_value = "60s", value_parser = time_limit)]
+    pub(crate) timeout: Duration,
+}
+
+#[derive(Debug, Args)]
 pub(crate) struct Serve {
     /// The enclave's manifest [default: one ingress, on port 8443]
     #[arg(long, value_name = "FILE")]
     pub(crate) manifest: Option<PathBuf>,
     /// The enclave's CID; repeat it for several [default in simulation: 16]
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..i64::from(ANY_CID)))]
+    #[arg(long, value_name = "N", value_parser = cid())]
     pub(crate) cid: Vec<u32>,
+    /// Serve the running enclaves of this name, or with NAME* of this prefix, whatever their CIDs
+    #[arg(long, value_name = "NAME")]
+    pub(crate) enclave_name: Vec<String>,
+    /// The program that lists enclaves for --enclave-name
+    #[arg(long, value_name = "FILE", default_value = "nitro-cli")]
+    pub(crate) nitro_cli: PathBuf,
     /// Use Unix sockets in DIR in place of VSOCK
     #[arg(long, value_name = "DIR")]
     pub(crate) simulate: Option<PathBuf>,
@@ -54,8 +78,17 @@ pub(crate) struct Serve {
     #[arg(long, value_name = "PORT:INGRESS")]
     pub(crate) publish: Vec<Publish>,
     /// Relay raw connections, such as tcp:0.0.0.0:443=vsock:16:8443, and use no links
-    #[arg(long, value_name = "LISTEN=TARGET", num_args = 1.., conflicts_with_all = ["manifest", "cid", "bind", "publish"])]
+    #[arg(long, value_name = "LISTEN=TARGET", num_args = 1.., conflicts_with_all = ["manifest", "cid", "enclave_name", "bind", "publish"])]
     pub(crate) forward: Vec<Forward>,
+    /// Begin each raw connection with a PROXY protocol v2 header
+    #[arg(long, requires = "forward")]
+    pub(crate) send_proxy: bool,
+    /// Clients in this range are load balancers, and must begin with a PROXY protocol header
+    #[arg(long, value_name = "CIDR", value_parser = range)]
+    pub(crate) accept_proxy_from: Vec<IpNet>,
+    /// Take the listeners over from the proxy behind this socket, and later hand them on there
+    #[arg(long, value_name = "PATH")]
+    pub(crate) handover: Option<PathBuf>,
     /// Serve /healthz, /readyz and /metrics here
     #[arg(long, value_name = "IP:PORT")]
     pub(crate) admin: Option<SocketAddr>,
@@ -65,12 +98,43 @@ pub(crate) struct Serve {
     /// The most that one system call writes toward VSOCK
     #[arg(long, value_name = "BYTES", default_value_t)]
     pub(crate) write_cap: WriteCap,
-    /// Give up a link, and reset its clients, once the enclave has been silent for this long
-    #[arg(long, value_name = "TIME", default_value = "4s", value_parser = time_limit)]
-    pub(crate) link_timeout: Duration,
     /// off, error, warn, info, debug or trace
     #[arg(long, value_name = "LEVEL", default_value = "info")]
     pub(crate) log_level: LevelFilter,
+    /// How log lines are written
+    #[arg(long, value_name = "FORMAT", default_value = "text", ignore_case = true)]
+    pub(crate) log_format: LogFormat,
+    #[command(flatten)]
+    pub(crate) limits: Limits,
+}
+
+#[derive(Clone, Copy, Debug, Args)]
+#[command(next_help_heading = "Limits")]
+pub(crate) struct Limits {
+    /// Reset new clients past this many, or past what the descriptor limit allows
+    #[arg(long, value_name = "N", default_value_t = 65_536, value_parser = clap::value_parser!(u32).range(1..))]
+    pub(crate) max_connections: u32,
+    /// Give up a link, and reset its clients, once the enclave has been silent for this long
+    #[arg(long, value_name = "TIME", default_value = "4s", value_parser = time_limit)]
+    pub(crate) link_timeout: Duration,
+    /// Reset a connection that has moved nothing either way for this long
+    #[arg(long, value_name = "TIME", default_value = "1h", value_parser = time_limit)]
+    pub(crate) idle_timeout: Duration,
+    /// The same, once one direction has ended
+    #[arg(long, value_name = "TIME", default_value = "5m", value_parser = time_limit)]
+    pub(crate) half_closed_timeout: Duration,
+    /// After SIGTERM, fail /readyz but take new clients for this long, so a load balancer can notice
+    #[arg(long, value_name = "TIME", value_parser = time_limit)]
+    pub(crate) drain_delay: Option<Duration>,
+    /// Then wait this long for open connections
+    #[arg(long, value_name = "TIME", default_value = "30s", value_parser = time_limit)]
+    pub(crate) drain_timeout: Duration,
+}
+
+#[derive(Clone, Copy, Debug, ValueEnum)]
+pub(crate) enum LogFormat {
+    Text,
+    Json,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -109,6 +173,15 @@ impl FromStr for Forward {
             _ => Ok(forward),
         }
     }
+}
+
+fn cid() -> clap::builder::RangedI64ValueParser<u32> {
+    clap::value_parser!(u32).range(1..i64::from(ANY_CID))
+}
+
+fn range(text: &str) -> Result<IpNet, &'static str> {
+    let single = |_| text.parse::<IpAddr>().map(IpNet::from);
+    text.parse().or_else(single).map_err(|_| "write an address, or a range such as 10.0.0.0/16")
 }
 
 fn time_limit(text: &str) -> Result<Duration, String> {

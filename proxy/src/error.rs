@@ -1,6 +1,8 @@
-//! Why the proxy cannot start.
+//! Why a command failed.
 
 use std::io;
+use std::path::PathBuf;
+use std::process::ExitCode;
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Error {
@@ -10,7 +12,7 @@ pub(crate) enum Error {
     Socket(#[from] vestibule_transport::Error),
     #[error(
         "no enclave is named: give --cid N (`nitro-cli describe-enclaves` shows it), \
-         or --simulate DIR, or --forward"
+         --enclave-name NAME, --simulate DIR or --forward"
     )]
     NoEnclave,
     #[error("the manifest has no ingress, so there is nothing to serve")]
@@ -19,4 +21,21 @@ pub(crate) enum Error {
     UnknownIngress { port: u16, known: Vec<u16> },
     #[error("cannot start: {0}")]
     Io(#[from] io::Error),
+    #[error("cannot list the enclaves: {0}")]
+    Discovery(String),
+    #[error("cannot use the handover socket {path:?}: {cause}")]
+    Handover { path: PathBuf, cause: io::Error },
+    #[error("no enclave is ready, so the running proxy keeps its listeners")]
+    NotReadyToTakeOver,
+    #[error("the enclave did not drain: {0}")]
+    Drain(String),
+}
+
+impl Error {
+    pub(crate) fn exit_code(&self) -> ExitCode {
+        match self {
+            Self::NotReadyToTakeOver | Self::Drain(_) => ExitCode::FAILURE,
+            _ => ExitCode::from(2),
+        }
+    }
 }

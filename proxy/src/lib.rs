@@ -8,17 +8,25 @@
 mod admin;
 mod check;
 mod cli;
+mod clients;
+mod control;
+mod counts;
+mod discovery;
+mod drain;
 mod error;
-mod forward;
-mod ingress;
+mod handover;
+mod keeper;
 mod links;
+mod listeners;
+mod logging;
 mod metrics;
 mod server;
+mod worker;
 
 use std::ffi::OsString;
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
 use crate::cli::{Cli, Command};
 
@@ -31,10 +39,20 @@ pub fn main(args: impl IntoIterator<Item = OsString>) -> ExitCode {
     let cli = Cli::parse_from(args);
     let outcome = match cli.command {
         Some(Command::Check(check)) => check::run(&check),
+        Some(Command::Drain(drain)) => drain::run(&drain).map(|()| ExitCode::SUCCESS),
+        Some(Command::Completions { shell }) => {
+            clap_complete::generate(
+                shell,
+                &mut Cli::command(),
+                "vestibule-proxy",
+                &mut std::io::stdout(),
+            );
+            Ok(ExitCode::SUCCESS)
+        }
         None => server::run(&cli.serve).map(|()| ExitCode::SUCCESS),
     };
     outcome.unwrap_or_else(|error| {
         eprintln!("vestibule-proxy: {error}");
-        ExitCode::from(2)
+        error.exit_code()
     })
 }

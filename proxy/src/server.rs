@@ -1,161 +1,195 @@
-//! Puts the proxy together from its arguments, and runs it until it is told to stop.
+//! The proxy's life: start, take over, serve, drain.
 
+use std::collections::BTreeSet;
 use std::io::{self, Write};
-use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
-use tokio::signal::unix::{SignalKind, signal};
-use vestibule_manifest::{LINK_PORT, Manifest};
-use vestibule_transport::link::{Budget, Config};
-use vestibule_transport::{Address, Listener, Network, SIMULATED_CID, Workers};
+use sd_notify::NotifyState;
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::sync::watch;
+use tokio::time::{sleep, timeout};
+use vestibule_transport::link::Budget;
+use vestibule_transport::{Listener, Network, Serving, Workers};
 
 use crate::cli::Serve;
 use crate::error::Error;
-use crate::links::Links;
-use crate::metrics::Metrics;
-use crate::{admin, forward, ingress};
+use crate::handover::{Offer, Predecessor};
+use crate::listeners::{self, Job};
+use crate::worker::Proxy;
+use crate::{admin, clients, discovery, keeper, logging};
 
 /// What the proxy may promise to its enclaves' streams. It is used only for slow clients.
-const BUDGET: usize = 1024 * 1024 * 1024;
+const BUDGET: usize = 2048 * 1024 * 1024;
 
-/// What one worker's tasks share. No other worker touches it, except to read metrics.
-#[derive(Debug, Default)]
-pub(crate) struct Worker {
-    pub(crate) links: Links,
-    pub(crate) metrics: Metrics,
-}
+/// How long a successor may take to find a ready enclave.
+const TAKEOVER_WAIT: Duration = Duration::from_secs(5);
 
-enum Job {
-    Ingress(u16),
-    Forward(Address),
-    Admin,
-}
-
-pub(crate) fn run(args: &Serve) -> Result<(), Error> {
-    let _ = tracing_subscriber::fmt()
-        .with_max_level(args.log_level)
-        .with_target(false)
-        .with_writer(io::stderr)
-        .try_init();
-    vestibule_transport::raise_descriptor_limit();
-
+#[tokio::main(flavor = "current_thread")]
+pub(crate) async fn run(args: &Serve) -> Result<(), Error> {
+    let _log = logging::start(args);
+    let descriptors = vestibule_transport::raise_descriptor_limit();
     let network = args.simulate.as_ref().map_or_else(Network::real, Network::simulated);
     let network = network.with_write_cap(args.write_cap);
-    let cids = enclaves(args)?;
-    let listeners =
-        jobs(args)?.into_iter().map(|(job, address)| Ok((job, network.listen(&address)?)));
-    let listeners = listeners.collect::<Result<Vec<_>, Error>>()?;
+    let jobs = listeners::plan(args)?;
+    let cids = watch::Sender::new(discovery::enclaves(args).await?);
+
+    let handover_failed =
+        |cause| Error::Handover { path: args.handover.clone().unwrap_or_default(), cause };
+    let (predecessor, inherited) = match &args.handover {
+        Some(path) => Predecessor::find(path).await.map_err(handover_failed)?.unzip(),
+        None => (None, None),
+    };
+    let (mut inherited, mut offered, mut opened) =
+        (inherited.unwrap_or_default(), Vec::new(), Vec::new());
+    for (job, address) in jobs {
+        let mut listener = listeners::open(&network, &address, &mut inherited)?;
+        if args.handover.is_some() {
+            offered.push((address.to_string(), listener.share()?));
+        }
+        opened.push((job, listener));
+    }
+    drop(inherited);
 
     let threads = Workers::start(args.workers)?;
-    let workers: Arc<[Arc<Worker>]> = threads.handles().iter().map(|_| Arc::default()).collect();
+    let proxy = Proxy::new(args, network, threads.handles().len(), descriptors);
     let budget = Budget::new(BUDGET);
-    for (thread, worker) in threads.handles().iter().zip(workers.iter()) {
-        let mut config = Config::new(budget.clone());
-        config.workers = u16::try_from(workers.len()).unwrap_or(u16::MAX);
-        config.silence_limit = Some(args.link_timeout);
-        config.counters = worker.metrics.transport.clone();
-        for &cid in &cids {
-            let enclave = Address::Vsock { cid, port: LINK_PORT.into() };
-            let (worker, network, config) = (worker.clone(), network.clone(), config.clone());
-            thread.spawn(async move { worker.links.keep(&network, &enclave, &config).await });
+    for (index, thread) in threads.handles().iter().enumerate() {
+        thread.spawn(keeper::follow(proxy.clone(), index, budget.clone(), cids.subscribe()));
+    }
+    if predecessor.is_some() {
+        let ready = until(|| proxy.unreadiness().is_none());
+        timeout(TAKEOVER_WAIT, ready).await.map_err(|_| Error::NotReadyToTakeOver)?;
+    }
+
+    let mut signals = Signals::catch()?;
+    let offer = args.handover.as_ref().map(|path| Offer::new(path, offered));
+    let offer = offer.transpose().map_err(handover_failed)?;
+    let running = Running::start(&threads, proxy, opened)?;
+    if let Some(predecessor) = predecessor {
+        predecessor.relieve().await;
+    }
+    running.announce();
+
+    let taken = async {
+        match offer {
+            Some(offer) => offer.taken().await,
+            None => std::future::pending().await,
         }
-    }
-
-    let mut announcement = String::new();
-    for (job, listener) in listeners {
-        let address = listener.address().clone();
-        let role = start(job, listener, &threads, workers.clone(), &network, !cids.is_empty())?;
-        announcement += &format!("{role} {address}\n");
-    }
-
-    tokio::runtime::Builder::new_current_thread().enable_io().build()?.block_on(async {
-        let mut terminate = signal(SignalKind::terminate())?;
-        let mut interrupt = signal(SignalKind::interrupt())?;
-        // Nobody has to be listening.
-        let _ = writeln!(io::stdout(), "{announcement}ready");
-        tokio::select! {
-            _ = terminate.recv() => Ok(()),
-            _ = interrupt.recv() => Ok(()),
-        }
-    })
-}
-
-/// The CIDs to keep links to.
-fn enclaves(args: &Serve) -> Result<Vec<u32>, Error> {
-    let mut cids = args.cid.clone();
-    cids.sort_unstable();
-    cids.dedup();
-    if cids.is_empty() && args.forward.is_empty() {
-        cids.push(args.simulate.as_ref().map(|_| SIMULATED_CID).ok_or(Error::NoEnclave)?);
-    }
-    Ok(cids)
-}
-
-fn jobs(args: &Serve) -> Result<Vec<(Job, Address)>, Error> {
-    let mut jobs = if args.forward.is_empty() {
-        ingress_jobs(args)?
-    } else {
-        let routes = args.forward.iter().cloned();
-        routes.map(|route| (Job::Forward(route.target), route.listen)).collect()
     };
-    jobs.extend(args.admin.map(|address| (Job::Admin, address.into())));
-    Ok(jobs)
+    let has_successor = tokio::select! {
+        () = signals.next() => false,
+        () = taken => true,
+        never = discovery::follow(args, &cids) => match never {},
+    };
+    let _ = sd_notify::notify(false, &[NotifyState::Stopping]);
+    tokio::select! {
+        () = running.drain(&threads, has_successor, &cids) => {}
+        () = signals.next() => {}
+    }
+    Ok(())
 }
 
-fn ingress_jobs(args: &Serve) -> Result<Vec<(Job, Address)>, Error> {
-    let manifest = args.manifest.as_ref().map(Manifest::load).transpose()?.unwrap_or_default();
-    for block in manifest.inactive_blocks() {
-        tracing::warn!(
-            "the manifest's `{block}` block is valid, but this version does not act on it"
-        );
-    }
-    let known: Vec<u16> = manifest.ingress().iter().map(|ingress| ingress.listen_port).collect();
-    if known.is_empty() {
-        return Err(Error::NoIngress);
-    }
-    if let Some(stray) = args.publish.iter().find(|publish| !known.contains(&publish.ingress)) {
-        return Err(Error::UnknownIngress { port: stray.ingress, known });
-    }
-    let default_ip =
-        if args.simulate.is_some() { Ipv4Addr::LOCALHOST } else { Ipv4Addr::UNSPECIFIED };
-    let ip = args.bind.unwrap_or(default_ip.into());
-    let moved = args.publish.iter().map(|publish| (publish.ingress, publish.port));
-    let unmoved =
-        known.iter().filter(|&&port| args.publish.iter().all(|publish| publish.ingress != port));
-    let ports = moved.chain(unmoved.map(|&port| (port, port)));
-    Ok(ports
-        .map(|(ingress, port)| (Job::Ingress(ingress), SocketAddr::new(ip, port).into()))
-        .collect())
+struct Running {
+    proxy: Arc<Proxy>,
+    clients: Vec<Serving>,
+    admin: Option<Serving>,
+    /// A `ROLE ADDRESS` line for each listener.
+    addresses: String,
 }
 
-/// Starts serving one listener, and returns the name of its role.
-fn start(
-    job: Job,
-    listener: Listener,
-    threads: &Workers,
-    workers: Arc<[Arc<Worker>]>,
-    network: &Network,
-    needs_links: bool,
-) -> io::Result<String> {
-    match job {
-        Job::Ingress(port) => {
-            threads.serve(listener, move |index, client| {
-                ingress::serve(workers[index].clone(), client, port)
-            })?;
-            Ok(format!("ingress:{port}"))
+impl Running {
+    fn start(
+        threads: &Workers,
+        proxy: Arc<Proxy>,
+        listeners: Vec<(Job, Listener)>,
+    ) -> io::Result<Self> {
+        let mut running =
+            Self { proxy, clients: Vec::new(), admin: None, addresses: String::new() };
+        for (job, listener) in listeners {
+            running.addresses += &format!("{job} {}\n", listener.address());
+            let proxy = running.proxy.clone();
+            match job {
+                Job::Clients(route) => {
+                    let route = Arc::new(route);
+                    let serve = move |index, client| {
+                        clients::serve(proxy.clone(), index, route.clone(), client)
+                    };
+                    running.clients.push(threads.serve(listener, serve)?);
+                }
+                Job::Admin => {
+                    running.admin =
+                        Some(threads.serve(listener, move |_, client| {
+                            admin::serve(proxy.clone(), client)
+                        })?);
+                }
+            }
         }
-        Job::Forward(target) => {
-            let route = Arc::new(forward::Route::new(network.clone(), target));
-            threads.serve(listener, move |index, client| {
-                forward::serve(workers[index].clone(), client, route.clone())
-            })?;
-            Ok("forward".into())
+        Ok(running)
+    }
+
+    /// Nobody has to be listening, on standard output or for systemd.
+    fn announce(&self) {
+        let _ = writeln!(io::stdout(), "{}ready", self.addresses);
+        let _ = sd_notify::notify(false, &[NotifyState::Ready]);
+    }
+
+    async fn drain(
+        self,
+        threads: &Workers,
+        has_successor: bool,
+        cids: &watch::Sender<BTreeSet<u32>>,
+    ) {
+        let Self { proxy, clients, admin, .. } = self;
+        tracing::info!(connections = proxy.open_connections(), has_successor, "draining");
+        if !has_successor {
+            proxy.is_draining.store(true, Relaxed);
+            sleep(proxy.limits.drain_delay.unwrap_or_default()).await;
         }
-        Job::Admin => {
-            threads.serve(listener, move |_, client| {
-                admin::serve(workers.clone(), client, needs_links)
-            })?;
-            Ok("admin".into())
+        // With no successor the admin port stays, to say that we are draining.
+        for listener in clients.into_iter().chain(admin.filter(|_| has_successor)) {
+            listener.stop().await;
+        }
+        let finish = async {
+            // The clients that were accepted last still need their streams. A task that is queued
+            // behind theirs shows that they have been counted.
+            for thread in threads.handles() {
+                let _ = thread.spawn(async {}).await;
+            }
+            until(|| !proxy.workers.iter().any(|worker| worker.counts.is_connecting())).await;
+            // Retiring the links makes the enclaves ask our HTTP clients to leave.
+            cids.send_replace(BTreeSet::new());
+            until(|| {
+                proxy.open_connections() == 0
+                    && proxy.workers.iter().all(|worker| worker.links.is_flushed())
+            })
+            .await;
+        };
+        if timeout(proxy.limits.drain_timeout, finish).await.is_err() {
+            tracing::warn!(connections = proxy.open_connections(), "the drain's time is up");
+        }
+    }
+}
+
+async fn until(condition: impl Fn() -> bool) {
+    while !condition() {
+        sleep(Duration::from_millis(10)).await;
+    }
+}
+
+/// SIGTERM and SIGINT.
+struct Signals(Signal, Signal);
+
+impl Signals {
+    fn catch() -> io::Result<Self> {
+        Ok(Self(signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?))
+    }
+
+    async fn next(&mut self) {
+        tokio::select! {
+            _ = self.0.recv() => {}
+            _ = self.1.recv() => {}
         }
     }
 }

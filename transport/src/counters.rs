@@ -4,6 +4,9 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use crate::Kind;
 
+/// The upper bounds of the classes that [`Counters::batches`] sorts batches into, in frames.
+pub const BATCH_SIZES: [usize; 7] = [1, 2, 4, 8, 16, 32, usize::MAX];
+
 /// What the relays and links of one worker have moved. Sum the workers' for a total.
 #[derive(Debug, Default)]
 #[repr(align(128))] // No two workers write to one cache line.
@@ -11,6 +14,8 @@ pub struct Counters {
     bytes: [[[AtomicU64; 2]; 3]; 2],
     link_frames: AtomicU64,
     link_writes: AtomicU64,
+    batches: [AtomicU64; BATCH_SIZES.len()],
+    refused_streams: AtomicU64,
 }
 
 /// How a connection crosses to the other side.
@@ -37,14 +42,28 @@ impl Counters {
         self.bytes[route as usize][toward as usize][method as usize].load(Relaxed)
     }
 
-    /// Data frames queued on links.
+    /// Data frames sent on links.
     pub fn link_frames(&self) -> u64 {
         self.link_frames.load(Relaxed)
     }
 
-    /// System calls that wrote to links. Frames over writes is the mean size of a batch.
+    /// System calls that wrote to links.
     pub fn link_writes(&self) -> u64 {
         self.link_writes.load(Relaxed)
+    }
+
+    /// How many batches of data frames were of each of the [`BATCH_SIZES`].
+    pub fn batches(&self) -> [u64; BATCH_SIZES.len()] {
+        self.batches.each_ref().map(|count| count.load(Relaxed))
+    }
+
+    /// Streams that peers opened past a link's limit or the memory budget.
+    pub fn refused_streams(&self) -> u64 {
+        self.refused_streams.load(Relaxed)
+    }
+
+    pub(crate) fn add_refused_streams(&self, count: u64) {
+        self.refused_streams.fetch_add(count, Relaxed);
     }
 
     pub(crate) fn add_bytes(&self, route: Route, toward: Kind, method: Method, count: usize) {
@@ -52,8 +71,9 @@ impl Counters {
             .fetch_add(count as u64, Relaxed);
     }
 
-    pub(crate) fn add_link_frame(&self) {
-        self.link_frames.fetch_add(1, Relaxed);
+    pub(crate) fn add_batch(&self, frames: usize) {
+        self.link_frames.fetch_add(frames as u64, Relaxed);
+        self.batches[BATCH_SIZES.partition_point(|&bound| bound < frames)].fetch_add(1, Relaxed);
     }
 
     pub(crate) fn add_link_write(&self) {

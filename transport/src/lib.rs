@@ -37,15 +37,16 @@ pub mod link;
 mod listener;
 mod network;
 mod pipe;
+pub mod proxy_protocol;
 pub mod relay;
 mod socket;
 mod sys;
 mod workers;
 
 pub use address::{ANY_CID, Address, ParseAddressError};
-pub use counters::{Counters, Method, Route};
+pub use counters::{BATCH_SIZES, Counters, Method, Route};
 pub use listener::{Accepted, Acceptor, Listener};
 pub use network::{Error, Network, SIMULATED_CID, WriteCap, WriteCapError};
 pub use socket::{Kind, Socket};
 pub use sys::raise_descriptor_limit;
-pub use workers::Workers;
+pub use workers::{Serving, Workers};

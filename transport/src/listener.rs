@@ -2,6 +2,7 @@
 
 use std::io;
 use std::net::SocketAddr;
+use std::os::fd::OwnedFd;
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -62,6 +63,24 @@ impl Listener {
         socket.bind(endpoint)?;
         let file = path.map(|path| SocketFile(path.to_owned()));
         socket.listen(BACKLOG)?;
+        Self::new(socket, file, asked, rules)
+    }
+
+    pub(crate) fn adopt(socket: OwnedFd, asked: &Address, rules: Rules) -> io::Result<Self> {
+        let socket = socket2::Socket::from(socket);
+        if !socket.is_listener()? {
+            return Err(io::Error::other("the descriptor is not a listening socket"));
+        }
+        socket.set_nonblocking(true)?;
+        Self::new(socket, None, asked, rules)
+    }
+
+    fn new(
+        socket: socket2::Socket,
+        file: Option<SocketFile>,
+        asked: &Address,
+        rules: Rules,
+    ) -> io::Result<Self> {
         let address = socket.local_addr()?.as_socket().map_or_else(|| asked.clone(), Address::from);
         Ok(Self { file, socket, address, rules })
     }
@@ -69,6 +88,15 @@ impl Listener {
     /// Where it listens, with the real port if TCP port 0 was asked for.
     pub fn address(&self) -> &Address {
         &self.address
+    }
+
+    /// A second descriptor for this socket, to hand to a successor. From now on a Unix socket's
+    /// file stays behind, since the successor may need it.
+    pub fn share(&mut self) -> io::Result<OwnedFd> {
+        if let Some(file) = &mut self.file {
+            file.0.clear();
+        }
+        Ok(self.socket.try_clone()?.into())
     }
 
     /// Moves the listener onto the current tokio runtime.
@@ -123,7 +151,7 @@ fn is_stale(path: &Path) -> bool {
         && probe().is_err_and(|error| error.kind() == io::ErrorKind::ConnectionRefused)
 }
 
-/// Removes a Unix socket's file with its listener.
+/// Removes a Unix socket's file with its listener, unless the path has been cleared.
 #[derive(Debug)]
 struct SocketFile(PathBuf);
 

@@ -82,6 +82,12 @@ impl Network {
             .map_err(|cause| Error::Listen { address: address.clone(), cause })
     }
 
+    /// Takes over a socket that another process bound to `address`; see [`Listener::share`].
+    pub fn adopt(&self, socket: OwnedFd, address: &Address) -> Result<Listener, Error> {
+        Listener::adopt(socket, address, self.rules(address))
+            .map_err(|cause| Error::Listen { address: address.clone(), cause })
+    }
+
     async fn dial(&self, address: &Address) -> io::Result<socket2::Socket> {
         match (address, &self.simulation) {
             (Address::Tcp { host, port }, _) => {

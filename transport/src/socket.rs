@@ -70,6 +70,11 @@ impl Socket {
         self.peer
     }
 
+    /// The address that a TCP client connected to.
+    pub fn local(&self) -> Option<SocketAddr> {
+        self.fd.get_ref().local_addr().ok()?.as_socket()
+    }
+
     /// Makes any close before a shutdown a reset, even if this process is killed.
     ///
     /// Only TCP can tell the two apart; other kinds are left alone.

@@ -8,14 +8,16 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::io::ReadBuf;
 use tokio::io::unix::AsyncFd;
 
-/// Raises this process's limit on open descriptors to the most that it is allowed.
+/// Raises this process's limit on open descriptors to the most that it is allowed, and
+/// returns the limit.
 ///
 /// The usual default of 1,024 is a few hundred relayed connections.
-pub fn raise_descriptor_limit() {
+pub fn raise_descriptor_limit() -> u64 {
     let maximum = getrlimit(Resource::Nofile).maximum;
     if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }) {
         tracing::warn!(%error, "cannot raise the descriptor limit");
     }
+    getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX)
 }
 
 /// Hands a non-blocking socket to the current tokio runtime.

@@ -58,14 +58,14 @@ impl Workers {
         &self,
         listener: Listener,
         serve: impl Fn(usize, Socket) -> F + Send + Sync + 'static,
-    ) -> io::Result<()>
+    ) -> io::Result<Serving>
     where
         F: Future<Output = ()> + Send + 'static,
     {
         let (handles, serve) = (self.handles.clone(), Arc::new(serve));
         let _first = self.handles[0].enter();
         let acceptor = listener.register()?;
-        tokio::spawn(async move {
+        Ok(Serving(tokio::spawn(async move {
             for (index, worker) in handles.iter().enumerate().cycle() {
                 let (accepted, serve) = (acceptor.accept().await, serve.clone());
                 worker.spawn(async move {
@@ -75,8 +75,19 @@ impl Workers {
                     }
                 });
             }
-        });
-        Ok(())
+        })))
+    }
+}
+
+/// A listener that [`Workers::serve`] accepts from. Dropping this does not stop it.
+#[derive(Debug)]
+pub struct Serving(tokio::task::JoinHandle<()>);
+
+impl Serving {
+    /// Closes the listener. Every connection that it accepted has its task by then.
+    pub async fn stop(self) {
+        self.0.abort();
+        let _ = self.0.await;
     }
 }
 

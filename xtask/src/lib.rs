@@ -1,3 +1,4 @@
-//! Starting and watching the project's programs, for the tasks here and for the system tests.
+//! Starting, watching and calling the project's programs, for the tasks here and for the system tests.
 
+pub mod client;
 pub mod process;

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 pub use rustix::process::Signal;
-use rustix::process::{Pid, kill_process};
+use rustix::process::{Pid, Resource, Rlimit, getrlimit, kill_process, setrlimit};
 use tempfile::NamedTempFile;
 
 /// Only a hang takes this long.
@@ -26,8 +26,12 @@ pub struct Process {
 impl Process {
     /// Starts any program, and keeps its standard error.
     pub fn spawn(command: &mut Command) -> Result<Self> {
+        Self::spawn_logging_to(command, None)
+    }
+
+    fn spawn_logging_to(command: &mut Command, stderr: Option<Stdio>) -> Result<Self> {
         let log = NamedTempFile::new()?;
-        let stderr = File::options().append(true).open(log.path())?;
+        let stderr = stderr.unwrap_or(File::options().append(true).open(log.path())?.into());
         let child = command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(stderr).spawn();
         let child = child.with_context(|| format!("cannot start {:?}", command.get_program()))?;
         Ok(Self { child, log, listeners: Vec::new() })
@@ -35,15 +39,23 @@ impl Process {
 
     /// Starts one of our programs, and waits until it says `ready`.
     pub fn start(command: &mut Command) -> Result<Self> {
-        let mut process = Self::spawn(command)?;
-        let stdout = process.child.stdout.take().context("no standard output")?;
+        Self::spawn(command)?.when_ready()
+    }
+
+    /// As [`start`](Self::start), with its standard error sent elsewhere.
+    pub fn start_logging_to(command: &mut Command, stderr: Stdio) -> Result<Self> {
+        Self::spawn_logging_to(command, Some(stderr))?.when_ready()
+    }
+
+    fn when_ready(mut self) -> Result<Self> {
+        let stdout = self.child.stdout.take().context("no standard output")?;
         for line in BufReader::new(stdout).lines() {
             match line?.split_once(' ') {
-                Some((role, address)) => process.listeners.push((role.into(), address.into())),
-                None => return Ok(process),
+                Some((role, address)) => self.listeners.push((role.into(), address.into())),
+                None => return Ok(self),
             }
         }
-        bail!("{command:?} stopped before it was ready: {}", process.log())
+        bail!("the program stopped before it was ready: {}", self.log())
     }
 
     /// The TCP address that the program announced for `role`.
@@ -85,9 +97,21 @@ impl Process {
 
     /// Its resident memory in bytes, without the pages of its executable and libraries.
     pub fn memory(&self) -> Result<u64> {
-        let rollup = std::fs::read_to_string(format!("/proc/{}/smaps_rollup", self.id()))?;
-        let line = rollup.lines().find_map(|line| line.strip_prefix("Anonymous:"));
-        Ok(line.context("no Anonymous line")?.trim_end_matches("kB").trim().parse::<u64>()? * 1024)
+        self.bytes_in("smaps_rollup", "Anonymous:")
+    }
+
+    /// The most memory that it has had resident, in bytes, with those pages.
+    pub fn peak_memory(&self) -> Result<u64> {
+        self.bytes_in("status", "VmHWM:")
+    }
+
+    fn bytes_in(&self, file: &str, key: &str) -> Result<u64> {
+        let text = std::fs::read_to_string(format!("/proc/{}/{file}", self.id()))?;
+        let line = text
+            .lines()
+            .find_map(|line| line.strip_prefix(key))
+            .with_context(|| format!("no {key}"))?;
+        Ok(line.trim_end_matches("kB").trim().parse::<u64>()? * 1024)
     }
 
     /// The CPU time that its running threads have used.
@@ -121,6 +145,12 @@ pub fn wait_for<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> Result<T
         std::thread::sleep(Duration::from_millis(10));
     }
     bail!("waited {PATIENCE:?} for {what}")
+}
+
+/// Lets this process open as many descriptors as it may.
+pub fn raise_descriptor_limit() -> Result<()> {
+    let limit = getrlimit(Resource::Nofile);
+    Ok(setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit })?)
 }
 
 /// Runs a program to its end, and returns its standard output if it succeeded.

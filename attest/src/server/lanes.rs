@@ -41,6 +41,10 @@ impl<Job, Leaf> Lanes<Job, Leaf> {
         Self { own: VecDeque::new(), plain: VecDeque::new(), leaves: Vec::new(), last: Lane::Batch }
     }
 
+    pub(super) fn len(&self) -> usize {
+        self.own.len() + self.plain.len() + self.leaves.len()
+    }
+
     pub(super) fn push_own(&mut self, job: Job) -> Result<(), Full> {
         (self.own.len() < MAX_OWN).then(|| self.own.push_back(job)).ok_or(Full)
     }

@@ -57,6 +57,11 @@ impl Endpoint {
         }
     }
 
+    /// How many requests wait for the NSM.
+    pub fn queued(&self) -> usize {
+        self.signer.queued()
+    }
+
     /// Answers a request for [`PATH`] that arrived on `session`.
     pub async fn respond(&self, method: &Method, uri: &Uri, session: &Session) -> Response<Bytes> {
         if method != Method::GET {

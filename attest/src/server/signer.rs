@@ -57,6 +57,10 @@ impl Signer {
         Ok(Self(shared))
     }
 
+    pub(super) fn queued(&self) -> usize {
+        self.0.state().lanes.as_ref().map_or(0, Lanes::len)
+    }
+
     pub(super) async fn sign_own(&self, request: Request) -> Result<Bytes, Error> {
         self.submit(|lanes, reply| lanes.push_own(Job { request, reply })).await
     }

@@ -12,8 +12,8 @@ use vestibule_attest::Policy;
 use vestibule_attest::client::{AttestedStream, Connector};
 use xtask::process::wait_for;
 
-use crate::client::{Connection, get, pattern};
 use crate::stack::Simulation;
+use xtask::client::{Connection, get, pattern};
 
 async fn attested(dir: &Path, address: SocketAddr) -> TokioIo<AttestedStream> {
     let connector = Connector::new(Policy::from_file(dir.join("policy.yaml")).unwrap());

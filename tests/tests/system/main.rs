@@ -1,8 +1,13 @@
 //! The proxy and the runtime as processes, in simulation.
 #![allow(clippy::unwrap_used)]
 
+mod addresses;
 mod apps;
-mod client;
+mod draining;
+mod health;
+mod hostile;
+mod limits;
+mod logs;
 mod mistakes;
 mod outside;
 mod readme;

@@ -5,8 +5,8 @@ use std::process::Command;
 
 use xtask::process::{Process, Signal, output, wait_for};
 
-use crate::client::{Connection, pattern, sha256};
 use crate::stack::Simulation;
+use xtask::client::{Connection, pattern, sha256};
 
 #[test]
 #[ignore = "needs curl"]

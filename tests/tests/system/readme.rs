@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::process::Command;
 
-use xtask::process::{Process, output, wait_for};
+use xtask::process::{Process, output};
 
 use crate::apps::{attested_get, check_websocket_echo};
 use crate::stack::{Proxy, Simulation, subject};
@@ -41,7 +41,7 @@ fn the_readme_example_serves_attested_tls_with_connect_info_and_a_websocket() {
             .args(["--publish", "0:8443", "--admin", "127.0.0.1:0", "--simulate"])
             .arg(simulation.dir()),
     );
-    wait_for("the example to start", || proxy.is_ready().then_some(())).unwrap();
+    proxy.wait_until_ready(true);
     let reply = attested_get(simulation.dir(), proxy.tls(), "/");
     assert!(reply.contains("\r\n\r\nhello, 127.0.0.1:"), "{reply}");
     check_websocket_echo(simulation.dir(), proxy.tls());

@@ -4,10 +4,8 @@ use std::io::ErrorKind::ConnectionReset;
 use std::net::Shutdown;
 use std::time::Duration;
 
-use xtask::process::wait_for;
-
-use crate::client::{Connection, get, pattern, sha256};
 use crate::stack::Simulation;
+use xtask::client::{Connection, fate, get, pattern, sha256};
 
 const BULK: usize = 16 << 20;
 
@@ -90,11 +88,11 @@ fn either_side_may_start_first_and_links_come_back_after_a_restart() {
     let simulation = Simulation::new();
     let proxy = simulation.proxy();
     for _ in 0..3 {
-        wait_for("the proxy to be unready", || (!proxy.is_ready()).then_some(())).unwrap();
+        proxy.wait_until_ready(false);
         assert_eq!(proxy.admin("/healthz").status, 200);
         let _enclave = simulation.enclave("hello-world");
         assert_eq!(get(proxy.plain(), "/hello-world").unwrap().text(), "hello world");
-        wait_for("the proxy to be ready", || proxy.is_ready().then_some(())).unwrap();
+        proxy.wait_until_ready(true);
     }
 }
 
@@ -102,10 +100,7 @@ fn either_side_may_start_first_and_links_come_back_after_a_restart() {
 fn with_no_enclave_a_client_is_reset() {
     let simulation = Simulation::new();
     for proxy in [simulation.proxy(), simulation.forwarder()] {
-        let ending = Connection::open(proxy.plain())
-            .map_err(|error| error.kind())
-            .and_then(|mut open| open.rest().1);
-        assert_eq!(ending, Err(ConnectionReset));
+        assert_eq!(fate(proxy.plain()), Err(ConnectionReset));
     }
 }
 

@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use tempfile::TempDir;
-use xtask::process::Process;
+use xtask::process::{Process, wait_for};
 
-use crate::client;
+use xtask::client;
 
 /// Port 8080 is served plain, and 8443 with TLS.
 const MANIFEST: &str =
@@ -28,6 +28,8 @@ impl Simulation {
 
     /// `more` is added to the usual manifest.
     pub(crate) fn with_manifest(more: &str) -> Self {
+        // Some tests hold thousands of connections.
+        xtask::process::raise_descriptor_limit().unwrap();
         let simulation = Self(tempfile::tempdir().unwrap());
         std::fs::write(simulation.file("enclaver.yaml"), [MANIFEST, more].concat()).unwrap();
         simulation
@@ -47,7 +49,7 @@ impl Simulation {
         command
     }
 
-    /// `program` is `hello-world` or `sample`.
+    /// `program` is `hello-world`, `sample` or `strict`.
     pub(crate) fn enclave_command(&self, program: &str) -> Command {
         let mut command = self.command(program);
         command.arg("--manifest").arg(self.file("enclaver.yaml"));
@@ -107,11 +109,29 @@ impl Proxy {
         self.admin("/readyz").status == 200
     }
 
+    pub(crate) fn wait_until_ready(&self, ready: bool) {
+        wait_for("the proxy's readiness to change", || (self.is_ready() == ready).then_some(()))
+            .unwrap();
+    }
+
+    pub(crate) fn wait_for_metric(&self, series: &str, is_wanted: impl Fn(u64) -> bool) {
+        wait_for(series, || self.find_metric(series).filter(|&value| is_wanted(value))).unwrap();
+    }
+
+    pub(crate) fn wait_for_log(&self, text: &str) -> String {
+        wait_for(text, || Some(self.process.log()).filter(|log| log.contains(text))).unwrap()
+    }
+
+    pub(crate) fn errors(&self, side: &str, cause: &str) -> u64 {
+        self.metric(&format!(r#"errors_total{{side="{side}",cause="{cause}"}}"#))
+    }
+
     /// The value of `vestibule_SERIES`, labels included.
     pub(crate) fn metric(&self, series: &str) -> u64 {
-        let page = self.admin("/metrics").text();
-        let value =
-            page.lines().find_map(|line| line.strip_prefix(&format!("vestibule_{series} ")));
-        value.unwrap_or_else(|| panic!("no {series} in\n{page}")).parse().unwrap()
+        self.find_metric(series).unwrap_or_else(|| panic!("there is no {series}"))
+    }
+
+    fn find_metric(&self, series: &str) -> Option<u64> {
+        client::metric(self.process.tcp("admin").unwrap(), series)
     }
 }

@@ -64,7 +64,7 @@ impl Driver {
         if let Some(pulse) = &mut self.pulse
             && pulse.should_ping(cx)?
         {
-            core.session.ping();
+            core.session.ping(Instant::now().into_std());
         }
 
         // Reading goes on while writing is blocked, or two full queues would wait for each other.
@@ -142,7 +142,10 @@ fn read(
         }
         Poll::Ready(Err(error)) => Err(error.into()),
         Poll::Ready(Ok(count)) => {
-            core.session.receive(&scratch[..count])?;
+            core.session.receive(&scratch[..count], Instant::now().into_std())?;
+            if let refused @ 1.. = std::mem::take(&mut core.session.refused) {
+                core.counters.add_refused_streams(refused);
+            }
             Ok(if socket.poll_readable(cx).is_pending() { Read::All } else { Read::Part })
         }
     }

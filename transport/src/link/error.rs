@@ -49,6 +49,8 @@ pub enum Violation {
     CreditOverflow { stream: u32 },
     #[error("it asked for {bytes} bytes of answers and read none")]
     UnreadAnswers { bytes: usize },
+    #[error("a flood of {of}")]
+    Flood { of: &'static str },
     #[error("it gave up with error code {code}")]
     GaveUp { code: u32 },
 }
@@ -60,7 +62,7 @@ pub enum OpenError {
     /// The link has ended, or is retiring.
     #[error("the link takes no more streams")]
     Closed,
-    /// The link has its most streams, or far too much to write.
+    /// The link has its most streams, or the peer is far behind with it.
     #[error("the link is full")]
     Full,
     /// The process's [`Budget`](super::Budget) cannot cover a first window.

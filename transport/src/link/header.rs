@@ -1,10 +1,12 @@
 //! The PROXY protocol v2 header that begins each stream.
 
 use std::io;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::net::{Ipv4Addr, SocketAddr};
 
-use proxy_header::{ParseConfig, Protocol, ProxiedAddress, ProxyHeader, Tlv};
+use proxy_header::{ParseConfig, Protocol, ProxyHeader, Tlv};
 use tokio::io::{AsyncRead, AsyncReadExt};
+
+use crate::proxy_protocol;
 
 /// The signature, the command, the family and the length of the rest.
 const FIXED_LEN: usize = 16;
@@ -12,22 +14,28 @@ const MAX_LEN: usize = 512;
 
 /// The TLV that gives a stream a purpose other than ingress.
 const PURPOSE_TLV: u8 = 0xE0;
+const CONTROL: &[u8] = &[1];
 
-/// Who an ingress stream is from, and which port it is for. The parent says so: it is no proof.
+/// What a stream is for. The parent says so: it is no proof.
 ///
 /// ```
 /// use vestibule_transport::link::StreamHeader;
 ///
-/// let header = StreamHeader { client: "192.0.2.7:50000".parse()?, port: 8443 };
+/// let header = StreamHeader::Ingress { client: "192.0.2.7:50000".parse()?, port: 8443 };
 /// assert_eq!(StreamHeader::decode(&header.encode())?, header);
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct StreamHeader {
-    /// The client's address.
-    pub client: SocketAddr,
-    /// The `listen_port` of the manifest's ingress.
-    pub port: u16,
+pub enum StreamHeader {
+    /// One client's connection.
+    Ingress {
+        /// The client's address, or `0.0.0.0:0` if it is hidden.
+        client: SocketAddr,
+        /// The `listen_port` of the manifest's ingress.
+        port: u16,
+    },
+    /// The link's [`control`](super::control) stream.
+    Control,
 }
 
 /// A stream that does not begin with a [`StreamHeader`].
@@ -48,16 +56,18 @@ pub enum HeaderError {
 impl StreamHeader {
     /// The header's bytes.
     pub fn encode(&self) -> Vec<u8> {
-        let client = SocketAddr::new(self.client.ip().to_canonical(), self.client.port());
-        let any: IpAddr = match client {
-            SocketAddr::V4(_) => Ipv4Addr::UNSPECIFIED.into(),
-            SocketAddr::V6(_) => Ipv6Addr::UNSPECIFIED.into(),
-        };
-        let mut bytes = Vec::with_capacity(FIXED_LEN + 36);
-        ProxyHeader::with_address(ProxiedAddress::stream(client, SocketAddr::new(any, self.port)))
-            .encode_v2(&mut bytes)
-            .expect("both addresses are of one family");
-        bytes
+        match *self {
+            Self::Ingress { client, port } => {
+                proxy_protocol::encode(client, (Ipv4Addr::UNSPECIFIED, port).into())
+            }
+            Self::Control => {
+                let mut bytes = Vec::new();
+                let header =
+                    ProxyHeader::with_tlvs(None, [Tlv::Custom(PURPOSE_TLV, CONTROL.into())]);
+                header.encode_v2(&mut bytes).expect("the header is short");
+                bytes
+            }
+        }
     }
 
     /// Parses exactly one header.
@@ -65,14 +75,19 @@ impl StreamHeader {
         let config = ParseConfig { include_tlvs: true, allow_v1: false, allow_v2: true };
         let (header, length) =
             ProxyHeader::parse(bytes, config).map_err(|_| HeaderError::Malformed)?;
+        if length != bytes.len() {
+            return Err(HeaderError::Malformed);
+        }
         for tlv in header.tlvs() {
-            if let Tlv::Custom(PURPOSE_TLV, _) = tlv.map_err(|_| HeaderError::Malformed)? {
-                return Err(HeaderError::UnknownPurpose);
+            if let Tlv::Custom(PURPOSE_TLV, purpose) = tlv.map_err(|_| HeaderError::Malformed)? {
+                return (purpose == CONTROL)
+                    .then_some(Self::Control)
+                    .ok_or(HeaderError::UnknownPurpose);
             }
         }
         match header.proxied_address() {
-            Some(address) if address.protocol == Protocol::Stream && length == bytes.len() => {
-                Ok(Self { client: address.source, port: address.destination.port() })
+            Some(address) if address.protocol == Protocol::Stream => {
+                Ok(Self::Ingress { client: address.source, port: address.destination.port() })
             }
             _ => Err(HeaderError::Malformed),
         }
@@ -104,7 +119,7 @@ mod tests {
         b"\r\n\r\n\0\r\nQUIT\n\x21\x11\x00\x0c\xc0\x00\x02\x07\0\0\0\0\xc3\x50\x20\xfb";
 
     fn header(client: &str) -> StreamHeader {
-        StreamHeader { client: client.parse().unwrap(), port: 8443 }
+        StreamHeader::Ingress { client: client.parse().unwrap(), port: 8443 }
     }
 
     #[test]
@@ -133,6 +148,10 @@ mod tests {
     fn a_stream_with_another_purpose_is_never_taken_for_ingress() {
         let mut bytes = [IPV4, &[PURPOSE_TLV, 0, 1, 9]].concat();
         bytes[15] += 4;
+        assert_eq!(
+            StreamHeader::decode(&StreamHeader::Control.encode()).unwrap(),
+            StreamHeader::Control
+        );
         assert!(matches!(StreamHeader::decode(&bytes), Err(HeaderError::UnknownPurpose)));
     }
 
@@ -145,9 +164,9 @@ mod tests {
             rest in prop::collection::vec(prop_oneof![0..8u8, any::<u8>()], 0..48),
         ) {
             let bytes = [&IPV4[..13], &[family, 0, u8::try_from(rest.len()).unwrap()], &rest].concat();
-            if let Ok(header) = StreamHeader::decode(&bytes) {
-                let port = if family == 0x11 { &rest[10..12] } else { &rest[34..36] };
-                prop_assert_eq!(&header.port.to_be_bytes(), port);
+            if let Ok(StreamHeader::Ingress { port, .. }) = StreamHeader::decode(&bytes) {
+                let sent = if family == 0x11 { &rest[10..12] } else { &rest[34..36] };
+                prop_assert_eq!(&port.to_be_bytes(), sent);
             }
         }
     }

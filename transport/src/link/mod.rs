@@ -40,6 +40,7 @@
 
 // The protocol, free of I/O.
 mod error;
+mod floods;
 mod frame;
 mod hello;
 mod outbox;
@@ -49,11 +50,15 @@ mod turns;
 mod window;
 
 // The protocol on a socket.
+pub mod control;
 mod driver;
 mod header;
 mod shared;
 mod stream;
 
+#[cfg(any(test, fuzzing))]
+#[doc(hidden)]
+pub mod fuzzing;
 #[cfg(test)]
 mod tests;
 
@@ -196,6 +201,21 @@ impl Link {
     /// How many streams are open.
     pub fn stream_count(&self) -> usize {
         self.shared.lock().session.stream_count()
+    }
+
+    /// Whether no stream can arrive any more: both sides have agreed to retire, or it has ended.
+    pub fn has_retired(&self) -> bool {
+        self.shared.lock().session.has_retired()
+    }
+
+    /// How many bytes wait to be written.
+    pub fn backlog(&self) -> usize {
+        self.shared.lock().session.outbox.len()
+    }
+
+    /// How long the latest answered ping took, if this side pings.
+    pub fn round_trip(&self) -> Option<Duration> {
+        self.shared.lock().session.round_trip
     }
 
     /// How many workers the peer says that it has.

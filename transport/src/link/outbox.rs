@@ -10,10 +10,13 @@ use super::frame::{HEADER_LEN, Header};
 
 /// A batch is written once it has this many frames. With larger batches the two sides take turns
 /// instead of working at once.
-const BATCH_FRAMES: usize = 16;
+const BATCH_FRAMES: usize = 32;
 
 /// Or once it is this long, since it no longer fits in one write.
 const BATCH_BYTES: usize = 28 * 1024;
+
+/// A buffer that a backlog has grown shrinks back to this.
+const KEPT_CAPACITY: usize = 256 * 1024;
 
 #[derive(Debug, Default)]
 pub(super) struct Outbox {
@@ -21,17 +24,22 @@ pub(super) struct Outbox {
     /// How many of `sending`'s bytes have gone.
     sent: usize,
     control: Vec<u8>,
+    /// How many of the control frames answer an open.
+    answers: usize,
     closed: VecDeque<Batch>,
     open: Vec<u8>,
     open_frames: usize,
     /// All that waits, spliced bodies included.
     len: usize,
+    /// The data frames in the batch that started last, until the caller takes the count.
+    pub(super) started_frames: usize,
 }
 
 #[derive(Debug, Default)]
 struct Batch {
     bytes: Vec<u8>,
     spliced: usize,
+    frames: usize,
 }
 
 /// What to write next.
@@ -62,6 +70,16 @@ impl Outbox {
         self.len += HEADER_LEN;
     }
 
+    pub(super) fn push_answer(&mut self, header: Header) {
+        self.push_control(header);
+        self.answers += 1;
+    }
+
+    /// How many answers to opens the peer cannot have seen yet.
+    pub(super) fn unsent_answers(&self) -> usize {
+        self.answers
+    }
+
     /// Queues a frame with no body that must not pass the data before it.
     pub(super) fn push_in_order(&mut self, header: Header) {
         self.open.extend_from_slice(&header.encode());
@@ -79,7 +97,11 @@ impl Outbox {
         self.push_in_order(header);
         let spliced = header.value as usize;
         // The open buffer keeps its capacity. What leaves it is usually a lone header.
-        self.closed.push_back(Batch { bytes: self.open.clone(), spliced });
+        self.closed.push_back(Batch {
+            bytes: self.open.clone(),
+            spliced,
+            frames: self.open_frames + 1,
+        });
         self.open.clear();
         self.open_frames = 0;
         self.len += spliced;
@@ -109,10 +131,14 @@ impl Outbox {
         let bytes = &mut self.sending.bytes;
         self.sent = 0;
         bytes.clear();
+        bytes.shrink_to(KEPT_CAPACITY);
         bytes.append(&mut self.control);
+        self.control.shrink_to(BATCH_BYTES);
+        self.answers = 0;
         if let Some(batch) = self.closed.pop_front() {
             bytes.extend_from_slice(&batch.bytes);
             self.sending.spliced = batch.spliced;
+            self.started_frames = batch.frames;
             return;
         }
         if bytes.is_empty() {
@@ -120,7 +146,7 @@ impl Outbox {
         } else {
             bytes.append(&mut self.open);
         }
-        self.open_frames = 0;
+        self.started_frames = std::mem::take(&mut self.open_frames);
     }
 }
 

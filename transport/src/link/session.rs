@@ -1,8 +1,10 @@
-//! The link's protocol as a state machine: bytes in, bytes out, no socket and no clock.
+//! The link's protocol as a state machine: bytes in, bytes out, no socket, and no clock of its own.
 
 use std::io;
 use std::task::{Poll, Waker};
+use std::time::{Duration, Instant};
 
+use super::floods::{Floods, UNANSWERED_OPENS};
 use super::frame::{ACK, Decoder, FIN, FrameKind, HEADER_LEN, Header, Piece, RST, SYN};
 use super::outbox::Outbox;
 use super::state::{Cut, StreamState, length};
@@ -20,13 +22,20 @@ const OPEN_BACKLOG: usize = 2 * SMALL_BACKLOG;
 
 /// Data stops queueing far below this. Only a peer that asks for answers (pings, opens) and does
 /// not read them gets here.
-const HOSTILE_BACKLOG: usize = 8 * SMALL_BACKLOG;
+const HOSTILE_BACKLOG: usize = 4 * SMALL_BACKLOG;
 
 #[derive(Debug)]
 pub(super) struct Session {
     pub(super) outbox: Outbox,
     /// Streams that the peer has opened, for the caller to take after each [`Self::receive`].
     pub(super) incoming: Vec<u32>,
+    /// How many of its streams were refused, for the caller to take likewise.
+    pub(super) refused: u64,
+    pub(super) round_trip: Option<Duration>,
+    /// The value of our latest ping, and when it was sent.
+    ping: Option<(u32, Instant)>,
+    unanswered_opens: usize,
+    floods: Floods,
     streams: Streams,
     decoder: Decoder,
     /// Whether the frame being read passed its stream's checks. If the stream did not exist when
@@ -64,6 +73,11 @@ impl Session {
         Self {
             outbox: Outbox::default(),
             incoming: Vec::new(),
+            refused: 0,
+            round_trip: None,
+            ping: None,
+            unanswered_opens: 0,
+            floods: Floods::default(),
             streams: Streams::default(),
             decoder: Decoder::default(),
             frame_checked: false,
@@ -81,10 +95,10 @@ impl Session {
     }
 
     /// Takes any bytes from the peer. After an error the session must be ended.
-    pub(super) fn receive(&mut self, mut input: &[u8]) -> Result<(), Violation> {
+    pub(super) fn receive(&mut self, mut input: &[u8], now: Instant) -> Result<(), Violation> {
         while let Some(piece) = self.decoder.next(&mut input)? {
             match piece {
-                Piece::Begin(header) => self.begin_frame(header)?,
+                Piece::Begin(header) => self.begin_frame(header, now)?,
                 _ if !self.frame_checked => {}
                 Piece::Body { stream, bytes } => {
                     if let Some(state) = self.streams.0.get_mut(&stream) {
@@ -100,14 +114,18 @@ impl Session {
         }
     }
 
-    fn begin_frame(&mut self, header: Header) -> Result<(), Violation> {
+    fn begin_frame(&mut self, header: Header, now: Instant) -> Result<(), Violation> {
         let Header { stream, value, .. } = header;
         self.frame_checked = false;
         match header.kind {
-            FrameKind::Ping if header.has(SYN) => {
-                self.outbox.push_control(Header::ping(ACK, value))
+            FrameKind::Ping => {
+                self.floods.count_ping(now)?;
+                if header.has(SYN) {
+                    self.outbox.push_control(Header::ping(ACK, value));
+                } else if let Some((_, sent)) = self.ping.filter(|&(latest, _)| latest == value) {
+                    self.round_trip = Some(now.duration_since(sent));
+                }
             }
-            FrameKind::Ping => {}
             FrameKind::GoAway if value != 0 => return Err(Violation::GaveUp { code: value }),
             FrameKind::GoAway => {
                 self.received_go_away = true;
@@ -116,6 +134,12 @@ impl Session {
             FrameKind::Data | FrameKind::WindowUpdate => {
                 if header.has(SYN) {
                     self.accept(stream)?;
+                }
+                if header.has(ACK) {
+                    self.unanswered_opens = self.unanswered_opens.saturating_sub(1);
+                }
+                if header.has(RST) {
+                    self.floods.count_reset()?;
                 }
                 match self.streams.0.get_mut(&stream) {
                     Some(state) => {
@@ -150,14 +174,21 @@ impl Session {
         if id == 0 || is_ours || self.received_go_away || self.streams.0.contains_key(&id) {
             return Err(Violation::BadOpen { stream: id });
         }
+        if self.outbox.unsent_answers() >= UNANSWERED_OPENS {
+            return Err(Violation::Flood { of: "opens" });
+        }
+        self.floods.count_stream();
         let answer = match self.insert(id) {
             Ok(()) => {
                 self.incoming.push(id);
                 ACK
             }
-            Err(_) => RST,
+            Err(_) => {
+                self.refused += 1;
+                ACK | RST
+            }
         };
-        self.outbox.push_control(Header::window_update(id, answer, 0));
+        self.outbox.push_answer(Header::window_update(id, answer, 0));
         Ok(())
     }
 
@@ -178,11 +209,13 @@ impl Session {
         if opening.len() > self.terms.first_window as usize {
             return Err(OpenError::TooLong);
         }
-        if self.outbox.len() >= OPEN_BACKLOG {
+        if self.outbox.len() >= OPEN_BACKLOG || self.unanswered_opens >= UNANSWERED_OPENS {
             return Err(OpenError::Full);
         }
         let id = self.next_id;
         self.insert(id)?;
+        self.unanswered_opens += 1;
+        self.floods.count_stream();
         let header = self.spend(id, SYN, opening.len());
         self.outbox.push_data(header, [opening].into_iter());
         match id.checked_add(2) {
@@ -294,8 +327,14 @@ impl Session {
         }
     }
 
-    pub(super) fn ping(&mut self) {
-        self.outbox.push_control(Header::ping(SYN, 0));
+    pub(super) fn ping(&mut self, now: Instant) {
+        let value = self.ping.map_or(0, |(latest, _)| latest.wrapping_add(1));
+        self.ping = Some((value, now));
+        self.outbox.push_control(Header::ping(SYN, value));
+    }
+
+    pub(super) fn has_retired(&self) -> bool {
+        self.ended || self.is_retiring()
     }
 
     /// Promises to open no more streams. The peer answers with the same promise.

@@ -25,7 +25,7 @@ pub(super) struct Core {
     pipes: VecDeque<Pipe>,
     pub(super) write_error: Option<io::Error>,
     pub(super) driver: Option<Waker>,
-    counters: Arc<Counters>,
+    pub(super) counters: Arc<Counters>,
 }
 
 impl Shared {
@@ -59,13 +59,11 @@ impl Core {
         count: usize,
     ) {
         self.session.send(id, slices, count);
-        self.counters.add_link_frame();
         self.counters.add_bytes(Route::Link, self.kind, Method::Copied, count);
     }
 
     pub(super) fn send_pipe(&mut self, id: u32, pipe: Pipe) {
         self.session.send_spliced(id, pipe.len());
-        self.counters.add_link_frame();
         self.pipes.push_back(pipe);
     }
 
@@ -98,6 +96,9 @@ impl Core {
             }
         };
         self.session.outbox.advance(count);
+        if let frames @ 1.. = std::mem::take(&mut self.session.outbox.started_frames) {
+            self.counters.add_batch(frames);
+        }
         Ok(true)
     }
 

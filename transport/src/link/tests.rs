@@ -2,6 +2,7 @@
 
 use std::io::ErrorKind;
 use std::task::{Poll, Waker};
+use std::time::{Duration, Instant};
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -26,6 +27,12 @@ fn session(role: Role, budget: &Budget) -> Session {
     Session::new(Terms { role, first_window: WINDOW, max_streams: 64, budget: budget.clone() })
 }
 
+impl Session {
+    fn feed(&mut self, bytes: &[u8]) -> Result<(), Violation> {
+        self.receive(bytes, Instant::now())
+    }
+}
+
 fn pair() -> (Session, Session) {
     let budget = Budget::new(1 << 30);
     (session(Role::Parent, &budget), session(Role::Enclave, &budget))
@@ -35,7 +42,7 @@ fn pair() -> (Session, Session) {
 fn carry(from: &mut Session, to: &mut Session, mut limit: usize) {
     while let (1.., Some(Transmit::Bytes(bytes))) = (limit, from.outbox.next()) {
         let count = bytes.len().min(limit);
-        to.receive(&bytes[..count]).unwrap();
+        to.feed(&bytes[..count]).unwrap();
         from.outbox.advance(count);
         limit -= count;
     }
@@ -182,6 +189,18 @@ proptest! {
     }
 
     #[test]
+    fn no_mix_of_frames_and_calls_breaks_a_session(
+        steps in prop::collection::vec(prop_oneof![
+            any_frame().prop_map(|frame| frame.chunks(255).flat_map(|piece| {
+                [&[0, u8::try_from(piece.len()).unwrap()], piece].concat()
+            }).collect::<Vec<u8>>()),
+            (0..16u8, 7..16u8, any::<u8>()).prop_map(|(stream, call, amount)| vec![stream << 4 | call, amount]),
+        ], 1..80),
+    ) {
+        super::fuzzing::run_script(&steps.concat());
+    }
+
+    #[test]
     fn no_frames_make_a_session_hold_more_than_it_reserved(
         frames in prop::collection::vec(any_frame(), 1..60),
         piece in 1..20_000usize,
@@ -189,7 +208,7 @@ proptest! {
         let budget = Budget::new(1 << 30);
         let mut enclave = session(Role::Enclave, &budget);
         for bytes in frames.concat().chunks(piece) {
-            if enclave.receive(bytes).is_err() {
+            if enclave.feed(bytes).is_err() {
                 break;
             }
             let _ = enclave.open(b"");
@@ -223,36 +242,77 @@ fn each_breach_of_the_protocol_is_named() {
         (vec![Header { value: 2, ..Header::go_away() }], Violation::GaveUp { code: 2 }),
     ] {
         let bytes: Vec<u8> = frames.iter().flat_map(Header::encode).collect();
-        assert_eq!(pair().1.receive(&bytes), Err(expected));
+        assert_eq!(pair().1.feed(&bytes), Err(expected));
     }
-    assert_eq!(pair().1.receive(&[9; 12]), Err(Violation::UnknownFrame { version: 9, kind: 9 }));
+    assert_eq!(pair().1.feed(&[9; 12]), Err(Violation::UnknownFrame { version: 9, kind: 9 }));
 }
 
 #[test]
 fn a_frame_that_began_before_its_stream_was_opened_is_skipped() {
     let (mut parent, _) = pair();
-    parent.receive(&Header::data(1, FIN, 4 * WINDOW).encode()).unwrap();
+    parent.feed(&Header::data(1, FIN, 4 * WINDOW).encode()).unwrap();
     let id = parent.open(b"").unwrap();
-    parent.receive(&vec![0; 4 * WINDOW as usize]).unwrap();
+    parent.feed(&vec![0; 4 * WINDOW as usize]).unwrap();
     assert!(parent.poll_readable(id, Waker::noop()).is_pending());
 }
 
 #[test]
-fn a_ping_is_answered_and_a_flood_of_unread_answers_ends_the_link() {
+fn a_ping_is_answered_and_timed() {
+    let (mut parent, mut enclave) = pair();
+    let start = Instant::now();
+    parent.ping(start);
+    carry(&mut parent, &mut enclave, usize::MAX);
+    let pong = Header::ping(ACK, 0).encode();
+    assert_eq!(enclave.outbox.next(), Some(Transmit::Bytes(&pong)));
+    parent.receive(&pong, start + Duration::from_millis(3)).unwrap();
+    assert_eq!(parent.round_trip, Some(Duration::from_millis(3)));
+}
+
+#[test]
+fn a_flood_of_opens_resets_or_pings_ends_the_link() {
+    let floods: [(_, fn(u32) -> Header); 3] = [
+        ("opens", |n| Header::data(2 * n + 1, SYN, 0)),
+        ("resets", |n| Header::data(n, RST, 0)),
+        ("pings", |n| Header::ping(SYN, n)),
+    ];
+    for (of, frame) in floods {
+        let bytes: Vec<u8> = (0..5000).flat_map(|n| frame(n).encode()).collect();
+        assert_eq!(pair().1.feed(&bytes), Err(Violation::Flood { of }));
+    }
+}
+
+#[test]
+fn slow_pings_whose_answers_go_unread_end_the_link() {
     let (_, mut enclave) = pair();
-    let ping = Header::ping(SYN, 7).encode();
-    enclave.receive(&ping).unwrap();
-    assert_eq!(enclave.outbox.next(), Some(Transmit::Bytes(&Header::ping(ACK, 7).encode())));
-    assert!(matches!(enclave.receive(&ping.repeat(400_000)), Err(Violation::UnreadAnswers { .. })));
+    let (pings, start) = (Header::ping(SYN, 7).encode().repeat(1000), Instant::now());
+    let outcome = (0..200)
+        .try_for_each(|second| enclave.receive(&pings, start + Duration::from_secs(second)));
+    assert!(matches!(outcome, Err(Violation::UnreadAnswers { .. })));
+}
+
+#[test]
+fn no_flood_of_clients_makes_our_own_side_look_hostile() {
+    let (mut parent, mut enclave) = pair();
+    for _ in 0..5 {
+        let mut opened = 0;
+        while let Ok(id) = parent.open(b"header") {
+            parent.release(id);
+            opened += 1;
+        }
+        assert_eq!(opened, 4096);
+        settle(&mut parent, &mut enclave);
+    }
 }
 
 #[test]
 fn a_stream_that_the_budget_cannot_cover_is_reset_and_the_link_goes_on() {
     let mut enclave = session(Role::Enclave, &Budget::new(WINDOW as usize));
     let opens = [Header::data(1, SYN, 0).encode(), Header::data(3, SYN, 0).encode()];
-    enclave.receive(&opens.concat()).unwrap();
-    let answers =
-        [Header::window_update(1, ACK, 0).encode(), Header::window_update(3, RST, 0).encode()];
+    enclave.feed(&opens.concat()).unwrap();
+    let answers = [
+        Header::window_update(1, ACK, 0).encode(),
+        Header::window_update(3, ACK | RST, 0).encode(),
+    ];
     assert_eq!(enclave.outbox.next(), Some(Transmit::Bytes(&answers.concat())));
     assert_eq!(enclave.incoming, [1]);
     assert_eq!(enclave.open(b""), Err(OpenError::NoMemory));
@@ -264,7 +324,7 @@ fn bulk_streams_take_turns_and_small_messages_pass_them() {
     let ids: Vec<u32> = (0..5).map(|_| parent.open(b"").unwrap()).collect();
     let (small, bulk) = ids.split_first().unwrap();
     for &id in bulk {
-        parent.receive(&Header::window_update(id, 0, 1 << 30).encode()).unwrap();
+        parent.feed(&Header::window_update(id, 0, 1 << 30).encode()).unwrap();
     }
     let block = vec![0; 100_000];
     let mut order = Vec::new();

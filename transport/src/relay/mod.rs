@@ -8,18 +8,17 @@
 //! full. It holds a buffer or a pipe only while its sink is behind.
 
 mod flow;
+mod idleness;
 mod intake;
 mod leg;
 
 use std::future::poll_fn;
-use std::pin::Pin;
 use std::task::{Context, Poll};
 use std::time::Duration;
 use std::{fmt, io};
 
-use tokio::time::{Instant, Sleep, sleep};
-
 use self::flow::{Fault, Flow, Forward, IntoLink, OutOfLink, Step};
+use self::idleness::Idleness;
 use self::leg::Leg;
 use crate::link::Stream;
 use crate::{Counters, Socket};
@@ -31,6 +30,8 @@ const STEPS_PER_TURN: usize = 16;
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct Relay<'a> {
+    /// How long both directions may move nothing. An hour by default.
+    pub idle_timeout: Duration,
     /// Once one direction has ended, how long the other may move nothing. Five minutes by default.
     pub half_closed_timeout: Duration,
     counters: &'a Counters,
@@ -59,7 +60,11 @@ pub struct RelayError {
 impl<'a> Relay<'a> {
     /// The default limits.
     pub fn new(counters: &'a Counters) -> Self {
-        Self { half_closed_timeout: Duration::from_secs(300), counters }
+        Self {
+            idle_timeout: Duration::from_secs(3600),
+            half_closed_timeout: Duration::from_secs(300),
+            counters,
+        }
     }
 
     /// Relays between two sockets until both directions have ended. Drop them afterwards.
@@ -71,7 +76,7 @@ impl<'a> Relay<'a> {
         let up = Half::new(Side::Client, Forward::new(client, target, self.counters), Some(client));
         let down =
             Half::new(Side::Target, Forward::new(target, client, self.counters), Some(target));
-        Halves::new(up, down, self.half_closed_timeout).run().await
+        Halves::new(up, down, &self).run().await
     }
 
     /// Relays between a socket and a stream until both directions have ended. Drop them afterwards.
@@ -79,7 +84,7 @@ impl<'a> Relay<'a> {
         client.reset_unless_finished().map_err(|cause| Side::Client.failed(cause))?;
         let up = Half::new(Side::Client, IntoLink::new(client, target), Some(client));
         let down = OutOfLink { source: target, sink: client, counters: self.counters };
-        Halves::new(up, Half::new(Side::Target, down, None), self.half_closed_timeout).run().await
+        Halves::new(up, Half::new(Side::Target, down, None), &self).run().await
     }
 }
 
@@ -148,15 +153,18 @@ impl<'a, F: Flow> Half<'a, F> {
 struct Halves<'a, U, D> {
     up: Half<'a, U>,
     down: Half<'a, D>,
-    patience: Duration,
-    /// Runs while just one direction is open. Boxed, since most connections are not in that state.
-    half_closed: Option<Pin<Box<Sleep>>>,
-    undelivered: usize,
+    half_closed_timeout: Duration,
+    idleness: Idleness,
 }
 
 impl<'a, U: Flow, D: Flow> Halves<'a, U, D> {
-    fn new(up: Half<'a, U>, down: Half<'a, D>, patience: Duration) -> Self {
-        Self { up, down, patience, half_closed: None, undelivered: 0 }
+    fn new(up: Half<'a, U>, down: Half<'a, D>, limits: &Relay<'_>) -> Self {
+        Self {
+            up,
+            down,
+            half_closed_timeout: limits.half_closed_timeout,
+            idleness: Idleness::new(limits.idle_timeout),
+        }
     }
 
     async fn run(&mut self) -> Result<(), RelayError> {
@@ -169,11 +177,13 @@ impl<'a, U: Flow, D: Flow> Halves<'a, U, D> {
     }
 
     async fn see_out(&mut self, failed: Option<Side>) {
+        let patience =
+            if self.idleness.has_expired() { Duration::ZERO } else { self.half_closed_timeout };
         if failed != Some(Side::Client) {
-            self.up.source.see_out(self.down.is_finished(), self.patience).await;
+            self.up.source.see_out(self.down.is_finished(), patience).await;
         }
         if failed != Some(Side::Target) {
-            self.down.source.see_out(self.up.is_finished(), self.patience).await;
+            self.down.source.see_out(self.up.is_finished(), patience).await;
         }
     }
 
@@ -192,37 +202,16 @@ impl<'a, U: Flow, D: Flow> Halves<'a, U, D> {
         if steps == STEPS_PER_TURN {
             cx.waker().wake_by_ref();
         }
-        match (self.up.is_running(), self.down.is_running()) {
-            (true, true) => Poll::Pending,
-            (false, false) => Poll::Ready(self.up.result().and(self.down.result())),
-            (true, false) => self.poll_half_closed(cx, steps > 0, Side::Client),
-            (false, true) => self.poll_half_closed(cx, steps > 0, Side::Target),
+        let waiting_for = match (self.up.is_running(), self.down.is_running()) {
+            (false, false) => return Poll::Ready(self.up.result().and(self.down.result())),
+            (true, _) => Side::Client,
+            (false, true) => Side::Target,
+        };
+        if !(self.up.is_running() && self.down.is_running()) {
+            self.idleness.shorten(self.half_closed_timeout);
         }
-    }
-
-    fn poll_half_closed(
-        &mut self,
-        cx: &mut Context<'_>,
-        moved: bool,
-        open: Side,
-    ) -> Poll<Result<(), RelayError>> {
-        let timer = self.half_closed.get_or_insert_with(|| Box::pin(sleep(self.patience)));
-        if moved {
-            timer.as_mut().reset(Instant::now() + self.patience);
-        }
-        while timer.as_mut().poll(cx).is_ready() {
-            // A slow reader can take longer than this to make room for our next write.
-            let undelivered = self.up.source.undelivered() + self.down.source.undelivered();
-            if std::mem::replace(&mut self.undelivered, undelivered) == undelivered {
-                let message = format!("half-closed and idle for {:?}", self.patience);
-                self.patience = Duration::ZERO;
-                return Poll::Ready(Err(
-                    open.failed(io::Error::new(io::ErrorKind::TimedOut, message))
-                ));
-            }
-            timer.as_mut().reset(Instant::now() + self.patience);
-        }
-        Poll::Pending
+        let undelivered = || self.up.source.undelivered() + self.down.source.undelivered();
+        self.idleness.poll(cx, steps > 0, undelivered).map(|cause| Err(waiting_for.failed(cause)))
     }
 }
 

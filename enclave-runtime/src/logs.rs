@@ -1,0 +1,113 @@
+//! The queue that carries this process's logs and panics toward the parent.
+//!
+//! It is global, as a subscriber and a panic hook are. Writing to it never waits: when the parent
+//! is slow, records are dropped and counted.
+
+use std::collections::VecDeque;
+use std::io::{self, Write};
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use tokio::sync::Notify;
+use vestibule_transport::link::control::{MAX_RECORD, Message};
+
+use crate::state::lock;
+
+/// At most 8 MiB, and usually a few hundred KiB.
+const MAX_QUEUED: usize = 1024;
+
+/// Room that logs leave, so that a flood of them cannot hide the panic that follows.
+const KEPT_FOR_PANICS: usize = 16;
+
+static FORWARDING: AtomicBool = AtomicBool::new(false);
+static QUEUE: Mutex<Queue> = Mutex::new(Queue { records: VecDeque::new(), dropped: 0 });
+static ARRIVAL: Notify = Notify::const_new();
+
+/// Held by the one control stream that takes the logs, which keeps them in order.
+pub(crate) static READER: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
+
+struct Queue {
+    records: VecDeque<Message>,
+    dropped: u64,
+}
+
+/// A writer for one log record. It goes to the parent's log if the manifest has
+/// `logs: {forward: true}` and a runtime has started, and otherwise to standard error.
+///
+/// ```
+/// tracing_subscriber::fmt().with_writer(enclave_runtime::log_writer).with_ansi(false).init();
+/// ```
+pub fn log_writer() -> impl Write {
+    Record(Vec::new())
+}
+
+struct Record(Vec<u8>);
+
+impl Write for Record {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if !FORWARDING.load(Relaxed) {
+            return io::stderr().write(bytes);
+        }
+        self.0.extend_from_slice(&bytes[..bytes.len().min(MAX_RECORD - self.0.len())]);
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        if !self.0.is_empty() {
+            push(Message::Log(std::mem::take(&mut self.0)), MAX_QUEUED - KEPT_FOR_PANICS);
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Record {
+    fn drop(&mut self) {
+        let _ = self.flush();
+    }
+}
+
+/// Sends logs and panics to the parent from now on.
+pub(crate) fn start_forwarding() {
+    if !FORWARDING.swap(true, Relaxed) {
+        let previous = std::panic::take_hook();
+        std::panic::set_hook(Box::new(move |panic| {
+            report_failure(&panic.to_string());
+            previous(panic);
+        }));
+    }
+}
+
+/// Tells the parent of a panic or a failure to start, if logs are forwarded.
+pub(crate) fn report_failure(message: &str) {
+    if FORWARDING.load(Relaxed) {
+        push(Message::Panic(message.bytes().take(MAX_RECORD).collect()), MAX_QUEUED);
+    }
+}
+
+fn push(record: Message, limit: usize) {
+    let mut queue = lock(&QUEUE);
+    if queue.records.len() < limit {
+        queue.records.push_back(record);
+        ARRIVAL.notify_one();
+    } else {
+        queue.dropped += 1;
+    }
+}
+
+/// Waits for a record. It is cancel safe.
+pub(crate) async fn next() -> Message {
+    loop {
+        if let Some(record) = lock(&QUEUE).records.pop_front() {
+            return record;
+        }
+        ARRIVAL.notified().await;
+    }
+}
+
+pub(crate) fn is_empty() -> bool {
+    lock(&QUEUE).records.is_empty()
+}
+
+pub(crate) fn dropped() -> u64 {
+    lock(&QUEUE).dropped
+}

@@ -1,0 +1,126 @@
+//! What all of a runtime's workers share. No request touches it.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use tokio::sync::{Semaphore, watch};
+use tokio::task::AbortHandle;
+use vestibule_attest::server::Endpoint;
+use vestibule_transport::Counters;
+use vestibule_transport::link::Link;
+use vestibule_transport::link::control::{Figure, Status};
+
+use crate::tls::Port;
+use crate::watch::{Connections, Memory};
+use crate::{Limits, Readiness, logs};
+
+pub(crate) struct State {
+    pub(crate) limits: Limits,
+    pub(crate) ports: BTreeMap<u16, Port>,
+    pub(crate) endpoint: Endpoint,
+    pub(crate) readiness: Readiness,
+    pub(crate) phase: watch::Sender<Phase>,
+    /// Set when raw and direct connections should wind down. Each link has a flag of its own.
+    pub(crate) closing: Arc<AtomicBool>,
+    /// One permit for each connection that may still be opened.
+    pub(crate) open: Arc<Semaphore>,
+    pub(crate) links: Mutex<Vec<OpenLink>>,
+    /// Each control stream holds a receiver until the parent has seen its end.
+    pub(crate) controls: watch::Sender<()>,
+    pub(crate) workers: Vec<WorkerState>,
+    pub(crate) memory: Memory,
+    pub(crate) refused: AtomicU64,
+    pub(crate) timed_out: AtomicU64,
+    pub(crate) shed: AtomicU64,
+}
+
+#[derive(Debug, Default)]
+#[repr(align(128))] // No two workers write to one cache line.
+pub(crate) struct WorkerState {
+    pub(crate) connections: Connections,
+    pub(crate) requests: AtomicU64,
+    pub(crate) transport: Arc<Counters>,
+}
+
+#[derive(Debug)]
+pub(crate) struct OpenLink {
+    pub(crate) link: Link,
+    pub(crate) task: AbortHandle,
+}
+
+/// A runtime goes through these in order, and may skip some.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Phase {
+    Starting,
+    Serving,
+    Draining,
+    Stopped,
+}
+
+impl State {
+    pub(crate) fn new(
+        mut limits: Limits,
+        ports: BTreeMap<u16, Port>,
+        endpoint: Endpoint,
+        readiness: Readiness,
+        workers: usize,
+    ) -> Self {
+        limits.connections = limits.connections.min(Semaphore::MAX_PERMITS);
+        Self {
+            limits,
+            ports,
+            endpoint,
+            readiness,
+            phase: watch::Sender::new(Phase::Starting),
+            closing: Arc::default(),
+            open: Arc::new(Semaphore::new(limits.connections)),
+            links: Mutex::default(),
+            controls: watch::Sender::new(()),
+            workers: std::iter::repeat_with(WorkerState::default).take(workers).collect(),
+            memory: Memory::default(),
+            refused: 0.into(),
+            timed_out: 0.into(),
+            shed: 0.into(),
+        }
+    }
+
+    pub(crate) fn advance(&self, next: Phase) {
+        self.phase.send_modify(|phase| *phase = next.max(*phase));
+    }
+
+    pub(crate) async fn reached(&self, wanted: Phase) {
+        let _ = self.phase.subscribe().wait_for(|&phase| phase >= wanted).await;
+    }
+
+    pub(crate) fn open_connections(&self) -> usize {
+        self.limits.connections - self.open.available_permits()
+    }
+
+    pub(crate) fn links_have_retired(&self) -> bool {
+        lock(&self.links).iter().all(|open| open.link.has_retired())
+    }
+
+    pub(crate) fn status(&self) -> Status {
+        let sum = |read: fn(&WorkerState) -> u64| self.workers.iter().map(read).sum::<u64>();
+        let is_ready = *self.phase.borrow() == Phase::Serving && self.readiness.get();
+        Status::new(is_ready, |figure| match figure {
+            Figure::Requests => sum(|worker| worker.requests.load(Relaxed)),
+            Figure::Connections => self.open_connections() as u64,
+            Figure::Refused => {
+                self.refused.load(Relaxed) + sum(|worker| worker.transport.refused_streams())
+            }
+            Figure::TimedOut => self.timed_out.load(Relaxed),
+            Figure::Shed => self.shed.load(Relaxed),
+            Figure::NsmQueue => self.endpoint.queued() as u64,
+            Figure::MemoryUsed => self.memory.used.load(Relaxed),
+            Figure::MemoryAvailable => self.memory.available.load(Relaxed),
+            Figure::LogsDropped => logs::dropped(),
+        })
+    }
+}
+
+/// None of our locks guards anything that a panic could leave half done.
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,173 @@
+//! Keeps clients and the parent from driving the enclave out of memory.
+//!
+//! The worst case of every buffer, times the connection limit, is far more than an enclave has,
+//! and a limit that fitted it would be a few hundred connections. So we watch what is really left,
+//! which also covers the app's buffers and the kernel's, and cut the heaviest connections when it
+//! falls below a reserve.
+
+use std::sync::Weak;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use super::{Order, Tracker};
+use crate::state::{State, lock};
+
+const MIB: u64 = 1 << 20;
+
+/// The reserve is a quarter of the memory, up to this.
+const LARGEST_RESERVE: u64 = 128 * MIB;
+
+/// A round frees this much beyond the shortfall, so that the next is not due at once.
+const SLACK: u64 = 16 * MIB;
+
+/// Connections that weigh this little in all are not the cause, and keep being served.
+const HARMLESS: u64 = 8 * MIB;
+
+/// A link with this much unwritten has a parent that does not read.
+const HEAVY_LINK: usize = 256 * 1024;
+
+/// We look again before traffic this fast could use up what is left.
+const BYTES_PER_MILLISECOND: u64 = 2 * MIB;
+const LOOK_MILLISECONDS: (u64, u64) = (5, 250);
+
+/// How long the workers get to drop what was cut.
+const SETTLING_TIME: Duration = Duration::from_millis(10);
+
+/// The latest reading.
+#[derive(Debug, Default)]
+pub(crate) struct Memory {
+    pub(crate) used: AtomicU64,
+    pub(crate) available: AtomicU64,
+    is_short: AtomicBool,
+}
+
+impl Memory {
+    /// Whether connections are being cut, so that new ones should be refused.
+    pub(super) fn is_short(&self) -> bool {
+        self.is_short.load(Relaxed)
+    }
+}
+
+/// Watches memory until the runtime is gone. It needs a thread of its own.
+pub(crate) fn guard(state: &Weak<State>) {
+    while let Some(state) = state.upgrade() {
+        let Some(reading) = Reading::take(state.limits.memory) else {
+            return tracing::warn!(
+                "cannot read /proc/meminfo, so nothing guards against running out of memory"
+            );
+        };
+        state.memory.used.store(reading.used, Relaxed);
+        state.memory.available.store(reading.available, Relaxed);
+        let reserve = LARGEST_RESERVE.min(reading.total / 4);
+        let is_short =
+            reading.available < reserve && shed(&state, reserve - reading.available + SLACK);
+        if is_short && !state.memory.is_short() {
+            tracing::warn!(reading.available, "memory is short: cutting the heaviest connections");
+        }
+        state.memory.is_short.store(is_short, Relaxed);
+        drop(state);
+        if is_short {
+            std::thread::sleep(SETTLING_TIME);
+            return_freed_memory();
+        } else {
+            let time_left = reading.available.saturating_sub(reserve) / BYTES_PER_MILLISECOND;
+            std::thread::sleep(Duration::from_millis(
+                time_left.clamp(LOOK_MILLISECONDS.0, LOOK_MILLISECONDS.1),
+            ));
+        }
+    }
+}
+
+/// Cuts what should free `wanted` bytes, and says whether there was anything worth cutting.
+fn shed(state: &State, wanted: u64) -> bool {
+    let mut any = false;
+    for link in lock(&state.links).iter().filter(|link| link.link.backlog() > HEAVY_LINK) {
+        link.task.abort();
+        any = true;
+    }
+    let connections: Vec<_> =
+        state.workers.iter().flat_map(|worker| worker.connections.list()).collect();
+    let weighed =
+        connections.iter().map(|(tracker, is_stalled)| (&**tracker, tracker.weight(), *is_stalled));
+    for tracker in heaviest::<&Tracker>(weighed.collect(), wanted) {
+        state.shed.fetch_add(tracker.give(Order::Cut).into(), Relaxed);
+        any = true;
+    }
+    any
+}
+
+/// Picks from `(connection, weight, is_stalled)`. A stalled connection ranks as twice its weight.
+fn heaviest<T>(mut connections: Vec<(T, u64, bool)>, wanted: u64) -> Vec<T> {
+    let total: u64 = connections.iter().map(|&(_, weight, _)| weight).sum();
+    let mut left = wanted.min(total.saturating_sub(HARMLESS));
+    connections
+        .sort_by_key(|&(_, weight, is_stalled)| std::cmp::Reverse(weight << u8::from(is_stalled)));
+    let picked = connections.into_iter().map_while(|(connection, weight, _)| {
+        let is_needed = left > 0;
+        left = left.saturating_sub(weight);
+        is_needed.then_some(connection)
+    });
+    picked.collect()
+}
+
+/// glibc keeps what is freed, where it would still count against us.
+#[allow(unsafe_code)]
+fn return_freed_memory() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: it takes no pointer, and may be called from any thread at any time.
+    unsafe {
+        libc::malloc_trim(0);
+    }
+}
+
+#[derive(Debug, PartialEq, Eq)]
+struct Reading {
+    total: u64,
+    used: u64,
+    available: u64,
+}
+
+impl Reading {
+    fn take(limit: Option<u64>) -> Option<Self> {
+        let read = |path| std::fs::read_to_string(path).ok();
+        Self::parse(&read("/proc/meminfo")?, &read("/proc/self/status")?, limit.unwrap_or(u64::MAX))
+    }
+
+    fn parse(machine: &str, process: &str, limit: u64) -> Option<Self> {
+        let bytes = |text: &str, key| {
+            let value = text.lines().find_map(|line| line.strip_prefix(key))?;
+            Some(value.trim_end_matches("kB").trim().parse::<u64>().ok()? * 1024)
+        };
+        let used = bytes(process, "VmRSS:")?;
+        Some(Self {
+            total: bytes(machine, "MemTotal:")?.min(limit),
+            used,
+            available: bytes(machine, "MemAvailable:")?.min(limit.saturating_sub(used)),
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_is_left_is_the_less_of_the_machines_and_the_limits() {
+        let (machine, process) =
+            ("MemTotal:  1000 kB\nMemFree: 1 kB\nMemAvailable:   600 kB\n", "VmRSS:\t 100 kB\n");
+        let reading = |total: u64, available: u64| {
+            Some(Reading { total: total << 10, used: 100 << 10, available: available << 10 })
+        };
+        assert_eq!(Reading::parse(machine, process, u64::MAX), reading(1000, 600));
+        assert_eq!(Reading::parse(machine, process, 300 << 10), reading(300, 200));
+    }
+
+    #[test]
+    fn the_heaviest_go_first_and_a_light_load_is_left_alone() {
+        let connections =
+            vec![("light", MIB, false), ("moving", 10 * MIB, false), ("stalled", 6 * MIB, true)];
+        assert_eq!(heaviest(connections.clone(), MIB), ["stalled"]);
+        assert_eq!(heaviest(connections, 100 * MIB), ["stalled", "moving"]);
+        assert!(heaviest(vec![("only", MIB, true)], 100 * MIB).is_empty());
+    }
+}

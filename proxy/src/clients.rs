@@ -1,0 +1,117 @@
+//! One client's connection, from its admission to the end of its relay.
+
+use std::fmt::Display;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+use tokio::io::AsyncWriteExt;
+use tokio::time::timeout;
+use vestibule_transport::link::{OpenError, Stream, StreamHeader};
+use vestibule_transport::{Address, Socket, proxy_protocol};
+
+use crate::counts::Fault;
+use crate::worker::{Proxy, Worker};
+
+const PROXY_HEADER_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// Stands for an address that is unknown or hidden.
+const NOBODY: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::UNSPECIFIED), 0);
+
+/// Where a listener's clients go.
+#[derive(Debug)]
+pub(crate) enum Route {
+    /// To this ingress port, as streams on links.
+    Ingress { port: u16, hide_client_address: bool },
+    /// To the target, each on a connection of its own.
+    Raw {
+        target: Address,
+        send_proxy: bool,
+        /// So that a target that is down costs one warning, not one for each client.
+        is_failing: AtomicBool,
+    },
+}
+
+enum Target {
+    Stream(Stream),
+    Socket(Socket),
+}
+
+pub(crate) async fn serve(proxy: Arc<Proxy>, index: usize, route: Arc<Route>, client: Socket) {
+    let worker = &proxy.workers[index];
+    worker.counts.accepted.fetch_add(1, Relaxed);
+    let place = proxy.room.try_acquire();
+    let target = match place {
+        // Boxed, or every idle connection would keep the memory that connecting needed.
+        Ok(_) => Box::pin(connect(&proxy, worker, &route, &client)).await,
+        Err(_) => Err(Fault::ConnectionLimit),
+    };
+    worker.counts.settled.fetch_add(1, Relaxed);
+    let outcome = match target {
+        Ok(Target::Stream(stream)) => proxy.relay(worker).over_link(&client, &stream).await,
+        Ok(Target::Socket(socket)) => proxy.relay(worker).sockets(&client, &socket).await,
+        Err(fault) => return refuse(worker, &client, fault),
+    };
+    if let Err(error) = outcome {
+        tracing::debug!(%error, "a connection was cut");
+        worker.counts.add((&error).into());
+    }
+}
+
+/// The client gets a reset, which it cannot take for an empty reply.
+fn refuse(worker: &Worker, client: &Socket, fault: Fault) {
+    let _ = client.reset_unless_finished();
+    worker.counts.add(fault);
+}
+
+async fn connect(
+    proxy: &Proxy,
+    worker: &Worker,
+    route: &Route,
+    client: &Socket,
+) -> Result<Target, Fault> {
+    let address = client_address(proxy, client).await?;
+    match route {
+        &Route::Ingress { port, hide_client_address } => {
+            let client = if hide_client_address { NOBODY } else { address };
+            match worker.links.open(&StreamHeader::Ingress { client, port }.encode()).await {
+                Ok(stream) => Ok(Target::Stream(stream)),
+                Err(error @ OpenError::Closed) => Err(because(Fault::Unreachable, error)),
+                Err(error) => Err(because(Fault::StreamLimit, error)),
+            }
+        }
+        Route::Raw { target, send_proxy, is_failing } => {
+            let connected = proxy.network.connect(target).await;
+            if let (false, Err(error)) = (is_failing.swap(connected.is_err(), Relaxed), &connected)
+            {
+                tracing::warn!("{error}");
+            }
+            let mut socket = connected.map_err(|error| because(Fault::Unreachable, error))?;
+            if *send_proxy {
+                let header = proxy_protocol::encode(address, client.local().unwrap_or(NOBODY));
+                socket
+                    .write_all(&header)
+                    .await
+                    .map_err(|error| because(Fault::TargetReset, error))?;
+            }
+            Ok(Target::Socket(socket))
+        }
+    }
+}
+
+/// A PROXY header is believed only from a load balancer. From anyone else it is just bytes.
+async fn client_address(proxy: &Proxy, client: &Socket) -> Result<SocketAddr, Fault> {
+    let Some(peer) = client.peer() else { return Ok(NOBODY) };
+    if !proxy.load_balancers.iter().any(|range| range.contains(&peer.ip().to_canonical())) {
+        return Ok(peer);
+    }
+    let read = timeout(PROXY_HEADER_TIMEOUT, proxy_protocol::read_client(client)).await;
+    let named = read.unwrap_or_else(|elapsed| Err(elapsed.into()));
+    Ok(named.map_err(|error| because(Fault::BadProxyHeader, error))?.unwrap_or(peer))
+}
+
+fn because(fault: Fault, error: impl Display) -> Fault {
+    tracing::debug!(%error, "refused a connection");
+    fault
+}

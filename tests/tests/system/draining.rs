@@ -1,0 +1,188 @@
+//! Stopping and replacing either side under load.
+
+use std::io::ErrorKind::{ConnectionRefused, ConnectionReset};
+use std::net::SocketAddr;
+use std::process::Command;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+
+use xtask::process::{Process, Signal, output, wait_for};
+
+use crate::apps::open_websocket;
+use crate::health::{enclave_at, wait_for_links};
+use crate::stack::{Proxy, Simulation, subject};
+use xtask::client::{Connection, fate, get, pattern};
+
+const DOWNLOAD: usize = 32 << 20;
+
+/// Runs `change` while clients, with and without keep-alive, make requests that must all succeed.
+/// `change` gets a function that waits until a hundred more have.
+fn under_load(address: SocketAddr, change: impl FnOnce(&dyn Fn())) {
+    struct Stop<'a>(&'a AtomicBool);
+    impl Drop for Stop<'_> {
+        fn drop(&mut self) {
+            self.0.store(true, Relaxed);
+        }
+    }
+    let (stopped, served) = (AtomicBool::new(false), AtomicU64::new(0));
+    let client = |keeps_alive: bool| {
+        while !stopped.load(Relaxed) {
+            let mut connection = Connection::open(address).unwrap();
+            loop {
+                let reply = connection.get("/bytes/20000").unwrap();
+                assert!(reply.body == pattern(20_000));
+                served.fetch_add(1, Relaxed);
+                if !keeps_alive || reply.head.contains("connection: close") || stopped.load(Relaxed)
+                {
+                    break;
+                }
+            }
+        }
+    };
+    std::thread::scope(|scope| {
+        let _stop = Stop(&stopped);
+        for keeps_alive in [true, true, true, false, false] {
+            scope.spawn(move || client(keeps_alive));
+        }
+        change(&|| {
+            let goal = served.load(Relaxed) + 100;
+            wait_for("more requests", || (served.load(Relaxed) >= goal).then_some(())).unwrap();
+        });
+    });
+}
+
+fn begin_download(address: SocketAddr) -> Connection {
+    let mut connection = Connection::open(address).unwrap();
+    connection.ask(&format!("/bytes/{DOWNLOAD}")).unwrap();
+    connection.head().unwrap();
+    connection
+}
+
+#[test]
+fn sigterm_on_either_side_fails_readiness_first_and_lets_a_download_finish() {
+    for stop_the_proxy in [true, false] {
+        let simulation = Simulation::new();
+        let (mut enclave, mut proxy) = (simulation.enclave("hello-world"), simulation.proxy());
+        let mut download = begin_download(proxy.plain());
+        proxy.wait_until_ready(true);
+        if stop_the_proxy { &proxy.process } else { &enclave }.signal(Signal::TERM).unwrap();
+        proxy.wait_until_ready(false);
+
+        let (received, ending) = download.rest();
+        assert!(ending.is_ok() && received == pattern(DOWNLOAD));
+        drop(download);
+        assert!(
+            if stop_the_proxy { &mut proxy.process } else { &mut enclave }
+                .wait()
+                .unwrap()
+                .success()
+        );
+    }
+}
+
+#[test]
+fn a_deadline_bounds_either_sides_drain() {
+    for stop_the_proxy in [true, false] {
+        let simulation = Simulation::new();
+        let mut enclave = simulation.enclave("strict");
+        let mut proxy = Proxy::start(simulation.proxy_command().args(["--drain-timeout", "1s"]));
+        let mut websocket = open_websocket(proxy.plain());
+        let stopped = if stop_the_proxy { &mut proxy.process } else { &mut enclave };
+        stopped.signal(Signal::TERM).unwrap();
+        assert!(stopped.wait().unwrap().success());
+        assert!(stopped.log().contains("the drain's time is up"));
+        assert_eq!(websocket.rest().1, Err(ConnectionReset));
+    }
+}
+
+#[test]
+fn a_drain_delay_keeps_serving_while_a_load_balancer_notices() {
+    let simulation = Simulation::new();
+    let _enclave = simulation.enclave("hello-world");
+    let mut proxy = Proxy::start(simulation.proxy_command().args(["--drain-delay", "1h"]));
+    proxy.wait_until_ready(true);
+    proxy.process.signal(Signal::TERM).unwrap();
+    proxy.wait_until_ready(false);
+    assert_eq!(get(proxy.plain(), "/hello-world").unwrap().status, 200);
+    proxy.process.signal(Signal::TERM).unwrap();
+    proxy.process.wait().unwrap();
+    assert_eq!(fate(proxy.plain()), Err(ConnectionRefused));
+}
+
+#[test]
+fn an_http2_client_is_told_by_goaway() {
+    const GOAWAY: u8 = 7;
+    let simulation = Simulation::new();
+    let (enclave, proxy) = (simulation.enclave("hello-world"), simulation.proxy());
+    let mut connection = Connection::open(proxy.plain()).unwrap();
+    // The preface, empty settings, and GET / on stream 1.
+    connection.send(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0\0\0\x06\x01\x05\0\0\0\x01\x82\x86\x84\x01\x01x").unwrap();
+    proxy.wait_for_metric(r#"enclave_requests_total{cid="16"}"#, |requests| requests == 1);
+    enclave.signal(Signal::TERM).unwrap();
+    loop {
+        let mut header = [0; 9];
+        std::io::Read::read_exact(&mut connection.0, &mut header).unwrap();
+        let mut body = vec![0; usize::from(u16::from_be_bytes([header[1], header[2]]))];
+        std::io::Read::read_exact(&mut connection.0, &mut body).unwrap();
+        if header[3] == GOAWAY {
+            return assert_eq!(body[4..8], [0; 4]);
+        }
+    }
+}
+
+fn drain(simulation: &Simulation, cid: u32) -> Command {
+    let mut command = subject("proxy");
+    command.args(["drain", "--cid", &cid.to_string(), "--simulate"]).arg(simulation.dir());
+    command
+}
+
+#[test]
+fn replacing_enclaves_one_at_a_time_fails_no_request() {
+    let simulation = Simulation::new();
+    let mut enclaves = [16, 17].map(|cid| (cid, enclave_at(&simulation, cid)));
+    let proxy = Proxy::start(simulation.proxy_command().args(["--cid", "16", "--cid", "17"]));
+    under_load(proxy.plain(), |more_requests| {
+        for by_signal in [true, false] {
+            for (cid, enclave) in &mut enclaves {
+                more_requests();
+                if by_signal {
+                    enclave.signal(Signal::TERM).unwrap();
+                } else {
+                    output(&mut drain(&simulation, *cid)).unwrap();
+                }
+                assert!(enclave.wait().unwrap().success() && !enclave.log().contains("time is up"));
+                more_requests();
+                *enclave = enclave_at(&simulation, *cid);
+                wait_for_links(&proxy, *cid);
+            }
+        }
+    });
+    assert_eq!(drain(&simulation, 18).output().unwrap().status.code(), Some(1));
+}
+
+#[test]
+fn a_new_proxy_takes_over_with_no_failed_request() {
+    let simulation = Simulation::new();
+    let _enclave = simulation.enclave("hello-world");
+    let command = || {
+        let mut command = simulation.proxy_command();
+        command.arg("--handover").arg(simulation.file("handover"));
+        command
+    };
+    let mut proxy = Proxy::start(&mut command());
+    let address = proxy.plain();
+    under_load(address, |more_requests| {
+        for _ in 0..3 {
+            more_requests();
+            let mut old = std::mem::replace(&mut proxy, Proxy::start(&mut command()));
+            assert_eq!(proxy.plain(), address);
+            assert!(
+                old.process.wait().unwrap().success() && !old.process.log().contains("time is up")
+            );
+        }
+
+        let mut misdirected = Process::spawn(command().args(["--cid", "99"])).unwrap();
+        assert_eq!(misdirected.wait().unwrap().code(), Some(1));
+        more_requests();
+        assert!(proxy.process.status().is_none() && proxy.is_ready());
+    });
+}

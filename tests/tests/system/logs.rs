@@ -1,0 +1,101 @@
+//! The enclave's logs and panics, in the parent's log.
+
+use std::process::Stdio;
+
+use xtask::process::{Process, Signal};
+
+use crate::stack::{Proxy, Simulation, subject};
+use xtask::client::{Connection, get};
+
+const FORWARD: &str = "logs:\n  forward: true\n";
+
+#[test]
+fn logs_and_panics_arrive_as_text_that_forges_nothing() {
+    let simulation = Simulation::with_manifest(FORWARD);
+    let _enclave = simulation.enclave("sample");
+    for format in ["text", "json"] {
+        let proxy = Proxy::start(simulation.proxy_command().args(["--log-format", format]));
+        get(proxy.plain(), "/log/1").unwrap();
+        get(proxy.plain(), "/panic").unwrap_err();
+        let log = proxy.wait_for_log("forged line");
+        assert!(log.contains("the sample app says hello") && !log.contains('\x1b'));
+        let line = log.lines().find(|line| line.contains("forged line")).unwrap();
+        assert!(line.contains("ERROR") && line.contains("the sample app exploded"), "{line}");
+        if format == "json" {
+            assert_eq!(serde_json::from_str::<serde_json::Value>(line).unwrap()["cid"], 16);
+        }
+    }
+}
+
+#[test]
+fn nothing_reaches_the_parent_unless_the_manifest_asks() {
+    let simulation = Simulation::new();
+    let (mut enclave, mut proxy) = (simulation.enclave("sample"), simulation.proxy());
+    get(proxy.plain(), "/log/1").unwrap();
+    get(proxy.plain(), "/panic").unwrap_err();
+    for process in [&mut enclave, &mut proxy.process] {
+        process.signal(Signal::TERM).unwrap();
+        process.wait().unwrap();
+    }
+    assert!(
+        enclave.log().contains("the sample app says hello")
+            && !proxy.process.log().contains("sample")
+    );
+}
+
+#[test]
+fn a_start_up_panic_reaches_the_parent() {
+    let simulation = Simulation::with_manifest(FORWARD);
+    let proxy = simulation.proxy();
+    let mut doomed = Process::spawn(
+        subject("doomed").arg(simulation.dir()).arg(simulation.file("enclaver.yaml")),
+    )
+    .unwrap();
+    assert_eq!(doomed.wait().unwrap().code(), Some(101));
+    proxy.wait_for_log("Paths must start with a `/`");
+}
+
+#[test]
+fn with_no_reader_logs_are_dropped_and_counted_and_block_no_request() {
+    let simulation = Simulation::with_manifest(FORWARD);
+    let enclave = simulation.enclave("sample");
+    assert_eq!(get(enclave.tcp("direct").unwrap(), "/log/5000").unwrap().status, 200);
+    simulation
+        .proxy()
+        .wait_for_metric(r#"enclave_logs_dropped_total{cid="16"}"#, |dropped| dropped > 3000);
+}
+
+#[test]
+fn a_stalled_reader_of_the_proxys_log_blocks_no_request() {
+    let simulation = Simulation::with_manifest(FORWARD);
+    let _enclave = simulation.enclave("sample");
+    let (_never_read, pipe) = std::io::pipe().unwrap();
+    let proxy = Proxy {
+        process: Process::start_logging_to(&mut simulation.proxy_command(), Stdio::from(pipe))
+            .unwrap(),
+    };
+    let mut connection = Connection::open(proxy.plain()).unwrap();
+    for _ in 0..50 {
+        assert_eq!(connection.get("/log/200").unwrap().status, 200);
+    }
+}
+
+#[test]
+fn no_log_holds_a_body_or_a_header() {
+    let simulation = Simulation::new();
+    let trace = ["--log-level", "trace"];
+    let mut enclave =
+        Process::start(simulation.enclave_command("hello-world").args(trace)).unwrap();
+    let mut proxy = Proxy::start(simulation.proxy_command().args(trace));
+    Connection::open(proxy.plain()).unwrap().post("/sha256?secret", b"secret").unwrap();
+    for address in [proxy.plain(), proxy.tls()] {
+        let mut garbage = Connection::open(address).unwrap();
+        garbage.send("secret\0secret\r\nsecret: secret\r\n\r\n").unwrap();
+        let _ = garbage.rest();
+    }
+    for process in [&mut enclave, &mut proxy.process] {
+        process.signal(Signal::TERM).unwrap();
+        process.wait().unwrap();
+        assert!(process.log().contains("draining") && !process.log().contains("secret"));
+    }
+}
