@@ -5,6 +5,7 @@ mod eif;
 mod lab;
 mod packages;
 mod peers;
+mod soak;
 
 use std::process::ExitCode;
 
@@ -25,6 +26,8 @@ enum Task {
     Eif,
     /// Measures the proxy against direct TCP, a bare server and HAProxy, with wrk
     Peers(peers::Options),
+    /// Holds idle connections, kills either side under traffic, and sends crowds of bad clients
+    Soak,
 }
 
 fn main() -> ExitCode {
@@ -32,6 +35,7 @@ fn main() -> ExitCode {
         Task::Lab { level } => lab::run(level),
         Task::Syscalls => lab::check_syscalls(),
         Task::Eif => eif::run(),
+        Task::Soak => soak::run(),
         Task::Peers(options) => peers::run(&options),
     };
     outcome.map(|()| ExitCode::SUCCESS).unwrap_or_else(|error| {
