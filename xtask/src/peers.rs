@@ -18,10 +18,10 @@ const SERVER_CORE: &str = "1";
 #[derive(Debug, clap::Args)]
 pub(crate) struct Options {
     /// How many times each path is measured, in turn with the others
-    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u8).range(1..))]
+    #[arg(long, default_value_t = 15, value_parser = clap::value_parser!(u8).range(1..))]
     rounds: u8,
     /// The length of each measurement
-    #[arg(long, default_value_t = 3)]
+    #[arg(long, default_value_t = 1)]
     seconds: u16,
     /// Keep-alive clients
     #[arg(long, default_value_t = 100)]
@@ -52,6 +52,7 @@ pub(crate) fn run(options: &Options) -> Result<()> {
         "127.0.0.1:0",
     ]))?;
     let bare = Process::start(&mut pinned(SERVER_CORE, built.path("bare-hyper")?))?;
+    let canned = Process::start(&mut pinned(CLIENT_CORE, built.path("canned-reply")?))?;
     let full = Process::start(ours(CLIENT_CORE, "vestibule-proxy")?.args(["--publish", "0:8443"]))?;
     let raw = Process::start(
         ours(CLIENT_CORE, "vestibule-proxy")?.args(["--forward", "tcp:127.0.0.1:0=vsock:16:8443"]),
@@ -63,6 +64,7 @@ pub(crate) fn run(options: &Options) -> Result<()> {
         ("bare hyper", bare.tcp("direct")?, &bare),
         ("full (links)", full.tcp("ingress:8443")?, &app),
         ("--forward (raw)", raw.tcp("forward")?, &app),
+        ("ceiling for any proxy", canned.tcp("direct")?, &canned),
         ("HAProxy (raw)", haproxy_address, &app),
     ]
     .map(|(name, address, server)| Contender {
