@@ -14,7 +14,7 @@ mod units;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::commands::{attest::Attest, compare::Compare, http::Http};
 
@@ -37,6 +37,8 @@ enum Command {
     Http(Http),
     /// Measure attestation documents a second: from the NSM, and over HTTPS plain and batched
     Attest(Attest),
+    /// Print completions for a shell
+    Completions { shell: clap_complete::Shell },
     #[command(hide = true, name = stack::CHILD_COMMAND)]
     Child(stack::ChildCommand),
 }
@@ -48,6 +50,15 @@ fn main() -> ExitCode {
         Command::Compare(command) => command.run(),
         Command::Http(command) => command.run(),
         Command::Attest(command) => command.run(),
+        Command::Completions { shell } => {
+            clap_complete::generate(
+                shell,
+                &mut Cli::command(),
+                "vestibule-loadgen",
+                &mut std::io::stdout(),
+            );
+            Ok(())
+        }
         Command::Child(command) => return command.run(),
     };
     outcome.map_or_else(error::Error::report, |()| ExitCode::SUCCESS)

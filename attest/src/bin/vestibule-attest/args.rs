@@ -31,6 +31,8 @@ pub(crate) enum Command {
     Inspect(Inspect),
     /// Make an HTTPS request, after attesting the connection
     Request(Request),
+    /// Print completions for a shell
+    Completions { shell: clap_complete::Shell },
 }
 
 #[derive(clap::Args)]

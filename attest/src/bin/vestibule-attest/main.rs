@@ -10,7 +10,7 @@ mod verify;
 
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 use vestibule_attest::Document;
 
 use args::{Args, Command, Inspect};
@@ -23,6 +23,15 @@ fn main() -> ExitCode {
         Command::Verify(args) => verify::run(args, json),
         Command::Inspect(args) => inspect(&args, json),
         Command::Request(args) => request::run(args, json),
+        Command::Completions { shell } => {
+            clap_complete::generate(
+                shell,
+                &mut Args::command(),
+                "vestibule-attest",
+                &mut std::io::stdout(),
+            );
+            Ok(())
+        }
     };
     outcome.map_or_else(|failure| failure.report(json), |()| ExitCode::SUCCESS)
 }

@@ -31,6 +31,8 @@ pub(crate) enum Command {
         /// An enclave image (EIF), from this program or from nitro-cli
         file: PathBuf,
     },
+    /// Print completions for a shell
+    Completions { shell: clap_complete::Shell },
 }
 
 #[derive(clap::Args)]

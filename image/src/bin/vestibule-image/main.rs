@@ -7,7 +7,7 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 use vestibule_image::{Boot, Error, Measurements, Recipe, Signer};
 use vestibule_manifest::Manifest;
 
@@ -32,6 +32,10 @@ fn run(args: Args) -> Result<(), Failure> {
     let measurements = match args.command {
         Command::Build(build_args) => build(*build_args, &mut console)?,
         Command::Measure { file } => vestibule_image::measure(&file, &mut |e| console.show(e))?,
+        Command::Completions { shell } => {
+ clap_complete::generate(shell, &mut Args::command(), "vestibule-image", &mut std::io::stdout());
+ return Ok(());
+ }
     };
     let text = if args.json { measurements.json() } else { measurements.to_string() };
     let printed = io::stdout().write_all(text.as_bytes());
