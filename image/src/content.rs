@@ -27,7 +27,9 @@ pub(crate) struct Content {
 enum Store {
     Memory(Rc<[u8]>),
     /// Opened when it is read, since a tree has more files than a process has descriptors.
-    Origin,
+    Origin {
+        file_len: u64,
+    },
     Open(Rc<File>),
 }
 
@@ -40,7 +42,8 @@ impl Content {
         if !metadata.is_file() {
             return Err(Error::unsuitable(path, "it is not a regular file"));
         }
-        Ok(Self { origin: path.into(), store: Store::Origin, start: 0, len: metadata.len() })
+        let len = metadata.len();
+        Ok(Self { origin: path.into(), store: Store::Origin { file_len: len }, start: 0, len })
     }
 
     pub(crate) fn of_bytes(bytes: impl AsRef<[u8]>) -> Self {
@@ -73,7 +76,9 @@ impl Content {
                 let part = bytes.iter().skip(index(self.start)).take(index(self.len));
                 return Ok(Box::new(Cursor::new(part.copied().collect::<Vec<_>>())));
             }
-            Store::Origin => File::open(&self.origin).map_err(Error::read(&self.origin))?.into(),
+            &Store::Origin { file_len } => {
+                open_unchanged(&self.origin, file_len).map_err(Error::read(&self.origin))?.into()
+            }
             Store::Open(file) => file.clone(),
         };
         Ok(Box::new(Window { file, start: self.start, len: self.len, position: 0 }))
@@ -97,6 +102,12 @@ impl Content {
             }
         }
     }
+}
+
+fn open_unchanged(path: &Path, len: u64) -> io::Result<File> {
+    let file = File::open(path)?;
+    let is_unchanged = file.metadata()?.len() == len;
+    is_unchanged.then_some(file).ok_or_else(|| io::Error::other("it changed while it was in use"))
 }
 
 /// Reads a small text file, without the byte order mark and the line ends of Windows.
@@ -154,5 +165,21 @@ impl Seek for Window {
         };
         self.position = position.ok_or(io::ErrorKind::InvalidInput)?;
         Ok(self.position)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_that_grows_or_shrinks_is_not_stored_in_part() {
+        for later in ["a", "abc"] {
+            let file = tempfile::NamedTempFile::new().unwrap();
+            std::fs::write(&file, "ab").unwrap();
+            let content = Content::of_file(file.path()).unwrap();
+            std::fs::write(&file, later).unwrap();
+            assert!(matches!(content.stream(&mut |_| Ok(())), Err(Error::Read { .. })));
+        }
     }
 }

@@ -1,5 +1,7 @@
 //! What init starts, and the two files that tell it: `/cmd` and `/env`, with one item to a line.
 
+use std::collections::BTreeMap;
+
 use crate::error::{Error, Result};
 use crate::source::Config;
 
@@ -12,8 +14,7 @@ const MAX_ITEM_LEN: usize = 128 * 1024 - 1;
 pub(crate) struct Launch {
     pub(crate) program: String,
     arguments: Vec<String>,
-    /// `NAME=VALUE`, each name once.
-    variables: Vec<String>,
+    variables: BTreeMap<String, String>,
 }
 
 impl Launch {
@@ -30,36 +31,36 @@ impl Launch {
         }
         let program = arguments.remove(0);
 
-        let mut variables = vec![format!("PATH={DEFAULT_PATH}")];
+        let mut variables = BTreeMap::from([("PATH".to_owned(), DEFAULT_PATH.to_owned())]);
         for variable in config.env.iter().flatten().chain(env) {
-            let Some(end @ 1..) = variable.find('=') else {
+            let Some((name, value)) = variable.split_once('=').filter(|(name, _)| !name.is_empty())
+            else {
                 return Err(Error::unpassable(variable, "a variable is NAME=VALUE"));
             };
-            variables.retain(|earlier| !earlier.starts_with(&variable[..=end]));
-            variables.push(variable.clone());
+            variables.insert(name.to_owned(), value.to_owned());
         }
         Ok(Self { program, arguments, variables })
     }
 
     pub(crate) fn path_variable(&self) -> &str {
-        self.variables.iter().find_map(|item| item.strip_prefix("PATH=")).unwrap_or(DEFAULT_PATH)
+        &self.variables["PATH"]
     }
 
     pub(crate) fn cmd_file(&self) -> Result<String> {
-        lines([&self.program].into_iter().chain(&self.arguments))
+        lines([&self.program].into_iter().chain(&self.arguments).cloned())
     }
 
     pub(crate) fn env_file(&self) -> Result<String> {
-        lines(self.variables.iter())
+        lines(self.variables.iter().map(|(name, value)| format!("{name}={value}")))
     }
 }
 
-fn lines<'a>(items: impl Iterator<Item = &'a String>) -> Result<String> {
-    let line = |item: &String| match item {
+fn lines(items: impl Iterator<Item = String>) -> Result<String> {
+    let line = |item: String| match item.as_str() {
         _ if item.contains(['\n', '\0']) => {
-            Err(Error::unpassable(item, "init takes no line break or zero byte within an item"))
+            Err(Error::unpassable(&item, "init takes no line break or zero byte within an item"))
         }
-        _ if item.len() > MAX_ITEM_LEN => Err(Error::unpassable(item, "it is over 128 KiB")),
+        _ if item.len() > MAX_ITEM_LEN => Err(Error::unpassable(&item, "it is over 128 KiB")),
         _ => Ok(format!("{item}\n")),
     };
     items.map(line).collect()

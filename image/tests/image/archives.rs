@@ -28,7 +28,7 @@ fn entrypoint_is_joined_with_cmd_and_found_on_the_images_path() {
     let site = Site::of_archive(oci(settings, &[layer]));
     let image = site.image("-e A=3");
     assert_eq!(image.text("cmd"), "/opt/bin/tool\n--first\nsecond word\n");
-    assert_eq!(image.text("env"), "PATH=/opt/bin\nAB=2\nA=3\n");
+    assert_eq!(image.text("env"), "A=3\nAB=2\nPATH=/opt/bin\n");
     assert_eq!(site.image("-- /app").text("cmd"), "/app\n");
     let warnings = site.build("--quiet").stderr;
     assert!(warnings.contains("WORKDIR \"/srv\"") && warnings.contains("USER \"nobody\""));

@@ -24,7 +24,7 @@ fn an_image_has_the_layout_that_init_reads() {
     assert_eq!(boot["modules_load_order"].body, b"b.ko\na.ko\n");
     assert_eq!(boot["a.ko"].body, b"first by name");
     assert_eq!(image.text("cmd"), "/app\n--flag\n");
-    assert!(image.text("env").ends_with(":/bin\nA=1=2\n"));
+    assert!(image.text("env").starts_with("A=1=2\nPATH=/usr/local/sbin:"));
     assert_eq!(image.text("rootfs/etc/enclaver/enclaver.yaml"), MANIFEST);
     assert_eq!(image.text("rootfs/data/é.txt"), "abc");
     assert_eq!(image.text("rootfs/outside"), "/etc/passwd");
