@@ -85,16 +85,25 @@ pub(crate) fn run(options: &Options) -> Result<()> {
         "Simulated VSOCK, {} keep-alive clients, medians of {} interleaved runs\n",
         options.clients, options.rounds
     );
-    println!(
-        "| Path | req/s | Of direct | Of HAProxy | Server CPU per request |\n|---|---|---|---|---|"
-    );
+    println!("| Path | req/s | Of direct | Of HAProxy | Server CPU per request |");
+    println!("|---|---|---|---|---|");
     let [direct, .., haproxy] = &contenders;
     for Contender { name, rates, server_micros, .. } in &contenders {
-        let rate = median(rates);
-        let (of_direct, of_haproxy) = (rate / median(&direct.rates), rate / median(&haproxy.rates));
+        // Ratios are taken within a round, so that the machine's drift cancels.
+        let share = |other: &Contender<'_>| {
+            median(
+                &rates
+                    .iter()
+                    .zip(&other.rates)
+                    .map(|(ours, theirs)| ours / theirs)
+                    .collect::<Vec<_>>(),
+            )
+        };
+        let (rate, cpu) = (median(rates), median(server_micros));
         println!(
-            "| {name} | {rate:.0} | {of_direct:.2} | {of_haproxy:.2} | {:.1} µs |",
-            median(server_micros)
+            "| {name} | {rate:.0} | {:.2} | {:.2} | {cpu:.1} µs |",
+            share(direct),
+            share(haproxy)
         );
     }
     Ok(())
