@@ -72,6 +72,9 @@ impl Image {
             "-rtc",
             WRONG_TIME,
         ]);
+        // The NSM driver queues a request and the room for its reply in two steps, and QEMU breaks
+        // the device if it looks in between. This way it looks only while the guest waits for it.
+        qemu.args(["-global", "virtio-mmio.ioeventfd=off"]);
         qemu.args(["-L", "/usr/share/qemu", "-L", "/usr/share/seabios"]);
         qemu.arg("-kernel").arg(self.dir.path().join("image.eif"));
         Ok(qemu)
