@@ -33,9 +33,14 @@ fn run(args: Args) -> Result<(), Failure> {
         Command::Build(build_args) => build(*build_args, &mut console)?,
         Command::Measure { file } => vestibule_image::measure(&file, &mut |e| console.show(e))?,
         Command::Completions { shell } => {
- clap_complete::generate(shell, &mut Args::command(), "vestibule-image", &mut std::io::stdout());
- return Ok(());
- }
+            clap_complete::generate(
+                shell,
+                &mut Args::command(),
+                "vestibule-image",
+                &mut std::io::stdout(),
+            );
+            return Ok(());
+        }
     };
     let text = if args.json { measurements.json() } else { measurements.to_string() };
     let printed = io::stdout().write_all(text.as_bytes());
