@@ -17,7 +17,7 @@ use vestibule_transport::{Socket, proxy_protocol};
 
 use crate::app::BoxError;
 use crate::state::{State, WorkerState, lock};
-use crate::watch::{Metered, Order, Tracker};
+use crate::watch::{Metered, Order, Tracker, Wire};
 use crate::{App, Client, request};
 
 /// hyper's least.
@@ -44,7 +44,7 @@ pub(crate) struct Door {
     pub(crate) expects_proxy_header: bool,
 }
 
-pub(crate) trait Io: AsyncRead + AsyncWrite + Unpin + Send + 'static {}
+trait Io: AsyncRead + AsyncWrite + Unpin + Send + 'static {}
 
 impl<T: AsyncRead + AsyncWrite + Unpin + Send + 'static> Io for T {}
 
@@ -98,7 +98,7 @@ impl<A: App> Worker<A> {
     /// Serves a client of an ingress port, or of the direct listener if there is no port.
     pub(crate) async fn serve(
         &self,
-        io: impl Io,
+        io: impl Wire,
         tracker: Arc<Tracker>,
         address: Option<SocketAddr>,
         port: Option<u16>,
@@ -129,6 +129,9 @@ impl<A: App> Worker<A> {
                 io = self.handshake(tls.acceptor.accept(io)) => io??,
                 () = cut => return Err(CUT.into()),
             };
+            if io.get_ref().1.alpn_protocol() == Some(b"h2") {
+                tracker.mark_http2();
+            }
             let session = Session::tls(&tls.key, io.get_ref().1);
             self.serve_http(io, &tracker, client, session).await
         })

@@ -47,6 +47,7 @@ async fn report(
     wants_logs: &Notify,
 ) -> io::Result<()> {
     let (mut phase, mut readiness) = (state.phase.subscribe(), state.readiness.0.subscribe());
+    let mut filled = state.filled.subscribe();
     let mut ticks = interval(STATUS_PERIOD);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     let mut become_reader = std::pin::pin!(async {
@@ -60,6 +61,7 @@ async fn report(
             biased;
             _ = phase.changed() => status(),
             _ = readiness.changed() => status(),
+            _ = filled.changed() => status(),
             _ = ticks.tick() => status(),
             right = &mut become_reader, if reader.is_none() => {
                 reader = Some(right);
@@ -69,5 +71,7 @@ async fn report(
         };
         message.write(writer).await?;
     }
+    // It tells whoever asked for a drain whether any client was left.
+    Message::Status(state.status()).write(writer).await?;
     writer.shutdown().await
 }

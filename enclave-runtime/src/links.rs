@@ -79,14 +79,11 @@ async fn serve_stream<A: App>(
         }
     };
     let tracker = tracker.or_else(|closing| worker.admit(&closing).ok_or("refused at a limit"))?;
-    let mut control = stream.control();
+    let mut watch = stream.watch();
     tokio::select! {
         biased;
-        served = worker.serve(stream, tracker, Some(client), Some(port)) => served?,
+        served = worker.serve(stream, tracker, Some(client), Some(port)) => served,
         // With half-close allowed, hyper would not notice until the app next wrote.
-        () = control.cut() => return Err("the stream was cut".into()),
+        () = watch.cut() => Err("the stream was cut".into()),
     }
-    // If the stream lives on, an upgrade has taken it, and such code ends by dropping its socket.
-    control.finish_on_drop();
-    Ok(())
 }

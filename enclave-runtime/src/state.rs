@@ -25,6 +25,8 @@ pub(crate) struct State {
     pub(crate) closing: Arc<AtomicBool>,
     /// One permit for each connection that may still be opened.
     pub(crate) open: Arc<Semaphore>,
+    /// Set when the runtime fills, to send a status at once. A status with room clears it.
+    pub(crate) filled: watch::Sender<bool>,
     pub(crate) links: Mutex<Vec<OpenLink>>,
     /// Each control stream holds a receiver until the parent has seen its end.
     pub(crate) controls: watch::Sender<()>,
@@ -75,6 +77,7 @@ impl State {
             phase: watch::Sender::new(Phase::Starting),
             closing: Arc::default(),
             open: Arc::new(Semaphore::new(limits.connections)),
+            filled: watch::Sender::new(false),
             links: Mutex::default(),
             controls: watch::Sender::new(()),
             workers: std::iter::repeat_with(WorkerState::default).take(workers).collect(),
@@ -97,14 +100,21 @@ impl State {
         self.limits.connections - self.open.available_permits()
     }
 
+    pub(crate) fn is_full(&self) -> bool {
+        self.open.available_permits() == 0 || self.memory.is_short()
+    }
+
+    /// Whether no link can bring another stream, or has one beside its control stream.
     pub(crate) fn links_have_retired(&self) -> bool {
-        lock(&self.links).iter().all(|open| open.link.has_retired())
+        lock(&self.links)
+            .iter()
+            .all(|open| open.link.has_retired() && open.link.stream_count() <= 1)
     }
 
     pub(crate) fn status(&self) -> Status {
         let sum = |read: fn(&WorkerState) -> u64| self.workers.iter().map(read).sum::<u64>();
         let is_ready = *self.phase.borrow() == Phase::Serving && self.readiness.get();
-        Status::new(is_ready, |figure| match figure {
+        let mut status = Status::new(is_ready, |figure| match figure {
             Figure::Requests => sum(|worker| worker.requests.load(Relaxed)),
             Figure::Connections => self.open_connections() as u64,
             Figure::Refused => {
@@ -116,7 +126,14 @@ impl State {
             Figure::MemoryUsed => self.memory.used.load(Relaxed),
             Figure::MemoryAvailable => self.memory.available.load(Relaxed),
             Figure::LogsDropped => logs::dropped(),
-        })
+        });
+        status.full = self.is_full();
+        // Nobody is woken for this: the periodic status is soon enough to say that there is room.
+        self.filled.send_if_modified(|filled| {
+            *filled &= status.full;
+            false
+        });
+        status
     }
 }
 

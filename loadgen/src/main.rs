@@ -51,13 +51,9 @@ fn main() -> ExitCode {
         Command::Http(command) => command.run(),
         Command::Attest(command) => command.run(),
         Command::Completions { shell } => {
-            clap_complete::generate(
-                shell,
-                &mut Cli::command(),
-                "vestibule-loadgen",
-                &mut std::io::stdout(),
-            );
-            Ok(())
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "vestibule-loadgen", &mut script);
+            console::result(String::from_utf8_lossy(&script))
         }
         Command::Child(command) => return command.run(),
     };

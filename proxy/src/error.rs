@@ -19,7 +19,7 @@ pub(crate) enum Error {
     NoIngress,
     #[error("--publish names ingress port {port}, and the manifest has only {known:?}")]
     UnknownIngress { port: u16, known: Vec<u16> },
-    #[error("cannot start: {0}")]
+    #[error(transparent)]
     Io(#[from] io::Error),
     #[error("cannot list the enclaves: {0}")]
     Discovery(String),

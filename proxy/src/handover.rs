@@ -77,8 +77,14 @@ impl Offer {
         Ok(Self { listener, sockets })
     }
 
+    /// Withdraws every socket but one, and the whole offer if that one is not in it.
+    pub(crate) fn only(mut self, kept: &str) -> Option<Self> {
+        self.sockets.retain(|(name, _)| name == kept);
+        (!self.sockets.is_empty()).then_some(self)
+    }
+
     /// Waits until a successor has taken the sockets and is serving.
-    pub(crate) async fn taken(self) {
+    pub(crate) async fn taken(&self) {
         while let Err(error) = self.hand_over().await {
             tracing::warn!(%error, "a handover failed, and this proxy goes on");
             sleep(Duration::from_millis(100)).await;

@@ -33,7 +33,7 @@ impl Member {
 }
 
 impl Links {
-    /// Opens a stream on the least loaded link of any ready enclave.
+    /// Opens a stream on the least loaded link of any ready enclave, and a full one last.
     pub(crate) async fn open(&self, opening: &[u8]) -> Result<Stream, OpenError> {
         let when_ready = async {
             loop {
@@ -50,8 +50,9 @@ impl Links {
     fn try_open(&self, opening: &[u8]) -> Result<Stream, OpenError> {
         let mut members = self.members();
         let ready = members.iter().enumerate().filter(|(_, member)| member.is_ready());
-        let (index, member) =
-            ready.min_by_key(|(_, member)| member.link.stream_count()).ok_or(OpenError::Closed)?;
+        let (index, member) = ready
+            .min_by_key(|(_, member)| (member.status.full, member.link.stream_count()))
+            .ok_or(OpenError::Closed)?;
         let stream = member.link.open(opening);
         // To the back, so that equally loaded links take turns.
         members[index..].rotate_left(1);

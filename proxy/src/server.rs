@@ -11,7 +11,7 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 use vestibule_transport::link::Budget;
-use vestibule_transport::{Listener, Network, Serving, Workers};
+use vestibule_transport::{Address, Listener, Network, Serving, Workers};
 
 use crate::cli::Serve;
 use crate::error::Error;
@@ -66,29 +66,45 @@ pub(crate) async fn run(args: &Serve) -> Result<(), Error> {
     let mut signals = Signals::catch()?;
     let offer = args.handover.as_ref().map(|path| Offer::new(path, offered));
     let offer = offer.transpose().map_err(handover_failed)?;
-    let running = Running::start(&threads, proxy, opened)?;
+    let mut running = Running::start(&threads, proxy, opened)?;
     if let Some(predecessor) = predecessor {
         predecessor.relieve().await;
     }
     running.announce();
 
-    let taken = async {
-        match offer {
-            Some(offer) => offer.taken().await,
-            None => std::future::pending().await,
-        }
-    };
     let has_successor = tokio::select! {
         () = signals.next() => false,
-        () = taken => true,
+        () = taken(offer.as_ref()) => true,
         never = discovery::follow(args, &cids) => match never {},
     };
     let _ = sd_notify::notify(false, &[NotifyState::Stopping]);
+    // With no successor the admin port stays, to say that we are draining, until one comes for it.
+    let admin_address = args.admin.filter(|_| !has_successor).map(Address::from);
+    let offer = offer.and_then(|offer| offer.only(&admin_address?.to_string()));
+    let admin = running.admin.take();
+    let release_admin = async {
+        if !has_successor {
+            taken(offer.as_ref()).await;
+        }
+        drop(offer);
+        if let Some(admin) = admin {
+            admin.stop().await;
+        }
+        std::future::pending().await
+    };
     tokio::select! {
         () = running.drain(&threads, has_successor, &cids) => {}
         () = signals.next() => {}
+        () = release_admin => {}
     }
     Ok(())
+}
+
+async fn taken(offer: Option<&Offer>) {
+    match offer {
+        Some(offer) => offer.taken().await,
+        None => std::future::pending().await,
+    }
 }
 
 struct Running {
@@ -141,14 +157,13 @@ impl Running {
         has_successor: bool,
         cids: &watch::Sender<BTreeSet<u32>>,
     ) {
-        let Self { proxy, clients, admin, .. } = self;
+        let Self { proxy, clients, .. } = self;
         tracing::info!(connections = proxy.open_connections(), has_successor, "draining");
         if !has_successor {
             proxy.is_draining.store(true, Relaxed);
             sleep(proxy.limits.drain_delay.unwrap_or_default()).await;
         }
-        // With no successor the admin port stays, to say that we are draining.
-        for listener in clients.into_iter().chain(admin.filter(|_| has_successor)) {
+        for listener in clients {
             listener.stop().await;
         }
         let finish = async {

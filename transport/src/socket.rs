@@ -129,7 +129,7 @@ impl Socket {
             let mut ready = ready!(self.fd.poll_read_ready(cx))?;
             if let Ok(result) = ready.try_io(|fd| read(fd.get_ref())) {
                 let count = self.checked_read(result?)?;
-                if 0 < count && count < room {
+                if 0 < count && count < room && !self.has_had_urgent_data() {
                     // A short read emptied the socket, so asking again would waste a call.
                     ready.clear_ready();
                 }
@@ -170,6 +170,24 @@ impl Socket {
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => Ok(false),
             peeked => Ok(self.checked_read(peeked?)? == 0),
         }
+    }
+
+    /// Waits for the connection to fail, without reading. The error is `BrokenPipe` if the peer had
+    /// ended its direction cleanly.
+    pub(crate) async fn failure(&self) -> io::Error {
+        if let Err(error) = self.fd.ready(Interest::ERROR).await {
+            return error;
+        }
+        match self.fd.get_ref().take_error() {
+            Ok(Some(error)) | Err(error) => error,
+            Ok(None) if self.write_saw_reset.load(Relaxed) => io::ErrorKind::ConnectionReset.into(),
+            Ok(None) => io::ErrorKind::BrokenPipe.into(),
+        }
+    }
+
+    /// TCP stops a read at an urgent byte, so a short read then does not mean an empty socket.
+    fn has_had_urgent_data(&self) -> bool {
+        self.fd.try_io(Interest::PRIORITY, |_| Ok(())).is_ok()
     }
 
     fn checked_read(&self, count: usize) -> io::Result<usize> {
@@ -252,6 +270,8 @@ pub(crate) fn first_bytes<'a>(
 
 pub(crate) fn tune_tcp(socket: &socket2::Socket) -> io::Result<()> {
     socket.set_tcp_nodelay(true)?;
+    // Otherwise a byte that is sent as urgent would drop out of the stream.
+    socket.set_out_of_band_inline(true)?;
     let keepalive = socket2::TcpKeepalive::new().with_time(KEEPALIVE_IDLE);
     socket.set_tcp_keepalive(&keepalive.with_interval(KEEPALIVE_INTERVAL))
 }

@@ -5,8 +5,8 @@ use std::io;
 use std::os::fd::AsRawFd;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use tokio::io::ReadBuf;
 use tokio::io::unix::AsyncFd;
+use tokio::io::{Interest, ReadBuf};
 
 /// Raises this process's limit on open descriptors to the most that it is allowed, and
 /// returns the limit.
@@ -22,9 +22,10 @@ pub fn raise_descriptor_limit() -> u64 {
 
 /// Hands a non-blocking socket to the current tokio runtime.
 pub(crate) fn register(socket: socket2::Socket) -> io::Result<AsyncFd<socket2::Socket>> {
+    let interest = Interest::READABLE | Interest::WRITABLE | Interest::PRIORITY;
     // SAFETY: the socket owns its descriptor, and this crate never takes a mutable reference to
     // it, so the descriptor stays open and the same until the `AsyncFd` is dropped.
-    Ok(unsafe { AsyncFd::register(socket) }?)
+    Ok(unsafe { AsyncFd::register_with_interest(socket, interest) }?)
 }
 
 /// Reads into `buffer` without zeroing it first, which hyper would have us do on every read.

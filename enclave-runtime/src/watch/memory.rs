@@ -43,7 +43,7 @@ pub(crate) struct Memory {
 
 impl Memory {
     /// Whether connections are being cut, so that new ones should be refused.
-    pub(super) fn is_short(&self) -> bool {
+    pub(crate) fn is_short(&self) -> bool {
         self.is_short.load(Relaxed)
     }
 }

@@ -4,22 +4,68 @@ use std::io::{self, IoSlice};
 use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 
 use atomic_waker::AtomicWaker;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use vestibule_transport::link::Stream;
+use vestibule_transport::{Kind, Socket};
 
 use super::{Order, Tracker};
 
-#[derive(Debug)]
-pub(crate) struct Metered<T> {
-    io: T,
-    tracker: Arc<Tracker>,
+/// What a client's bytes arrive on.
+pub(crate) trait Wire: AsyncRead + AsyncWrite + Unpin + Send + 'static {
+    /// Sees to it that dropping it now is a clean end, or a reset.
+    fn prepare_drop(&self, is_clean: bool);
+
+    /// Whether input that arrives after a close would destroy output that is still on its way.
+    fn must_linger(&self) -> bool;
 }
 
-impl<T> Metered<T> {
+impl Wire for Stream {
+    fn prepare_drop(&self, is_clean: bool) {
+        if is_clean {
+            let _ = self.finish();
+        }
+    }
+
+    fn must_linger(&self) -> bool {
+        false
+    }
+}
+
+impl Wire for Socket {
+    fn prepare_drop(&self, is_clean: bool) {
+        if !is_clean {
+            let _ = self.reset_unless_finished();
+        }
+    }
+
+    fn must_linger(&self) -> bool {
+        self.kind() == Kind::Tcp
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Metered<T: Wire> {
+    io: T,
+    tracker: Arc<Tracker>,
+    is_shut_down: bool,
+}
+
+impl<T: Wire> Drop for Metered<T> {
+    fn drop(&mut self) {
+        // Code that takes over an upgraded connection ends it by dropping it, as it would a socket.
+        let app_is_done = self.tracker.is_upgraded()
+            && self.tracker.order() != Some(Order::Cut)
+            && !std::thread::panicking();
+        self.io.prepare_drop(self.is_shut_down || app_is_done);
+    }
+}
+
+impl<T: Wire> Metered<T> {
     pub(crate) fn new(io: T, tracker: Arc<Tracker>) -> Self {
-        Self { io, tracker }
+        Self { io, tracker, is_shut_down: false }
     }
 
     /// After an upgrade no task of ours is left to obey, so the app's reads and writes fail.
@@ -37,12 +83,16 @@ impl<T> Metered<T> {
         self.tracker.write_blocked.store(outcome.is_pending(), Relaxed);
         if let Poll::Ready(Ok(count)) = outcome {
             self.tracker.written.fetch_add(count as u64, Relaxed);
+            // A WebSocket has no requests, but an app that writes has dealt with what it read.
+            if self.tracker.is_upgraded() {
+                self.tracker.settle();
+            }
         }
         outcome
     }
 }
 
-impl<T: AsyncRead + Unpin> AsyncRead for Metered<T> {
+impl<T: Wire> AsyncRead for Metered<T> {
     fn poll_read(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
@@ -50,13 +100,18 @@ impl<T: AsyncRead + Unpin> AsyncRead for Metered<T> {
     ) -> Poll<io::Result<()>> {
         self.obey(&self.tracker.reader, cx)?;
         let before = buffer.filled().len();
-        std::task::ready!(Pin::new(&mut self.io).poll_read(cx, buffer))?;
-        self.tracker.read.fetch_add((buffer.filled().len() - before) as u64, Relaxed);
+        ready!(Pin::new(&mut self.io).poll_read(cx, buffer))?;
+        let bytes = &buffer.filled()[before..];
+        if self.tracker.read.fetch_add(bytes.len() as u64, Relaxed) == 0
+            && bytes.starts_with(b"PRI ")
+        {
+            self.tracker.mark_http2();
+        }
         Poll::Ready(Ok(()))
     }
 }
 
-impl<T: AsyncWrite + Unpin> AsyncWrite for Metered<T> {
+impl<T: Wire> AsyncWrite for Metered<T> {
     fn poll_write(
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,
@@ -85,6 +140,19 @@ impl<T: AsyncWrite + Unpin> AsyncWrite for Metered<T> {
 
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         self.obey(&self.tracker.writer, cx)?;
-        Pin::new(&mut self.io).poll_shutdown(cx)
+        if !self.is_shut_down {
+            ready!(Pin::new(&mut self.io).poll_shutdown(cx))?;
+            self.is_shut_down = true;
+        }
+        // An HTTP/2 client sends window updates for as long as it reads.
+        while self.io.must_linger() && self.tracker.is_http2() {
+            let mut unwanted = [0; 256];
+            let mut unwanted = ReadBuf::new(&mut unwanted);
+            ready!(Pin::new(&mut self.io).poll_read(cx, &mut unwanted))?;
+            if unwanted.filled().is_empty() {
+                break;
+            }
+        }
+        Poll::Ready(Ok(()))
     }
 }

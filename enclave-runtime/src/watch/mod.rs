@@ -14,7 +14,7 @@ use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 pub(crate) use self::memory::{Memory, guard};
-pub(crate) use self::metered::Metered;
+pub(crate) use self::metered::{Metered, Wire};
 use self::timeouts::Timeouts;
 pub(crate) use self::tracker::{Order, Tracker};
 use crate::state::{State, lock};
@@ -35,6 +35,9 @@ impl Connections {
     /// Takes a new connection, if there is room. `closing` is set when it should wind down.
     pub(crate) fn admit(&self, state: &State, closing: &Arc<AtomicBool>) -> Option<Arc<Tracker>> {
         let slot = state.open.clone().try_acquire_owned().ok();
+        if state.is_full() {
+            state.filled.send_if_modified(|filled| !std::mem::replace(filled, true));
+        }
         let Some(slot) = slot.filter(|_| !state.memory.is_short()) else {
             state.refused.fetch_add(1, Relaxed);
             return None;

@@ -21,7 +21,7 @@ pub(super) struct Activity {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) enum Protocol {
-    /// Also any connection that has yet to make a request.
+    /// Also any connection that has yet to say.
     #[default]
     Http1,
     Http2,
@@ -70,7 +70,10 @@ impl Timeouts {
         match (now.protocol, self.in_head) {
             _ if self.idle > limits.idle_timeout => Some(Order::Cut),
             (Protocol::Upgraded, _) => None,
-            // Never cut: a reply may be waiting for the client's window, where we cannot see it.
+            // Late, since the end of a reply may wait for the client's window, out of our sight.
+            (Protocol::Http2, _) if self.waiting > limits.keep_alive_timeout.saturating_mul(4) => {
+                Some(Order::Cut)
+            }
             (Protocol::Http2, _) => {
                 (now.is_closing || self.waiting > keep_alive).then_some(Order::Close)
             }
@@ -121,6 +124,16 @@ mod tests {
             ..Activity::default()
         };
         assert_eq!(first_order(|_| websocket), Some((Order::Cut, 3602)));
+    }
+
+    #[test]
+    fn an_http2_client_that_ignores_goaway_is_cut_however_it_trickles() {
+        let mut timeouts = Timeouts::default();
+        let mut observe = |read| {
+            let activity = Activity { read, protocol: Protocol::Http2, ..Activity::default() };
+            timeouts.observe(activity, Duration::from_secs(1), &Limits::default())
+        };
+        assert_eq!((1..1000).find(|&second| observe(second) == Some(Order::Cut)), Some(301));
     }
 
     #[test]

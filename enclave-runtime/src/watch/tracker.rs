@@ -20,7 +20,7 @@ pub(crate) struct Tracker {
     closing: Arc<AtomicBool>,
     pub(super) read: AtomicU64,
     pub(super) written: AtomicU64,
-    /// What `read` and `written` came to when the connection last had no request.
+    /// How much of what was read has surely been dealt with.
     settled: AtomicU64,
     pub(super) write_blocked: AtomicBool,
     requests: AtomicU64,
@@ -68,6 +68,15 @@ impl Tracker {
         InFlight(self.clone())
     }
 
+    /// Its ALPN or its first bytes say so, before any request does.
+    pub(crate) fn mark_http2(&self) {
+        self.http2.store(true, Relaxed);
+    }
+
+    pub(super) fn is_http2(&self) -> bool {
+        self.http2.load(Relaxed)
+    }
+
     /// HTTP is over. If the socket lives on, the app has it.
     pub(crate) fn mark_upgraded(&self) {
         self.upgraded.store(true, Relaxed);
@@ -104,7 +113,7 @@ impl Tracker {
             written: self.written.load(Relaxed),
             is_busy: self.requests.load(Relaxed) > 0 || self.write_blocked.load(Relaxed),
             is_closing: self.closing.load(Relaxed),
-            protocol: match (self.is_upgraded(), self.http2.load(Relaxed)) {
+            protocol: match (self.is_upgraded(), self.is_http2()) {
                 (true, _) => Protocol::Upgraded,
                 (false, true) => Protocol::Http2,
                 (false, false) => Protocol::Http1,
@@ -112,15 +121,17 @@ impl Tracker {
         }
     }
 
-    /// A guess at the memory that the connection holds. Buffers grow only with traffic.
+    /// A guess at the memory that the connection holds: what it has read for requests that are
+    /// not over, and what it has yet to write.
     pub(super) fn weight(&self) -> u64 {
-        let unsettled = self.moved().saturating_sub(self.settled.load(Relaxed)).min(2048 * KIB);
+        let unsettled = self.read.load(Relaxed).saturating_sub(self.settled.load(Relaxed));
         let unsent = if self.write_blocked.load(Relaxed) { 128 * KIB } else { 0 };
-        32 * KIB + unsettled + unsent + self.requests.load(Relaxed) * 4 * KIB
+        let each_request = if self.is_http2() { 32 * KIB } else { 4 * KIB };
+        32 * KIB + unsettled.min(2048 * KIB) + unsent + self.requests.load(Relaxed) * each_request
     }
 
-    fn moved(&self) -> u64 {
-        self.read.load(Relaxed) + self.written.load(Relaxed)
+    pub(super) fn settle(&self) {
+        self.settled.store(self.read.load(Relaxed), Relaxed);
     }
 }
 
@@ -134,7 +145,7 @@ impl InFlight {
 impl Drop for InFlight {
     fn drop(&mut self) {
         if self.0.requests.fetch_sub(1, Relaxed) == 1 {
-            self.0.settled.store(self.0.moved(), Relaxed);
+            self.0.settle();
         }
     }
 }

@@ -108,9 +108,18 @@ fn a_client_that_resets_cancels_its_request() {
     let simulation = Simulation::new();
     let (_enclave, proxy) = (simulation.enclave("sample"), simulation.proxy());
     let sleepers = |count| (get(proxy.plain(), "/sleepers").unwrap().text() == count).then_some(());
-    let connection = Connection::open(proxy.plain()).unwrap();
-    connection.ask("/sleep/1000000").unwrap();
-    wait_for("the request to arrive", || sleepers("1")).unwrap();
-    connection.abort();
-    wait_for("the request to be cancelled", || sleepers("0")).unwrap();
+    // With an unread body, or after a half-close, the proxy is not reading when the reset comes.
+    for (body, half_closes) in [(0, false), (60_000, false), (0, true)] {
+        let connection = Connection::open(proxy.plain()).unwrap();
+        connection
+            .send(format!("GET /sleep/1000000 HTTP/1.1\r\ncontent-length: {body}\r\n\r\n"))
+            .unwrap();
+        connection.send(vec![0; body]).unwrap();
+        if half_closes {
+            connection.socket().shutdown(std::net::Shutdown::Write).unwrap();
+        }
+        wait_for("the request to arrive", || sleepers("1")).unwrap();
+        connection.abort();
+        wait_for("the request to be cancelled", || sleepers("0")).unwrap();
+    }
 }

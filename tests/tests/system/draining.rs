@@ -159,15 +159,17 @@ fn replacing_enclaves_one_at_a_time_fails_no_request() {
     assert_eq!(drain(&simulation, 18).output().unwrap().status.code(), Some(1));
 }
 
+fn with_handover(simulation: &Simulation) -> Command {
+    let mut command = simulation.proxy_command();
+    command.arg("--handover").arg(simulation.file("handover"));
+    command
+}
+
 #[test]
 fn a_new_proxy_takes_over_with_no_failed_request() {
     let simulation = Simulation::new();
     let _enclave = simulation.enclave("hello-world");
-    let command = || {
-        let mut command = simulation.proxy_command();
-        command.arg("--handover").arg(simulation.file("handover"));
-        command
-    };
+    let command = || with_handover(&simulation);
     let mut proxy = Proxy::start(&mut command());
     let address = proxy.plain();
     under_load(address, |more_requests| {
@@ -185,4 +187,28 @@ fn a_new_proxy_takes_over_with_no_failed_request() {
         more_requests();
         assert!(proxy.process.status().is_none() && proxy.is_ready());
     });
+}
+
+#[test]
+fn a_proxy_can_start_while_the_last_one_still_drains() {
+    let simulation = Simulation::new();
+    let _enclave = simulation.enclave("sample");
+    let command = || with_handover(&simulation);
+    let old = Proxy::start(&mut command());
+    let _holds_the_drain = open_websocket(old.plain());
+    old.process.signal(Signal::TERM).unwrap();
+    old.wait_for_log("draining");
+    let new = Proxy::start(&mut command());
+    assert_eq!(new.process.tcp("admin").unwrap(), old.process.tcp("admin").unwrap());
+    new.wait_until_ready(true);
+    assert_eq!(get(new.plain(), "/whoami").unwrap().status, 200);
+}
+
+#[test]
+fn a_drain_that_cut_clients_says_so() {
+    let simulation = Simulation::new();
+    let (_enclave, proxy) = (simulation.enclave("strict"), simulation.proxy());
+    let _websocket = open_websocket(proxy.plain());
+    let failure = output(&mut drain(&simulation, 16)).unwrap_err().to_string();
+    assert!(failure.contains("cut 1 connections"), "{failure}");
 }

@@ -49,6 +49,22 @@ fn past_the_enclaves_connection_limit_a_client_is_reset_and_counted() {
 }
 
 #[test]
+fn a_full_enclave_is_passed_over_while_another_has_room() {
+    let simulation = Simulation::new();
+    let (_small, _large) = (
+        simulation.enclave("strict"),
+        Process::start(simulation.enclave_command("sample").args(["--cid", "17"])).unwrap(),
+    );
+    let proxy = Proxy::start(simulation.proxy_command().args(["--cid", "16", "--cid", "17"]));
+    [16, 17].into_iter().for_each(|cid| crate::health::wait_for_links(&proxy, cid));
+    // The enclaves take turns, so these fill the small one exactly.
+    let mut held: Vec<_> = (0..40).map(|_| open_websocket(proxy.plain())).collect();
+    proxy.wait_for_metric(r#"enclave_connections_open{cid="16"}"#, |open| open == 20);
+    held.extend((0..40).map(|_| open_websocket(proxy.plain())));
+    assert_eq!(proxy.metric(r#"enclave_connections_refused_total{cid="16"}"#), 0);
+}
+
+#[test]
 fn an_oversized_head_gets_a_431() {
     let simulation = Simulation::new();
     let (_enclave, proxy) = (simulation.enclave("hello-world"), simulation.proxy());
@@ -91,8 +107,7 @@ fn a_quiet_connection_is_closed_cleanly_while_long_polls_and_websockets_go_on() 
     assert_eq!(quiet.rest(), (Vec::new(), Ok(())));
 
     websocket.send([0x81, 0x81, 0, 0, 0, 0, b'x']).unwrap();
-    let (echo, _ending) = websocket.rest();
-    assert_eq!(echo, [0x81, 1, b'x']);
+    assert_eq!(websocket.rest(), (vec![0x81, 1, b'x'], Err(ConnectionReset)));
     // Only the idle time-out ended it.
     proxy.wait_for_metric(r#"enclave_connections_timed_out_total{cid="16"}"#, |count| count == 1);
 }

@@ -26,7 +26,7 @@ pub const MAX_RECORD: usize = 8 * 1024;
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Message {
-    /// From the enclave: at once, whenever its readiness changes, and every second.
+    /// From the enclave: at once, when its readiness changes or it fills, and every second.
     Status(Status),
     /// From the enclave: one log record, which may hold any bytes.
     Log(Vec<u8>),
@@ -45,6 +45,8 @@ pub enum Message {
 pub struct Status {
     /// Whether it wants new clients.
     pub ready: bool,
+    /// Whether it is at a limit, so that a new client would do better elsewhere.
+    pub full: bool,
     figures: [u64; Figure::ALL.len()],
 }
 
@@ -87,9 +89,9 @@ impl Figure {
 }
 
 impl Status {
-    /// A status with the value that `read` gives for each figure.
+    /// A status that is not full, with the value that `read` gives for each figure.
     pub fn new(ready: bool, read: impl FnMut(Figure) -> u64) -> Self {
-        Self { ready, figures: Figure::ALL.map(read) }
+        Self { ready, full: false, figures: Figure::ALL.map(read) }
     }
 
     /// One figure. An older enclave's missing figures are zero.
@@ -98,18 +100,19 @@ impl Status {
     }
 
     fn encode(&self) -> Vec<u8> {
-        [u8::from(self.ready)]
+        [u8::from(self.ready) | u8::from(self.full) << 1]
             .into_iter()
             .chain(self.figures.into_iter().flat_map(u64::to_be_bytes))
             .collect()
     }
 
     fn decode(body: &[u8]) -> Self {
-        let (ready, figures) = body.split_first().unwrap_or((&0, &[]));
+        let (flags, figures) = body.split_first().unwrap_or((&0, &[]));
         let (figures, _) = figures.as_chunks();
-        Self::new(*ready == 1, |figure| {
+        let status = Self::new(flags & 1 != 0, |figure| {
             figures.get(figure as usize).copied().map_or(0, u64::from_be_bytes)
-        })
+        });
+        Self { full: flags & 2 != 0, ..status }
     }
 }
 
@@ -160,7 +163,10 @@ mod tests {
 
     #[tokio::test]
     async fn every_message_reads_back() {
-        let status = Message::Status(Status::new(true, |figure| 1 << figure as u32));
+        let status = Message::Status(Status {
+            full: true,
+            ..Status::new(true, |figure| 1 << figure as u32)
+        });
         for message in [
             status,
             Message::Log(b"a".into()),

@@ -74,7 +74,7 @@ pub use self::header::{HeaderError, StreamHeader};
 use self::hello::{FIRST_WINDOWS, Hello, PREFIX_LEN};
 use self::session::{Session, Terms};
 use self::shared::Shared;
-pub use self::stream::{Stream, StreamControl};
+pub use self::stream::{Stream, StreamWatch};
 pub(crate) use self::turns::{BULK_SIZE, Traffic};
 pub use self::window::Budget;
 use crate::{Counters, Socket};

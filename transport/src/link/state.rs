@@ -23,7 +23,6 @@ pub(super) struct StreamState {
     pub(super) reader: Option<Waker>,
     pub(super) writer: Option<Waker>,
     watcher: Option<Waker>,
-    pub(super) finish_on_drop: bool,
 }
 
 /// Why a stream can carry no more. What it had received stays readable.
@@ -47,7 +46,6 @@ impl StreamState {
             reader: None,
             writer: None,
             watcher: None,
-            finish_on_drop: false,
         }
     }
 

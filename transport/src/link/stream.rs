@@ -35,8 +35,8 @@ impl Stream {
     }
 
     /// A handle that stays with the caller when the stream itself is given away.
-    pub fn control(&self) -> StreamControl {
-        StreamControl { shared: self.shared.clone(), id: self.id }
+    pub fn watch(&self) -> StreamWatch {
+        StreamWatch { shared: self.shared.clone(), id: self.id }
     }
 
     /// Shows `take` what has arrived, and consumes as many bytes as it says. At a clean end it is
@@ -79,23 +79,18 @@ impl Stream {
 
 impl Drop for Stream {
     fn drop(&mut self) {
-        let mut core = self.shared.change();
-        let is_complete = core.session.find(self.id).is_some_and(|state| state.finish_on_drop);
-        if is_complete && !std::thread::panicking() {
-            let _ = core.session.finish(self.id);
-        }
-        core.session.release(self.id);
+        self.shared.change().session.release(self.id);
     }
 }
 
 /// Watches a [`Stream`] that something else reads and writes. It does not keep the stream open.
 #[derive(Debug)]
-pub struct StreamControl {
+pub struct StreamWatch {
     shared: Shared,
     id: u32,
 }
 
-impl StreamControl {
+impl StreamWatch {
     /// Waits until the peer resets the stream or its link ends. After the stream has been dropped,
     /// it waits for ever.
     pub async fn cut(&mut self) {
@@ -104,13 +99,6 @@ impl StreamControl {
             None => Poll::Pending,
         })
         .await;
-    }
-
-    /// Makes dropping the stream a clean end, as it is for a socket, unless a panic drops it.
-    pub fn finish_on_drop(&self) {
-        if let Some(state) = self.shared.lock().session.find(self.id) {
-            state.finish_on_drop = true;
-        }
     }
 }
 

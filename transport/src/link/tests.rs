@@ -270,7 +270,8 @@ fn a_ping_is_answered_and_timed() {
 
 #[test]
 fn a_flood_of_opens_resets_or_pings_ends_the_link() {
-    let floods: [(_, fn(u32) -> Header); 3] = [
+    type NthFrame = fn(u32) -> Header;
+    let floods: [(_, NthFrame); 3] = [
         ("opens", |n| Header::data(2 * n + 1, SYN, 0)),
         ("resets", |n| Header::data(n, RST, 0)),
         ("pings", |n| Header::ping(SYN, n)),

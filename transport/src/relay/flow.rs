@@ -12,6 +12,11 @@ use crate::{Counters, Method, Route, Socket};
 pub(super) trait Flow {
     /// Moves a bounded amount from the source to the sink.
     fn poll_step(&mut self, cx: &mut Context<'_>) -> Poll<Result<Step, Fault>>;
+
+    /// Whether the source goes unread because the sink has no room.
+    fn is_held_back(&self) -> bool {
+        false
+    }
 }
 
 #[derive(Debug)]
@@ -76,6 +81,10 @@ impl<'a> Forward<'a> {
 }
 
 impl Flow for Forward<'_> {
+    fn is_held_back(&self) -> bool {
+        self.pipe.is_some() || !self.unsent.is_empty()
+    }
+
     fn poll_step(&mut self, cx: &mut Context<'_>) -> Poll<Result<Step, Fault>> {
         if let Some(pipe) = &mut self.pipe {
             let drained = ready!(self.sink.poll_send(cx, |sink| pipe.try_drain(sink)));
@@ -112,16 +121,22 @@ pub(super) struct IntoLink<'a> {
     source: &'a Socket,
     sink: &'a Stream,
     intake: Intake,
+    is_held_back: bool,
 }
 
 impl<'a> IntoLink<'a> {
     pub(super) fn new(source: &'a Socket, sink: &'a Stream) -> Self {
-        Self { source, sink, intake: Intake::new(source) }
+        Self { source, sink, intake: Intake::new(source), is_held_back: false }
     }
 }
 
 impl Flow for IntoLink<'_> {
+    fn is_held_back(&self) -> bool {
+        self.is_held_back
+    }
+
     fn poll_step(&mut self, cx: &mut Context<'_>) -> Poll<Result<Step, Fault>> {
+        self.is_held_back = false;
         let room = if self.source.poll_readable(cx).map_err(Fault::Source)?.is_pending() {
             match self.sink.watch_writable(cx) {
                 Ok(()) => return Poll::Pending,
@@ -134,7 +149,10 @@ impl Flow for IntoLink<'_> {
                 Poll::Pending if self.source.has_ended().map_err(Fault::Source)? => {
                     return finished(self.sink.finish());
                 }
-                Poll::Pending => return Poll::Pending,
+                Poll::Pending => {
+                    self.is_held_back = true;
+                    return Poll::Pending;
+                }
             }
         };
         let room = match room {

@@ -4,6 +4,8 @@
 //! peer has not acknowledged. So before either, we wait for that acknowledgement.
 
 use std::future::poll_fn;
+use std::io;
+use std::pin::Pin;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -21,17 +23,18 @@ const SLOWEST_LOOK: Duration = Duration::from_millis(500);
 const READING_TIME: Duration = Duration::from_millis(500);
 
 /// One end of a relay. Only TCP needs this care: the other kinds deliver what they accepted.
-#[derive(Debug)]
 pub(super) struct Leg<'a> {
     tcp: Option<&'a Socket>,
     input_ended: bool,
     lost_input: bool,
+    /// Made when first needed, since most connections are always being read.
+    failure: Option<Pin<Box<dyn Future<Output = io::Error> + Send + 'a>>>,
 }
 
 impl<'a> Leg<'a> {
     pub(super) fn new(socket: Option<&'a Socket>) -> Self {
         let tcp = socket.filter(|socket| socket.kind() == Kind::Tcp);
-        Self { tcp, input_ended: false, lost_input: false }
+        Self { tcp, input_ended: false, lost_input: false, failure: None }
     }
 
     pub(super) fn undelivered(&self) -> usize {
@@ -40,6 +43,17 @@ impl<'a> Leg<'a> {
 
     pub(super) fn mark_input_ended(&mut self) {
         self.input_ended = true;
+    }
+
+    /// Notices a reset while the socket is not being read. Input that its sender did finish is
+    /// still wanted, so a reset behind that counts only once it has all been taken.
+    pub(super) fn poll_failure(&mut self, cx: &mut Context<'_>) -> Poll<io::Error> {
+        let Some(socket) = self.tcp else { return Poll::Pending };
+        let failure = self.failure.get_or_insert_with(|| Box::pin(socket.failure()));
+        let error = std::task::ready!(failure.as_mut().poll(cx));
+        self.failure = None;
+        let is_final = self.input_ended || error.kind() != io::ErrorKind::BrokenPipe;
+        if is_final { Poll::Ready(error) } else { Poll::Pending }
     }
 
     /// Throws away input that has nowhere to go, since its sender may read nothing until it has

@@ -207,6 +207,13 @@ impl<'a, U: Flow, D: Flow> Halves<'a, U, D> {
             (true, _) => Side::Client,
             (false, true) => Side::Target,
         };
+        // A client that has gone must not keep its request alive. A target that has gone is
+        // different: what it sent may be a whole reply.
+        let is_unread =
+            self.up.is_finished() || (self.up.is_running() && self.up.flow.is_held_back());
+        if is_unread && let Poll::Ready(cause) = self.up.source.poll_failure(cx) {
+            return Poll::Ready(Err(Side::Client.failed(cause)));
+        }
         if !(self.up.is_running() && self.down.is_running()) {
             self.idleness.shorten(self.half_closed_timeout);
         }

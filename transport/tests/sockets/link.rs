@@ -140,16 +140,11 @@ fn pings_keep_an_idle_link_and_expose_a_frozen_peer() {
 }
 
 #[test]
-fn a_control_sees_a_reset_and_can_make_a_drop_clean() {
+fn a_watch_sees_a_reset_without_reading() {
     run(async {
         let (parent, mut enclave) = linked().await;
         let (near, far) = parent.stream_to(&mut enclave).await;
         drop(near);
-        far.control().cut().await;
-
-        let (mut near, far) = parent.stream_to(&mut enclave).await;
-        far.control().finish_on_drop();
-        drop(far);
-        assert_eq!(near.read(&mut [0]).await.unwrap(), 0);
+        far.watch().cut().await;
     });
 }

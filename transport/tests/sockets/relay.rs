@@ -316,3 +316,34 @@ fn a_silent_half_closed_peer_is_reaped_and_a_slow_one_is_not() {
         });
     }
 }
+
+#[test]
+fn an_urgent_byte_is_neither_lost_nor_stalls_what_follows() {
+    for way in WAYS {
+        run(async {
+            let mut relayed = Relayed::new(way).await;
+            let client = SockRef::from(&relayed.client);
+            client.send(b"before ").unwrap();
+            client.send_out_of_band(b"!").unwrap();
+            client.send(b" after").unwrap();
+            let mut received = [0; 14];
+            relayed.server.read_exact(&mut received).await.unwrap();
+            assert_eq!(&received, b"before ! after");
+        });
+    }
+}
+
+#[test]
+fn a_whole_upload_survives_the_reset_that_a_late_reply_provokes() {
+    run(async {
+        let Relayed { mut client, mut server, enclave: _enclave, .. } =
+            Relayed::new(Way::Link).await;
+        let upload = noise(4, 40_000);
+        client.write_all(&upload).await.unwrap();
+        drop(client);
+        server.write_all(b"too late").await.unwrap();
+        sleep(Duration::from_millis(100)).await;
+        let (received, ending) = read_all(&mut server).await;
+        assert!(ending.is_ok() && received == upload);
+    });
+}
