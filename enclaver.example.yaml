@@ -9,6 +9,12 @@ ingress:
     tls:
       # Added: the names in the certificate of a key that is made in the enclave.
       self_signed: [api.example.com]
+    # Added: the enclave does not learn this port's clients' addresses.
+    hide_client_address: true
+
+# Added: the enclave's logs and panics go to the parent's log.
+logs:
+  forward: true
 
 # These rules are validated, and `check --egress` decides by them. No egress is carried yet.
 egress:

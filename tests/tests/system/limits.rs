@@ -208,7 +208,7 @@ fn a_flood_of_attestations_is_bounded_and_each_caller_gets_its_own_nonce() {
     let simulation = Simulation::new();
     let (_enclave, proxy) = (simulation.enclave("hello-world"), simulation.proxy());
     let mut callers: Vec<_> =
-        (0..800u128).map(|nonce| (nonce, served(&proxy, "/hello-world"))).collect();
+        (0..2000u128).map(|nonce| (nonce, served(&proxy, "/hello-world"))).collect();
     for (nonce, connection) in &callers {
         connection.ask(&format!("/attestation?nonce={nonce:032x}")).unwrap();
     }
