@@ -4,6 +4,7 @@ mod compression;
 mod directory;
 mod layer;
 mod oci;
+mod pax;
 mod tarball;
 
 use std::path::{Path, PathBuf};

@@ -8,3 +8,4 @@ mod outside_tools;
 mod programs;
 mod signing;
 mod support;
+mod tar_headers;

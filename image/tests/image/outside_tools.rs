@@ -2,6 +2,7 @@
 
 use crate::signing::SIGN;
 use crate::support::Site;
+use crate::tar_headers::awkward_attributes;
 
 #[test]
 #[ignore = "needs GNU tar, cpio, gzip and zstd"]
@@ -67,4 +68,24 @@ fn the_pcrs_are_those_that_openssl_computes() {
         pcr 0 0 1 3 4; pcr 1 0 1 3; pcr 2 4; pcr 8 der"#,
     );
     assert_eq!(site.run("measure out.eif").passed().stdout, expected);
+}
+
+#[test]
+#[ignore = "needs GNU tar"]
+fn pax_records_mean_what_they_mean_to_gnu_tar() {
+    let site = Site::of_layers([awkward_attributes()]);
+    site.write("layer.tar", awkward_attributes().done());
+    let listing = site.shell("tar --numeric-owner -tvf layer.tar");
+    let image = site.image("");
+    let files = image.app();
+    assert_eq!(listing.lines().count(), image.own_names().len() + 1);
+    for line in listing.lines() {
+        let fields: Vec<_> = line.split_whitespace().collect();
+        let ours = &files[&format!("rootfs/{}", fields[5])];
+        assert_eq!(fields[1], format!("{}/{}", ours.owner[0], ours.owner[1]), "{line}");
+        match fields.get(7) {
+            Some(target) => assert_eq!(target.as_bytes(), ours.body, "{line}"),
+            None => assert_eq!(fields[2], ours.body.len().to_string(), "{line}"),
+        }
+    }
 }

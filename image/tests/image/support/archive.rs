@@ -47,6 +47,13 @@ impl Tar {
         self
     }
 
+    /// PAX records for the next member.
+    pub(crate) fn pax(mut self, records: &[(&str, &str)]) -> Self {
+        let records = records.iter().map(|(key, value)| (*key, value.as_bytes()));
+        self.0.append_pax_extensions(records).unwrap();
+        self
+    }
+
     pub(crate) fn done(self) -> Vec<u8> {
         self.0.into_inner().unwrap()
     }
