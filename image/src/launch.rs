@@ -20,10 +20,10 @@ pub(crate) struct Launch {
 impl Launch {
     /// A `command` replaces both ENTRYPOINT and CMD. Later variables replace earlier ones.
     pub(crate) fn new(config: &Config, command: &[String], env: &[String]) -> Result<Self> {
+        // `ENTRYPOINT [""]` is how a Dockerfile clears the one that it inherits.
+        let entrypoint = config.entrypoint.as_ref().filter(|words| **words != [""]);
         let mut arguments = match command {
-            [] => {
-                [&config.entrypoint, &config.cmd].into_iter().flatten().flatten().cloned().collect()
-            }
+            [] => entrypoint.into_iter().chain(&config.cmd).flatten().cloned().collect(),
             given => given.to_vec(),
         };
         if arguments.is_empty() {

@@ -21,6 +21,9 @@ const MAX_NAME_LEN: usize = 255;
 /// As in Linux.
 const MAX_LINKS_FOLLOWED: usize = 40;
 
+/// Picks entries that a removal leaves. With an entry it must pick the directories above it.
+pub(crate) type Spare<'a> = &'a dyn Fn(&Path) -> bool;
+
 #[derive(Debug, Default)]
 pub(crate) struct Tree {
     /// Paths compare by components, so a directory comes right before all that it holds.
@@ -73,6 +76,12 @@ pub enum EntryFault {
     /// It is of a kind that images cannot hold.
     #[error("it is {0}")]
     Unsupported(&'static str),
+    /// The way to it leads into this folder, which init mounts over.
+    #[error("a link leads it into /{0}, where init's mount would hide it")]
+    Hidden(&'static str),
+    /// It holds the key that signs the image.
+    #[error("it holds the signing key, which anyone with the image could then read")]
+    SigningKey,
     /// The image is full.
     #[error("an image holds at most {MAX_ENTRIES} entries and {MAX_NAME_BYTES} bytes of names")]
     TooMany,
@@ -143,18 +152,21 @@ impl Tree {
         self.make_real_directory(&self.resolve(path)?)
     }
 
-    /// Removes `path` and all under it. It follows no link, as whiteouts in overlayfs do not.
-    pub(crate) fn remove(&mut self, path: &Path) -> Result<(), EntryFault> {
-        self.entries.remove(&relative(path)?);
-        self.empty(path)
+    /// Removes `path` and all under it. It follows no link.
+    pub(crate) fn remove(&mut self, path: &Path, spare: Spare<'_>) -> Result<(), EntryFault> {
+        let path = relative(path)?;
+        if !spare(&path) {
+            self.entries.remove(&path);
+        }
+        self.empty(&path, spare)
     }
 
-    /// Removes all under `path`.
-    pub(crate) fn empty(&mut self, path: &Path) -> Result<(), EntryFault> {
+    /// Removes all under `path`. It follows no link.
+    pub(crate) fn empty(&mut self, path: &Path, spare: Spare<'_>) -> Result<(), EntryFault> {
         let path = relative(path)?;
         let after = self.entries.range::<Path, _>((Bound::Excluded(&*path), Bound::Unbounded));
         let under = after.map(|(name, _)| name).take_while(|name| name.starts_with(&path));
-        for name in under.cloned().collect::<Vec<_>>() {
+        for name in under.filter(|name| !spare(name)).cloned().collect::<Vec<_>>() {
             self.entries.remove(&name);
         }
         Ok(())
@@ -179,7 +191,7 @@ impl Tree {
         };
         self.make_real_directory(parent)?;
         if !node.is_directory() {
-            self.empty(&real)?;
+            self.empty(&real, &|_| false)?;
         }
         self.store(real, node)
     }
@@ -213,7 +225,7 @@ impl Tree {
     }
 
     /// The real path of an entry's name: links are followed in all but its last part.
-    fn locate(&self, path: &Path) -> Result<PathBuf, EntryFault> {
+    pub(crate) fn locate(&self, path: &Path) -> Result<PathBuf, EntryFault> {
         let path = relative(path)?;
         match path.parent().zip(path.file_name()) {
             Some((parent, name)) => Ok(self.resolve(parent)?.join(name)),
@@ -222,7 +234,16 @@ impl Tree {
     }
 
     /// Follows every link in `path`, as after `chroot`. The result need not exist.
-    fn resolve(&self, path: &Path) -> Result<PathBuf, EntryFault> {
+    pub(crate) fn resolve(&self, path: &Path) -> Result<PathBuf, EntryFault> {
+        self.trace(path, |_| {})
+    }
+
+    /// As [`resolve`](Self::resolve), and shows `visit` each real path on the way.
+    pub(crate) fn trace(
+        &self,
+        path: &Path,
+        mut visit: impl FnMut(&Path),
+    ) -> Result<PathBuf, EntryFault> {
         let mut pending: Vec<Component<'_>> = path.components().rev().collect();
         let (mut real, mut followed) = (PathBuf::new(), 0);
         while let Some(component) = pending.pop() {
@@ -235,6 +256,7 @@ impl Tree {
             if real.as_os_str().len() > MAX_PATH_LEN {
                 return Err(EntryFault::BadName);
             }
+            visit(&real);
             if let Some(Kind::Symlink(target)) = self.entries.get(&real).map(|node| &node.kind) {
                 followed += 1;
                 if followed > MAX_LINKS_FOLLOWED {
@@ -284,7 +306,7 @@ mod tests {
                     2 => tree.insert(&path, Node::new(Kind::Symlink(target), 0)),
                     3 => tree.hard_link(&path, &target),
                     4 => tree.make_directory(&path),
-                    _ => tree.remove(&path),
+                    _ => tree.remove(&path, &|_| false),
                 };
             }
             for (path, _) in tree.iter() {

@@ -4,12 +4,12 @@
 //! perhaps through further indexes, and that names them by digest. In Docker's, `manifest.json`
 //! names them by path. Either way, the configuration has the digest of each unpacked layer.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use aws_lc_rs::digest::{Context, SHA256};
 use serde::Deserialize;
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, IgnoredAny};
 
 use super::compression::Unpacker;
 use super::tarball::{self, Member};
@@ -23,6 +23,9 @@ use crate::tree::{Kind, Tree};
 const MAX_JSON_LEN: u64 = 4 << 20;
 const MAX_LAYERS: usize = 256;
 const MAX_MANIFESTS: usize = 256;
+/// Some tools give an image the type of its configuration as its `artifactType`.
+const IMAGE_TYPES: [&str; 2] =
+    ["application/vnd.oci.image.config.v1+json", "application/vnd.docker.container.image.v1+json"];
 
 pub(super) fn read(
     file: &Content,
@@ -63,16 +66,30 @@ struct ImagePaths {
 
 /// An OCI index, which has `manifests`, or a manifest, which has the rest.
 #[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
 struct Listing {
     manifests: Option<Vec<Descriptor>>,
     config: Option<Descriptor>,
     layers: Option<Vec<Descriptor>>,
+    artifact_type: Option<String>,
+    /// What a signature or the like refers to.
+    subject: Option<IgnoredAny>,
 }
 
 #[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
 struct Descriptor {
     digest: String,
     platform: Option<Platform>,
+    artifact_type: Option<String>,
+}
+
+/// Enough of a configuration to tell whether it is an image's, and for what.
+#[derive(Deserialize)]
+struct Outline {
+    #[serde(flatten)]
+    platform: Platform,
+    rootfs: Option<IgnoredAny>,
 }
 
 #[derive(Deserialize)]
@@ -112,18 +129,22 @@ impl Archive {
     }
 
     fn choose(&self, arch: Arch) -> Result<(ImagePaths, ImageConfig)> {
-        let has = |name: &str| self.members.follow(name.as_ref()).is_some();
-        let listed = match (has("index.json"), has("manifest.json")) {
-            (true, _) => self.oci_images(arch)?,
-            (false, true) => self.json("manifest.json".as_ref())?,
+        let listed = match (self.has("index.json".as_ref()), self.has("manifest.json".as_ref())) {
             (false, false) => return Err(ArchiveFault::NotAnImage.within(&self.whole)),
+            (true, false) => self.oci_images(arch)?,
+            // Docker can write `"manifests": null` beside a good manifest.json.
+            (true, true) if self.json::<Listing>("index.json".as_ref())?.manifests.is_some() => {
+                self.oci_images(arch)?
+            }
+            (_, true) => self.json("manifest.json".as_ref())?,
         };
         if listed.len() > MAX_MANIFESTS {
             return Err(ArchiveFault::Limit("256 manifests").within(&self.whole));
         }
         let mut images = Vec::new();
         for image in listed {
-            if self.json::<Platform>(&image.config)?.is(arch) {
+            let Outline { platform, rootfs } = self.json(&image.config)?;
+            if rootfs.is_some() && platform.is(arch) {
                 images.push(image);
             }
         }
@@ -135,27 +156,49 @@ impl Archive {
 
     /// A set, since an image is listed once for each of its tags.
     fn oci_images(&self, arch: Arch) -> Result<BTreeSet<ImagePaths>> {
-        let mut images = BTreeSet::new();
-        // Each listing's path, and whether it has been read.
-        let mut listings = BTreeMap::from([(PathBuf::from("index.json"), false)]);
-        while let Some((path, is_read)) = listings.iter_mut().find(|(_, is_read)| !**is_read) {
-            *is_read = true;
-            let Listing { manifests, config, layers } = self.json(path)?;
-            if let Some(config) = config {
-                let layers = layers.iter().flatten().map(Descriptor::path).collect();
-                images.insert(ImagePaths { config: config.path(), layers });
+        let (mut images, mut absent) = (BTreeSet::new(), None);
+        // Each listing's path, and whether it is for one platform. An index names every platform
+        // and variant, though often only one was pulled.
+        let mut pending = vec![(PathBuf::from("index.json"), false)];
+        let mut seen = BTreeSet::new();
+        while let Some((path, is_optional)) = pending.pop() {
+            if is_optional && !self.has(&path) {
+                absent = Some(path);
+                continue;
             }
-            // The blobs of other platforms are often left out.
-            for next in manifests.into_iter().flatten() {
-                if next.platform.as_ref().is_none_or(|platform| platform.is(arch)) {
-                    listings.entry(next.path()).or_default();
+            let listing: Listing = self.json(&path)?;
+            if listing.subject.is_some() || is_artifact(listing.artifact_type.as_deref()) {
+                continue;
+            }
+            if let Some(config) = listing.config {
+                let layers = listing.layers.iter().flatten().map(Descriptor::path).collect();
+                let image = ImagePaths { config: config.path(), layers };
+                let lacking = image.layers.iter().chain([&image.config]).find(|at| !self.has(at));
+                match lacking {
+                    Some(part) if is_optional => absent = Some(part.clone()),
+                    _ => drop(images.insert(image)),
                 }
             }
-            if listings.len() > MAX_MANIFESTS {
+            for next in listing.manifests.into_iter().flatten() {
+                if next.platform.as_ref().is_none_or(|platform| platform.is(arch))
+                    && !is_artifact(next.artifact_type.as_deref())
+                    && seen.insert(next.path())
+                {
+                    pending.push((next.path(), next.platform.is_some()));
+                }
+            }
+            if seen.len() >= MAX_MANIFESTS {
                 return Err(ArchiveFault::Limit("256 manifests").within(&self.whole));
             }
         }
-        Ok(images)
+        match absent {
+            Some(path) if images.is_empty() => Err(ArchiveFault::Missing(path).within(&self.whole)),
+            _ => Ok(images),
+        }
+    }
+
+    fn has(&self, path: &Path) -> bool {
+        self.members.follow(path).is_some()
     }
 
     fn member(&self, path: &Path) -> Result<&Content> {
@@ -192,6 +235,10 @@ impl Platform {
         self.os.as_deref().is_none_or(|os| os == "linux")
             && self.architecture.as_deref().is_none_or(|name| name == arch.oci_name())
     }
+}
+
+fn is_artifact(artifact_type: Option<&str>) -> bool {
+    artifact_type.is_some_and(|name| !name.is_empty() && !IMAGE_TYPES.contains(&name))
 }
 
 fn check_digest(

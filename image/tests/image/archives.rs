@@ -169,3 +169,57 @@ fn unusable_archives_are_refused_with_the_cause() {
         Site::of_archive(archive).build("").failed(2, cause);
     }
 }
+
+#[test]
+fn a_whiteout_follows_a_linked_folder_and_spares_its_own_layer() {
+    let lower =
+        || Tar::base().file("usr/secret", "").file("usr/kept", "").link(Symlink, "lib", "usr");
+    let names = |upper| Site::of_layers([lower(), upper]).image("").own_names();
+    assert_eq!(names(Tar::new().file("lib/.wh.secret", "")), ["lib", "usr", "usr/kept"]);
+    let opaque = Tar::new().file("lib/new/a", "").file("lib/.wh..wh..opq", "");
+    assert_eq!(names(opaque), ["lib", "usr", "usr/new", "usr/new/a"]);
+}
+
+#[test]
+fn an_entrypoint_of_one_empty_word_is_none() {
+    let archive = oci(json!({ "Entrypoint": [""], "Cmd": ["/app"] }), &[Tar::base().done()]);
+    assert_eq!(Site::of_archive(archive).image("").text("cmd"), "/app\n");
+}
+
+#[test]
+fn an_index_with_null_for_manifests_gives_way_to_manifest_json() {
+    let layers = [Tar::base().done()];
+    let tar = Tar::new().file("config", config(json!({}), &layers).to_string());
+    let tar = tar.file("layer", &layers[0]).file("index.json", r#"{"manifests":null}"#);
+    let tar = tar.file("manifest.json", r#"[{"Config":"config","Layers":["layer"]}]"#);
+    Site::of_archive(tar.done()).build("-- /app").passed();
+}
+
+#[test]
+fn referrers_are_not_counted_as_images() {
+    let (layers, mut list, mut empty) = ([Tar::base().done()], Vec::new(), Vec::new());
+    let mut tar = Tar::new().oci_image(&mut list, &config(json!({}), &layers), &layers);
+    list[0]["artifactType"] = "application/vnd.oci.image.config.v1+json".into();
+    tar = tar.blob(&mut empty, "{}");
+    let absent = json!({ "digest": "sha256:00" });
+    for referrer in [
+        json!({ "config": absent, "artifactType": "application/spdx+json" }),
+        json!({ "config": absent, "subject": list[0] }),
+        json!({ "config": empty[0] }),
+    ] {
+        tar = tar.blob(&mut list, referrer.to_string());
+    }
+    list.push(json!({ "digest": "sha256:00", "artifactType": "application/spdx+json" }));
+    Site::of_archive(tar.index(&list)).build("-- /app").passed();
+}
+
+#[test]
+fn a_variant_that_is_listed_and_not_stored_is_passed_over() {
+    let platform = json!({ "os": "linux", "architecture": "amd64", "variant": "v2" });
+    let mut list = vec![json!({ "digest": "sha256:00", "platform": platform })];
+    Site::of_archive(Tar::new().index(&list)).build("-- /app").failed(2, "is missing");
+    let layers = [Tar::base().done()];
+    let tar = Tar::new().oci_image(&mut list, &config(json!({}), &layers), &layers);
+    list[1]["platform"] = json!({ "os": "linux", "architecture": "amd64" });
+    Site::of_archive(tar.index(&list)).build("-- /app").passed();
+}
