@@ -140,9 +140,18 @@ fn read_module(path: &Path, arch: Arch) -> Result<(&str, Content)> {
     let module = Content::of_file(path)?;
     let name = path.file_name().and_then(|name| name.to_str());
     let name = name.filter(|name| name.ends_with(".ko") && !name.contains(char::is_control));
-    match (name, Elf::read(&module, arch)?) {
-        (None, _) => Err(Error::unsuitable(path, "a module is NAME.ko; unpack a compressed one")),
-        (_, Elf::Foreign) => Err(Error::unsuitable(path, format!("it is not built for {arch}"))),
-        (Some(name), _) => Ok((name, module)),
-    }
+    let problem = match (name, Elf::read(&module, arch)?) {
+        (Some(name), Elf::Native { .. }) => return Ok((name, module)),
+        (None, _) => "a module is NAME.ko; unpack a compressed one",
+        (_, Elf::Foreign) => &format!("it is not built for {arch}"),
+        (_, Elf::Truncated) => "it is cut short",
+        (_, Elf::No) => match module.read_at(0, 4)?[..] {
+            [] => "it is empty",
+            [0xfd, b'7', b'z', b'X'] => "it is compressed with xz; unpack it",
+            [0x1f, 0x8b, ..] => "it is compressed with gzip; unpack it",
+            [0x28, 0xb5, 0x2f, 0xfd] => "it is compressed with zstd; unpack it",
+            _ => "it is not an ELF file, so it is no kernel module",
+        },
+    };
+    Err(Error::unsuitable(path, problem))
 }

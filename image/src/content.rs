@@ -9,6 +9,8 @@ use std::rc::Rc;
 use crate::error::{Error, Result};
 
 pub(crate) const CHUNK_LEN: usize = 256 * 1024;
+/// Of a key, a certificate or a command line.
+pub(crate) const MAX_TEXT_LEN: u64 = 64 * 1024;
 
 /// Takes a stream, piece by piece.
 pub(crate) type Sink<'a> = &'a mut dyn FnMut(&[u8]) -> Result<()>;
@@ -112,12 +114,11 @@ fn open_unchanged(path: &Path, len: u64) -> io::Result<File> {
 
 /// Reads a small text file, without the byte order mark and the line ends of Windows.
 pub(crate) fn read_text(path: &Path) -> Result<String> {
-    const MAX_LEN: u64 = 64 * 1024;
     let mut bytes = Vec::new();
-    (File::open(path).and_then(|file| file.take(MAX_LEN + 1).read_to_end(&mut bytes)))
+    (File::open(path).and_then(|file| file.take(MAX_TEXT_LEN + 1).read_to_end(&mut bytes)))
         .map_err(Error::read(path))?;
-    if bytes.len() as u64 > MAX_LEN {
-        return Err(Error::unsuitable(path, format!("it is over {MAX_LEN} bytes")));
+    if bytes.len() as u64 > MAX_TEXT_LEN {
+        return Err(Error::unsuitable(path, format!("it is over {MAX_TEXT_LEN} bytes")));
     }
     let text = str::from_utf8(&bytes).map_err(|_| Error::unsuitable(path, "it is not UTF-8 text"));
     text.map(unix_text)

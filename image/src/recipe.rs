@@ -1,10 +1,12 @@
 //! From inputs to an image.
 
-use std::fs::Permissions;
+use std::fs::{self, Permissions};
+use std::io::{self, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use serde_json::json;
+use tempfile::NamedTempFile;
 use vestibule_manifest::Manifest;
 
 use crate::content::{self, Content};
@@ -15,7 +17,7 @@ use crate::launch::Launch;
 use crate::program::{MOUNT_POINTS, Needs};
 use crate::progress::{Event, Observer};
 use crate::source::{self, Config};
-use crate::tree::{Node, Tree};
+use crate::tree::{EntryFault, Kind, Node, Tree};
 use crate::{Arch, Boot, Measurements, Signer};
 
 /// All that goes into an image.
@@ -34,6 +36,8 @@ pub struct Recipe {
     pub env: Vec<String>,
     /// Signs the image, which gives it a PCR8.
     pub signer: Option<Signer>,
+    /// Where to write a policy that accepts the image. If that fails, the old image stays.
+    pub policy: Option<PathBuf>,
 }
 
 impl Recipe {
@@ -43,7 +47,7 @@ impl Recipe {
     /// An unsigned image, with no command or variables of its own.
     pub fn new(boot: Boot, rootfs: impl Into<PathBuf>, manifest: Manifest) -> Self {
         let (command, env) = Default::default();
-        Self { boot, rootfs: rootfs.into(), manifest, command, env, signer: None }
+        Self { boot, rootfs: rootfs.into(), manifest, command, env, signer: None, policy: None }
     }
 
     /// Writes the image to `output`, whole or not at all. Temporary files go beside it.
@@ -53,13 +57,12 @@ impl Recipe {
         observer: &mut dyn FnMut(Event<'_>),
     ) -> Result<Measurements> {
         let folder = self.output_folder(output)?;
-        let file = (tempfile::Builder::new().permissions(Permissions::from_mode(0o666)))
-            .tempfile_in(&folder)
-            .map_err(Error::write(output))?;
+        let file = temporary_file(&folder).map_err(Error::write(output))?;
 
         let (kernel, arch) = self.boot.kernel(observer)?;
         let (mut rootfs, config) = source::read(&self.rootfs, arch, &folder, observer)?;
-        self.furnish(&mut rootfs)?;
+        self.furnish(&mut rootfs, observer)?;
+        self.refuse_signing_key(&rootfs)?;
         let launch = self.launch(&rootfs, &config, arch, observer)?;
         let boot = self.boot.ramdisk(arch, &rootfs, observer)?;
         let top = Tree::of([
@@ -80,6 +83,9 @@ impl Recipe {
             signer: self.signer.as_ref(),
         };
         let measurements = eif::write(&parts, file.as_file(), output, observer)?;
+        if let Some(policy) = &self.policy {
+            replace(policy, &measurements.policy()).map_err(Error::write(policy))?;
+        }
         file.persist(output).map_err(|failure| Error::write(output)(failure.error))?;
         Ok(measurements)
     }
@@ -100,14 +106,36 @@ impl Recipe {
     }
 
     /// Adds the manifest, and the folders that init mounts on.
-    fn furnish(&self, rootfs: &mut Tree) -> Result<()> {
+    fn furnish(&self, rootfs: &mut Tree, observer: Observer<'_>) -> Result<()> {
         for folder in MOUNT_POINTS.map(Path::new) {
             rootfs.make_directory(folder).map_err(Error::entry(folder))?;
         }
         // A checkout on Windows then has the same PCRs. YAML reads both forms alike.
         let text = content::unix_text(&String::from_utf8_lossy(self.manifest.source()));
         let path = Path::new(Self::MANIFEST_PATH);
-        rootfs.insert(path, Node::data(Content::of_bytes(text))).map_err(Error::entry(path))
+        if let Some((_, old)) = rootfs.follow(path)
+            && !holds_text(old, &text)?
+        {
+            observer(Event::Warning(&format!(
+                "the manifest replaces a different {} in the root file system",
+                path.display()
+            )));
+        }
+        rootfs.insert(path, Node::data(Content::of_bytes(text))).map_err(Error::entry(path))?;
+        refuse_hidden(rootfs, path).map_err(Error::entry(path))
+    }
+
+    /// Goes by content, to find a copy, a hard link or a layer's member as well.
+    fn refuse_signing_key(&self, rootfs: &Tree) -> Result<()> {
+        let Some(signer) = &self.signer else { return Ok(()) };
+        for (path, node) in rootfs.iter() {
+            if let Kind::File(file) = &node.kind
+                && signer.is_key_in(file)?
+            {
+                return Err(Error::entry(path)(EntryFault::SigningKey));
+            }
+        }
+        Ok(())
     }
 
     fn launch(
@@ -158,4 +186,38 @@ impl Recipe {
         metadata.sort_all_objects();
         metadata.to_string()
     }
+}
+
+fn holds_text(node: &Node, text: &str) -> Result<bool> {
+    let Kind::File(file) = &node.kind else { return Ok(false) };
+    // More than `text` could take with CRLFs and a byte order mark.
+    let bytes = file.read_at(0, 2 * text.len() as u64 + 4)?;
+    Ok(content::unix_text(&String::from_utf8_lossy(&bytes)) == text)
+}
+
+/// A mount hides the links that are under it too, so each step of the way counts.
+fn refuse_hidden(rootfs: &Tree, path: &Path) -> Result<(), EntryFault> {
+    for point in MOUNT_POINTS {
+        let (covered, mut is_hidden) = (rootfs.resolve(point.as_ref())?, false);
+        rootfs.trace(path, |step| is_hidden |= step.parent() == Some(&covered))?;
+        if is_hidden {
+            return Err(EntryFault::Hidden(point));
+        }
+    }
+    Ok(())
+}
+
+/// Writes a regular file whole or not at all, and anything else, such as a pipe, in place.
+fn replace(path: &Path, text: &str) -> io::Result<()> {
+    if path.metadata().is_ok_and(|old| !old.is_file()) {
+        return fs::write(path, text);
+    }
+    let real = path.canonicalize().or_else(|_| std::path::absolute(path))?;
+    let mut file = temporary_file(real.parent().unwrap_or(&real))?;
+    file.write_all(text.as_bytes())?;
+    file.persist(real).map(drop).map_err(|failure| failure.error)
+}
+
+fn temporary_file(folder: &Path) -> io::Result<NamedTempFile> {
+    tempfile::Builder::new().permissions(Permissions::from_mode(0o666)).tempfile_in(folder)
 }

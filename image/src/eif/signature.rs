@@ -21,7 +21,7 @@ use x509_cert::Certificate;
 use x509_cert::der::Decode;
 
 use super::Pcr;
-use crate::content;
+use crate::content::{self, Content};
 use crate::error::Error;
 
 pub(super) const MAX_LEN: usize = 32 * 1024;
@@ -80,6 +80,17 @@ impl Signer {
     /// The PCR8 of every image that this signs.
     pub fn pcr8(&self) -> Pcr {
         Pcr::of(&self.certificate)
+    }
+
+    /// Whether this signer's key could be read from `file`.
+    pub(crate) fn is_key_in(&self, file: &Content) -> Result<bool, Error> {
+        if file.len() > content::MAX_TEXT_LEN {
+            return Ok(false);
+        }
+        let bytes = file.read_at(0, file.len())?;
+        let text = str::from_utf8(&bytes).ok().filter(|text| text.contains("PRIVATE KEY"));
+        let key = text.and_then(|text| parse_key(&content::unix_text(text)));
+        Ok(key.is_some_and(|key| key.verifying_key() == self.key.verifying_key()))
     }
 
     pub(super) fn sign(&self, pcr0: Pcr) -> Vec<u8> {

@@ -11,8 +11,8 @@ use crate::support::{AARCH64, BUILD, MANIFEST, Site, X86_64, elf};
 #[test]
 fn an_image_has_the_layout_that_init_reads() {
     let site = Site::new();
-    site.write("b.ko", "second by name");
-    site.write("a.ko", "first by name");
+    site.write("b.ko", elf(X86_64, &["second by name"]));
+    site.write("a.ko", elf(X86_64, &["first by name"]));
     site.write("rootfs/data/é.txt", "abc");
     site.symlink("rootfs/outside", "/etc/passwd");
     let image = site.image("--module b.ko --module a.ko -e A=1=2 -- /app --flag");
@@ -22,7 +22,7 @@ fn an_image_has_the_layout_that_init_reads() {
     let boot = image.boot();
     assert_eq!((boot["init"].mode, &boot["init"].body), (0o100_755, &site.read("init")));
     assert_eq!(boot["modules_load_order"].body, b"b.ko\na.ko\n");
-    assert_eq!(boot["a.ko"].body, b"first by name");
+    assert_eq!(boot["a.ko"].body, site.read("a.ko"));
     assert_eq!(image.text("cmd"), "/app\n--flag\n");
     assert!(image.text("env").starts_with("A=1=2\nPATH=/usr/local/sbin:"));
     assert_eq!(image.text("rootfs/etc/enclaver/enclaver.yaml"), MANIFEST);
@@ -72,7 +72,10 @@ fn each_input_moves_pcr0_and_its_own_pcr() {
     assert_eq!(moved(pcrs(&append("kernel"), "-- /app")), boot);
     assert_eq!(moved(pcrs(&append("init"), "-- /app")), boot);
     assert_eq!(moved(pcrs(&|_| {}, "--cmdline quiet -- /app")), boot);
-    assert_eq!(moved(pcrs(&|site| site.write("m.ko", "m"), "--module m.ko -- /app")), boot);
+    assert_eq!(
+        moved(pcrs(&|site| site.write("m.ko", elf(X86_64, &[])), "--module m.ko -- /app")),
+        boot
+    );
     assert_eq!(moved(pcrs(&append("manifest"), "-- /app")), app);
     assert_eq!(moved(pcrs(&append("rootfs/app"), "-- /app")), app);
     assert_eq!(moved(pcrs(&|_| {}, "-- /app more")), app);
@@ -121,7 +124,7 @@ fn unusable_inputs_are_named_and_leave_no_file() {
     let site = Site::new();
     site.write("nsm.ko.xz", "packed");
     site.write("arm.ko", elf(AARCH64, &[]));
-    site.write("m.ko", "module");
+    site.write("m.ko", elf(X86_64, &[]));
     let before = fs::read_dir(site.path("")).unwrap().count();
     for (args, cause) in [
         ("", "no program"),
@@ -165,4 +168,38 @@ fn a_file_larger_than_the_memory_allowed_is_streamed() {
          '{program}' measure out.eif >measured"
     ));
     assert_eq!(site.read("built"), site.read("measured"));
+}
+
+#[test]
+fn a_module_that_no_kernel_would_load_is_refused_with_the_cause() {
+    let site = Site::new();
+    for (bytes, cause) in [
+        (&b""[..], "m.ko: it is empty"),
+        (b"\xfd7zXZ\0", "compressed with xz"),
+        (b"text", "not an ELF file"),
+        (b"\x7fELF\x02\x01", "cut short"),
+    ] {
+        site.write("m.ko", bytes);
+        site.build("--module m.ko -- /app").failed(2, cause);
+    }
+}
+
+#[test]
+fn replacing_a_different_manifest_gets_a_warning() {
+    let site = Site::new();
+    for (old, warns) in [(MANIFEST.replace('\n', "\r\n"), false), (format!("{MANIFEST}#"), true)] {
+        site.write("rootfs/etc/enclaver/enclaver.yaml", old);
+        assert_eq!(site.build("-- /app").passed().stderr.contains("replaces a different"), warns);
+    }
+}
+
+#[test]
+fn a_manifest_that_a_mount_would_hide_is_refused() {
+    for target in ["/run/etc", "run/out"] {
+        let site = Site::new();
+        site.write("rootfs/run/file", "");
+        site.symlink("rootfs/run/out", "/elsewhere");
+        site.symlink("rootfs/etc", target);
+        site.build("-- /app").failed(2, "into /run, where init's mount would hide it");
+    }
 }

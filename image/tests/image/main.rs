@@ -4,6 +4,7 @@
 mod archives;
 mod building;
 mod measuring;
+mod outputs;
 mod outside_tools;
 mod programs;
 mod signing;

@@ -3,6 +3,7 @@
 use rcgen::{CertificateParams, KeyPair, PKCS_ECDSA_P256_SHA256, PKCS_ECDSA_P384_SHA384};
 
 use crate::support::Site;
+use crate::support::archive::Tar;
 
 pub(crate) const SIGN: &str = "--private-key key --signing-certificate certificate -- /app";
 
@@ -63,4 +64,20 @@ fn a_pair_that_cannot_sign_is_refused_before_the_build() {
     site.write("certificate", "no PEM here");
     site.build(SIGN).failed(2, "not X.509");
     assert!(!site.path("out.eif").exists());
+}
+
+#[test]
+fn the_signing_key_is_kept_out_of_the_image() {
+    let site = Site::new();
+    let [other_key, _] = give_signer(&site, &PKCS_ECDSA_P384_SHA384);
+    let [key, certificate] = give_signer(&site, &PKCS_ECDSA_P384_SHA384);
+    site.write("rootfs/key", other_key);
+    site.build(SIGN).passed();
+    site.write("rootfs/key", &key);
+    site.build(&SIGN.replace(" key ", " rootfs/key ")).failed(2, "holds the signing key");
+
+    let site = Site::of_layers([Tar::base().file("copy", format!("{certificate}{key}"))]);
+    site.write("key", key);
+    site.write("certificate", certificate);
+    site.build(SIGN).failed(2, "\"copy\" into the image: it holds the signing key");
 }

@@ -47,7 +47,7 @@ pub(crate) struct Build {
     /// The image to write
     #[arg(short, long, value_name = "FILE")]
     pub(crate) output: PathBuf,
-    /// The policy to write [default: the output, ending in .policy.yaml]
+    /// The policy to write [default: the output without .eif, then .policy.yaml]
     #[arg(long, value_name = "FILE")]
     pub(crate) policy: Option<PathBuf>,
     /// Set a variable for the program; may be repeated

@@ -3,6 +3,7 @@
 mod args;
 mod console;
 
+use std::ffi::OsString;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -33,34 +34,42 @@ fn run(args: Args) -> Result<(), Failure> {
         Command::Build(build_args) => build(*build_args, &mut console)?,
         Command::Measure { file } => vestibule_image::measure(&file, &mut |e| console.show(e))?,
         Command::Completions { shell } => {
-            clap_complete::generate(
-                shell,
-                &mut Args::command(),
-                "vestibule-image",
-                &mut std::io::stdout(),
-            );
-            return Ok(());
+            // clap_complete panics if a write fails.
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Args::command(), "vestibule-image", &mut script);
+            return print(&script);
         }
     };
     let text = if args.json { measurements.json() } else { measurements.to_string() };
-    let printed = io::stdout().write_all(text.as_bytes());
+    print(text.as_bytes())
+}
+
+fn print(bytes: &[u8]) -> Result<(), Failure> {
+    let printed = io::stdout().write_all(bytes).and_then(|()| io::stdout().flush());
     Ok(printed.map_err(|cause| Error::Write { path: "the result".into(), cause })?)
 }
 
 fn build(args: Build, console: &mut Console) -> Result<Measurements, Failure> {
-    let policy = args.policy.clone().unwrap_or_else(|| args.output.with_extension("policy.yaml"));
+    let policy = args.policy.clone().unwrap_or_else(|| policy_beside(&args.output));
     let mut recipe = Recipe::new(boot(&args)?, &args.rootfs, Manifest::load(&args.manifest)?);
     refuse_overwriting(&args, &recipe.boot, &policy)?;
     if let Some((key, certificate)) = args.private_key.zip(args.signing_certificate) {
         recipe.signer = Some(Signer::from_files(&key, &certificate)?);
     }
     (recipe.command, recipe.env) = (args.command, args.env);
+    recipe.policy = Some(policy.clone());
 
     let measurements = recipe.build(&args.output, &mut |event| console.show(event))?;
-    std::fs::write(&policy, measurements.policy())
-        .map_err(|cause| Error::Write { path: policy.clone(), cause })?;
     console.progress(format_args!("wrote {} and {}", args.output.display(), policy.display()));
     Ok(measurements)
+}
+
+/// Only `.eif` is dropped, since the `.1` of `app-1.1` is what tells it from `app-1.0`.
+fn policy_beside(image: &Path) -> PathBuf {
+    let is_eif = image.extension().is_some_and(|extension| extension == "eif");
+    let mut name = OsString::from(if is_eif { image.with_extension("") } else { image.into() });
+    name.push(".policy.yaml");
+    name.into()
 }
 
 fn boot(args: &Build) -> Result<Boot, Failure> {
