@@ -134,6 +134,10 @@ impl<'de> Visitor<'de> for Contents {
                 "Measurements" => measured = Some(map.next_value()?),
                 _ => match PcrKey::try_from(key.clone()) {
                     Ok(key) => bare.read_value(key, &mut map)?,
+                    // Even beside `Measurements`, this was meant to restrict the policy.
+                    Err(problem) if key.to_ascii_uppercase().starts_with("PCR") => {
+                        return Err(A::Error::custom(problem));
+                    }
                     Err(_) => {
                         map.next_value::<IgnoredAny>()?;
                         unknown.get_or_insert(key);

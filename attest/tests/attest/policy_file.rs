@@ -90,3 +90,11 @@ fn an_unreadable_file_is_named_with_the_cause() {
     assert_says(Policy::from_file(&path).unwrap_err(), &["mine.yaml", "not UTF-8"]);
     assert_says(Policy::from_file("/dev/zero").unwrap_err(), &["over 1 MiB"]);
 }
+
+#[test]
+fn a_mistyped_pcr_beside_measurements_is_refused() {
+    for key in ["PCR_3", "pcr 3", "PCR300"] {
+        let text = fill(&format!("Measurements: {{PCR0: $A}}\n{key}: $A"));
+        assert_says(Policy::parse(&text).unwrap_err(), &["unknown key", key]);
+    }
+}
