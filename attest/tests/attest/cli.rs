@@ -1,13 +1,14 @@
 //! The program, as its users run it. Tests with a server block one thread, so they have two.
 
 use std::fs;
+use std::process::Command;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use vestibule_attest::nsm::Request;
 
 use crate::client::{multihash_layout, nitriding};
 use crate::support::forge::{Forge, bytes, cbor};
-use crate::support::servers::{Enclave, tls_key};
+use crate::support::servers::{Enclave, Server, tls_key};
 use crate::support::{Run, assert_says};
 use crate::vectors::PLAIN;
 
@@ -186,4 +187,30 @@ async fn request_sends_nothing_to_an_enclave_that_it_refuses() {
     refused.fails(1, &["refused (root)"]);
     assert_eq!(refused.stdout, "");
     assert_eq!(server.paths(), ["/attestation"]);
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+async fn a_request_that_gets_no_reply_is_still_reported_as_verified() {
+    let enclave = Enclave::new();
+    let policy = policy_of(&enclave);
+    let server = Server::start(enclave.key.clone(), move |request, session| {
+        // The panic ends only this connection.
+        assert_ne!(request.uri().path(), "/hang-up");
+        enclave.clone().answer(request, session)
+    })
+    .await;
+    let failed = run(&["request", &server.url("/hang-up"), &policy, "--json"]);
+    failed.fails(1, &["no response"]);
+    assert_eq!(server.paths(), ["/attestation", "/hang-up"]);
+    assert_eq!(failed.json()["verified"], true);
+    assert!(failed.json()["error"].is_string() && failed.json()["response"].is_null());
+}
+
+#[test]
+fn completions_that_cannot_be_written_are_an_error() {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_vestibule-attest"));
+    let full = fs::File::options().write(true).open("/dev/full").unwrap();
+    let output = command.args(["completions", "bash"]).stdout(full).output().unwrap();
+    assert_eq!(output.status.code(), Some(1));
+    assert_says(String::from_utf8_lossy(&output.stderr), &["cannot write the result"]);
 }

@@ -24,13 +24,10 @@ fn main() -> ExitCode {
         Command::Inspect(args) => inspect(&args, json),
         Command::Request(args) => request::run(args, json),
         Command::Completions { shell } => {
-            clap_complete::generate(
-                shell,
-                &mut Args::command(),
-                "vestibule-attest",
-                &mut std::io::stdout(),
-            );
-            Ok(())
+            // clap_complete panics if a write fails.
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Args::command(), "vestibule-attest", &mut script);
+            output::bytes(&script)
         }
     };
     outcome.map_or_else(|failure| failure.report(json), |()| ExitCode::SUCCESS)

@@ -32,17 +32,30 @@ pub(crate) fn run(args: Request, json: bool) -> Result<(), Failure> {
             output::note(&format!("warning: {warning}"));
         }
 
-        let (mut sender, connection) = http1::handshake(stream).await.map_err(Failure::failed)?;
-        tokio::spawn(connection);
-        let response = sender.send_request(request).await;
-        let response =
-            response.map_err(|error| Failure::failed(format!("no response: {error}")))?;
-        let status = response.status();
-        match json {
-            true => print_json(response, report.json()).await?,
-            false => print_raw(response, args.include).await?,
+        let exchange = async {
+            let (mut sender, connection) =
+                http1::handshake(stream).await.map_err(Failure::failed)?;
+            tokio::spawn(connection);
+            let response = sender.send_request(request).await;
+            let response =
+                response.map_err(|error| Failure::failed(format!("no response: {error}")))?;
+            let status = response.status();
+            match json {
+                true => print_json(response, report.json()).await?,
+                false => print_raw(response, args.include).await?,
+            }
+            Ok(status)
+        };
+        match exchange.await {
+            // The enclave may have acted on the request, which `"verified": false` would deny.
+            Err(Failure::Failed(message)) if json => {
+                let mut report = report.json();
+                report["error"] = message.as_str().into();
+                drop(output::json(&report));
+                Err(Failure::FailedAfterOutput(message))
+            }
+            outcome => outcome,
         }
-        Ok(status)
     })?;
     if args.fail && status.as_u16() >= 400 {
         return Err(Failure::FailedAfterOutput(format!("the enclave answered {status}")));
