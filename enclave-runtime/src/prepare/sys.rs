@@ -14,7 +14,8 @@ const RNDADDENTROPY: libc::Ioctl = 0x4008_5203;
 const RNDRESEEDCRNG: libc::Ioctl = 0x5207;
 const IFF_UP: c_short = 1;
 
-/// Mixes `seed` into the kernel's pool, credits it, and makes the next `getrandom` depend on it.
+/// Mixes `seed` into the kernel's pool and credits it. If the kernel can be made to reseed, the
+/// next `getrandom` depends on it.
 pub(super) fn add_entropy(seed: &[u8; SEED_LEN]) -> io::Result<()> {
     #[repr(C)]
     struct PoolInfo {
@@ -28,7 +29,16 @@ pub(super) fn add_entropy(seed: &[u8; SEED_LEN]) -> io::Result<()> {
     // SAFETY: this request reads two `int`s and then `len` bytes, which is all of `info`.
     check(unsafe { libc::ioctl(random.as_raw_fd(), RNDADDENTROPY, &raw const info) })?;
     // SAFETY: this request takes no argument.
-    check(unsafe { libc::ioctl(random.as_raw_fd(), RNDRESEEDCRNG, 0) })
+    let reseeded = check(unsafe { libc::ioctl(random.as_raw_fd(), RNDRESEEDCRNG, 0) });
+    // It came in Linux 4.17, and only later releases of 4.14 have it.
+    reseeded.or_else(unless_unknown_request)
+}
+
+fn unless_unknown_request(error: io::Error) -> io::Result<()> {
+    match error.raw_os_error() {
+        Some(libc::EINVAL | libc::ENOTTY) => Ok(()),
+        _ => Err(error),
+    }
 }
 
 /// Needs no privilege if loopback is up already.
@@ -62,4 +72,15 @@ pub(super) fn slew_clock(micros: i64) -> io::Result<()> {
 
 fn check(result: c_int) -> io::Result<()> {
     if result < 0 { Err(io::Error::last_os_error()) } else { Ok(()) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_kernel_that_cannot_reseed_is_tolerated_but_a_refusal_is_not() {
+        let tolerated = |code| unless_unknown_request(io::Error::from_raw_os_error(code)).is_ok();
+        assert_eq!([libc::EINVAL, libc::ENOTTY, libc::EPERM].map(tolerated), [true, true, false]);
+    }
 }
