@@ -55,6 +55,8 @@ pub(crate) enum Invalid {
     NotAscii,
     #[error("`*` and `**` stand for whole parts of a name, as in *.example.com")]
     PartialWildcard,
+    #[error("ACME's TLS-ALPN-01 challenge cannot prove a wildcard")]
+    AcmeWildcard,
 }
 
 /// Takes an optional `:PORT` off the end, and the brackets off an IPv6 address or range.

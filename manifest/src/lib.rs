@@ -1,6 +1,6 @@
 //! Reads `enclaver.yaml` manifests and decides their egress rules.
 //!
-//! The format is [enclaver]'s, with two additions: `tls.self_signed`, and ports in egress rules.
+//! The format is [enclaver]'s, with keys of our own beside its keys.
 //! A [`Manifest`] exists only if the whole file is valid. Nothing here opens a socket.
 //!
 //! ```
@@ -24,16 +24,25 @@
 //!
 //! [enclaver]: https://github.com/enclaver-io/enclaver
 
+mod blocks;
 mod egress;
 mod error;
 mod host;
+mod ingress;
+mod kms;
 mod manifest;
 mod schema;
 mod validate;
 
-pub use egress::{Decision, Destination, Egress, InvalidDestination, Rule};
+pub use blocks::{Acme, KeySync, Nitriding, Upgrades};
+pub use egress::{Decision, Destination, Egress, InvalidDestination, InvalidRule, Rule};
 pub use error::Error;
-pub use manifest::{Ingress, Manifest, Tls};
+pub use ingress::{Ingress, Issuer, KeySpec, KeyType, Outside, Tls};
+pub use kms::Kms;
+pub use manifest::Manifest;
+
+/// The ALPN name of ACME's challenge. Its handshakes end in the enclave on every kind of TLS port.
+pub const ACME_PROTOCOL: &[u8] = b"acme-tls/1";
 
 /// The VSOCK port on which the runtime accepts the proxy's links. No ingress may use it.
 pub const LINK_PORT: u16 = 17010;

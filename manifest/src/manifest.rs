@@ -2,10 +2,12 @@
 
 use std::fs::File;
 use std::io::{self, Read};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use crate::error::{Error, Problem};
-use crate::{DEFAULT_PORT, Egress, MAX_SIZE, schema, validate};
+use crate::{
+    Acme, DEFAULT_PORT, Egress, Ingress, KeySync, Kms, MAX_SIZE, Nitriding, schema, validate,
+};
 
 /// A manifest that passed every check.
 #[derive(Clone, Debug)]
@@ -15,7 +17,13 @@ pub struct Manifest {
     pub(crate) ingress: Vec<Ingress>,
     pub(crate) egress: Egress,
     pub(crate) forwards_logs: bool,
-    pub(crate) inactive_blocks: Vec<&'static str>,
+    pub(crate) proxy_port: Option<u16>,
+    pub(crate) has_transparent_egress: bool,
+    pub(crate) api_port: Option<u16>,
+    pub(crate) kms: Option<Kms>,
+    pub(crate) nitriding: Option<Nitriding>,
+    pub(crate) sync: Option<KeySync>,
+    pub(crate) acme: Option<Acme>,
 }
 
 impl Manifest {
@@ -74,9 +82,39 @@ impl Manifest {
         self.forwards_logs
     }
 
-    /// The blocks that are present and valid but that nothing acts on yet, to warn about.
-    pub fn inactive_blocks(&self) -> Vec<&'static str> {
-        self.inactive_blocks.clone()
+    /// The loopback port of a supervised program's HTTP proxy, if the rules allow any egress.
+    pub fn proxy_port(&self) -> Option<u16> {
+        self.proxy_port
+    }
+
+    /// Whether a supervised program can connect out without that proxy.
+    pub fn has_transparent_egress(&self) -> bool {
+        self.has_transparent_egress
+    }
+
+    /// The loopback port of enclaver's `POST /v1/attestation`.
+    pub fn api_port(&self) -> Option<u16> {
+        self.api_port
+    }
+
+    /// How to call KMS, if the manifest asks for it.
+    pub fn kms(&self) -> Option<&Kms> {
+        self.kms.as_ref()
+    }
+
+    /// The `nitriding` block.
+    pub fn nitriding(&self) -> Option<&Nitriding> {
+        self.nitriding.as_ref()
+    }
+
+    /// The `sync` block.
+    pub fn sync(&self) -> Option<&KeySync> {
+        self.sync.as_ref()
+    }
+
+    /// The `acme` block. It is there if any ingress asks for ACME.
+    pub fn acme(&self) -> Option<&Acme> {
+        self.acme.as_ref()
     }
 }
 
@@ -87,32 +125,6 @@ impl Default for Manifest {
             format!("version: v1\nname: default\ningress:\n  - listen_port: {DEFAULT_PORT}\n");
         Self::parse(&text, "the default manifest").expect("the default manifest is valid")
     }
-}
-
-/// A port that clients can reach.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Ingress {
-    /// The TCP port on the parent, and the VSOCK port in the enclave.
-    pub listen_port: u16,
-    /// The key to end TLS with, if the manifest names one.
-    pub tls: Option<Tls>,
-    /// Whether the enclave is kept from learning its clients' addresses.
-    pub hide_client_address: bool,
-}
-
-/// Where an ingress's TLS key comes from.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Tls {
-    /// A key made in the enclave, certified by itself for these names or addresses (one at least).
-    SelfSigned(Vec<String>),
-    /// A key in the image. Whoever has the image has the key, so it cannot be attested.
-    Files {
-        /// The private key.
-        key_file: PathBuf,
-        /// The certificate chain.
-        cert_file: PathBuf,
-    },
 }
 
 /// Stops one byte past the limit: enough to tell that the input is too large.

@@ -1,6 +1,5 @@
 //! The manifest as it is written: its keys and their types, with lines kept for later checks.
 
-use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use serde::Deserialize;
@@ -10,6 +9,7 @@ use serde_saphyr::{Error as YamlError, MessageFormatter, Spanned, UserMessageFor
 
 use crate::error::Problem;
 use crate::host::Invalid;
+use crate::{KeyType, kms};
 
 /// The schema itself is five levels deep.
 const MAX_DEPTH: usize = 16;
@@ -31,10 +31,13 @@ pub(crate) struct Document {
     #[serde(rename = "defaults")]
     _defaults: Option<Defaults>,
     pub(crate) ingress: Option<Vec<Ingress>>,
-    pub(crate) egress: Option<Egress>,
-    pub(crate) kms_proxy: Option<KmsProxy>,
+    pub(crate) egress: Option<Spanned<Egress>>,
+    pub(crate) kms_proxy: Option<kms::ProxyBlock>,
     pub(crate) api: Option<Api>,
     pub(crate) logs: Option<Logs>,
+    pub(crate) nitriding: Option<Spanned<Nitriding>>,
+    pub(crate) sync: Option<KeySync>,
+    pub(crate) acme: Option<Acme>,
     pub(crate) spire: Option<Spanned<IgnoredAny>>,
 }
 
@@ -44,6 +47,7 @@ pub(crate) struct Ingress {
     pub(crate) listen_port: Spanned<u16>,
     pub(crate) tls: Option<Spanned<Tls>>,
     pub(crate) hide_client_address: Option<bool>,
+    pub(crate) forward_to: Option<Spanned<String>>,
 }
 
 #[derive(Deserialize)]
@@ -58,6 +62,19 @@ pub(crate) struct Tls {
     pub(crate) self_signed: Option<Spanned<Vec<Spanned<String>>>>,
     pub(crate) key_file: Option<PathBuf>,
     pub(crate) cert_file: Option<PathBuf>,
+    pub(crate) acme: Option<Spanned<Vec<Spanned<String>>>>,
+    pub(crate) key_type: Option<KeyType>,
+    pub(crate) session_keys: Option<SessionKeys>,
+    pub(crate) backend: Option<Spanned<String>>,
+    pub(crate) alpn: Option<Vec<Spanned<String>>>,
+    pub(crate) signatures_per_second: Option<Spanned<u32>>,
+}
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum SessionKeys {
+    Inside,
+    Outside,
 }
 
 #[derive(Deserialize)]
@@ -66,13 +83,38 @@ pub(crate) struct Egress {
     pub(crate) proxy_port: Option<Spanned<u16>>,
     pub(crate) allow: Option<Vec<Spanned<String>>>,
     pub(crate) deny: Option<Vec<Spanned<String>>>,
+    pub(crate) transparent: Option<bool>,
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct KmsProxy {
+pub(crate) struct Nitriding {
+    pub(crate) internal_port: Option<Spanned<u16>>,
+    pub(crate) wait_for_app: Option<bool>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct KeySync {
     pub(crate) listen_port: Spanned<u16>,
-    pub(crate) endpoints: Option<BTreeMap<String, Spanned<String>>>,
+    pub(crate) peers: Spanned<Vec<Spanned<String>>>,
+    pub(crate) role: Option<Spanned<String>>,
+    pub(crate) upgrades: Option<Upgrades>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Upgrades {
+    pub(crate) signer: Spanned<String>,
+    pub(crate) version: u32,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Acme {
+    pub(crate) directory: Spanned<String>,
+    pub(crate) contact: Option<Vec<Spanned<String>>>,
+    pub(crate) roots: Option<Spanned<String>>,
 }
 
 #[derive(Deserialize)]
@@ -152,7 +194,7 @@ fn explain(error: &YamlError) -> String {
         YamlError::SerdeMissingField { field, .. } => format!("the key `{field}` is missing"),
         YamlError::InvalidScalar { ty: "u16", .. } => format!("{}, without quotes", Invalid::Port),
         YamlError::InvalidScalar { ty: "boolean", .. } => "expected true or false".to_owned(),
-        YamlError::InvalidScalar { ty: "i32", .. } => "expected a whole number".to_owned(),
+        YamlError::InvalidScalar { ty: "i32" | "u32", .. } => "expected a whole number".to_owned(),
         YamlError::NullIntoString { .. } => "a value is missing".to_owned(),
         YamlError::Unexpected { expected: "sequence start", .. } => "expected a list".to_owned(),
         YamlError::Unexpected { expected: "mapping start", .. } => {

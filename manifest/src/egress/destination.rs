@@ -1,9 +1,10 @@
 //! Where a connection wants to go.
 
 use std::fmt;
-use std::net::SocketAddr;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::str::FromStr;
 
+use super::rule::PARENT;
 use crate::host::{self, Host, Invalid};
 
 /// A host and a port, parsed from `HOST:PORT` and reduced to one spelling.
@@ -23,15 +24,49 @@ pub struct Destination {
     pub(super) port: u16,
 }
 
+impl Destination {
+    /// Takes a name or an address, with or without brackets, and a port that is not zero.
+    pub fn new(host: &str, port: u16) -> Result<Self, InvalidDestination> {
+        match host.contains(':') && !host.starts_with('[') {
+            true => format!("[{host}]:{port}").parse(),
+            false => format!("{host}:{port}").parse(),
+        }
+    }
+
+    /// The name or the address, without brackets.
+    pub fn host(&self) -> String {
+        self.host.to_string()
+    }
+
+    /// The port.
+    pub fn port(&self) -> u16 {
+        self.port
+    }
+
+    /// The address, if it takes no look-up: it was written as one, or is `host`.
+    pub fn address(&self) -> Option<IpAddr> {
+        match &self.host {
+            Host::Address(address) => Some(*address),
+            Host::Name(name) => (name == PARENT).then_some(Ipv4Addr::LOCALHOST.into()),
+        }
+    }
+
+    pub(crate) fn parse(text: &str) -> Result<Self, Invalid> {
+        let (host, port) = host::split_port(text)?;
+        Ok(Self { port: port.ok_or(Invalid::NoPort)?, host: Host::parse(host)? })
+    }
+
+    pub(crate) fn parse_or(text: &str, default_port: u16) -> Result<Self, Invalid> {
+        let (host, port) = host::split_port(text)?;
+        Ok(Self { port: port.unwrap_or(default_port), host: Host::parse(host)? })
+    }
+}
+
 impl FromStr for Destination {
     type Err = InvalidDestination;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        host::split_port(text)
-            .and_then(|(host, port)| {
-                Ok(Self { port: port.ok_or(Invalid::NoPort)?, host: Host::parse(host)? })
-            })
-            .map_err(|why| InvalidDestination { text: text.to_owned(), why })
+        Self::parse(text).map_err(|why| InvalidDestination { text: text.to_owned(), why })
     }
 }
 

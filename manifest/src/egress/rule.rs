@@ -4,15 +4,17 @@ use std::fmt;
 use std::net::IpAddr;
 
 use ipnet::{IpNet, Ipv4Net};
+use serde::Deserialize;
 
 use super::Destination;
 use crate::host::{self, Host, Invalid};
 
 /// The name by which an enclave reaches its parent's loopback.
-const PARENT: &str = "host";
+pub(super) const PARENT: &str = "host";
 
 /// A name pattern, an address or a range, with an optional port. It displays as it was written.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[serde(try_from = "String")]
 pub struct Rule {
     text: String,
     hosts: Hosts,
@@ -33,15 +35,51 @@ impl Rule {
     }
 
     pub(super) fn matches(&self, destination: &Destination) -> bool {
-        let host_matches = match (&self.hosts, &destination.host) {
+        self.matches_host(&destination.host) && self.matches_port(destination.port)
+    }
+
+    /// Whether it covers an address that is about to be dialled, whichever name led there.
+    pub(super) fn covers(&self, address: IpAddr, port: u16) -> bool {
+        let covers_host = match &self.hosts {
+            Hosts::Range(range) => range.contains(&address),
+            Hosts::Names(pattern) => pattern == PARENT && address.is_loopback(),
+        };
+        covers_host && self.matches_port(port)
+    }
+
+    pub(super) fn matches_host(&self, host: &Host) -> bool {
+        match (&self.hosts, host) {
             (Hosts::Range(range), Host::Address(address)) => range.contains(address),
             // Opening the internet with `**` must not open the parent's own services too.
             (Hosts::Names(pattern), Host::Name(name)) if name == PARENT => pattern == PARENT,
             (Hosts::Names(pattern), Host::Name(name)) => name_matches(pattern, name),
             _ => false,
-        };
-        host_matches && self.port.is_none_or(|port| port == destination.port)
+        }
     }
+
+    pub(super) fn port(&self) -> Option<u16> {
+        self.port
+    }
+
+    fn matches_port(&self, port: u16) -> bool {
+        self.port.is_none_or(|own| own == port)
+    }
+}
+
+impl TryFrom<String> for Rule {
+    type Error = InvalidRule;
+
+    fn try_from(text: String) -> Result<Self, InvalidRule> {
+        Self::parse(&text).map_err(|why| InvalidRule { text, why })
+    }
+}
+
+/// Why some text is not a [`Rule`].
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{text:?} is not a rule: {why}")]
+pub struct InvalidRule {
+    text: String,
+    why: Invalid,
 }
 
 impl fmt::Display for Rule {

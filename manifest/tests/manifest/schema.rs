@@ -1,6 +1,6 @@
 //! Manifests that load, and what they mean.
 
-use vestibule_manifest::{DEFAULT_PORT, Manifest, Tls};
+use vestibule_manifest::{DEFAULT_PORT, KeySpec, Manifest, Tls};
 
 use crate::parse;
 
@@ -51,9 +51,14 @@ fn every_key_loads() {
     assert_eq!(manifest.name(), "shop");
     assert_eq!(
         ingress,
-        [(80, None), (443, Some(files)), (9443, Some(Tls::SelfSigned(names.into())))]
+        [
+            (80, None),
+            (443, Some(files)),
+            (9443, Some(Tls::Enclave(KeySpec::self_signed(names.into()))))
+        ]
     );
-    assert_eq!(manifest.inactive_blocks(), ["egress", "kms_proxy", "api"]);
+    assert_eq!((manifest.proxy_port(), manifest.api_port()), (Some(10001), Some(9000)));
+    assert_eq!(manifest.kms().unwrap().proxy_port, Some(9999));
 }
 
 #[test]
@@ -65,7 +70,7 @@ fn the_older_spelling_of_sources_loads() {
 fn a_null_block_is_an_absent_block() {
     let manifest = parse("target:\nsources:\ningress:\negress: ~\napi: null\nspire:\n").unwrap();
     assert!(manifest.ingress().is_empty());
-    assert!(manifest.inactive_blocks().is_empty());
+    assert_eq!((manifest.proxy_port(), manifest.api_port()), (None, None));
 }
 
 #[test]

@@ -1,0 +1,97 @@
+//! The ports that clients can reach, and their TLS.
+
+use std::path::PathBuf;
+
+use serde::Deserialize;
+
+/// A port that clients can reach.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Ingress {
+    /// The TCP port on the parent, and the VSOCK port in the enclave.
+    pub listen_port: u16,
+    /// The key to end TLS with, if the manifest names one.
+    pub tls: Option<Tls>,
+    /// Whether the enclave is kept from learning its clients' addresses.
+    pub hide_client_address: bool,
+    /// Where a supervised program takes this port's clients: `tcp:127.0.0.1:PORT` or `unix:PATH`.
+    pub forward_to: String,
+}
+
+impl Ingress {
+    /// How the parent serves this port, if its TLS sessions end there.
+    pub fn outside(&self) -> Option<&Outside> {
+        match &self.tls {
+            Some(Tls::Enclave(key)) => key.outside.as_ref(),
+            _ => None,
+        }
+    }
+}
+
+/// Where an ingress's TLS key comes from.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Tls {
+    /// A key made in the enclave.
+    Enclave(KeySpec),
+    /// A key in the image. Whoever has the image has the key, so it cannot be attested.
+    Files {
+        /// The private key.
+        key_file: PathBuf,
+        /// The certificate chain.
+        cert_file: PathBuf,
+    },
+}
+
+/// A key for the enclave to make, and what to do with it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct KeySpec {
+    /// The certificate's names or addresses. There is at least one.
+    pub names: Vec<String>,
+    /// Who certifies it.
+    pub issuer: Issuer,
+    /// Its algorithm.
+    pub key_type: KeyType,
+    /// Set if sessions end on the parent, and the enclave only signs their handshakes.
+    pub outside: Option<Outside>,
+}
+
+impl KeySpec {
+    /// An ECDSA key that certifies itself, for sessions that end in the enclave.
+    pub fn self_signed(names: Vec<String>) -> Self {
+        Self { names, issuer: Issuer::Itself, key_type: KeyType::Ecdsa, outside: None }
+    }
+}
+
+/// Who certifies a key.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Issuer {
+    /// The key itself.
+    Itself,
+    /// The CA of the manifest's [`Acme`](crate::Acme) block.
+    Acme,
+}
+
+/// A key's algorithm.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum KeyType {
+    /// ECDSA on P-256.
+    #[serde(alias = "ECDSA")]
+    Ecdsa,
+    /// RSA with 2048 bits.
+    #[serde(alias = "RSA")]
+    Rsa,
+}
+
+/// An ingress whose TLS sessions end on the parent.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Outside {
+    /// Where the parent sends the plaintext: `tcp:HOST:PORT` or `unix:PATH`.
+    pub backend: String,
+    /// The protocols that the backend speaks, best first. With none, ALPN is not used.
+    pub alpn: Vec<String>,
+    /// The most handshakes that the enclave signs in a second.
+    pub signatures_per_second: u32,
+}

@@ -1,0 +1,131 @@
+//! The checks of one `ingress` entry.
+
+use serde_saphyr::Spanned;
+
+use super::{Ports, each, one, problem};
+use crate::error::Problem;
+use crate::host::{self, Host, Invalid};
+use crate::schema::{self, SessionKeys};
+use crate::{Destination, Ingress, Issuer, KeySpec, KeyType, Outside, Tls};
+
+/// With RSA, this is most of a core.
+const SIGNATURES_PER_SECOND: u32 = 1000;
+
+/// All private ports have been claimed by now.
+pub(super) fn ingress(
+    entry: &schema::Ingress,
+    key: &str,
+    ports: &Ports,
+    has_acme: bool,
+) -> Result<Ingress, Problem> {
+    let listen_port = entry.listen_port.value;
+    let tls = entry.tls.as_ref().map(|block| tls(block, &format!("{key}.tls"), has_acme));
+    let mut ingress = Ingress {
+        listen_port,
+        hide_client_address: entry.hide_client_address.unwrap_or(false),
+        tls: tls.transpose()?,
+        forward_to: loopback(listen_port),
+    };
+    if let Some(target) = &entry.forward_to {
+        let key = format!("{key}.forward_to");
+        if ingress.outside().is_some() {
+            return Err(problem(target, &key, "with session keys outside, use `tls.backend`"));
+        }
+        ingress.forward_to = one(target, &key, |text| match host::decimal(text) {
+            Some(port @ 1..) => ports.check_reachable(port).map(|()| loopback(port)),
+            _ if is_unix(text) => Ok(text.to_owned()),
+            _ => Err("expected a port on the enclave's loopback, or unix:PATH".to_owned()),
+        })?;
+    }
+    Ok(ingress)
+}
+
+fn loopback(port: u16) -> String {
+    format!("tcp:127.0.0.1:{port}")
+}
+
+fn is_unix(text: &str) -> bool {
+    text.strip_prefix("unix:").is_some_and(|path| !path.is_empty())
+}
+
+fn tls(block: &Spanned<schema::Tls>, key: &str, has_acme: bool) -> Result<Tls, Problem> {
+    let tls = &block.value;
+    let made_inside = |names, issuer| key_spec(block, key, names, issuer).map(Tls::Enclave);
+    let message = match (&tls.self_signed, &tls.acme, &tls.key_file, &tls.cert_file) {
+        (Some(names), None, None, None) => return made_inside(names, Issuer::Itself),
+        (None, Some(names), None, None) if has_acme => return made_inside(names, Issuer::Acme),
+        (None, Some(_), None, None) => "this needs a top-level `acme` block, with the `directory`",
+        (None, None, Some(_), Some(_))
+            if tls.key_type.is_some() || tls.session_keys.is_some() || has_outside_keys(tls) =>
+        {
+            "`key_file` and `cert_file` take no other key beside them"
+        }
+        (None, None, Some(key_file), Some(cert_file)) => {
+            return Ok(Tls::Files { key_file: key_file.clone(), cert_file: cert_file.clone() });
+        }
+        (None, None, Some(_), None) => "`key_file` needs a `cert_file` beside it",
+        (None, None, None, Some(_)) => "`cert_file` needs a `key_file` beside it",
+        (None, None, None, None) => {
+            "give `self_signed` or `acme` a list of names, or give `key_file` and `cert_file`"
+        }
+        _ => "give only one of `self_signed`, `acme`, and `key_file` with `cert_file`",
+    };
+    Err(problem(block, key, message))
+}
+
+fn has_outside_keys(tls: &schema::Tls) -> bool {
+    tls.backend.is_some() || tls.alpn.is_some() || tls.signatures_per_second.is_some()
+}
+
+fn key_spec(
+    block: &Spanned<schema::Tls>,
+    tls_key: &str,
+    names: &Spanned<Vec<Spanned<String>>>,
+    issuer: Issuer,
+) -> Result<KeySpec, Problem> {
+    let key = match issuer {
+        Issuer::Itself => format!("{tls_key}.self_signed"),
+        Issuer::Acme => format!("{tls_key}.acme"),
+    };
+    if names.value.is_empty() {
+        return Err(problem(names, &key, "list at least one name for the certificate"));
+    }
+    let names = each(&names.value, &key, |name| match (issuer, name.strip_prefix("*.")) {
+        (Issuer::Acme, Some(_)) => Err(Invalid::AcmeWildcard),
+        (Issuer::Acme, None) => host::name(name),
+        (Issuer::Itself, Some(parent)) => Ok(format!("*.{}", host::name(parent)?)),
+        (Issuer::Itself, None) => Host::parse(name).map(|host| host.to_string()),
+    })?;
+    let outside = match block.value.session_keys {
+        Some(SessionKeys::Outside) => Some(outside(block, tls_key)?),
+        _ if has_outside_keys(&block.value) => {
+            let message =
+                "`backend`, `alpn` and `signatures_per_second` need `session_keys: outside`";
+            return Err(problem(block, tls_key, message));
+        }
+        _ => None,
+    };
+    Ok(KeySpec { names, issuer, key_type: block.value.key_type.unwrap_or(KeyType::Ecdsa), outside })
+}
+
+fn outside(block: &Spanned<schema::Tls>, key: &str) -> Result<Outside, Problem> {
+    let schema::Tls { backend, alpn, signatures_per_second: rate, .. } = &block.value;
+    let backend = backend.as_ref().ok_or_else(|| {
+        problem(block, key, "session keys outside need a `backend`, such as 127.0.0.1:8080")
+    })?;
+    if let Some(rate) = rate.as_ref().filter(|rate| rate.value == 0) {
+        return Err(problem(rate, &format!("{key}.signatures_per_second"), "it cannot be zero"));
+    }
+    Ok(Outside {
+        backend: one(backend, &format!("{key}.backend"), |text| match is_unix(text) {
+            true => Ok(text.to_owned()),
+            false => Destination::parse(text.strip_prefix("tcp:").unwrap_or(text))
+                .map(|backend| format!("tcp:{backend}")),
+        })?,
+        alpn: each(alpn.iter().flatten(), &format!("{key}.alpn"), |name| match name.len() {
+            1..=255 => Ok(name.to_owned()),
+            _ => Err("a protocol's name has 1 to 255 bytes"),
+        })?,
+        signatures_per_second: rate.as_ref().map_or(SIGNATURES_PER_SECOND, |rate| rate.value),
+    })
+}

@@ -1,0 +1,128 @@
+//! The checks that types alone cannot make, from a parsed document to a [`Manifest`].
+
+mod fleet;
+mod ingress;
+mod ports;
+
+use std::fmt::Display;
+
+use serde_saphyr::Spanned;
+
+pub(crate) use self::ports::Ports;
+use crate::error::Problem;
+use crate::{Egress, Manifest, Nitriding, Rule, kms, schema};
+
+/// enclaver's.
+const DEFAULT_PROXY_PORT: u16 = 10_000;
+/// nitriding's.
+const DEFAULT_INTERNAL_PORT: u16 = 8080;
+
+pub(crate) fn manifest(document: schema::Document, source: &str) -> Result<Manifest, Problem> {
+    let name = document.name;
+    if let Some(spire) = &document.spire {
+        return Err(problem(spire, "spire", "SPIRE is not supported; remove this block"));
+    }
+    if name.value.contains(char::is_control) {
+        return Err(problem(&name, "name", "a name is one line, without control characters"));
+    }
+    document.sources.as_ref().map(one_spelling_each).transpose()?;
+
+    let mut ports = Ports::default();
+    let entries = document.ingress.unwrap_or_default();
+    for (index, entry) in entries.iter().enumerate() {
+        ports.claim_public(&entry.listen_port, &format!("ingress[{index}].listen_port"))?;
+    }
+    let block = document.egress.as_ref();
+    let (egress, proxy_port) =
+        block.map(|block| egress(block, &mut ports)).transpose()?.unwrap_or_default();
+    let kms = document.kms_proxy.map(|block| kms::validate(block, &mut ports)).transpose()?;
+    let api = document.api.map(|api| ports.claim_private(&api.listen_port, "api.listen_port"));
+    let api_port = api.transpose()?;
+    let nitriding = document.nitriding.map(|block| nitriding(&block, &mut ports)).transpose()?;
+    let sync = document.sync.map(|block| fleet::sync(block, &egress, &mut ports)).transpose()?;
+    let acme = document.acme.map(|block| fleet::acme(block, &egress)).transpose()?;
+    let ingress = entries.iter().enumerate().map(|(index, entry)| {
+        ingress::ingress(entry, &format!("ingress[{index}]"), &ports, acme.is_some())
+    });
+
+    Ok(Manifest {
+        source: source.to_owned(),
+        name: name.value,
+        ingress: ingress.collect::<Result<_, _>>()?,
+        has_transparent_egress: !egress.is_closed()
+            && block.and_then(|block| block.value.transparent).unwrap_or(true),
+        egress,
+        proxy_port,
+        forwards_logs: document.logs.and_then(|logs| logs.forward).unwrap_or(false),
+        api_port,
+        kms,
+        nitriding,
+        sync,
+        acme,
+    })
+}
+
+/// The rules, and the port of the HTTP proxy if they allow anything.
+fn egress(
+    block: &Spanned<schema::Egress>,
+    ports: &mut Ports,
+) -> Result<(Egress, Option<u16>), Problem> {
+    let schema::Egress { proxy_port, allow, deny, .. } = &block.value;
+    let rules = Egress::new(
+        each(allow.iter().flatten(), "egress.allow", Rule::parse)?,
+        each(deny.iter().flatten(), "egress.deny", Rule::parse)?,
+    );
+    if rules.is_closed() && proxy_port.is_none() {
+        return Ok((rules, None));
+    }
+    let default = (DEFAULT_PROXY_PORT, block);
+    let port = ports.claim_private_or(proxy_port.as_ref(), default, "egress.proxy_port")?;
+    let port = (!rules.is_closed()).then_some(port);
+    Ok((rules, port))
+}
+
+fn nitriding(block: &Spanned<schema::Nitriding>, ports: &mut Ports) -> Result<Nitriding, Problem> {
+    let (port, default) = (block.value.internal_port.as_ref(), (DEFAULT_INTERNAL_PORT, block));
+    Ok(Nitriding {
+        internal_port: ports.claim_private_or(port, default, "nitriding.internal_port")?,
+        wait_for_app: block.value.wait_for_app.unwrap_or(false),
+    })
+}
+
+fn one_spelling_each(sources: &schema::Sources) -> Result<(), Problem> {
+    for (old, old_key, new, new_key) in [
+        (&sources.supervisor, "sources.supervisor", &sources.odyn, "odyn"),
+        (&sources.wrapper, "sources.wrapper", &sources.sleeve, "sleeve"),
+    ] {
+        if let (Some(old), Some(_)) = (old, new) {
+            return Err(problem(
+                old,
+                old_key,
+                format!("this is the older name of `{new_key}`; keep one"),
+            ));
+        }
+    }
+    Ok(())
+}
+
+pub(crate) fn each<'a, T, E: Display>(
+    entries: impl IntoIterator<Item = &'a Spanned<String>>,
+    key: &str,
+    parse: impl Fn(&str) -> Result<T, E>,
+) -> Result<Vec<T>, Problem> {
+    (entries.into_iter().enumerate())
+        .map(|(index, entry)| one(entry, &format!("{key}[{index}]"), &parse))
+        .collect()
+}
+
+pub(crate) fn one<T, E: Display>(
+    entry: &Spanned<String>,
+    key: &str,
+    parse: impl Fn(&str) -> Result<T, E>,
+) -> Result<T, Problem> {
+    parse(&entry.value).map_err(|why| problem(entry, key, format!("`{}`: {why}", entry.value)))
+}
+
+pub(crate) fn problem<T>(at: &Spanned<T>, key: &str, message: impl ToString) -> Problem {
+    Problem::on_line(at.referenced.line(), key, message)
+}
