@@ -30,8 +30,10 @@
 //! ```
 
 mod address;
+mod bridge;
 mod buffer;
 mod counters;
+mod dial;
 pub mod lab;
 pub mod link;
 mod listener;
@@ -44,7 +46,9 @@ mod sys;
 mod workers;
 
 pub use address::{ANY_CID, Address, ParseAddressError};
+pub use bridge::bridge;
 pub use counters::{BATCH_SIZES, Counters, Method, Route};
+pub use dial::Family;
 pub use listener::{Accepted, Acceptor, Listener};
 pub use network::{Error, Network, SIMULATED_CID, WriteCap, WriteCapError};
 pub use socket::{Kind, Socket};

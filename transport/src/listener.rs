@@ -132,6 +132,11 @@ impl Acceptor {
 }
 
 impl Accepted {
+    /// The client's address, if this is TCP.
+    pub fn peer(&self) -> Option<SocketAddr> {
+        self.peer
+    }
+
     /// Moves the connection onto the current tokio runtime.
     pub fn register(self) -> io::Result<Socket> {
         Socket::register(self.socket, self.rules, self.peer)

@@ -1,6 +1,6 @@
 //! Turns addresses into sockets, on real or simulated VSOCK.
 
-use std::net::ToSocketAddrs;
+use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
@@ -10,8 +10,8 @@ use std::{fmt, io};
 use socket2::{Domain, SockAddr, Type};
 use tokio_vsock::{VsockAddr, VsockStream};
 
-use crate::socket::{self, Kind, Rules};
-use crate::{ANY_CID, Address, Listener, Socket};
+use crate::socket::{Kind, Rules};
+use crate::{ANY_CID, Address, Family, Listener, Socket, dial};
 
 /// The CID of a simulated enclave, unless another is asked for.
 pub const SIMULATED_CID: u32 = 16;
@@ -23,6 +23,7 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 pub struct Network {
     simulation: Option<PathBuf>,
     write_cap: WriteCap,
+    family: Option<Family>,
 }
 
 /// A socket could not be opened.
@@ -50,7 +51,7 @@ pub enum Error {
 impl Network {
     /// A network on which `vsock:` addresses are `AF_VSOCK` sockets.
     pub fn real() -> Self {
-        Self { simulation: None, write_cap: WriteCap::default() }
+        Self { simulation: None, write_cap: WriteCap::default(), family: None }
     }
 
     /// A network on which `vsock:CID:PORT` is the Unix socket `DIR/CID-PORT.sock`.
@@ -64,6 +65,33 @@ impl Network {
     #[must_use]
     pub fn with_write_cap(self, write_cap: WriteCap) -> Self {
         Self { write_cap, ..self }
+    }
+
+    /// Uses only one family of the addresses that a name has.
+    #[must_use]
+    pub fn with_family(self, family: Option<Family>) -> Self {
+        Self { family, ..self }
+    }
+
+    /// Asks the system's resolver, anew each time. It gives up after ten seconds.
+    pub async fn look_up(&self, host: &str, port: u16) -> io::Result<Vec<SocketAddr>> {
+        let found = tokio::time::timeout(CONNECT_TIMEOUT, tokio::net::lookup_host((host, port)));
+        let is_wanted = |address: &SocketAddr| {
+            self.family.is_none_or(|family| family == Family::of(address.ip()))
+        };
+        Ok(found.await??.filter(is_wanted).collect())
+    }
+
+    /// Connects over TCP to whichever of `addresses` answers first, giving each a head start on
+    /// the next, and says which it was. It gives up after ten seconds.
+    pub async fn connect_to_any(
+        &self,
+        addresses: &[SocketAddr],
+        source: Option<IpAddr>,
+    ) -> io::Result<(Socket, SocketAddr)> {
+        let (socket, address) =
+            tokio::time::timeout(CONNECT_TIMEOUT, dial::any(addresses, source)).await??;
+        Ok((Socket::register(socket, self.rules(&address.into()), None)?, address))
     }
 
     /// Connects, on the current tokio runtime. It gives up after ten seconds.
@@ -91,10 +119,7 @@ impl Network {
     async fn dial(&self, address: &Address) -> io::Result<socket2::Socket> {
         match (address, &self.simulation) {
             (Address::Tcp { host, port }, _) => {
-                let stream = tokio::net::TcpStream::connect((host.as_str(), *port)).await?;
-                let socket = stream.into_std()?.into();
-                socket::tune_tcp(&socket)?;
-                Ok(socket)
+                Ok(dial::any(&self.look_up(host, *port).await?, None).await?.0)
             }
             (&Address::Vsock { cid, port }, None) => {
                 // tokio-vsock hides readiness, which splicing needs, so we take its descriptor.

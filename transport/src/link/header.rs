@@ -1,7 +1,7 @@
 //! The PROXY protocol v2 header that begins each stream.
 
 use std::io;
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
 use proxy_header::{ParseConfig, Protocol, ProxyHeader, Tlv};
 use tokio::io::{AsyncRead, AsyncReadExt};
@@ -14,9 +14,11 @@ const MAX_LEN: usize = 512;
 
 /// The TLV that gives a stream a purpose other than ingress.
 const PURPOSE_TLV: u8 = 0xE0;
-const CONTROL: &[u8] = &[1];
+const CONTROL: u8 = 1;
+const CONNECT: u8 = 2;
+const LOOK_UP: u8 = 3;
 
-/// What a stream is for. The parent says so: it is no proof.
+/// What a stream is for. Whoever opens it says so: it is no proof.
 ///
 /// ```
 /// use vestibule_transport::link::StreamHeader;
@@ -25,7 +27,7 @@ const CONTROL: &[u8] = &[1];
 /// assert_eq!(StreamHeader::decode(&header.encode())?, header);
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum StreamHeader {
     /// One client's connection.
     Ingress {
@@ -36,6 +38,18 @@ pub enum StreamHeader {
     },
     /// The link's [`control`](super::control) stream.
     Control,
+    /// From the enclave: an [`egress`](super::egress) connection.
+    Connect {
+        /// `HOST:PORT`.
+        destination: String,
+        /// Which of the host's addresses to dial, if not any.
+        address: Option<IpAddr>,
+    },
+    /// From the enclave: which addresses would a connection be made to?
+    LookUp {
+        /// `HOST:PORT`.
+        destination: String,
+    },
 }
 
 /// A stream that does not begin with a [`StreamHeader`].
@@ -56,17 +70,40 @@ pub enum HeaderError {
 impl StreamHeader {
     /// The header's bytes.
     pub fn encode(&self) -> Vec<u8> {
-        match *self {
-            Self::Ingress { client, port } => {
-                proxy_protocol::encode(client, (Ipv4Addr::UNSPECIFIED, port).into())
+        let (purpose, text) = match self {
+            &Self::Ingress { client, port } => {
+                return proxy_protocol::encode(client, (Ipv4Addr::UNSPECIFIED, port).into());
             }
-            Self::Control => {
-                let mut bytes = Vec::new();
-                let header =
-                    ProxyHeader::with_tlvs(None, [Tlv::Custom(PURPOSE_TLV, CONTROL.into())]);
-                header.encode_v2(&mut bytes).expect("the header is short");
-                bytes
+            Self::Control => (CONTROL, String::new()),
+            Self::Connect { destination, address: None } => (CONNECT, destination.clone()),
+            Self::Connect { destination, address: Some(address) } => {
+                (CONNECT, format!("{destination} {address}"))
             }
+            Self::LookUp { destination } => (LOOK_UP, destination.clone()),
+        };
+        // Its reader refuses a header that is cut here.
+        let value: Vec<u8> = [purpose].into_iter().chain(text.bytes().take(MAX_LEN)).collect();
+        let mut bytes = Vec::new();
+        let header = ProxyHeader::with_tlvs(None, [Tlv::Custom(PURPOSE_TLV, value.into())]);
+        header.encode_v2(&mut bytes).expect("the header is short");
+        bytes
+    }
+
+    fn from_purpose(value: &[u8]) -> Result<Self, HeaderError> {
+        let text = |bytes| str::from_utf8(bytes).map_err(|_| HeaderError::Malformed);
+        match value {
+            [CONTROL] => Ok(Self::Control),
+            [CONNECT, rest @ ..] => {
+                let rest = text(rest)?;
+                let (destination, address) = rest.split_once(' ').unzip();
+                let address = address.map(str::parse).transpose();
+                Ok(Self::Connect {
+                    destination: destination.unwrap_or(rest).to_owned(),
+                    address: address.map_err(|_| HeaderError::Malformed)?,
+                })
+            }
+            [LOOK_UP, rest @ ..] => Ok(Self::LookUp { destination: text(rest)?.to_owned() }),
+            _ => Err(HeaderError::UnknownPurpose),
         }
     }
 
@@ -80,9 +117,7 @@ impl StreamHeader {
         }
         for tlv in header.tlvs() {
             if let Tlv::Custom(PURPOSE_TLV, purpose) = tlv.map_err(|_| HeaderError::Malformed)? {
-                return (purpose == CONTROL)
-                    .then_some(Self::Control)
-                    .ok_or(HeaderError::UnknownPurpose);
+                return Self::from_purpose(&purpose);
             }
         }
         match header.proxied_address() {
@@ -153,6 +188,18 @@ mod tests {
             StreamHeader::Control
         );
         assert!(matches!(StreamHeader::decode(&bytes), Err(HeaderError::UnknownPurpose)));
+    }
+
+    #[test]
+    fn egress_headers_read_back() {
+        let destination = || "db.example:5432".to_owned();
+        for header in [
+            StreamHeader::Connect { destination: destination(), address: None },
+            StreamHeader::Connect { destination: destination(), address: "::1".parse().ok() },
+            StreamHeader::LookUp { destination: destination() },
+        ] {
+            assert_eq!(StreamHeader::decode(&header.encode()).unwrap(), header);
+        }
     }
 
     proptest! {

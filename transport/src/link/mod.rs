@@ -52,7 +52,9 @@ mod window;
 // The protocol on a socket.
 pub mod control;
 mod driver;
+pub mod egress;
 mod header;
+mod record;
 mod shared;
 mod stream;
 

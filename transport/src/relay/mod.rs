@@ -86,6 +86,14 @@ impl<'a> Relay<'a> {
         let down = OutOfLink { source: target, sink: client, counters: self.counters };
         Halves::new(up, Half::new(Side::Target, down, None), &self).run().await
     }
+
+    /// As [`over_link`](Self::over_link), at the link's other end: the stream is the client.
+    pub async fn from_link(self, client: &Stream, target: &Socket) -> Result<(), RelayError> {
+        target.reset_unless_finished().map_err(|cause| Side::Target.failed(cause))?;
+        let up = OutOfLink { source: client, sink: target, counters: self.counters };
+        let down = Half::new(Side::Target, IntoLink::new(target, client), Some(target));
+        Halves::new(Half::new(Side::Client, up, None), down, &self).run().await
+    }
 }
 
 /// One direction, with the end that it reads from.

@@ -1,0 +1,115 @@
+//! Joins two byte streams that a [`relay`](crate::relay) cannot, since one is not a bare socket.
+
+use std::io;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, split};
+use tokio::time::sleep;
+
+use crate::relay::{Relay, RelayError, Side};
+
+/// Two TLS records. Pages that are never filled cost no memory.
+const BUFFER_SIZE: usize = 32 * 1024;
+
+/// Copies both ways, with the time-outs of `limits`, until both directions have ended.
+///
+/// A clean end is passed on as a shutdown. If a source is cut, its sink is not shut down. If a
+/// sink leaves, what it had sent is still delivered.
+pub async fn bridge(
+    client: impl AsyncRead + AsyncWrite,
+    target: impl AsyncRead + AsyncWrite,
+    limits: &Relay<'_>,
+) -> Result<(), RelayError> {
+    let ((from_client, to_client), (from_target, to_target)) = (split(client), split(target));
+    let progress = Progress::default();
+    let both = async {
+        tokio::try_join!(
+            copy(Side::Client, from_client, to_target, &progress),
+            copy(Side::Target, from_target, to_client, &progress),
+        )
+    };
+    tokio::select! {
+        biased;
+        ended = both => ended.map(drop),
+        cause = progress.stalled(limits) => Err(RelayError { side: Side::Client, cause }),
+    }
+}
+
+#[derive(Default)]
+struct Progress {
+    moved: AtomicBool,
+    is_half_closed: AtomicBool,
+}
+
+impl Progress {
+    async fn stalled(&self, limits: &Relay<'_>) -> io::Error {
+        let period = limits.idle_timeout.min(limits.half_closed_timeout) / 4;
+        let mut quiet = Duration::ZERO;
+        loop {
+            sleep(period).await;
+            quiet = if self.moved.swap(false, Relaxed) { Duration::ZERO } else { quiet + period };
+            let is_half_closed = self.is_half_closed.load(Relaxed);
+            if quiet >= limits.idle_timeout || is_half_closed && quiet >= limits.half_closed_timeout
+            {
+                let message = format!("nothing moved for {quiet:?}");
+                return io::Error::new(io::ErrorKind::TimedOut, message);
+            }
+        }
+    }
+}
+
+async fn copy(
+    side: Side,
+    mut source: impl AsyncRead + Unpin,
+    mut sink: impl AsyncWrite + Unpin,
+    progress: &Progress,
+) -> Result<(), RelayError> {
+    let mut buffer = Vec::with_capacity(BUFFER_SIZE);
+    let mut has_sink = true;
+    while source.read_buf(&mut buffer).await.map_err(|cause| RelayError { side, cause })? > 0 {
+        if has_sink && sink.write_all(&buffer).await.is_ok() && sink.flush().await.is_ok() {
+            progress.moved.store(true, Relaxed);
+        } else if side == Side::Target {
+            // Nobody is left to read the rest.
+            return Err(RelayError { side: Side::Client, cause: io::ErrorKind::BrokenPipe.into() });
+        } else {
+            // The client may read nothing, not even a whole reply, until it has sent it all.
+            has_sink = false;
+            progress.is_half_closed.store(true, Relaxed);
+        }
+        buffer.clear();
+    }
+    progress.is_half_closed.store(true, Relaxed);
+    let _ = sink.shutdown().await;
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::io::duplex;
+
+    use super::*;
+    use crate::Counters;
+
+    #[tokio::test]
+    async fn a_half_closed_client_gets_its_whole_reply_and_a_silent_pair_is_reaped() {
+        let counters = Counters::default();
+        let mut limits = Relay::new(&counters);
+        let ((mut client, near), (far, mut target)) = (duplex(100), duplex(100));
+        let talk = async {
+            client.shutdown().await.unwrap();
+            assert_eq!(target.read(&mut [0]).await.unwrap(), 0);
+            let reply = async move { target.write_all(&[7; 100_000]).await.unwrap() };
+            let mut received = Vec::new();
+            tokio::join!(reply, client.read_to_end(&mut received)).1.unwrap();
+            assert_eq!(received, [7; 100_000]);
+        };
+        tokio::join!(talk, bridge(near, far, &limits)).1.unwrap();
+
+        limits.idle_timeout = Duration::from_millis(20);
+        let ((_client, near), (far, _target)) = (duplex(1), duplex(1));
+        let error = bridge(near, far, &limits).await.unwrap_err();
+        assert_eq!(error.cause.kind(), io::ErrorKind::TimedOut);
+    }
+}

@@ -1,0 +1,55 @@
+//! The parent's answer on a stream that the enclave has opened.
+//!
+//! It comes before any byte of the destination's.
+
+use std::io;
+use std::net::IpAddr;
+
+use tokio::io::{AsyncRead, AsyncWrite};
+
+use super::record;
+
+/// The most addresses that an answer lists.
+pub const MAX_ADDRESSES: usize = 256;
+
+/// What became of a [`Connect`](super::StreamHeader::Connect) or a
+/// [`LookUp`](super::StreamHeader::LookUp). The parent is not trusted, so neither is this.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Answer {
+    /// The address that was connected to, or all those that were found.
+    Addresses(Vec<IpAddr>),
+    /// The parent's rules refuse it, for this reason.
+    Denied(String),
+    /// It is permitted and cannot be reached, for this reason.
+    Failed(String),
+}
+
+impl Answer {
+    /// Reads the answer, and nothing past it.
+    pub async fn read(stream: &mut (impl AsyncRead + Unpin)) -> io::Result<Self> {
+        let (kind, body) = record::read(stream).await?.ok_or(io::ErrorKind::UnexpectedEof)?;
+        let text = String::from_utf8_lossy(&body).into_owned();
+        match kind {
+            0 => {
+                let words = text.split_terminator(' ').take(MAX_ADDRESSES);
+                let addresses = words.map(|word| word.parse().ok()).collect::<Option<_>>();
+                addresses.map(Self::Addresses).ok_or_else(|| record::malformed(kind))
+            }
+            1 => Ok(Self::Denied(text)),
+            _ => Ok(Self::Failed(text)),
+        }
+    }
+
+    /// Writes the answer.
+    pub async fn write(&self, stream: &mut (impl AsyncWrite + Unpin)) -> io::Result<()> {
+        let (kind, text): (u8, &str) = match self {
+            Self::Addresses(addresses) => {
+                let words = addresses.iter().take(MAX_ADDRESSES).map(IpAddr::to_string);
+                (0, &words.collect::<Vec<_>>().join(" "))
+            }
+            Self::Denied(reason) => (1, reason),
+            Self::Failed(reason) => (2, reason),
+        };
+        record::write(stream, kind, text.as_bytes()).await
+    }
+}
