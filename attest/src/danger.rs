@@ -1,4 +1,4 @@
-//! Switches that make a [`Policy`] accept what production must not. Search for `danger::`.
+//! What can undo attestation: a looser [`Policy`], and keys that travel. Search for `danger::`.
 //!
 //! ```no_run
 //! # use vestibule_attest::{Policy, danger};
@@ -37,4 +37,19 @@ pub fn trust_root(mut policy: Policy, pem: &[u8]) -> Result<Policy, PolicyError>
     Certificate::parse(root).map_err(|fault| PolicyError::Root(format!("it {fault}")))?;
     policy.root = Sha256::of(root);
     Ok(policy)
+}
+
+/// A key's secret, role and certificates, for [`import_key`] in another enclave.
+///
+/// Seal it to an attested enclave. Whoever else sees it can pass for this one.
+#[cfg(feature = "server")]
+pub fn export_key(key: &crate::server::EnclaveKey) -> Vec<u8> {
+    key.export()
+}
+
+/// Takes what [`export_key`] made. Documents may then bind that key, so the bytes must have come
+/// from an attested enclave, and nobody else may have seen them.
+#[cfg(feature = "server")]
+pub fn import_key(bytes: &[u8]) -> Result<crate::server::EnclaveKey, crate::server::Error> {
+    crate::server::EnclaveKey::import(bytes)
 }

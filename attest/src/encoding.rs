@@ -45,6 +45,7 @@ pub fn decode(input: &[u8]) -> Result<Vec<u8>, Malformed> {
     }
 }
 
-pub(crate) fn without_bom(text: &[u8]) -> &[u8] {
+/// Text without the byte order mark that some editors put first, and that PEM parsers refuse.
+pub fn without_bom(text: &[u8]) -> &[u8] {
     text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text)
 }

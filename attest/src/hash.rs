@@ -26,3 +26,9 @@ impl fmt::Debug for Sha256 {
         fmt::Display::fmt(self, f)
     }
 }
+
+pub(crate) fn sha384(bytes: &[u8]) -> [u8; 48] {
+    let mut hash = [0; 48];
+    hash.copy_from_slice(digest::digest(&digest::SHA384, bytes).as_ref());
+    hash
+}

@@ -67,9 +67,9 @@ pub use hash::Sha256;
 pub use nonce::{Nonce, NonceError};
 #[cfg(feature = "policy-file")]
 pub use policy::PolicyFileError;
-pub use policy::{PcrSet, Policy, PolicyError};
+pub use policy::{PcrSet, Policy, PolicyError, extended_pcr};
 pub use refusal::Refusal;
-pub use statement::{Purpose, Statement};
+pub use statement::{Purpose, Statement, SyncRole, SyncTerms};
 pub use timestamp::Timestamp;
 pub use verified::{Assurance, VerifiedDocument};
 pub use verifier::{Verifier, Work};

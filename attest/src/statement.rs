@@ -33,6 +33,70 @@ pub enum Purpose {
         /// How many leaves it has.
         size: u32,
     },
+    /// To show a parent's gateway which program is at the other end of a link.
+    Link,
+    /// To take one side of a key sync.
+    Sync(SyncTerms),
+}
+
+/// What one side of a key sync vouches for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct SyncTerms {
+    /// Which side it is.
+    pub role: SyncRole,
+    /// The hash of the exchange so far.
+    pub transcript: Sha256,
+    /// The version that its measured manifest gives its image.
+    pub release: u32,
+    /// The version of the state that it has.
+    pub state: u64,
+}
+
+/// A side of a key sync.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SyncRole {
+    /// It gives its state.
+    Sender,
+    /// It asks for the other's.
+    Receiver,
+}
+
+/// The fields that depend on the purpose.
+#[derive(Default, PartialEq)]
+struct Fields<'a> {
+    key: Option<Sha256>,
+    root: Option<Sha256>,
+    size: Option<u32>,
+    role: Option<&'a str>,
+    transcript: Option<Sha256>,
+    release: Option<u32>,
+    state: Option<u64>,
+}
+
+impl Fields<'_> {
+    /// The purpose of this name, if exactly its fields are there.
+    fn into_purpose(mut self, name: &str) -> Option<Purpose> {
+        let purpose = match name {
+            HTTPS => Purpose::Https { key: self.key.take() },
+            HTTPS_BATCH => Purpose::HttpsBatch {
+                root: self.root.take()?,
+                size: self.size.take().filter(|&size| size > 0)?,
+            },
+            LINK => Purpose::Link,
+            SYNC => Purpose::Sync(SyncTerms {
+                role: match self.role.take()? {
+                    SENDER => SyncRole::Sender,
+                    RECEIVER => SyncRole::Receiver,
+                    _ => return None,
+                },
+                transcript: self.transcript.take()?,
+                release: self.release.take()?,
+                state: self.state.take()?,
+            }),
+            _ => return None,
+        };
+        (self == Self::default()).then_some(purpose)
+    }
 }
 
 impl Statement {
@@ -47,15 +111,19 @@ impl Statement {
             return Ok(None);
         };
         let (mut version, mut purpose, mut claim) = (None, None, None);
-        let (mut key, mut root, mut size, mut unknown) = (None, None, None, None);
+        let (mut fields, mut unknown) = (Fields::default(), None);
         Reader::whole(PART, map, |reader| {
             reader.fields(PART, |reader, name| {
                 match name {
                     "v" => version = Some(reader.read(PART, Decoder::u64)?),
                     "purpose" => purpose = Some(reader.read(PART, Decoder::str)?),
-                    "key" => key = Some(read_hash(reader)?),
-                    "root" => root = Some(read_hash(reader)?),
-                    "size" => size = Some(reader.read(PART, Decoder::u32)?),
+                    "key" => fields.key = Some(read_hash(reader)?),
+                    "root" => fields.root = Some(read_hash(reader)?),
+                    "size" => fields.size = Some(reader.read(PART, Decoder::u32)?),
+                    "role" => fields.role = Some(reader.read(PART, Decoder::str)?),
+                    "transcript" => fields.transcript = Some(read_hash(reader)?),
+                    "release" => fields.release = Some(reader.read(PART, Decoder::u32)?),
+                    "state" => fields.state = Some(reader.read(PART, Decoder::u64)?),
                     "claim" => claim = Some(reader.bytes(PART, 0, Self::MAX_CLAIM_LEN)?.to_vec()),
                     // Reported last: a newer version or purpose is the more useful thing to say.
                     _ => unknown = Some(reader.read(PART, Decoder::skip).map(|()| name)?),
@@ -69,13 +137,12 @@ impl Statement {
         if version != VERSION {
             return refuse(format!("version {version}, and this verifier reads {VERSION}"));
         }
-        let purpose = match (required("statement purpose", purpose)?, key, root, size) {
-            (HTTPS, key, None, None) => Purpose::Https { key },
-            (HTTPS_BATCH, None, Some(root), Some(size @ 1..)) => Purpose::HttpsBatch { root, size },
-            (name @ (HTTPS | HTTPS_BATCH), ..) => {
-                return refuse(format!("its fields do not fit the purpose {name:?}"));
-            }
-            (name, ..) => return refuse(format!("unknown purpose {name:?}")),
+        let name = required("statement purpose", purpose)?;
+        if ![HTTPS, HTTPS_BATCH, LINK, SYNC].contains(&name) {
+            return refuse(format!("unknown purpose {name:?}"));
+        }
+        let Some(purpose) = fields.into_purpose(name) else {
+            return refuse(format!("its fields do not fit the purpose {name:?}"));
         };
         match unknown {
             Some(name) => refuse(format!("unknown field {name:?}")),
@@ -88,16 +155,23 @@ impl Statement {
         let own_fields = match self.purpose {
             Purpose::Https { key } => u64::from(key.is_some()),
             Purpose::HttpsBatch { .. } => 2,
+            Purpose::Link => 0,
+            Purpose::Sync(_) => 4,
         };
         let map = cbor::encode(|out| {
             out.map(2 + own_fields + u64::from(self.claim.is_some()))?;
             out.str("v")?.u64(VERSION)?;
             out.str("purpose")?.str(self.purpose.name())?;
             match self.purpose {
-                Purpose::Https { key: None } => {}
+                Purpose::Https { key: None } | Purpose::Link => {}
                 Purpose::Https { key: Some(key) } => out.str("key")?.bytes(&key.0)?.ok()?,
                 Purpose::HttpsBatch { root, size } => {
                     out.str("root")?.bytes(&root.0)?.str("size")?.u32(size)?;
+                }
+                Purpose::Sync(SyncTerms { role, transcript, release, state }) => {
+                    let role = if role == SyncRole::Sender { SENDER } else { RECEIVER };
+                    out.str("role")?.str(role)?.str("transcript")?.bytes(&transcript.0)?;
+                    out.str("release")?.u32(release)?.str("state")?.u64(state)?;
                 }
             }
             match &self.claim {
@@ -111,6 +185,10 @@ impl Statement {
 
 pub(crate) const HTTPS: &str = "https";
 pub(crate) const HTTPS_BATCH: &str = "https-batch";
+pub(crate) const LINK: &str = "link";
+pub(crate) const SYNC: &str = "sync";
+const SENDER: &str = "sender";
+const RECEIVER: &str = "receiver";
 
 impl Purpose {
     /// The name that the statement gives it.
@@ -118,6 +196,8 @@ impl Purpose {
         match self {
             Self::Https { .. } => HTTPS,
             Self::HttpsBatch { .. } => HTTPS_BATCH,
+            Self::Link => LINK,
+            Self::Sync(_) => SYNC,
         }
     }
 }

@@ -5,10 +5,10 @@ use std::time::{Duration, SystemTime};
 use crate::chain::Chain;
 use crate::cose::Envelope;
 use crate::memo::Memo;
-use crate::statement::{HTTPS, HTTPS_BATCH};
+use crate::statement::{HTTPS, HTTPS_BATCH, LINK, SYNC};
 use crate::verified::Signed;
 use crate::{
-    Assurance, Document, Nonce, Policy, Proof, Purpose, Refusal, Sha256, TlsBinding,
+    Assurance, Document, Nonce, Policy, Proof, Purpose, Refusal, Sha256, SyncTerms, TlsBinding,
     VerifiedDocument, batch, binding,
 };
 
@@ -145,6 +145,36 @@ impl Verifier {
         Ok(VerifiedDocument { signed, assurance: Assurance::Connection })
     }
 
+    /// Checks the answer to a gateway's challenge: as [`verify`](Self::verify), and that it was
+    /// made for a link, and not for a caller of the public endpoint.
+    pub fn verify_link(
+        &self,
+        document: &[u8],
+        nonce: &Nonce,
+        now: SystemTime,
+    ) -> Result<VerifiedDocument, Refusal> {
+        let verified = self.verify(document, nonce, now)?;
+        match verified.document().statement()?.map(|statement| statement.purpose) {
+            Some(Purpose::Link) => Ok(verified),
+            other => Err(wrong_purpose(LINK, other)),
+        }
+    }
+
+    /// Checks a peer's document in a key sync: as [`verify`](Self::verify), and that it was made
+    /// for one. The caller must compare the terms with its own view of the exchange.
+    pub fn verify_sync(
+        &self,
+        document: &[u8],
+        nonce: &Nonce,
+        now: SystemTime,
+    ) -> Result<(VerifiedDocument, SyncTerms), Refusal> {
+        let verified = self.verify(document, nonce, now)?;
+        match verified.document().statement()?.map(|statement| statement.purpose) {
+            Some(Purpose::Sync(terms)) => Ok((verified, terms)),
+            other => Err(wrong_purpose(SYNC, other)),
+        }
+    }
+
     /// The signatures checked so far.
     pub fn work(&self) -> Work {
         Work {
@@ -200,6 +230,10 @@ fn check_nonce(document: &Document, expected: &[u8]) -> Result<(), Refusal> {
 
 fn purpose(document: &Document) -> Result<Purpose, Refusal> {
     Ok(document.statement()?.ok_or(Refusal::Unbound)?.purpose)
+}
+
+fn wrong_purpose(expected: &'static str, actual: Option<Purpose>) -> Refusal {
+    Refusal::Purpose { expected, actual: actual.map_or("not stated", |purpose| purpose.name()) }
 }
 
 fn check_binding(

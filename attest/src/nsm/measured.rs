@@ -1,8 +1,8 @@
 use std::path::Path;
 
-use aws_lc_rs::digest::{SHA384, digest};
-
 use super::Error;
+use crate::extended_pcr;
+use crate::hash::sha384;
 
 pub(super) type Pcr = [u8; 48];
 
@@ -13,6 +13,7 @@ pub(super) type Pcr = [u8; 48];
 pub struct Measured {
     /// The hash of each part, so that bytes cannot move from one part to the next unnoticed.
     parts: Vec<Pcr>,
+    pub(super) replaced: Vec<(u8, Pcr)>,
 }
 
 impl Measured {
@@ -26,7 +27,7 @@ impl Measured {
 
     /// Measures the given bytes, for tests and benchmarks.
     pub fn new(executable: &[u8], manifest: &[u8]) -> Self {
-        Self { parts: vec![sha384(executable), sha384(manifest)] }
+        Self { parts: vec![sha384(executable), sha384(manifest)], replaced: Vec::new() }
     }
 
     /// Also measures `part`, such as a supervised program or one of its arguments.
@@ -36,22 +37,19 @@ impl Measured {
         self
     }
 
+    /// Reports `value` as one of the first 16 PCRs: to act as a signed image (8), under a role (3),
+    /// on another instance (4) or in debug mode (zeros for 0, 1 and 2).
+    #[must_use]
+    pub fn with_pcr(mut self, index: u8, value: [u8; 48]) -> Self {
+        self.replaced.push((index, value));
+        self
+    }
+
     /// PCR0, PCR1 and PCR2.
     pub(super) fn pcrs(&self) -> [Pcr; 3] {
         const PLATFORM: &[u8] = b"vestibule simulator";
         let application = self.parts.as_flattened();
         [&[PLATFORM, application].concat(), PLATFORM, application]
-            .map(|bytes| extended(&sha384(bytes)))
+            .map(|bytes| extended_pcr(&sha384(bytes)))
     }
-}
-
-/// A PCR that began as zeros and was extended once.
-pub(super) fn extended(data: &[u8]) -> Pcr {
-    sha384(&[&[0; 48], data].concat())
-}
-
-fn sha384(bytes: &[u8]) -> Pcr {
-    let mut hash = [0; 48];
-    hash.copy_from_slice(digest(&SHA384, bytes).as_ref());
-    hash
 }

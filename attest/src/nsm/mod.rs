@@ -56,8 +56,8 @@ impl Nsm {
     /// Starts a simulator that signs documents of the real shape, at the device's pace, under a
     /// root that is not AWS's.
     ///
-    /// All simulators in `dir` share one root, `root.pem`. `policy.yaml` is replaced by a policy
-    /// with that root and this enclave's PCRs. Fails where `/dev/nsm` exists, so that a real
+    /// All simulators in `dir` share one root, `root.pem`, and one `instance-id`. `policy.yaml` is
+    /// replaced by a policy with that root and this enclave's PCRs. Fails where `/dev/nsm` exists, so that a real
     /// enclave never serves simulated documents.
     pub fn simulate(dir: &Path, measured: &Measured) -> Result<Self, Error> {
         let simulator = Simulator::start(dir, measured, Path::new(device::PATH))?;

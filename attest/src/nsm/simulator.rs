@@ -9,10 +9,10 @@ use aws_lc_rs::rand::{self, SystemRandom};
 use tempfile::NamedTempFile;
 
 use super::authority::{Authority, Credentials};
-use super::measured::{Pcr, extended};
+use super::measured::Pcr;
 use super::{Error, Measured, Request};
 use crate::cose::{self, Envelope};
-use crate::{Sha256, Timestamp, cbor};
+use crate::{Sha256, Timestamp, cbor, extended_pcr};
 
 /// What the device is reported to take for a document.
 const PACE: Duration = Duration::from_micros(1100);
@@ -45,8 +45,13 @@ impl Simulator {
         let module_id = format!("{instance}-enc{}", hex::encode(enclave));
         let mut pcrs = [[0; 48]; 16];
         pcrs[..3].copy_from_slice(&measured.pcrs());
-        pcrs[4] = extended(instance.as_bytes());
+        pcrs[4] = extended_pcr(instance.as_bytes());
+        for &(index, value) in &measured.replaced {
+            let missing = || Error::simulator(format_args!("it has no PCR{index}"));
+            *pcrs.get_mut(usize::from(index)).ok_or_else(missing)? = value;
+        }
 
+        publish(dir, "instance-id", &format!("{instance}\n"))?;
         publish(dir, "root.pem", authority.root_pem())?;
         publish(dir, "policy.yaml", &policy_text(authority.root_pem(), &pcrs[..3]))?;
         Ok(Self {

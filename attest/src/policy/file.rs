@@ -242,3 +242,10 @@ impl<'de> DeserializeSeed<'de> for PcrValue {
         self.set.with_hex(self.index, &value).map_err(D::Error::custom)
     }
 }
+
+/// Reads a map from `PCR0` and the like to hex, so that other files can hold such sets.
+impl<'de> Deserialize<'de> for PcrSet {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Pcrs::deserialize(deserializer).map(|pcrs| pcrs.0)
+    }
+}

@@ -105,6 +105,13 @@ impl Policy {
     }
 }
 
+/// A PCR that began as zeros and was extended once with `data`.
+///
+/// Nitro makes PCR3 so from the ARN of the parent's role, and PCR4 from its instance id.
+pub fn extended_pcr(data: &[u8]) -> [u8; 48] {
+    crate::hash::sha384(&[&[0; 48], data].concat())
+}
+
 /// PCR values that must all match. PCRs that it does not name may have any value.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct PcrSet(BTreeMap<u8, Vec<u8>>);

@@ -18,7 +18,10 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod handshake;
+mod key;
 mod lanes;
+mod nitriding;
 mod query;
 mod signer;
 mod tls;
@@ -29,11 +32,14 @@ use bytes::Bytes;
 use http::header::{ALLOW, CACHE_CONTROL, CONTENT_TYPE, RETRY_AFTER};
 use http::{HeaderValue, Method, Response, StatusCode, Uri};
 
+pub use handshake::HandshakeSigner;
+pub use key::{Algorithm, EnclaveKey, KeyRole, Usage};
+pub use nitriding::NITRIDING_PATH;
 pub use tls::{Session, TlsKey};
 
 use crate::nsm::{self, Nsm};
 use crate::protocol::{self, PROOF_HEADER};
-use crate::{Statement, batch};
+use crate::{Nonce, Purpose, Statement, SyncTerms, batch};
 use query::Query;
 use signer::Signer;
 
@@ -65,23 +71,13 @@ impl Endpoint {
     /// Answers a request for [`PATH`] that arrived on `session`.
     pub async fn respond(&self, method: &Method, uri: &Uri, session: &Session) -> Response<Bytes> {
         if method != Method::GET {
-            let mut response = text(StatusCode::METHOD_NOT_ALLOWED, "only GET is allowed");
-            response.headers_mut().insert(ALLOW, HeaderValue::from_static("GET"));
-            return response;
+            return only_get();
         }
         let query = match Query::parse(uri.query().unwrap_or_default()) {
             Ok(query) => query,
             Err(error) => return text(StatusCode::BAD_REQUEST, error),
         };
-        match self.answer(query, session).await {
-            Ok(response) => response,
-            Err(error @ Error::Busy) => {
-                let mut response = text(StatusCode::SERVICE_UNAVAILABLE, error);
-                response.headers_mut().insert(RETRY_AFTER, HeaderValue::from_static("1"));
-                response
-            }
-            Err(error) => text(StatusCode::INTERNAL_SERVER_ERROR, error),
-        }
+        self.answer(query, session).await.unwrap_or_else(|error| failure(&error))
     }
 
     /// Makes a document for the enclave's own use, such as a call to KMS. These requests have a
@@ -96,11 +92,23 @@ impl Endpoint {
         self.signer.sign_own(request).await
     }
 
+    /// Answers a gateway's challenge on a link. It uses the enclave's own queue.
+    pub async fn attest_link(&self, nonce: &Nonce) -> Result<Bytes, Error> {
+        self.signer.sign_own(self.signer.request(Purpose::Link, nonce)).await
+    }
+
+    /// Makes this side's document in a key sync. It uses the enclave's own queue.
+    pub async fn attest_sync(&self, terms: SyncTerms, nonce: &Nonce) -> Result<Bytes, Error> {
+        self.signer.sign_own(self.signer.request(Purpose::Sync(terms), nonce)).await
+    }
+
     async fn answer(&self, query: Query, session: &Session) -> Result<Response<Bytes>, Error> {
         const CBOR: HeaderValue = HeaderValue::from_static("application/cbor");
         let tls = session.binding();
         if !query.batched {
-            let document = self.signer.sign_plain(&query.nonce, tls.map(|tls| tls.key)).await?;
+            let purpose = Purpose::Https { key: tls.map(|tls| tls.key) };
+            let request = self.signer.request(purpose, &query.nonce);
+            let document = self.signer.sign_public(request).await?;
             return Ok(response(StatusCode::OK, CBOR, document));
         }
         // The proof is a header so that all replies of a batch share one body, uncopied.
@@ -137,6 +145,19 @@ pub enum Error {
     /// The NSM's thread has died.
     #[error("the NSM's thread has stopped")]
     Stopped,
+}
+
+fn only_get() -> Response<Bytes> {
+    let mut response = text(StatusCode::METHOD_NOT_ALLOWED, "only GET is allowed");
+    response.headers_mut().insert(ALLOW, HeaderValue::from_static("GET"));
+    response
+}
+
+fn failure(error: &Error) -> Response<Bytes> {
+    let Error::Busy = error else { return text(StatusCode::INTERNAL_SERVER_ERROR, error) };
+    let mut response = text(StatusCode::SERVICE_UNAVAILABLE, error);
+    response.headers_mut().insert(RETRY_AFTER, HeaderValue::from_static("1"));
+    response
 }
 
 fn text(status: StatusCode, message: impl std::fmt::Display) -> Response<Bytes> {

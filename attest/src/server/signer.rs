@@ -65,12 +65,12 @@ impl Signer {
         self.submit(|lanes, reply| lanes.push_own(Job { request, reply })).await
     }
 
-    pub(super) async fn sign_plain(
-        &self,
-        nonce: &Nonce,
-        key: Option<Sha256>,
-    ) -> Result<Bytes, Error> {
-        let request = self.0.request(Purpose::Https { key }, Some(nonce));
+    pub(super) fn request(&self, purpose: Purpose, nonce: &Nonce) -> Request {
+        self.0.request(purpose, Some(nonce))
+    }
+
+    /// For an outside caller.
+    pub(super) async fn sign_public(&self, request: Request) -> Result<Bytes, Error> {
         self.submit(|lanes, reply| lanes.push_plain(Job { request, reply })).await
     }
 

@@ -1,55 +1,36 @@
-use std::sync::Arc;
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+//! The keys that documents bind, and the connections that they are bound to.
 
-use rcgen::{
-    CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, KeyPair,
-    PKCS_ECDSA_P256_SHA256, PublicKeyData,
-};
+use std::sync::Arc;
+
 use rustls::ServerConnection;
-use rustls::crypto::aws_lc_rs::sign::any_ecdsa_type;
-use rustls::pki_types::PrivatePkcs8KeyDer;
 use rustls::sign::CertifiedKey;
 
-use super::Error;
+use super::{Algorithm, EnclaveKey, Error, KeyRole, Usage};
 use crate::{Sha256, TlsBinding, binding};
 
-/// An enclave's clock drifts, and so do its clients'.
-const BACKDATING: Duration = Duration::from_secs(86_400);
-/// The key dies with the process, so the certificate only has to outlast that.
-const LIFETIME: Duration = Duration::from_secs(10 * 365 * 86_400);
-
-/// A TLS key that was made in this process, with a self-signed certificate.
+/// A key in the role [`Attested`](KeyRole::Attested).
 ///
-/// Documents vouch for no other kind. There is no way to load one, since a key in the image is
-/// known to everyone who has the image.
+/// Documents vouch for no other kind. None can come from a file, since a key in the image is known
+/// to everyone who has the image.
 #[derive(Clone, Debug)]
 pub struct TlsKey {
     certified: Arc<CertifiedKey>,
     hash: Sha256,
+    certificate_hash: Sha256,
 }
 
 impl TlsKey {
-    /// Makes a P-256 key, and a certificate for `names`: host names or IP addresses.
+    /// Makes a P-256 key, and a self-signed certificate for `names`: host names or IP addresses.
     pub fn generate(names: &[String]) -> Result<Self, Error> {
-        let generate = || -> Result<Self, Box<dyn std::error::Error>> {
-            let mut params = CertificateParams::new(names)?;
-            params.distinguished_name = DistinguishedName::new();
-            params.distinguished_name.push(DnType::CommonName, "Vestibule enclave");
-            params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
-            let now =
-                rcgen::date_time_ymd(1970, 1, 1) + SystemTime::now().duration_since(UNIX_EPOCH)?;
-            params.not_before = now - BACKDATING;
-            params.not_after = now + LIFETIME;
+        match EnclaveKey::generate(KeyRole::Attested, Algorithm::Ecdsa, names)?.usage() {
+            Usage::Attested(key) => Ok(key),
+            Usage::Signing(_) => unreachable!("a key keeps its role"),
+        }
+    }
 
-            let key = KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256)?;
-            let certificate = params.self_signed(&key)?.into();
-            let signer = any_ecdsa_type(&PrivatePkcs8KeyDer::from(key.serialized_der()).into())?;
-            Ok(Self {
-                certified: Arc::new(CertifiedKey::new(vec![certificate], signer)),
-                hash: Sha256::of(&key.subject_public_key_info()),
-            })
-        };
-        generate().map_err(|cause| Error::TlsKey(cause.to_string()))
+    /// The chain has a leaf.
+    pub(super) fn new(certified: Arc<CertifiedKey>, hash: Sha256) -> Self {
+        Self { certificate_hash: Sha256::of(&certified.cert[0]), certified, hash }
     }
 
     /// The key and certificate, for rustls. Use it only for sessions that end in this process.
@@ -65,7 +46,7 @@ impl TlsKey {
 
 /// What a document may say about the connection that asked for it.
 #[derive(Clone, Debug)]
-pub struct Session(Option<TlsBinding>);
+pub struct Session(Option<Arc<(TlsBinding, Sha256)>>);
 
 impl Session {
     /// A connection without our TLS. Its documents bind no key, and attested clients refuse them.
@@ -75,10 +56,15 @@ impl Session {
 
     /// A connection whose handshake has finished, with `key` as the server's.
     pub fn tls(key: &TlsKey, connection: &ServerConnection) -> Self {
-        Self(Some(TlsBinding { key: key.hash, exporter: binding::exporter(connection) }))
+        let binding = TlsBinding { key: key.hash, exporter: binding::exporter(connection) };
+        Self(Some(Arc::new((binding, key.certificate_hash))))
     }
 
     pub(super) fn binding(&self) -> Option<&TlsBinding> {
-        self.0.as_ref()
+        self.0.as_ref().map(|tls| &tls.0)
+    }
+
+    pub(super) fn certificate_hash(&self) -> Option<Sha256> {
+        self.0.as_ref().map(|tls| tls.1)
     }
 }
