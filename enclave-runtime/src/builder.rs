@@ -8,8 +8,8 @@ use vestibule_manifest::Manifest;
 use vestibule_transport::WriteCap;
 
 use crate::app::BoxError;
-use crate::start::Starting;
-use crate::{App, Error, Limits, Readiness, Server, logs};
+use crate::platform::Platform;
+use crate::{App, Error, Limits, Readiness, Runtime, Server, logs};
 
 /// The environment variable that [`Builder::simulate_from_env`] reads.
 pub const SIMULATE_VARIABLE: &str = "VESTIBULE_SIMULATE";
@@ -41,14 +41,16 @@ pub struct Builder {
     pub(crate) limits: Limits,
     pub(crate) readiness: Readiness,
     pub(crate) raw_proxy_protocol: bool,
+    pub(crate) supervised: Option<Supervised>,
 }
 
-#[derive(Clone, Debug, Default)]
-pub(crate) enum Platform {
-    #[default]
-    Nitro,
-    Simulated(PathBuf),
-    Lab(PathBuf),
+/// What differs when the app is another program.
+#[derive(Clone, Debug)]
+pub(crate) struct Supervised {
+    /// Where the manifest's relative paths begin.
+    pub(crate) manifest_dir: PathBuf,
+    /// What a simulated NSM measures of the program.
+    pub(crate) measured: Vec<Vec<u8>>,
 }
 
 impl Builder {
@@ -146,16 +148,20 @@ impl Builder {
         self,
         make_app: impl Future<Output = Result<A, E>>,
     ) -> Result<(), Error> {
-        let starting = Starting::new(&self)?;
+        let runtime = self.boot()?;
         let app = make_app.await.map_err(|error| Error::App(error.into()));
         let app = app.inspect_err(|error| logs::report_failure(&error.to_string()))?;
-        let server = starting.serve(&app)?;
-        drop(app);
-        server.run().await
+        runtime.serve(app).await
     }
 
     /// Starts serving `app` in the background. It needs no tokio runtime of the caller's.
     pub fn start(self, app: impl App) -> Result<Server, Error> {
-        Starting::new(&self)?.serve(&app)
+        self.boot()?.start(app)
+    }
+
+    /// Starts all but the app, which can then be made with the runtime's
+    /// [egress](Runtime::egress), secrets from KMS or the fleet's state.
+    pub fn boot<A: App>(self) -> Result<Runtime<A>, Error> {
+        Runtime::new(&self)
     }
 }

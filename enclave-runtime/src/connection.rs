@@ -16,9 +16,11 @@ use vestibule_transport::link::{self, Budget};
 use vestibule_transport::{Socket, proxy_protocol};
 
 use crate::app::BoxError;
+use crate::passthrough::{Passthrough, Relayed};
+use crate::ports::Service;
 use crate::state::{State, WorkerState, lock};
-use crate::watch::{Metered, Order, Tracker, Wire};
-use crate::{App, Client, request};
+use crate::watch::{Metered, Order, Tracker};
+use crate::{App, Client, request, tls};
 
 /// hyper's least.
 const SMALLEST_HEADER_SIZE: u32 = 8 * 1024;
@@ -98,7 +100,7 @@ impl<A: App> Worker<A> {
     /// Serves a client of an ingress port, or of the direct listener if there is no port.
     pub(crate) async fn serve(
         &self,
-        io: impl Wire,
+        io: impl Relayed,
         tracker: Arc<Tracker>,
         address: Option<SocketAddr>,
         port: Option<u16>,
@@ -110,12 +112,20 @@ impl<A: App> Worker<A> {
             }
             known => known.and_then(|(_, ingress)| ingress),
         };
-        let tls = ingress.and_then(|ingress| ingress.tls.as_ref());
         let is_hidden = ingress.is_some_and(|ingress| ingress.hides_client_address);
         let address = address.filter(|address| !is_hidden && !address.ip().is_unspecified());
+        let slot = match ingress.map(|ingress| &ingress.service) {
+            None | Some(Service::Plain) => None,
+            Some(Service::Tls(slot)) => Some(slot),
+            Some(Service::Passthrough(program)) => {
+                drop(tracker);
+                return Box::pin(self.pass_through(io, program)).await;
+            }
+            Some(Service::Sync) => return Box::pin(self.state.parts.serve_peer(io, address)).await,
+        };
         let (io, client) =
-            (Metered::new(io, tracker.clone()), Client { address, port, tls: tls.is_some() });
-        let Some(tls) = tls else {
+            (Metered::new(io, tracker.clone()), Client { address, port, tls: slot.is_some() });
+        let Some(slot) = slot else {
             return self.serve_http(io, &tracker, client, Session::plain()).await;
         };
         // Boxed, or plain connections would carry the room for a TLS session too.
@@ -124,18 +134,25 @@ impl<A: App> Worker<A> {
                 Some(Order::Cut) => Poll::Ready(()),
                 _ => Poll::Pending,
             });
-            let io = tokio::select! {
+            let accepted = tokio::select! {
                 biased;
-                io = self.handshake(tls.acceptor.accept(io)) => io??,
+                accepted = self.handshake(tls::accept(io, slot, &self.state)) => accepted??,
                 () = cut => return Err(CUT.into()),
             };
+            let Some((io, session)) = accepted else { return Ok(()) };
             if io.get_ref().1.alpn_protocol() == Some(b"h2") {
                 tracker.mark_http2();
             }
-            let session = Session::tls(&tls.key, io.get_ref().1);
             self.serve_http(io, &tracker, client, session).await
         })
         .await
+    }
+
+    /// A relay has time-outs of its own and holds no memory, so it needs a place and no tracker.
+    async fn pass_through(&self, io: impl Relayed, program: &Passthrough) -> Result<(), BoxError> {
+        let _place = self.state.open.try_acquire()?;
+        let relay = self.state.relay(&self.own().transport);
+        program.serve(io, relay, self.state.limits.handshake_timeout).await
     }
 
     async fn serve_http(
@@ -148,7 +165,7 @@ impl<A: App> Worker<A> {
         let app = lock(&self.app).clone().ok_or("the app has not started")?;
         let service = hyper::service::service_fn(move |request| {
             self.own().requests.fetch_add(1, Relaxed);
-            request::answer(request, &app, &self.state.endpoint, &session, client, tracker)
+            request::answer(request, &app, &self.state, &session, client, tracker)
         });
         let mut connection =
             pin!(self.http.serve_connection_with_upgrades(TokioIo::new(io), service));

@@ -1,42 +1,75 @@
-//! The enclave's end of a control stream: status and logs go out, and a request to drain comes in.
+//! The enclave's end of a control stream: what the parent asks for, and what we report.
 
 use std::io;
 use std::time::Duration;
 
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
-use tokio::sync::Notify;
+use tokio::sync::{Notify, mpsc};
 use tokio::time::{MissedTickBehavior, interval};
-use vestibule_transport::link::Stream;
+use vestibule_attest::Nonce;
 use vestibule_transport::link::control::Message;
+use vestibule_transport::link::{Link, Stream};
 
 use crate::logs;
 use crate::state::{Phase, State};
 
 const STATUS_PERIOD: Duration = Duration::from_secs(1);
 
+/// A parent that does not read its answers holds up only its own requests.
+const QUEUED_ANSWERS: usize = 64;
+
+/// What the parent has subscribed to.
+#[derive(Default)]
+struct Wishes {
+    logs: Notify,
+    offers: Notify,
+}
+
 /// Runs until the parent ends the stream, which it does in answer to our end.
-pub(crate) async fn serve(state: &State, stream: Stream) -> io::Result<()> {
+pub(crate) async fn serve(state: &State, link: &Link, stream: Stream) -> io::Result<()> {
     let _awaited = state.controls.subscribe();
     let (mut reader, mut writer) = tokio::io::split(stream);
-    let wants_logs = Notify::new();
+    let (wishes, (answer, answers)) = (Wishes::default(), mpsc::channel(QUEUED_ANSWERS));
     tokio::select! {
-        ended = listen(state, &mut reader, &wants_logs) => ended,
-        Err(error) = report(state, &mut writer, &wants_logs) => Err(error),
+        biased;
+        ended = listen(state, link, &mut reader, &wishes, answer) => ended,
+        Err(error) = report(state, &mut writer, &wishes, answers) => Err(error),
     }
 }
 
 async fn listen(
     state: &State,
+    link: &Link,
     reader: &mut (impl AsyncRead + Unpin),
-    wants_logs: &Notify,
+    wishes: &Wishes,
+    answer: mpsc::Sender<Message>,
 ) -> io::Result<()> {
+    // Each is granted once, which bounds what a parent can make us hold or ask of the NSM.
+    let (mut outlet, mut may_challenge) = (Some(link.clone()), true);
     while let Some(message) = Message::read(reader).await? {
         match message {
-            Message::SendLogs => wants_logs.notify_one(),
+            Message::SendLogs => wishes.logs.notify_one(),
+            Message::SendOffers => wishes.offers.notify_one(),
             // The parent can stop the enclave at will, so this gives it no new power.
             Message::Drain => state.advance(Phase::Draining),
+            Message::CreateKeys => state.parts.allow_creation(),
+            Message::TakesEgress => {
+                outlet.take().into_iter().for_each(|link| state.egress.add_link(link))
+            }
+            Message::Challenge(nonce) if std::mem::take(&mut may_challenge) => {
+                let nonce = Nonce::new(nonce).map_err(io::Error::other)?;
+                let document =
+                    state.endpoint.attest_link(&nonce).await.map_err(io::Error::other)?;
+                let _ = answer.send(Message::Document(document.into())).await;
+            }
+            Message::Sign(request) => {
+                let slot = state.keys().find(|slot| slot.port == request.port);
+                let signature = slot.and_then(|slot| slot.sign(&request));
+                let _ = answer.send(Message::Signature(signature.unwrap_or_default())).await;
+            }
             _ => {}
         }
+        tokio::task::coop::consume_budget().await;
     }
     Ok(())
 }
@@ -44,25 +77,38 @@ async fn listen(
 async fn report(
     state: &State,
     writer: &mut (impl AsyncWrite + Unpin),
-    wants_logs: &Notify,
+    wishes: &Wishes,
+    mut answers: mpsc::Receiver<Message>,
 ) -> io::Result<()> {
     let (mut phase, mut readiness) = (state.phase.subscribe(), state.readiness.0.subscribe());
-    let mut filled = state.filled.subscribe();
+    let (mut filled, mut news) = (state.filled.subscribe(), state.news.subscribe());
     let mut ticks = interval(STATUS_PERIOD);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     let mut become_reader = std::pin::pin!(async {
-        wants_logs.notified().await;
+        wishes.logs.notified().await;
         logs::READER.lock().await
     });
-    let mut reader = None;
+    let (mut reader, mut sends_offers) = (None, false);
     while *phase.borrow() != Phase::Stopped {
         let status = || Message::Status(state.status());
         let message = tokio::select! {
             biased;
+            () = wishes.offers.notified(), if !sends_offers => {
+                sends_offers = true;
+                news.mark_changed();
+                continue;
+            }
+            _ = news.changed() => {
+                for offer in state.keys().filter(|_| sends_offers).filter_map(|slot| slot.offer()) {
+                    Message::Offer(offer).write(writer).await?;
+                }
+                status()
+            }
             _ = phase.changed() => status(),
             _ = readiness.changed() => status(),
             _ = filled.changed() => status(),
             _ = ticks.tick() => status(),
+            Some(answer) = answers.recv() => answer,
             right = &mut become_reader, if reader.is_none() => {
                 reader = Some(right);
                 continue;

@@ -1,5 +1,6 @@
 //! Why a runtime cannot start.
 
+use std::path::PathBuf;
 use std::{fmt, io};
 
 /// Why a runtime cannot start.
@@ -51,6 +52,33 @@ pub enum Error {
          be attested: use `self_signed`, or remove the `tls` block"
     )]
     KeyFile(u16),
+    /// A supervised program's key or certificate cannot be used.
+    #[error("cannot use {path:?} for TLS: {cause}")]
+    TlsFile {
+        /// The file.
+        path: PathBuf,
+        /// What is wrong with it.
+        cause: Box<dyn std::error::Error + Send + Sync>,
+    },
+    /// Root certificates in the manifest cannot be used.
+    #[error("cannot use the certificates in the manifest's `{key}`: {cause}")]
+    Roots {
+        /// Where they are.
+        key: &'static str,
+        /// What is wrong with them.
+        cause: Box<dyn std::error::Error + Send + Sync>,
+    },
+    /// The manifest asks for a part that was not compiled.
+    #[error("the manifest's `{block}` block needs enclave-runtime's Cargo feature `{feature}`")]
+    Feature {
+        /// The block.
+        block: &'static str,
+        /// The feature.
+        feature: &'static str,
+    },
+    /// The policy for key sync's peers cannot be made.
+    #[error("cannot say which enclaves are peers: {0}")]
+    Peers(#[from] vestibule_attest::PolicyError),
     /// The future given to [`Builder::serve_with`](crate::Builder::serve_with) failed.
     #[error("the app failed to start: {0}")]
     App(Box<dyn std::error::Error + Send + Sync>),

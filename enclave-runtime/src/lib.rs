@@ -15,6 +15,20 @@
 //! `GET /attestation?nonce=HEX` itself, with a document that binds the nonce and that key. Every
 //! other request goes to the service, with a [`Client`] among its extensions.
 //!
+//! # Features
+//!
+//! All are on by default, so that `cargo install` gives a whole `vestibule-init`. What runs in an
+//! enclave has to be audited, so a service should turn them off and name those that it needs.
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `axum` | the client's address for axum's `ConnectInfo` |
+//! | `kms` | the manifest's `kms` and `kms_proxy` blocks |
+//! | `sync` | the `sync` block: keys and state that a fleet shares |
+//! | `acme` | the `acme` block: public certificates |
+//! | `compat` | the `api` and `nitriding` blocks |
+//! | `init` | the four above, and `vestibule-init` for programs that embed nothing |
+//!
 //! # Threads
 //!
 //! The service runs on the runtime's own workers, each a single-threaded tokio runtime, so that
@@ -24,30 +38,53 @@
 mod app;
 mod builder;
 mod client;
+#[cfg(feature = "compat")]
+mod compat;
 mod connection;
 mod control;
+mod egress;
 mod error;
+#[cfg(feature = "sync")]
+mod fleet;
+mod keys;
+#[cfg(feature = "kms")]
+pub mod kms;
 mod limits;
 mod links;
 mod logs;
+#[cfg(any(feature = "compat", feature = "kms"))]
+mod loopback;
+mod parts;
+mod passthrough;
+mod platform;
+mod ports;
 mod prepare;
 mod readiness;
 mod request;
 mod server;
 mod start;
 mod state;
+#[cfg(feature = "init")]
+pub mod supervisor;
+mod sys;
 mod tls;
 mod watch;
+#[cfg(any(feature = "acme", feature = "kms"))]
+mod web;
 
 pub use app::App;
 pub use builder::{Builder, SIMULATE_VARIABLE};
 pub use client::Client;
+pub use egress::{Connection, Egress, EgressError};
 pub use error::Error;
+#[cfg(feature = "sync")]
+pub use fleet::{SharedState, StateError};
 pub use limits::Limits;
 pub use logs::log_writer;
 pub use prepare::prepare;
 pub use readiness::Readiness;
 pub use server::{Entrance, Server};
+pub use start::Runtime;
 pub use vestibule_manifest::Manifest;
 pub use vestibule_transport::{Address, WriteCap};
 

@@ -84,6 +84,21 @@ pub(crate) fn report_failure(message: &str) {
     }
 }
 
+/// Tells the parent's operator something that holds no secret, whether or not logs are forwarded.
+#[cfg(feature = "sync")]
+pub(crate) fn announce(message: &str) {
+    if !FORWARDING.load(Relaxed) {
+        tracing::info!("{}", message.replace(char::is_control, " "));
+    }
+    push(Message::Log(message.into()), MAX_QUEUED - KEPT_FOR_PANICS);
+}
+
+/// Tells the parent how a supervised program ended, after its last logs.
+#[cfg(feature = "init")]
+pub(crate) fn report_exit(exit: vestibule_transport::link::control::Exit) {
+    push(Message::Exit(exit), usize::MAX);
+}
+
 fn push(record: Message, limit: usize) {
     let mut queue = lock(&QUEUE);
     if queue.records.len() < limit {

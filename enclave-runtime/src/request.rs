@@ -1,4 +1,4 @@
-//! One request: to `/attestation`, or to the app.
+//! One request: to one of the runtime's own routes, or to the app.
 
 use bytes::Bytes;
 use http::header::CONNECTION;
@@ -6,9 +6,11 @@ use http::{HeaderValue, Request, Response, StatusCode, Version};
 use http_body_util::{BodyExt, Either, Full};
 use hyper::body::{Body, Incoming};
 use std::sync::Arc;
-use vestibule_attest::server::{self as attestation, Endpoint, Session};
+use vestibule_attest::server::{self as attestation, Session};
 
 use crate::app::BoxError;
+use crate::parts::Reply;
+use crate::state::State;
 use crate::watch::Tracker;
 use crate::{App, Client};
 
@@ -20,7 +22,7 @@ pub(crate) struct AppError(BoxError);
 pub(crate) fn answer<A: App>(
     mut request: Request<Incoming>,
     app: &A,
-    endpoint: &Endpoint,
+    state: &State,
     session: &Session,
     client: Client,
     tracker: &Arc<Tracker>,
@@ -30,10 +32,11 @@ pub(crate) fn answer<A: App>(
     let in_flight = tracker.begin_request(version);
     let destination = if request.uri().path() == attestation::PATH {
         let (endpoint, session, (head, _)) =
-            (endpoint.clone(), session.clone(), request.into_parts());
-        Either::Right(Box::pin(
-            async move { endpoint.respond(&head.method, &head.uri, &session).await },
-        ))
+            (state.endpoint.clone(), session.clone(), request.into_parts());
+        let reply = async move { endpoint.respond(&head.method, &head.uri, &session).await };
+        Either::Right(Box::pin(reply) as Reply)
+    } else if let Some(reply) = state.parts.route(&request, &state.endpoint, session) {
+        Either::Right(reply)
     } else {
         client.add_to(request.extensions_mut());
         Either::Left(app.clone().respond(request))

@@ -70,6 +70,10 @@ impl Server {
     /// Fails readiness, takes no new client, asks the open ones to leave, and waits for them for
     /// up to [`Limits::drain_timeout`](crate::Limits::drain_timeout).
     pub async fn drain(mut self) {
+        self.see_clients_out().await;
+    }
+
+    pub(crate) async fn see_clients_out(&mut self) {
         tracing::info!(connections = self.state.open_connections(), "draining");
         self.state.advance(Phase::Draining);
         self.state.closing.store(true, Relaxed);

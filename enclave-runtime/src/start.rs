@@ -1,19 +1,18 @@
 //! Starting a runtime: the NSM first, then keys, then sockets, then links, and last the app.
 
+use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use tokio::sync::Semaphore;
-use vestibule_attest::nsm::{Measured, Nsm};
-use vestibule_attest::server::Endpoint;
 use vestibule_manifest::LINK_PORT;
 use vestibule_transport::link::Budget;
-use vestibule_transport::{ANY_CID, Address, Listener, Network, SIMULATED_CID, Workers, lab};
+use vestibule_transport::{Address, Listener, Workers};
 
-use crate::builder::{Builder, Platform};
 use crate::connection::{Door, Worker};
+use crate::parts::{self, Parts};
 use crate::state::{Phase, State, lock};
-use crate::{App, Entrance, Error, Server, links, logs, tls, watch};
+use crate::{App, Builder, Egress, Entrance, Error, Server, links, logs, platform, ports, watch};
 
 /// What the runtime may promise to the parent's streams. It is used only while the app is behind.
 const BUDGET: usize = 256 * 1024 * 1024;
@@ -21,25 +20,34 @@ const BUDGET: usize = 256 * 1024 * 1024;
 /// Enough for two proxies of 128 workers, one taking over from the other.
 const MAX_LINKS: usize = 256;
 
-/// A runtime that answers on its links, as not ready, and has yet to be given its app.
-pub(crate) struct Starting<A> {
-    server: Server,
+/// A runtime that has booted and has yet to be given its app. [`Builder::boot`] makes one.
+///
+/// It has entropy and the right time, and its egress works. It tells the parent that it is not ready.
+#[must_use = "dropping a runtime stops it"]
+pub struct Runtime<A> {
+    pub(crate) server: Server,
     workers: Arc<[Arc<Worker<A>>]>,
     doors: Vec<(Door, Listener)>,
 }
 
-impl<A: App> Starting<A> {
+impl<A: App> Runtime<A> {
     pub(crate) fn new(settings: &Builder) -> Result<Self, Error> {
-        let plan = tls::plan(&settings.manifest, &settings.plain)?;
-        let (network, default_cid) = open_network(settings)?;
+        parts::check(&settings.manifest)?;
+        let ports = ports::plan(settings)?;
+        let (network, default_cid) = platform::open_network(settings)?;
         let vsock = |port: u16| Address::Vsock {
             cid: settings.cid.unwrap_or(default_cid),
             port: port.into(),
         };
         // Before the simulator starts, or a second enclave on this CID would replace the policy.
         let link_listener = network.listen(&vsock(LINK_PORT))?;
-        let endpoint = Endpoint::start(open_nsm(settings)?, settings.claim.clone())?;
-        let ports = tls::generate(&settings.manifest, plan)?;
+        let egress = Egress::new(settings.manifest.egress().clone());
+        let (parts, endpoint) = Parts::new(settings, platform::open_nsm(settings)?, &egress)?;
+        if !parts.awaits_state() {
+            for slot in ports.values().filter_map(|port| port.key()) {
+                slot.install(&slot.generate()?)?;
+            }
+        }
 
         let mut entrances = vec![(Entrance::Link, link_listener.address().clone())];
         let mut doors = Vec::new();
@@ -58,21 +66,11 @@ impl<A: App> Starting<A> {
         if settings.manifest.forwards_logs() {
             logs::start_forwarding();
         }
-        for block in settings.manifest.inactive_blocks() {
-            tracing::warn!(
-                "the manifest's `{block}` block is valid, but this version does not act on it"
-            );
-        }
         vestibule_transport::raise_descriptor_limit();
         let threads = Workers::start(settings.workers)?;
-        let state = State::new(
-            settings.limits,
-            ports,
-            endpoint,
-            settings.readiness.clone(),
-            threads.handles().len(),
-        );
+        let state = State::new(settings, ports, endpoint, egress, parts, threads.handles().len());
         let state = Arc::new(state);
+        Parts::start(&state, &settings.manifest, &threads)?;
         let workers = start_workers(&threads, &state)?;
 
         let (for_links, places) = (workers.clone(), Arc::new(Semaphore::new(MAX_LINKS)));
@@ -85,14 +83,38 @@ impl<A: App> Starting<A> {
                 }
             }
         })?;
-        Ok(Self {
-            server: Server { state, entrances, listeners: vec![link_listener], threads },
-            workers,
-            doors,
-        })
+        let listeners = match state.egress.rules().is_closed() {
+            true => vec![link_listener],
+            // A drain leaves it open, since the last requests may need a link to call out on.
+            false => Vec::new(),
+        };
+        Ok(Self { server: Server { state, entrances, listeners, threads }, workers, doors })
     }
 
-    pub(crate) fn serve(self, app: &A) -> Result<Server, Error> {
+    /// The way out of the enclave.
+    pub fn egress(&self) -> Egress {
+        self.server.state.egress.clone()
+    }
+
+    /// The KMS client, if the manifest has a `kms` or `kms_proxy` block.
+    #[cfg(feature = "kms")]
+    pub fn kms(&self) -> Option<crate::kms::Kms> {
+        self.server.state.parts.kms.clone()
+    }
+
+    /// The app's part of the fleet's state, if the manifest has a `sync` block.
+    #[cfg(feature = "sync")]
+    pub fn shared_state(&self) -> Option<crate::SharedState> {
+        self.server.state.parts.fleet.as_ref()?.shared_state()
+    }
+
+    /// Serves `app` until SIGTERM, SIGINT or the parent's request, and then drains.
+    pub async fn serve(self, app: A) -> Result<(), Error> {
+        self.start(app)?.run().await
+    }
+
+    /// Starts serving `app` in the background.
+    pub fn start(self, app: A) -> Result<Server, Error> {
         let Self { mut server, workers, doors } = self;
         for worker in workers.iter() {
             *lock(&worker.app) = Some(app.clone());
@@ -124,27 +146,8 @@ fn start_workers<A: App>(
     Ok(workers.collect())
 }
 
-/// It opens no socket, and fails unless this is the platform that was asked for.
-fn open_network(settings: &Builder) -> Result<(Network, u32), Error> {
-    let (network, default_cid) = match &settings.platform {
-        Platform::Nitro => {
-            crate::prepare()?;
-            (Network::real(), ANY_CID)
-        }
-        Platform::Simulated(dir) => (Network::simulated(dir), SIMULATED_CID),
-        Platform::Lab(_) => {
-            lab::require_guest()?;
-            (Network::real(), ANY_CID)
-        }
-    };
-    Ok((network.with_write_cap(settings.write_cap), default_cid))
-}
-
-fn open_nsm(settings: &Builder) -> Result<Nsm, Error> {
-    Ok(match &settings.platform {
-        Platform::Nitro => Nsm::open()?,
-        Platform::Simulated(dir) | Platform::Lab(dir) => {
-            Nsm::simulate(dir, &Measured::current_exe(settings.manifest.source())?)?
-        }
-    })
+impl<A> fmt::Debug for Runtime<A> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Runtime").field(&self.server).finish()
+    }
 }

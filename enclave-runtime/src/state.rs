@@ -1,4 +1,4 @@
-//! What all of a runtime's workers share. No request touches it.
+//! What all of a runtime's workers share. No request writes to it.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
@@ -10,16 +10,23 @@ use vestibule_attest::server::Endpoint;
 use vestibule_transport::Counters;
 use vestibule_transport::link::Link;
 use vestibule_transport::link::control::{Figure, Status};
+use vestibule_transport::relay::Relay;
 
-use crate::tls::Port;
+use crate::keys::KeySlot;
+use crate::parts::Parts;
+use crate::ports::{Port, Service};
 use crate::watch::{Connections, Memory};
-use crate::{Limits, Readiness, logs};
+use crate::{Builder, Egress, Limits, Readiness, logs};
 
 pub(crate) struct State {
     pub(crate) limits: Limits,
     pub(crate) ports: BTreeMap<u16, Port>,
     pub(crate) endpoint: Endpoint,
+    pub(crate) egress: Egress,
+    pub(crate) parts: Parts,
     pub(crate) readiness: Readiness,
+    /// Touched when a key or a part has changed, to tell the parent at once.
+    pub(crate) news: watch::Sender<()>,
     pub(crate) phase: watch::Sender<Phase>,
     /// Set when raw and direct connections should wind down. Each link has a flag of its own.
     pub(crate) closing: Arc<AtomicBool>,
@@ -49,6 +56,7 @@ pub(crate) struct WorkerState {
 pub(crate) struct OpenLink {
     pub(crate) link: Link,
     pub(crate) task: AbortHandle,
+    pub(crate) takes_clients: bool,
 }
 
 /// A runtime goes through these in order, and may skip some.
@@ -62,18 +70,23 @@ pub(crate) enum Phase {
 
 impl State {
     pub(crate) fn new(
-        mut limits: Limits,
+        settings: &Builder,
         ports: BTreeMap<u16, Port>,
         endpoint: Endpoint,
-        readiness: Readiness,
+        egress: Egress,
+        parts: Parts,
         workers: usize,
     ) -> Self {
+        let mut limits = settings.limits;
         limits.connections = limits.connections.min(Semaphore::MAX_PERMITS);
         Self {
             limits,
             ports,
             endpoint,
-            readiness,
+            egress,
+            parts,
+            readiness: settings.readiness.clone(),
+            news: watch::Sender::new(()),
             phase: watch::Sender::new(Phase::Starting),
             closing: Arc::default(),
             open: Arc::new(Semaphore::new(limits.connections)),
@@ -104,17 +117,39 @@ impl State {
         self.open.available_permits() == 0 || self.memory.is_short()
     }
 
-    /// Whether no link can bring another stream, or has one beside its control stream.
+    /// Whether no link can bring another client.
     pub(crate) fn links_have_retired(&self) -> bool {
-        lock(&self.links)
-            .iter()
-            .all(|open| open.link.has_retired() && open.link.stream_count() <= 1)
+        lock(&self.links).iter().all(|open| !open.takes_clients || open.link.has_retired())
+    }
+
+    pub(crate) fn keys(&self) -> impl Iterator<Item = &Arc<KeySlot>> {
+        self.ports.values().filter_map(Port::key)
+    }
+
+    pub(crate) fn is_relayed(&self, port: u16) -> bool {
+        self.ports.get(&port).is_some_and(|port| matches!(port.service, Service::Passthrough(_)))
+    }
+
+    pub(crate) fn relay<'a>(&self, counters: &'a Counters) -> Relay<'a> {
+        let mut relay = Relay::new(counters);
+        relay.idle_timeout = self.limits.idle_timeout;
+        relay
+    }
+
+    fn lacks_keys(&self) -> bool {
+        self.parts.awaits_state() || !self.keys().all(|slot| slot.is_filled())
+    }
+
+    pub(crate) fn is_ready(&self) -> bool {
+        *self.phase.borrow() == Phase::Serving
+            && self.readiness.get()
+            && !self.lacks_keys()
+            && !self.parts.awaits_app()
     }
 
     pub(crate) fn status(&self) -> Status {
         let sum = |read: fn(&WorkerState) -> u64| self.workers.iter().map(read).sum::<u64>();
-        let is_ready = *self.phase.borrow() == Phase::Serving && self.readiness.get();
-        let mut status = Status::new(is_ready, |figure| match figure {
+        let mut status = Status::new(self.is_ready(), |figure| match figure {
             Figure::Requests => sum(|worker| worker.requests.load(Relaxed)),
             Figure::Connections => self.open_connections() as u64,
             Figure::Refused => {
@@ -127,7 +162,7 @@ impl State {
             Figure::MemoryAvailable => self.memory.available.load(Relaxed),
             Figure::LogsDropped => logs::dropped(),
         });
-        status.full = self.is_full();
+        (status.full, status.lacks_keys) = (self.is_full(), self.lacks_keys());
         // Nobody is woken for this: the periodic status is soon enough to say that there is room.
         self.filled.send_if_modified(|filled| {
             *filled &= status.full;

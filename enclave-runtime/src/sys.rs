@@ -1,4 +1,4 @@
-//! The calls into the kernel that have no safe wrapper. All of the crate's `unsafe` is here.
+//! The calls into the kernel that have no safe wrapper. The supervisor has its own.
 #![allow(unsafe_code)]
 
 use std::fs::File;
@@ -8,7 +8,8 @@ use std::os::unix::net::UnixDatagram;
 
 use libc::{c_int, c_short};
 
-use super::SEED_LEN;
+/// As much as the kernel's input pool has ever held.
+pub(crate) const SEED_LEN: usize = 512;
 
 const RNDADDENTROPY: libc::Ioctl = 0x4008_5203;
 const RNDRESEEDCRNG: libc::Ioctl = 0x5207;
@@ -16,7 +17,7 @@ const IFF_UP: c_short = 1;
 
 /// Mixes `seed` into the kernel's pool and credits it. If the kernel can be made to reseed, the
 /// next `getrandom` depends on it.
-pub(super) fn add_entropy(seed: &[u8; SEED_LEN]) -> io::Result<()> {
+pub(crate) fn add_entropy(seed: &[u8; SEED_LEN]) -> io::Result<()> {
     #[repr(C)]
     struct PoolInfo {
         bits: c_int,
@@ -41,13 +42,20 @@ fn unless_unknown_request(error: io::Error) -> io::Result<()> {
     }
 }
 
-/// Needs no privilege if loopback is up already.
-pub(super) fn bring_up_loopback() -> io::Result<()> {
-    // A socket of any family takes these requests.
-    let socket = UnixDatagram::unbound()?;
+/// A blank request about the interface `name`.
+pub(crate) fn interface(name: &str) -> libc::ifreq {
     // SAFETY: `ifreq` is plain data, for which all zeros is a value.
     let mut request: libc::ifreq = unsafe { std::mem::zeroed() };
-    request.ifr_name[..2].copy_from_slice(&b"lo".map(|byte| libc::c_char::from_ne_bytes([byte])));
+    for (slot, byte) in request.ifr_name[..libc::IFNAMSIZ - 1].iter_mut().zip(name.bytes()) {
+        *slot = libc::c_char::from_ne_bytes([byte]);
+    }
+    request
+}
+
+/// Needs no privilege if the interface is up already.
+pub(crate) fn bring_up(name: &str) -> io::Result<()> {
+    // A socket of any family takes these requests.
+    let (socket, mut request) = (UnixDatagram::unbound()?, interface(name));
     // SAFETY: the request reads the name from one `ifreq`, and writes the flags into it.
     check(unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCGIFFLAGS as _, &raw mut request) })?;
     // SAFETY: the kernel has just written this field of the union.
@@ -61,7 +69,7 @@ pub(super) fn bring_up_loopback() -> io::Result<()> {
 }
 
 /// Has the clock gain `micros` gradually, in place of whatever it had yet to gain.
-pub(super) fn slew_clock(micros: i64) -> io::Result<()> {
+pub(crate) fn slew_clock(micros: i64) -> io::Result<()> {
     // SAFETY: `timex` is plain data, for which all zeros is a value.
     let mut request: libc::timex = unsafe { std::mem::zeroed() };
     request.modes = libc::ADJ_OFFSET_SINGLESHOT;
@@ -70,7 +78,7 @@ pub(super) fn slew_clock(micros: i64) -> io::Result<()> {
     check(unsafe { libc::adjtimex(&raw mut request) })
 }
 
-fn check(result: c_int) -> io::Result<()> {
+pub(crate) fn check(result: c_int) -> io::Result<()> {
     if result < 0 { Err(io::Error::last_os_error()) } else { Ok(()) }
 }
 

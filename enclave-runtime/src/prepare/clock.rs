@@ -9,8 +9,9 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use rustix::time::{ClockId, Timespec, clock_settime};
 use vestibule_attest::nsm::Nsm;
 
-use super::{failed, sys};
+use super::failed;
 use crate::Error;
+use crate::sys;
 
 const INTERVAL: Duration = Duration::from_secs(60);
 /// A smaller error is slewed away at 0.5 ms a second, so that time never runs backwards.

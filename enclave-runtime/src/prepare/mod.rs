@@ -1,17 +1,14 @@
 //! What a new enclave lacks, under either init: entropy, loopback and the right time.
 
 mod clock;
-mod sys;
 
 use std::io;
 use std::sync::{Mutex, PoisonError};
 
 use vestibule_attest::nsm::Nsm;
 
-use crate::Error;
+use crate::{Error, sys};
 
-/// As much as the kernel's input pool has ever held.
-const SEED_LEN: usize = 512;
 const HARDWARE_RNG: &str = "/sys/class/misc/hw_random/rng_current";
 
 /// Makes this enclave fit to make keys and to serve: it seeds the kernel from the NSM, brings up
@@ -31,7 +28,7 @@ pub fn prepare() -> Result<(), Error> {
         // Only an enclave has the device, so no other machine gets past this line.
         let mut nsm = Nsm::open()?;
         seed(&mut nsm)?;
-        sys::bring_up_loopback().map_err(failed("bring up loopback"))?;
+        sys::bring_up("lo").map_err(failed("bring up loopback"))?;
         clock::keep(nsm)?;
         *done = true;
     }
@@ -39,7 +36,7 @@ pub fn prepare() -> Result<(), Error> {
 }
 
 fn seed(nsm: &mut Nsm) -> Result<(), Error> {
-    let mut seed = [0; SEED_LEN];
+    let mut seed = [0; sys::SEED_LEN];
     nsm.fill_random(&mut seed)?;
     match sys::add_entropy(&seed) {
         // Only root may seed. Others rely on the kernel, if it draws from the NSM by itself.

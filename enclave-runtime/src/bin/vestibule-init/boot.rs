@@ -3,10 +3,11 @@
 use std::fs::{self, File};
 use std::io::{self, Write};
 
+use enclave_runtime::supervisor::Exit;
 use rustix::system::{RebootCommand, finit_module, reboot};
 
 use crate::error::{Context, Error};
-use crate::program::{Ending, Program};
+use crate::program::Program;
 use crate::{heartbeat, mounts};
 
 /// `vestibule-image` lists the modules here, one to a line.
@@ -41,7 +42,7 @@ impl Guest {
         std::process::exit(1)
     }
 
-    fn run(self) -> Result<Ending, Error> {
+    fn run(self) -> Result<Exit, Error> {
         self.modules.lines().try_for_each(load_module)?;
         mounts::enter_rootfs(&self)?;
         heartbeat::send(&self).cannot("exchange the heartbeat with the parent")?;

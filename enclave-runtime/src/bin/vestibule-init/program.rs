@@ -1,17 +1,12 @@
 //! Running the image's program to its end.
 
-use std::fmt;
 use std::process::Command;
 
-use rustix::io::retry_on_intr;
-use rustix::process::{Pid, WaitOptions, WaitStatus, wait};
+use enclave_runtime::supervisor::{Exit, reap_until};
 
 use crate::error::{Context, Error};
 
 pub(crate) struct Program(Command);
-
-/// How the program ended.
-pub(crate) struct Ending(WaitStatus);
 
 impl Program {
     /// Each file has one item to a line, with no quoting.
@@ -24,26 +19,9 @@ impl Program {
     }
 
     /// Meanwhile it reaps the orphans that process 1 inherits.
-    pub(crate) fn run(mut self) -> Result<Ending, Error> {
+    pub(crate) fn run(mut self) -> Result<Exit, Error> {
         let child = self.0.spawn().cannot(format_args!("start {:?}", self.0.get_program()))?;
-        loop {
-            let ended =
-                retry_on_intr(|| wait(WaitOptions::empty())).cannot("wait for the program")?;
-            if let Some((_, status)) = ended.filter(|&(id, _)| id == Pid::from_child(&child)) {
-                return Ok(Ending(status));
-            }
-        }
-    }
-}
-
-impl fmt::Display for Ending {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.0.terminating_signal() {
-            Some(signal) => write!(f, "the program was killed by signal {signal}"),
-            None => {
-                write!(f, "the program exited with status {}", self.0.exit_status().unwrap_or(0))
-            }
-        }
+        reap_until(&child).cannot("wait for the program")
     }
 }
 

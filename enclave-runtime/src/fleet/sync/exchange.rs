@@ -1,0 +1,173 @@
+//! One exchange, in which a receiver gets a sender's ledger.
+//!
+//! ```text
+//! receiver ─▶ hello: nonce R                    ◀─ sender: hello: nonce S
+//! receiver ─▶ one-time key K, document(nonce S, "receiver", T1 = hash(service, hellos, K))
+//! sender   ─▶ ledger sealed to K, document(nonce R, "sender", hash(T1, sealed), its version)
+//! ```
+//!
+//! HPKE does not say who sealed a message, so the sender's document does.
+
+use std::io;
+use std::time::Duration;
+
+use rustls::crypto::aws_lc_rs::hpke::DH_KEM_X25519_HKDF_SHA256_AES_256 as HPKE;
+use rustls::crypto::hpke::{EncapsulatedSecret, Hpke, HpkePublicKey};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::time::timeout;
+use vestibule_attest::{Document, Refusal, Sha256, SyncRole};
+
+use super::hello::Hello;
+use super::party::Party;
+use crate::fleet::ledger::{Ledger, OtherLineage};
+use crate::fleet::store::Store;
+
+const HELLO_TIME: Duration = Duration::from_secs(2);
+const KEY_LEN: usize = 32;
+/// The app's 1 MiB, and as much again for keys.
+const MAX_SEALED: usize = 2 * 1024 * 1024;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Outcome {
+    /// The peer has no state.
+    Empty,
+    /// It has what we have.
+    Level,
+    /// It had something else, which we have merged.
+    Pulled,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(super) enum Failure {
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error("it took too long")]
+    Stalled,
+    #[error("it is being sent the state already")]
+    Busy,
+    #[error("it ended the exchange; its own log may say why")]
+    Withheld,
+    #[error("{0}")]
+    Malformed(&'static str),
+    #[error(transparent)]
+    Refused(#[from] Refusal),
+    #[error("its document is of another exchange: one was altered, or the manifests' names differ")]
+    Altered,
+    #[error("secrets do not pass from version {from} down to version {to}")]
+    Downgrade { from: u32, to: u32 },
+    #[error(transparent)]
+    Lineage(#[from] OtherLineage),
+    #[error(transparent)]
+    Nsm(#[from] vestibule_attest::server::Error),
+    #[error("HPKE failed: {0}")]
+    Hpke(#[from] rustls::Error),
+}
+
+/// The receiver's side.
+pub(super) async fn pull(
+    party: &Party,
+    store: &Store,
+    mut peer: impl AsyncRead + AsyncWrite + Unpin,
+    is_urgent: bool,
+) -> Result<Outcome, Failure> {
+    let ledger = store.read(Ledger::clone);
+    let ours = Hello::new(ledger.as_ref(), is_urgent);
+    peer.write_all(&ours.encode()).await?;
+    let theirs =
+        timeout(HELLO_TIME, Hello::read(&mut peer)).await.map_err(|_| Failure::Stalled)??;
+    if theirs.state.is_none() || theirs.state == ours.state {
+        peer.shutdown().await?;
+        return Ok(theirs.state.map_or(Outcome::Empty, |_| Outcome::Level));
+    }
+    same_lineage(&ours, &theirs)?;
+
+    let (public_key, secret_key) = HPKE.generate_key_pair()?;
+    let asked = request_hash(party, &ours, &theirs, &public_key.0);
+    let version = ledger.map_or(0, |ledger| ledger.version());
+    let document = party.attest(SyncRole::Receiver, asked, version, &theirs.nonce()).await?;
+    write_fields(&mut peer, &[&public_key.0, &document]).await?;
+
+    let encapsulated = read_field(&mut peer, KEY_LEN).await.map_err(|_| Failure::Withheld)?;
+    let sealed = read_field(&mut peer, MAX_SEALED).await?;
+    let document = read_field(&mut peer, Document::MAX_LEN).await?;
+    let _ = peer.shutdown().await;
+    let given = hash(&[&asked.0, &encapsulated, &sealed]);
+    let sender = party.admit(&document, SyncRole::Sender, given, &ours.nonce())?;
+
+    let opened =
+        HPKE.open(&EncapsulatedSecret(encapsulated), &asked.0, &[], &sealed, &secret_key)?;
+    let ledger = Ledger::decode(&opened).ok().filter(|ledger| ledger.version() == sender.state);
+    store.merge(ledger.ok_or(Failure::Malformed("its state is not the one that it attested"))?)?;
+    Ok(Outcome::Pulled)
+}
+
+/// The sender's side. It calls `urge` if the peer says that it has news.
+pub(super) async fn give(
+    party: &Party,
+    store: &Store,
+    mut peer: impl AsyncRead + AsyncWrite + Unpin,
+    urge: impl FnOnce(),
+) -> Result<(), Failure> {
+    let theirs = Hello::read(&mut peer).await?;
+    let ledger = store.read(Ledger::clone);
+    let ours = Hello::new(ledger.as_ref(), false);
+    peer.write_all(&ours.encode()).await?;
+    if let Some(ledger) = ledger.filter(|_| theirs.state != ours.state) {
+        same_lineage(&ours, &theirs)?;
+        if theirs.is_urgent {
+            urge();
+        }
+        let public_key = read_field(&mut peer, KEY_LEN).await?;
+        let document = read_field(&mut peer, Document::MAX_LEN).await?;
+        let asked = request_hash(party, &theirs, &ours, &public_key);
+        let receiver = party.admit(&document, SyncRole::Receiver, asked, &ours.nonce())?;
+
+        let _transfer = party.begin_transfer(receiver)?;
+        let (encapsulated, sealed) =
+            HPKE.seal(&asked.0, &[], &ledger.encode(), &HpkePublicKey(public_key))?;
+        let given = hash(&[&asked.0, &encapsulated.0, &sealed]);
+        let document =
+            party.attest(SyncRole::Sender, given, ledger.version(), &theirs.nonce()).await?;
+        write_fields(&mut peer, &[&encapsulated.0, &sealed, &document]).await?;
+    }
+    peer.shutdown().await?;
+    // Leaving before the peer has would count as a reset.
+    let _ = peer.read(&mut [0]).await;
+    Ok(())
+}
+
+fn same_lineage(ours: &Hello, theirs: &Hello) -> Result<(), OtherLineage> {
+    match ours.state.zip(theirs.state) {
+        Some(((ours, _), (theirs, _))) if ours != theirs => Err(OtherLineage { ours, theirs }),
+        _ => Ok(()),
+    }
+}
+
+fn request_hash(party: &Party, receiver: &Hello, sender: &Hello, public_key: &[u8]) -> Sha256 {
+    hash(&[party.service.as_bytes(), &receiver.encode(), &sender.encode(), public_key])
+}
+
+/// Each part is hashed by itself, so that bytes cannot move from one to the next.
+fn hash(parts: &[&[u8]]) -> Sha256 {
+    Sha256::of(&parts.iter().flat_map(|part| Sha256::of(part).0).collect::<Vec<_>>())
+}
+
+async fn write_fields(peer: &mut (impl AsyncWrite + Unpin), fields: &[&[u8]]) -> io::Result<()> {
+    for field in fields {
+        peer.write_u32(field.len().try_into().map_err(io::Error::other)?).await?;
+        peer.write_all(field).await?;
+    }
+    Ok(())
+}
+
+/// Memory grows with the bytes that arrive, and not with the length that a stranger claims.
+async fn read_field(peer: &mut (impl AsyncRead + Unpin), limit: usize) -> Result<Vec<u8>, Failure> {
+    let (length, mut field) = (peer.read_u32().await?, Vec::new());
+    if length as usize > limit {
+        return Err(Failure::Malformed("it sent a field that is too long"));
+    }
+    match peer.take(length.into()).read_to_end(&mut field).await? == length as usize {
+        true => Ok(field),
+        false => Err(io::Error::from(io::ErrorKind::UnexpectedEof).into()),
+    }
+}

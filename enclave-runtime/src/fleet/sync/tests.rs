@@ -1,0 +1,182 @@
+//! Exchanges between simulated enclaves, with a parent between them that can do as it likes.
+
+use std::path::Path;
+
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, duplex, split};
+use vestibule_attest::nsm::{Measured, Nsm};
+use vestibule_attest::server::Endpoint;
+use vestibule_attest::{Refusal, extended_pcr};
+
+use super::exchange::{Failure, Outcome, give, pull};
+use super::{Identity, Party};
+use crate::Manifest;
+use crate::fleet::store::Store;
+
+const SECRET: &str = "the fleet's secret";
+const ROLE: &str = "arn:aws:iam::123456789012:role/fleet";
+const SIGNER: [u8; 48] = [0xab; 48];
+
+struct Enclave {
+    party: Party,
+    store: Store,
+}
+
+impl Enclave {
+    /// `more` goes into the manifest's `sync` block.
+    fn boot(dir: &Path, measured: &Measured, more: &str) -> Self {
+        let text = format!(
+            "{{version: v1, name: test, egress: {{allow: [p]}}, sync: {{listen_port: 1, peers: [p], {more}}}}}"
+        );
+        let manifest = Manifest::parse(&text, "test").unwrap();
+        let mut nsm = Nsm::simulate(dir, measured).unwrap();
+        let identity = Identity::read(&mut nsm, Some(dir)).unwrap();
+        let endpoint = Endpoint::start(nsm, None).unwrap();
+        let party = Party::new("test", manifest.sync().unwrap(), &identity, endpoint).unwrap();
+        Self { party, store: Store::default() }
+    }
+
+    fn with_secret(self) -> Self {
+        self.store.create(drop);
+        self.store.put("app", SECRET);
+        self
+    }
+
+    fn has_secret(&self) -> bool {
+        self.store.get("app").is_some_and(|value| value == SECRET)
+    }
+}
+
+fn image(name: &str) -> Measured {
+    Measured::new(name.as_bytes(), b"")
+}
+
+struct Recording {
+    pulled: Result<Outcome, Failure>,
+    given: Result<(), Failure>,
+    up: Vec<u8>,
+    down: Vec<u8>,
+}
+
+/// Passes bytes on, flips the one at `flip`, and returns what it saw.
+async fn carry(
+    mut from: impl AsyncRead + Unpin,
+    mut to: impl AsyncWrite + Unpin,
+    flip: Option<usize>,
+) -> Vec<u8> {
+    let mut seen = Vec::new();
+    while let Ok(byte) = from.read_u8().await {
+        let _ = to.write_u8(byte ^ u8::from(flip == Some(seen.len()))).await;
+        seen.push(byte);
+    }
+    let _ = to.shutdown().await;
+    seen
+}
+
+async fn exchange(receiver: &Enclave, sender: &Enclave, flips: [Option<usize>; 2]) -> Recording {
+    let ((near, parent_near), (parent_far, far)) = (duplex(1 << 16), duplex(1 << 16));
+    let ((from_near, to_near), (from_far, to_far)) = (split(parent_near), split(parent_far));
+    let (pulled, given, up, down) = tokio::join!(
+        pull(&receiver.party, &receiver.store, near, false),
+        give(&sender.party, &sender.store, far, || {}),
+        carry(from_near, to_far, flips[0]),
+        carry(from_far, to_near, flips[1]),
+    );
+    Recording { pulled, given, up, down }
+}
+
+#[tokio::test]
+async fn a_peer_of_the_same_image_gets_the_state_and_the_parent_sees_none_of_it() {
+    let dir = tempfile::tempdir().unwrap();
+    let boot = || Enclave::boot(dir.path(), &image("a"), "");
+    let (sender, receiver) = (boot().with_secret(), boot());
+    let Recording { pulled, down, .. } = exchange(&receiver, &sender, [None; 2]).await;
+    assert_eq!(pulled.unwrap(), Outcome::Pulled);
+    assert!(receiver.has_secret());
+    assert!(!down.windows(SECRET.len()).any(|window| window == SECRET.as_bytes()));
+    assert_eq!(exchange(&receiver, &sender, [None; 2]).await.pulled.unwrap(), Outcome::Level);
+
+    let stranger = boot().with_secret();
+    let pulled = exchange(&stranger, &sender, [None; 2]).await.pulled;
+    assert!(matches!(pulled, Err(Failure::Lineage(_))));
+}
+
+#[tokio::test]
+async fn another_image_a_debug_enclave_and_another_role_get_nothing_and_give_nothing() {
+    let dir = tempfile::tempdir().unwrap();
+    let role = format!("role: '{ROLE}'");
+    let ours = image("a").with_pcr(3, extended_pcr(ROLE.as_bytes()));
+    let debug = (0..3).fold(ours.clone(), |measured, index| measured.with_pcr(index, [0; 48]));
+    let other_image = image("b").with_pcr(3, extended_pcr(ROLE.as_bytes()));
+    for (theirs, rule) in [(other_image, "pcr"), (debug, "debug"), (image("a"), "pcr")] {
+        let boot = |measured| Enclave::boot(dir.path(), measured, &role);
+        let (sender, stranger) = (boot(&ours).with_secret(), boot(&theirs));
+        let given = exchange(&stranger, &sender, [None; 2]).await.given;
+        assert!(matches!(given, Err(Failure::Refused(refusal)) if refusal.rule() == rule));
+        assert!(!stranger.store.has_joined());
+
+        let newcomer = boot(&ours);
+        exchange(&newcomer, &stranger.with_secret(), [None; 2]).await.pulled.unwrap_err();
+        assert!(!newcomer.store.has_joined());
+    }
+}
+
+#[tokio::test]
+async fn a_receiver_refuses_a_stranger_that_would_give_to_it() {
+    let dir = tempfile::tempdir().unwrap();
+    let admits_us = format!("upgrades: {{signer: {}, version: 0}}", "ab".repeat(48));
+    let stranger = Enclave::boot(dir.path(), &image("b"), &admits_us).with_secret();
+    let newcomer = Enclave::boot(dir.path(), &image("a").with_pcr(8, SIGNER), "");
+    let Recording { pulled, given, .. } = exchange(&newcomer, &stranger, [None; 2]).await;
+    assert!(given.is_ok() && matches!(pulled, Err(Failure::Refused(Refusal::Pcr { .. }))));
+    assert!(!newcomer.store.has_joined());
+}
+
+#[tokio::test]
+async fn a_signers_images_get_the_state_only_toward_equal_or_higher_versions() {
+    let dir = tempfile::tempdir().unwrap();
+    let boot = |name, signer, version: u32| {
+        let upgrades = format!("upgrades: {{signer: {}, version: {version}}}", "ab".repeat(48));
+        Enclave::boot(dir.path(), &image(name).with_pcr(8, signer), &upgrades)
+    };
+    let sender = boot("a", SIGNER, 5).with_secret();
+    for (signer, version, gets) in
+        [(SIGNER, 6, true), (SIGNER, 5, true), (SIGNER, 4, false), ([1; 48], 6, false)]
+    {
+        let receiver = boot("b", signer, version);
+        let given = exchange(&receiver, &sender, [None; 2]).await.given;
+        assert_eq!((given.is_ok(), receiver.has_secret()), (gets, gets), "version {version}");
+    }
+}
+
+#[tokio::test]
+async fn a_replay_of_either_side_gets_nothing() {
+    let dir = tempfile::tempdir().unwrap();
+    let boot = || Enclave::boot(dir.path(), &image("a"), "");
+    let (sender, late) = (boot().with_secret(), boot());
+    let Recording { up, down, .. } = exchange(&boot(), &sender, [None; 2]).await;
+
+    let mut answer = Vec::new();
+    let given = give(&sender.party, &sender.store, tokio::io::join(&up[..], &mut answer), || {});
+    assert!(matches!(given.await, Err(Failure::Refused(Refusal::Nonce { .. }))));
+    assert_eq!(answer.len(), 90, "it sent more than its hello");
+
+    let pulled = pull(&late.party, &late.store, tokio::io::join(&down[..], Vec::new()), false);
+    assert!(matches!(pulled.await, Err(Failure::Refused(Refusal::Nonce { .. }))));
+    assert!(!late.store.has_joined());
+}
+
+#[tokio::test]
+async fn an_exchange_with_any_field_altered_gives_nothing() {
+    let dir = tempfile::tempdir().unwrap();
+    let boot = || Enclave::boot(dir.path(), &image("a"), "");
+    let (sender, receiver) = (boot().with_secret(), boot());
+    // The magic, flags, nonce, lineage and digest; the key; what follows it; and a document.
+    for offset in [0, 9, 10, 42, 58, 94, 125, 140, 400, 2000] {
+        for flips in [[Some(offset), None], [None, Some(offset)]] {
+            let _ = exchange(&receiver, &sender, flips).await;
+            assert!(!receiver.store.has_joined(), "{flips:?}");
+        }
+    }
+    exchange(&receiver, &sender, [None; 2]).await.pulled.unwrap();
+    assert!(receiver.has_secret());
+}

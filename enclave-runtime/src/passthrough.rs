@@ -1,0 +1,108 @@
+//! Ingress that reaches a supervised program as bytes.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::sign::CertifiedKey;
+use tokio::time::timeout;
+use tokio_rustls::TlsAcceptor;
+use vestibule_attest::encoding::without_bom;
+use vestibule_manifest::{Ingress, Tls};
+use vestibule_transport::link::Stream;
+use vestibule_transport::relay::{Relay, RelayError};
+use vestibule_transport::{Address, Network, Socket, bridge};
+
+use crate::app::BoxError;
+use crate::watch::Wire;
+use crate::{Error, tls};
+
+/// enclaver reads a port's `key.pem` and `cert.pem` here, whatever the manifest says.
+const ENCLAVER_KEYS: &str = "/etc/enclaver/tls/server";
+
+pub(crate) struct Passthrough {
+    program: Address,
+    /// With a key from the image, which no document binds.
+    tls: Option<TlsAcceptor>,
+}
+
+/// A client that a [`Relay`] can carry.
+pub(crate) trait Relayed: Wire + Sync {
+    fn relay(
+        &self,
+        relay: Relay<'_>,
+        program: &Socket,
+    ) -> impl Future<Output = Result<(), RelayError>> + Send;
+}
+
+impl Relayed for Stream {
+    async fn relay(&self, relay: Relay<'_>, program: &Socket) -> Result<(), RelayError> {
+        relay.from_link(self, program).await
+    }
+}
+
+impl Relayed for Socket {
+    async fn relay(&self, relay: Relay<'_>, program: &Socket) -> Result<(), RelayError> {
+        relay.sockets(self, program).await
+    }
+}
+
+impl Passthrough {
+    pub(crate) fn new(ingress: &Ingress, manifest_dir: &Path) -> Result<Self, Error> {
+        let fixed = Path::new(ENCLAVER_KEYS).join(ingress.listen_port.to_string());
+        let tls = match &ingress.tls {
+            Some(Tls::Files { .. }) if fixed.is_dir() => {
+                Some(load(&fixed.join("key.pem"), &fixed.join("cert.pem"))?)
+            }
+            Some(Tls::Files { key_file, cert_file }) => {
+                Some(load(&manifest_dir.join(key_file), &manifest_dir.join(cert_file))?)
+            }
+            _ => None,
+        };
+        Ok(Self { program: program_address(ingress), tls })
+    }
+
+    pub(crate) async fn serve(
+        &self,
+        client: impl Relayed,
+        relay: Relay<'_>,
+        handshake_timeout: Duration,
+    ) -> Result<(), BoxError> {
+        let network = Network::real();
+        let Some(acceptor) = &self.tls else {
+            let program = Box::pin(network.connect(&self.program)).await?;
+            return Ok(client.relay(relay, &program).await?);
+        };
+        Box::pin(async {
+            let client = timeout(handshake_timeout, acceptor.accept(client)).await??;
+            let program = network.connect(&self.program).await?;
+            program.reset_unless_finished()?;
+            Ok(bridge(client, program, &relay).await?)
+        })
+        .await
+    }
+}
+
+pub(crate) fn program_address(ingress: &Ingress) -> Address {
+    ingress.forward_to.parse().expect("the manifest has checked it")
+}
+
+fn load(key_file: &Path, cert_file: &Path) -> Result<TlsAcceptor, Error> {
+    fn read<T, E: Into<BoxError>>(
+        path: &Path,
+        parse: impl FnOnce(&[u8]) -> Result<T, E>,
+    ) -> Result<T, Error> {
+        let parsed = std::fs::read(path)
+            .map_err(BoxError::from)
+            .and_then(|bytes| parse(without_bom(&bytes)).map_err(Into::into));
+        parsed.map_err(|cause| Error::TlsFile { path: path.to_owned(), cause })
+    }
+    let key = read(key_file, PrivateKeyDer::from_pem_slice)?;
+    let certified = read(cert_file, |pem| -> Result<_, BoxError> {
+        let chain = CertificateDer::pem_slice_iter(pem).collect::<Result<_, _>>()?;
+        Ok(CertifiedKey::from_der(chain, key, &tls::provider())?)
+    })?;
+    Ok(tls::server_config(Arc::new(certified), &[])?.into())
+}

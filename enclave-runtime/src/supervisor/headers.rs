@@ -1,0 +1,67 @@
+//! What a proxy has to do to the headers of a message that it passes on.
+
+use http::header::{
+    CONNECTION, PROXY_AUTHENTICATE, PROXY_AUTHORIZATION, TE, TRANSFER_ENCODING, UPGRADE,
+};
+use http::{HeaderMap, HeaderName, HeaderValue};
+
+/// Removes the headers that concern one connection only (RFC 9110, section 7.6.1), but for a
+/// request to upgrade and gRPC's `te: trailers`, which the next hop has to see.
+pub(super) fn pass_on(headers: &mut HeaderMap) {
+    let named: Vec<_> = (headers.get_all(CONNECTION).iter())
+        .flat_map(|value| value.as_bytes().split(|&byte| byte == b','))
+        .filter_map(|name| HeaderName::from_bytes(name.trim_ascii()).ok())
+        .collect();
+    let upgrade = headers.remove(UPGRADE).filter(|_| named.contains(&UPGRADE));
+    let trailers = headers.remove(TE).filter(|value| value == "trailers");
+    let always = [
+        CONNECTION,
+        PROXY_AUTHENTICATE,
+        PROXY_AUTHORIZATION,
+        TRANSFER_ENCODING,
+        HeaderName::from_static("keep-alive"),
+        HeaderName::from_static("proxy-connection"),
+    ];
+    for name in always.into_iter().chain(named) {
+        headers.remove(name);
+    }
+    // Past an upgrade to h2c, requests would reach the program with none of our checks.
+    if let Some(protocol) = upgrade.filter(|protocol| !is_h2c(protocol)) {
+        headers.insert(CONNECTION, HeaderValue::from_static("upgrade"));
+        headers.insert(UPGRADE, protocol);
+    }
+    headers.extend(trailers.map(|value| (TE, value)));
+}
+
+fn is_h2c(protocols: &HeaderValue) -> bool {
+    let mut protocols = protocols.as_bytes().split(|&byte| byte == b',');
+    protocols.any(|name| name.trim_ascii().eq_ignore_ascii_case(b"h2c"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn passed(headers: &[(&'static str, &'static str)]) -> Vec<String> {
+        let pair =
+            |&(name, value)| (HeaderName::from_static(name), HeaderValue::from_static(value));
+        let mut headers = headers.iter().map(pair).collect();
+        pass_on(&mut headers);
+        let mut names: Vec<_> = headers.keys().map(ToString::to_string).collect();
+        names.sort();
+        names
+    }
+
+    #[test]
+    fn one_connections_headers_stop_here_and_an_upgrade_goes_on() {
+        let hops =
+            [("connection", "close, X-Hop"), ("x-hop", "1"), ("te", "gzip"), ("accept", "*")];
+        assert_eq!(passed(&hops), ["accept"]);
+        let websocket = [("connection", "keep-alive, Upgrade"), ("upgrade", "websocket")];
+        assert_eq!(passed(&websocket), ["connection", "upgrade"]);
+        assert_eq!(
+            passed(&[("connection", "upgrade"), ("upgrade", "H2C"), ("te", "trailers")]),
+            ["te"]
+        );
+    }
+}

@@ -1,0 +1,62 @@
+//! Noticing that the program listens, without connecting to it: a probe would be its first client.
+
+use std::convert::Infallible;
+use std::time::Duration;
+
+use vestibule_manifest::Manifest;
+use vestibule_transport::Address;
+
+use crate::Readiness;
+use crate::passthrough::program_address;
+
+const FIRST_PAUSE: Duration = Duration::from_millis(5);
+const LONGEST_PAUSE: Duration = Duration::from_millis(500);
+
+/// One port is enough, since a program may open its others much later, or never.
+pub(super) async fn set_ready_when_it_listens(
+    manifest: &Manifest,
+    readiness: &Readiness,
+) -> Infallible {
+    let inside = manifest.ingress().iter().filter(|ingress| ingress.outside().is_none());
+    let addresses: Vec<_> = inside.map(program_address).collect();
+    let mut pause = FIRST_PAUSE;
+    while !addresses.is_empty() && !addresses.iter().any(has_listener) {
+        tokio::time::sleep(pause).await;
+        pause = LONGEST_PAUSE.min(pause + pause / 8);
+    }
+    readiness.set(true);
+    std::future::pending().await
+}
+
+fn has_listener(address: &Address) -> bool {
+    match address {
+        Address::Tcp { port, .. } => ["/proc/net/tcp", "/proc/net/tcp6"]
+            .into_iter()
+            .any(|table| std::fs::read_to_string(table).is_ok_and(|table| lists(&table, *port))),
+        Address::Unix(path) => path.exists(),
+        Address::Vsock { .. } => false,
+    }
+}
+
+fn lists(table: &str, port: u16) -> bool {
+    const LISTENING: &str = "0A";
+    let port = format!(":{port:04X}");
+    table.lines().any(|line| {
+        let mut fields = line.split_whitespace();
+        fields.nth(1).is_some_and(|local| local.ends_with(&port))
+            && fields.nth(1) == Some(LISTENING)
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_listening_socket_counts() {
+        let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let client = std::net::TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+        assert!(has_listener(&listener.local_addr().unwrap().into()));
+        assert!(!has_listener(&client.local_addr().unwrap().into()));
+    }
+}

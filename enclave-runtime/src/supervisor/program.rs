@@ -1,0 +1,194 @@
+//! The supervised program: finding it, starting it, its signals, its output and its end.
+
+use std::ffi::OsString;
+use std::io::{self, BufRead, BufReader, IsTerminal, Read, Write};
+use std::os::unix::ffi::OsStringExt;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command};
+use std::time::Duration;
+use std::{env, thread};
+
+use rustix::fs::{Access, access};
+use rustix::io::retry_on_intr;
+use rustix::process::{self, Pid, Signal, WaitOptions};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::timeout;
+use vestibule_manifest::Manifest;
+use vestibule_transport::link::control::{Exit, MAX_RECORD};
+
+use super::cli::Cli;
+use super::{Context, sys};
+use crate::Readiness;
+use crate::app::BoxError;
+
+const FORWARDED: [Signal; 8] = [
+    Signal::HUP,
+    Signal::INT,
+    Signal::QUIT,
+    Signal::TERM,
+    Signal::USR1,
+    Signal::USR2,
+    Signal::ALARM,
+    Signal::WINCH,
+];
+
+/// A process that has left the program's group may keep its output open.
+const LAST_OUTPUT_TIME: Duration = Duration::from_secs(1);
+
+/// A program that exists.
+pub(super) struct Launch {
+    path: PathBuf,
+    words: Vec<OsString>,
+    user: Option<(u32, u32)>,
+}
+
+pub(super) struct Program {
+    id: Pid,
+    exit: oneshot::Receiver<io::Result<Exit>>,
+    signals: mpsc::Receiver<Signal>,
+    /// Closed once its output has been read to the end.
+    output: oneshot::Receiver<()>,
+}
+
+impl Launch {
+    pub(super) fn find(cli: &Cli) -> Result<Self, BoxError> {
+        let name = Path::new(&cli.command[0]);
+        let can_run = |path: &PathBuf| path.is_file() && access(path, Access::EXEC_OK).is_ok();
+        let path = match name.components().count() {
+            1 => env::split_paths(&env::var_os("PATH").unwrap_or_default())
+                .map(|dir| dir.join(name))
+                .find(can_run)
+                .ok_or("it is not on the PATH"),
+            _ => Some(name.to_owned()).filter(can_run).ok_or("it is not an executable file"),
+        };
+        let path = path.cannot(format_args!("start {name:?}"))?;
+        Ok(Self { path, words: cli.command.clone(), user: cli.user })
+    }
+
+    /// Its file and each of its arguments.
+    pub(super) fn measured(&self) -> Result<Vec<Vec<u8>>, BoxError> {
+        let file = std::fs::read(&self.path).cannot(format_args!("measure {:?}", self.path))?;
+        Ok([file].into_iter().chain(self.words.iter().cloned().map(OsString::into_vec)).collect())
+    }
+
+    pub(super) fn start(self, manifest: &Manifest) -> Result<Program, BoxError> {
+        let mut command = Command::new(&self.path);
+        command.arg0(&self.words[0]).args(&self.words[1..]).envs(variables(manifest));
+        if let Some((user, group)) = self.user {
+            command.uid(user).gid(group);
+        }
+        // Outside the terminal's group, it could not read from the terminal.
+        if !io::stdin().is_terminal() {
+            command.process_group(0);
+        }
+        sys::tie_to_this_thread(&mut command);
+
+        let (output_open, output) = oneshot::channel();
+        if manifest.forwards_logs() {
+            let (reader, writer) = io::pipe()?;
+            command.stdout(writer.try_clone()?).stderr(writer);
+            thread::Builder::new().name("output".into()).spawn(move || {
+                forward_lines(reader);
+                drop(output_open);
+            })?;
+        }
+
+        let signals = catch_signals()?;
+        process::set_child_subreaper(Some(process::getpid()))?;
+        let child = command.spawn().cannot(format_args!("start {:?}", self.path))?;
+        let (id, (report, exit)) = (Pid::from_child(&child), oneshot::channel());
+        thread::Builder::new()
+            .name("reaper".into())
+            .spawn(move || report.send(reap_until(&child)))?;
+        Ok(Program { id, exit, signals, output })
+    }
+}
+
+impl Program {
+    /// Forwards signals until it has ended. After SIGTERM it is sent no new clients.
+    pub(super) async fn wait(&mut self, readiness: &Readiness) -> Result<Exit, BoxError> {
+        loop {
+            tokio::select! {
+                biased;
+                exit = &mut self.exit => return exit?.cannot("wait for the program"),
+                Some(signal) = self.signals.recv() => {
+                    if signal == Signal::TERM {
+                        readiness.set(false);
+                    }
+                    self.signal(signal);
+                }
+            }
+        }
+    }
+
+    pub(super) fn signal(&self, signal: Signal) {
+        let _ = process::kill_process(self.id, signal);
+    }
+
+    /// Ends what it left running, as the end of an enclave would, and takes its last output.
+    pub(super) async fn clean_up(self) {
+        let _ = process::kill_process_group(self.id, Signal::KILL);
+        let _ = timeout(LAST_OUTPUT_TIME, self.output).await;
+    }
+}
+
+/// Waits for `child` to end, and meanwhile reaps every other child, such as adopted orphans.
+///
+/// ```
+/// use enclave_runtime::supervisor::{Exit, reap_until};
+///
+/// let child = std::process::Command::new("false").spawn()?;
+/// assert_eq!(reap_until(&child)?, Exit::Status(1));
+/// # Ok::<(), std::io::Error>(())
+/// ```
+pub fn reap_until(child: &Child) -> io::Result<Exit> {
+    let byte = |number| u8::try_from(number).unwrap_or(u8::MAX);
+    loop {
+        let ended = retry_on_intr(|| process::wait(WaitOptions::empty()))?;
+        if let Some((_, status)) = ended.filter(|&(id, _)| id == Pid::from_child(child)) {
+            return Ok(match status.terminating_signal() {
+                Some(signal) => Exit::Signal(byte(signal)),
+                None => Exit::Status(byte(status.exit_status().unwrap_or(-1))),
+            });
+        }
+    }
+}
+
+/// Those that enclaver sets, and the one by which current AWS SDKs find KMS.
+fn variables(manifest: &Manifest) -> Vec<(&'static str, String)> {
+    let mut variables = Vec::new();
+    let mut set = |names: &[&'static str], value: String| {
+        variables.extend(names.iter().map(|&name| (name, value.clone())));
+    };
+    if let Some(port) = manifest.proxy_port() {
+        let names = ["http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY"];
+        set(&names, format!("http://127.0.0.1:{port}/"));
+        set(&["no_proxy", "NO_PROXY"], "localhost,127.0.0.1".to_owned());
+    }
+    if let Some(port) = manifest.kms().and_then(|kms| kms.proxy_port) {
+        set(&["AWS_KMS_ENDPOINT", "AWS_ENDPOINT_URL_KMS"], format!("http://127.0.0.1:{port}"));
+    }
+    variables
+}
+
+fn catch_signals() -> io::Result<mpsc::Receiver<Signal>> {
+    let (caught, signals) = mpsc::channel(FORWARDED.len());
+    for kind in FORWARDED {
+        let (mut arrivals, caught) = (signal(SignalKind::from_raw(kind.as_raw()))?, caught.clone());
+        tokio::spawn(async move {
+            while arrivals.recv().await.is_some() && caught.send(kind).await.is_ok() {}
+        });
+    }
+    Ok(signals)
+}
+
+/// A line that is longer than a record becomes several.
+fn forward_lines(output: impl Read) {
+    let (mut output, mut line) = (BufReader::new(output), Vec::new());
+    while let Ok(1..) = output.by_ref().take(MAX_RECORD as u64).read_until(b'\n', &mut line) {
+        let _ = crate::log_writer().write_all(&line);
+        line.clear();
+    }
+}
