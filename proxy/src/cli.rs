@@ -10,9 +10,11 @@ use clap::{Args, Parser, Subcommand, ValueEnum};
 use ipnet::IpNet;
 use tracing::level_filters::LevelFilter;
 use vestibule_manifest::Destination;
-use vestibule_transport::{ANY_CID, Address, WriteCap};
+use vestibule_transport::{ANY_CID, Address, Family, WriteCap};
 
-/// Carries TCP connections into an AWS Nitro Enclave.
+use crate::vsock_proxy::VsockProxy;
+
+/// Carries TCP connections into and out of an AWS Nitro Enclave.
 #[derive(Debug, Parser)]
 #[command(name = "vestibule-proxy", version, args_conflicts_with_subcommands = true)]
 pub(crate) struct Cli {
@@ -27,7 +29,11 @@ pub(crate) enum Command {
     /// Says whether a manifest is valid, and what its egress rules permit. Uses no network
     Check(Check),
     /// Asks an enclave to finish its open connections and stop, and waits until it has
-    Drain(Drain),
+    Drain(Errand),
+    /// Lets an enclave create its fleet's keys if no peer has them, and waits until it has keys
+    CreateKeys(Errand),
+    /// Takes the arguments and the allowlist of AWS's vsock-proxy
+    VsockProxy(VsockProxy),
     /// Prints completions for a shell
     Completions { shell: clap_complete::Shell },
 }
@@ -42,14 +48,14 @@ pub(crate) struct Check {
 }
 
 #[derive(Debug, Args)]
-pub(crate) struct Drain {
+pub(crate) struct Errand {
     /// The enclave's CID [default in simulation: 16]
     #[arg(long, value_name = "N", value_parser = cid(), required_unless_present = "simulate")]
     pub(crate) cid: Option<u32>,
     /// Use Unix sockets in DIR in place of VSOCK
     #[arg(long, value_name = "DIR")]
     pub(crate) simulate: Option<PathBuf>,
-    /// Exit with 1 if the enclave has not stopped by then
+    /// Exit with 1 if the enclave has not done it by then
     #[arg(long, value_name = "TIME", default_value = "60s", value_parser = time_limit)]
     pub(crate) timeout: Duration,
 }
@@ -77,11 +83,23 @@ pub(crate) struct Serve {
     /// Take an ingress on another port than its own, such as 443:8443; 0 picks a free one
     #[arg(long, value_name = "PORT:INGRESS")]
     pub(crate) publish: Vec<Publish>,
+    /// Serve only the attested programs that this file lists, each by its own rules; SIGHUP reloads it
+    #[arg(long, value_name = "FILE")]
+    pub(crate) gateway: Option<PathBuf>,
+    /// For session keys outside: write signing requests here, and serve the certificates put beside them
+    #[arg(long, value_name = "DIR")]
+    pub(crate) certificates: Option<PathBuf>,
+    /// Let each enclave create its fleet's keys, whenever no peer gives it any
+    #[arg(long)]
+    pub(crate) create_keys: bool,
+    /// When a program under vestibule-init ends, drain, and exit with its status
+    #[arg(long)]
+    pub(crate) exit_with_program: bool,
     /// Relay raw connections, such as tcp:0.0.0.0:443=vsock:16:8443, and use no links
-    #[arg(long, value_name = "LISTEN=TARGET", num_args = 1.., conflicts_with_all = ["manifest", "cid", "enclave_name", "bind", "publish"])]
+    #[arg(long, value_name = "LISTEN=TARGET", num_args = 1.., conflicts_with_all = ["manifest", "cid", "enclave_name", "bind", "publish", "gateway"])]
     pub(crate) forward: Vec<Forward>,
-    /// Begin each raw connection with a PROXY protocol v2 header
-    #[arg(long, requires = "forward")]
+    /// Begin each connection to a raw target or a TLS backend with a PROXY protocol v2 header
+    #[arg(long)]
     pub(crate) send_proxy: bool,
     /// Clients in this range are load balancers, and must begin with a PROXY protocol header
     #[arg(long, value_name = "CIDR", value_parser = range)]
@@ -104,6 +122,8 @@ pub(crate) struct Serve {
     /// How log lines are written
     #[arg(long, value_name = "FORMAT", default_value = "text", ignore_case = true)]
     pub(crate) log_format: LogFormat,
+    #[arg(skip)]
+    pub(crate) family: Option<Family>,
     #[command(flatten)]
     pub(crate) limits: Limits,
 }

@@ -6,12 +6,14 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
+use rustls::ServerConnection;
 use tokio::io::AsyncWriteExt;
 use tokio::time::timeout;
 use vestibule_transport::link::{OpenError, Stream, StreamHeader};
 use vestibule_transport::{Address, Socket, proxy_protocol};
 
 use crate::counts::Fault;
+use crate::outside::{Greeted, Terminator};
 use crate::worker::{Proxy, Worker};
 
 const PROXY_HEADER_TIMEOUT: Duration = Duration::from_secs(10);
@@ -23,34 +25,47 @@ const NOBODY: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::UNSPEC
 #[derive(Debug)]
 pub(crate) enum Route {
     /// To this ingress port, as streams on links.
-    Ingress { port: u16, hide_client_address: bool },
-    /// To the target, each on a connection of its own.
-    Raw {
-        target: Address,
-        send_proxy: bool,
-        /// So that a target that is down costs one warning, not one for each client.
-        is_failing: AtomicBool,
+    Ingress {
+        port: u16,
+        hide_client_address: bool,
     },
+    /// Through TLS that ends here, to a backend.
+    Outside(Arc<Terminator>),
+    Raw(RawRoute),
 }
 
-enum Target {
+/// Takes each client to the target on a connection of its own.
+#[derive(Debug)]
+pub(crate) struct RawRoute {
+    target: Address,
+    send_proxy: bool,
+    /// So that a target that is down costs one warning, not one for each client.
+    is_failing: AtomicBool,
+}
+
+enum Target<'a> {
     Stream(Stream),
     Socket(Socket),
+    Tls(&'a Terminator, Box<(ServerConnection, SocketAddr)>),
 }
 
-pub(crate) async fn serve(proxy: Arc<Proxy>, index: usize, route: Arc<Route>, client: Socket) {
+pub(crate) async fn serve(proxy: Arc<Proxy>, index: usize, route: Arc<Route>, mut client: Socket) {
     let worker = &proxy.workers[index];
     worker.counts.accepted.fetch_add(1, Relaxed);
     let place = proxy.room.try_acquire();
     let target = match place {
         // Boxed, or every idle connection would keep the memory that connecting needed.
-        Ok(_) => Box::pin(connect(&proxy, worker, &route, &client)).await,
+        Ok(_) => Box::pin(connect(&proxy, worker, &route, &mut client)).await,
         Err(_) => Err(Fault::ConnectionLimit),
     };
     worker.counts.settled.fetch_add(1, Relaxed);
     let outcome = match target {
         Ok(Target::Stream(stream)) => proxy.relay(worker).over_link(&client, &stream).await,
         Ok(Target::Socket(socket)) => proxy.relay(worker).sockets(&client, &socket).await,
+        Ok(Target::Tls(terminator, greeted)) => {
+            let relay = terminator.relay(&proxy, worker, &mut client, greeted);
+            return Box::pin(relay).await.unwrap_or_else(|fault| refuse(worker, &client, fault));
+        }
         Err(fault) => return refuse(worker, &client, fault),
     };
     if let Err(error) = outcome {
@@ -65,38 +80,60 @@ fn refuse(worker: &Worker, client: &Socket, fault: Fault) {
     worker.counts.add(fault);
 }
 
-async fn connect(
+async fn connect<'a>(
     proxy: &Proxy,
     worker: &Worker,
-    route: &Route,
-    client: &Socket,
-) -> Result<Target, Fault> {
+    route: &'a Route,
+    client: &mut Socket,
+) -> Result<Target<'a>, Fault> {
     let address = client_address(proxy, client).await?;
     match route {
         &Route::Ingress { port, hide_client_address } => {
             let client = if hide_client_address { NOBODY } else { address };
-            match worker.links.open(&StreamHeader::Ingress { client, port }.encode()).await {
-                Ok(stream) => Ok(Target::Stream(stream)),
-                Err(error @ OpenError::Closed) => Err(because(Fault::Unreachable, error)),
-                Err(error) => Err(because(Fault::StreamLimit, error)),
-            }
+            open(worker, port, &StreamHeader::Ingress { client, port }.encode()).await
         }
-        Route::Raw { target, send_proxy, is_failing } => {
-            let connected = proxy.network.connect(target).await;
-            if let (false, Err(error)) = (is_failing.swap(connected.is_err(), Relaxed), &connected)
-            {
-                tracing::warn!("{error}");
+        Route::Outside(terminator) => match Box::pin(terminator.greet(worker, client)).await? {
+            Greeted::Signed(tls) => Ok(Target::Tls(terminator, Box::new((*tls, address)))),
+            Greeted::Challenge(hello) => {
+                let header = StreamHeader::Ingress { client: NOBODY, port: terminator.port };
+                open(worker, terminator.port, &[header.encode(), hello].concat()).await
             }
-            let mut socket = connected.map_err(|error| because(Fault::Unreachable, error))?;
-            if *send_proxy {
-                let header = proxy_protocol::encode(address, client.local().unwrap_or(NOBODY));
-                socket
-                    .write_all(&header)
-                    .await
-                    .map_err(|error| because(Fault::TargetReset, error))?;
-            }
-            Ok(Target::Socket(socket))
+        },
+        Route::Raw(route) => route.connect(proxy, address, client).await.map(Target::Socket),
+    }
+}
+
+async fn open(worker: &Worker, port: u16, opening: &[u8]) -> Result<Target<'static>, Fault> {
+    match worker.links.open(port, opening).await {
+        Ok(stream) => Ok(Target::Stream(stream)),
+        Err(error @ OpenError::Closed) => Err(because(Fault::Unreachable, error)),
+        Err(error) => Err(because(Fault::StreamLimit, error)),
+    }
+}
+
+impl RawRoute {
+    pub(crate) fn new(target: Address, send_proxy: bool) -> Self {
+        Self { target, send_proxy, is_failing: false.into() }
+    }
+
+    /// `address` is the client's, which may differ from its socket's peer.
+    pub(crate) async fn connect(
+        &self,
+        proxy: &Proxy,
+        address: SocketAddr,
+        client: &Socket,
+    ) -> Result<Socket, Fault> {
+        let connected = proxy.network.connect(&self.target).await;
+        if let (false, Err(error)) = (self.is_failing.swap(connected.is_err(), Relaxed), &connected)
+        {
+            tracing::warn!("{error}");
         }
+        let mut socket = connected.map_err(|error| because(Fault::Unreachable, error))?;
+        if self.send_proxy {
+            let header = proxy_protocol::encode(address, client.local().unwrap_or(NOBODY));
+            socket.write_all(&header).await.map_err(|error| because(Fault::TargetReset, error))?;
+        }
+        Ok(socket)
     }
 }
 
@@ -111,7 +148,7 @@ async fn client_address(proxy: &Proxy, client: &Socket) -> Result<SocketAddr, Fa
     Ok(named.map_err(|error| because(Fault::BadProxyHeader, error))?.unwrap_or(peer))
 }
 
-fn because(fault: Fault, error: impl Display) -> Fault {
+pub(crate) fn because(fault: Fault, error: impl Display) -> Fault {
     tracing::debug!(%error, "refused a connection");
     fault
 }

@@ -15,6 +15,9 @@ pub(crate) struct Counts {
     /// How many of those have got their target or been refused.
     pub(crate) settled: AtomicU64,
     pub(crate) logs_dropped: AtomicU64,
+    pub(crate) signed: AtomicU64,
+    /// Handshakes that an enclave refused to sign.
+    pub(crate) unsigned: AtomicU64,
     faults: [AtomicU64; Fault::ALL.len()],
 }
 
@@ -24,6 +27,7 @@ pub(crate) enum Fault {
     ConnectionLimit,
     StreamLimit,
     BadProxyHeader,
+    Handshake,
     ClientReset,
     ClientIdle,
     Unreachable,
@@ -36,10 +40,11 @@ pub(crate) enum Fault {
 
 impl Fault {
     /// Each fault, with its side and its cause as metrics label them.
-    pub(crate) const ALL: [(Self, &str, &str); 11] = [
+    pub(crate) const ALL: [(Self, &str, &str); 12] = [
         (Self::ConnectionLimit, "proxy", "connection_limit"),
         (Self::StreamLimit, "proxy", "stream_limit"),
         (Self::BadProxyHeader, "client", "proxy_header"),
+        (Self::Handshake, "client", "handshake"),
         (Self::ClientReset, "client", "reset"),
         (Self::ClientIdle, "client", "idle"),
         (Self::Unreachable, "target", "unreachable"),

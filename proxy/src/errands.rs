@@ -1,45 +1,67 @@
-//! `vestibule-proxy drain`. `nitro-cli terminate-enclave` sends no signal, so this goes before it.
+//! The commands that ask one thing of an enclave, over a link of their own.
 
 use std::io;
 
 use vestibule_transport::link::control::{Figure, Message};
-use vestibule_transport::link::{Budget, Config, Link, StreamHeader};
+use vestibule_transport::link::{Budget, Config, Stream, StreamHeader};
 use vestibule_transport::{Network, SIMULATED_CID};
 
-use crate::cli::Drain;
+use crate::cli::Errand;
 use crate::error::Error;
 use crate::keeper;
 
 const BUDGET: usize = 1024 * 1024;
 
-#[tokio::main(flavor = "current_thread")]
-pub(crate) async fn run(args: &Drain) -> Result<(), Error> {
-    let network = args.simulate.as_ref().map_or_else(Network::real, Network::simulated);
-    let drain = async {
-        let config = Config::new(Budget::new(BUDGET));
-        let (link, driver) =
-            keeper::dial(&network, args.cid.unwrap_or(SIMULATED_CID), &config).await?;
-        tokio::spawn(driver.run(drop));
-        match ask(&link).await.map_err(|error| error.to_string())? {
+/// `nitro-cli terminate-enclave` sends no signal, so this goes before it.
+pub(crate) fn drain(args: &Errand) -> Result<(), Error> {
+    // The enclave ends the stream cleanly when it has stopped serving.
+    let until_stopped = async |stream: &mut Stream| {
+        let mut open = 0;
+        while let Some(message) = Message::read(stream).await? {
+            if let Message::Status(status) = message {
+                open = status.get(Figure::Connections);
+            }
+        }
+        match open {
             0 => Ok(()),
-            left => Err(format!("it stopped at its deadline, and cut {left} connections")),
+            _ => Err(io::Error::other(format!(
+                "it stopped at its deadline, and cut {open} connections"
+            ))),
         }
     };
-    let late =
-        |_| Err(format!("it is still running after {}", humantime::format_duration(args.timeout)));
-    tokio::time::timeout(args.timeout, drain).await.unwrap_or_else(late).map_err(Error::Drain)
+    run(args, Message::Drain, until_stopped).map_err(Error::Drain)
 }
 
-/// The enclave ends the stream cleanly when it has stopped serving. Returns how many
-/// connections were open then.
-async fn ask(link: &Link) -> io::Result<u64> {
-    let mut stream = link.open(&StreamHeader::Control.encode()).map_err(io::Error::other)?;
-    Message::Drain.write(&mut stream).await?;
-    let mut open = 0;
-    while let Some(message) = Message::read(&mut stream).await? {
-        if let Message::Status(status) = message {
-            open = status.get(Figure::Connections);
+pub(crate) fn create_keys(args: &Errand) -> Result<(), Error> {
+    let until_it_has_keys = async |stream: &mut Stream| loop {
+        match Message::read(stream).await?.ok_or(io::ErrorKind::UnexpectedEof)? {
+            Message::Status(status) if !status.lacks_keys => return Ok(()),
+            _ => {}
+        }
+    };
+    run(args, Message::CreateKeys, until_it_has_keys).map_err(Error::NoKeys)
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn run(
+    args: &Errand,
+    request: Message,
+    wait: impl AsyncFnOnce(&mut Stream) -> io::Result<()>,
+) -> Result<(), String> {
+    let network = args.simulate.as_ref().map_or_else(Network::real, Network::simulated);
+    let errand = async {
+        let (cid, config) = (args.cid.unwrap_or(SIMULATED_CID), Config::new(Budget::new(BUDGET)));
+        let (link, driver) =
+            keeper::dial(&network, cid, &config).await.map_err(io::Error::other)?;
+        tokio::spawn(driver.run(drop));
+        let mut stream = link.open(&StreamHeader::Control.encode()).map_err(io::Error::other)?;
+        request.write(&mut stream).await?;
+        wait(&mut stream).await
+    };
+    match tokio::time::timeout(args.timeout, errand).await {
+        Ok(outcome) => outcome.map_err(|error| error.to_string()),
+        Err(_) => {
+            Err(format!("it is still running after {}", humantime::format_duration(args.timeout)))
         }
     }
-    Ok(open)
 }

@@ -15,8 +15,14 @@ pub(crate) enum Error {
          --enclave-name NAME, --simulate DIR or --forward"
     )]
     NoEnclave,
-    #[error("the manifest has no ingress, so there is nothing to serve")]
+    #[error("the manifest has no ingress and no egress, so there is nothing to serve")]
     NoIngress,
+    #[error("--send-proxy needs --forward, or an ingress with session keys outside")]
+    NobodyToTell,
+    #[error("{}: {problem}", path.display())]
+    File { path: PathBuf, problem: String },
+    #[error("cannot set up TLS: {0}")]
+    Tls(#[from] rustls::Error),
     #[error("--publish names ingress port {port}, and the manifest has only {known:?}")]
     UnknownIngress { port: u16, known: Vec<u16> },
     #[error(transparent)]
@@ -29,12 +35,14 @@ pub(crate) enum Error {
     NotReadyToTakeOver,
     #[error("the enclave did not drain: {0}")]
     Drain(String),
+    #[error("the enclave has no keys: {0}")]
+    NoKeys(String),
 }
 
 impl Error {
     pub(crate) fn exit_code(&self) -> ExitCode {
         match self {
-            Self::NotReadyToTakeOver | Self::Drain(_) => ExitCode::FAILURE,
+            Self::NotReadyToTakeOver | Self::Drain(_) | Self::NoKeys(_) => ExitCode::FAILURE,
             _ => ExitCode::from(2),
         }
     }

@@ -8,11 +8,12 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 use vestibule_manifest::LINK_PORT;
-use vestibule_transport::link::{self, Budget, Config, Driver, Link, Role};
+use vestibule_transport::link::{self, Budget, Config, Driver, Link, LinkError, Role};
 use vestibule_transport::{Address, Network};
 
-use crate::control;
+use crate::admission::Admission;
 use crate::worker::Proxy;
+use crate::{control, egress};
 
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
 
@@ -114,8 +115,19 @@ pub(crate) async fn dial(
 
 async fn drive(proxy: Arc<Proxy>, index: usize, cid: u32, link: Link, driver: Driver) {
     let worker = &proxy.workers[index];
-    // The proxy serves no stream that an enclave opens, and dropping one resets it.
-    match tokio::join!(driver.run(drop), control::follow(worker, cid, link)).0 {
+    let admission = Admission::new(&proxy, cid);
+    let (shared, standing) = (proxy.clone(), admission.standing.subscribe());
+    // A task of its own, so that its many wake-ups poll nothing else. Dropping the set ends the link.
+    let mut running = JoinSet::new();
+    running.spawn(driver.run(move |stream| {
+        tokio::spawn(egress::serve(shared.clone(), index, standing.clone(), stream));
+    }));
+    let control = control::follow(&proxy, worker, cid, link, &admission);
+    let ended = tokio::select! {
+        (ended, ()) = async { tokio::join!(running.join_next(), control) } => ended,
+        () = admission.lapsed() => return,
+    };
+    match ended.and_then(Result::ok).unwrap_or(Err(LinkError::Closed)) {
         Ok(()) => tracing::debug!(cid, "a link has retired"),
         Err(error) => {
             tracing::warn!(cid, %error, "a link has ended");

@@ -3,13 +3,14 @@
 use std::fmt;
 use std::net::{Ipv4Addr, SocketAddr};
 
-use vestibule_manifest::{Ingress, Manifest};
+use vestibule_manifest::Manifest;
 use vestibule_transport::{Address, Listener, Network};
 
 use crate::cli::Serve;
-use crate::clients::Route;
+use crate::clients::{RawRoute, Route};
 use crate::error::Error;
 use crate::handover::Sockets;
+use crate::worker::Proxy;
 
 #[derive(Debug)]
 pub(crate) enum Job {
@@ -18,30 +19,38 @@ pub(crate) enum Job {
 }
 
 /// Each job that the arguments ask for, with its address.
-pub(crate) fn plan(args: &Serve) -> Result<Vec<(Job, Address)>, Error> {
+pub(crate) fn plan(
+    args: &Serve,
+    manifest: &Manifest,
+    proxy: &Proxy,
+) -> Result<Vec<(Job, Address)>, Error> {
     let raw = args.forward.iter().cloned().map(|forward| {
-        let route = Route::Raw {
-            target: forward.target,
-            send_proxy: args.send_proxy,
-            is_failing: false.into(),
-        };
-        (Job::Clients(route), forward.listen)
+        (Job::Clients(Route::Raw(RawRoute::new(forward.target, args.send_proxy))), forward.listen)
     });
-    let mut jobs = if args.forward.is_empty() { plan_ingress(args)? } else { raw.collect() };
+    let mut jobs = match args.forward.is_empty() {
+        true => plan_ingress(args, manifest, proxy)?,
+        false => raw.collect(),
+    };
     jobs.extend(args.admin.map(|address| (Job::Admin, address.into())));
     Ok(jobs)
 }
 
-fn plan_ingress(args: &Serve) -> Result<Vec<(Job, Address)>, Error> {
-    let manifest = args.manifest.as_ref().map(Manifest::load).transpose()?.unwrap_or_default();
-    for block in manifest.inactive_blocks() {
-        tracing::warn!(
-            "the manifest's `{block}` block is valid, but this version does not act on it"
-        );
-    }
-    let known: Vec<u16> = manifest.ingress().iter().map(|ingress| ingress.listen_port).collect();
-    if known.is_empty() {
+fn plan_ingress(
+    args: &Serve,
+    manifest: &Manifest,
+    proxy: &Proxy,
+) -> Result<Vec<(Job, Address)>, Error> {
+    let ingress =
+        manifest.ingress().iter().map(|entry| (entry.listen_port, entry.hide_client_address));
+    // To the proxy, key sync's port is one more ingress.
+    let ingress: Vec<_> =
+        ingress.chain(manifest.sync().map(|sync| (sync.listen_port, false))).collect();
+    let known: Vec<u16> = ingress.iter().map(|&(port, _)| port).collect();
+    if known.is_empty() && manifest.egress().is_closed() && proxy.gateway.is_none() {
         return Err(Error::NoIngress);
+    }
+    if args.send_proxy && proxy.terminators.is_empty() {
+        return Err(Error::NobodyToTell);
     }
     if let Some(stray) = args.publish.iter().find(|publish| !known.contains(&publish.ingress)) {
         return Err(Error::UnknownIngress { port: stray.ingress, known });
@@ -51,14 +60,17 @@ fn plan_ingress(args: &Serve) -> Result<Vec<(Job, Address)>, Error> {
     let ip = args.bind.unwrap_or(default_ip.into());
 
     let mut jobs = Vec::new();
-    for &Ingress { listen_port, hide_client_address, .. } in manifest.ingress() {
+    for (listen_port, hide_client_address) in ingress {
         let published = args.publish.iter().filter(|publish| publish.ingress == listen_port);
         let mut ports: Vec<u16> = published.map(|publish| publish.port).collect();
         if ports.is_empty() {
             ports.push(listen_port);
         }
         for port in ports {
-            let route = Route::Ingress { port: listen_port, hide_client_address };
+            let route = match proxy.terminators.get(&listen_port) {
+                Some(terminator) => Route::Outside(terminator.clone()),
+                None => Route::Ingress { port: listen_port, hide_client_address },
+            };
             jobs.push((Job::Clients(route), SocketAddr::new(ip, port).into()));
         }
     }
@@ -81,7 +93,8 @@ impl fmt::Display for Job {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Clients(Route::Ingress { port, .. }) => write!(f, "ingress:{port}"),
-            Self::Clients(Route::Raw { .. }) => f.write_str("forward"),
+            Self::Clients(Route::Outside(tls)) => write!(f, "ingress:{}", tls.port),
+            Self::Clients(Route::Raw(_)) => f.write_str("forward"),
             Self::Admin => f.write_str("admin"),
         }
     }

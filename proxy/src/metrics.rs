@@ -32,6 +32,7 @@ struct Totals(Arc<Proxy>);
 impl Collector for Totals {
     fn encode(&self, mut page: DescriptorEncoder<'_>) -> fmt::Result {
         self.connections(&mut page)?;
+        self.decisions(&mut page)?;
         self.bytes(&mut page)?;
         self.batches(&mut page)?;
         self.enclaves(&mut page)
@@ -52,6 +53,7 @@ impl Totals {
                 self.sum(|counts| counts.accepted.load(Relaxed)),
             ),
             ("connections_open", "Connections open now.", Gauge, self.0.open_connections() as u64),
+            ("egress_open", "Enclaves' connections out, now.", Gauge, self.0.open_egress() as u64),
             (
                 "link_writes",
                 "System calls that wrote to links.",
@@ -71,6 +73,22 @@ impl Totals {
             ([("side", side), ("cause", cause)], self.sum(|counts| counts.get(fault)))
         });
         family(page, "errors", "Connections and links that were refused or cut.", Counter, faults)
+    }
+
+    fn decisions(&self, page: &mut DescriptorEncoder<'_>) -> fmt::Result {
+        let counts = self.0.decisions.counts().clone();
+        let series = counts.into_iter().map(|((program, subject, verdict), count)| {
+            // The encoder escapes nothing, and a manifest's name is any line of text.
+            let program = program.replace('\\', "\\\\").replace('"', "\\\"");
+            let (subject, verdict) = (subject.label().to_owned(), verdict.label().to_owned());
+            ([("program", program), ("subject", subject), ("verdict", verdict)], count)
+        });
+        family(page, "decisions", "Links and egress, allowed or not.", Counter, series)?;
+        let signatures = [
+            ([("outcome", "signed")], self.sum(|counts| counts.signed.load(Relaxed))),
+            ([("outcome", "refused")], self.sum(|counts| counts.unsigned.load(Relaxed))),
+        ];
+        family(page, "signatures", "Handshakes put to an enclave.", Counter, signatures)
     }
 
     fn bytes(&self, page: &mut DescriptorEncoder<'_>) -> fmt::Result {

@@ -1,7 +1,9 @@
 //! The proxy's life: start, take over, serve, drain.
 
 use std::collections::BTreeSet;
+use std::convert::Infallible;
 use std::io::{self, Write};
+use std::process::ExitCode;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -10,8 +12,9 @@ use sd_notify::NotifyState;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
+use vestibule_manifest::Manifest;
 use vestibule_transport::link::Budget;
-use vestibule_transport::{Address, Listener, Network, Serving, Workers};
+use vestibule_transport::{Address, Listener, Serving, Workers};
 
 use crate::cli::Serve;
 use crate::error::Error;
@@ -27,12 +30,12 @@ const BUDGET: usize = 2048 * 1024 * 1024;
 const TAKEOVER_WAIT: Duration = Duration::from_secs(5);
 
 #[tokio::main(flavor = "current_thread")]
-pub(crate) async fn run(args: &Serve) -> Result<(), Error> {
+pub(crate) async fn run(args: &Serve) -> Result<ExitCode, Error> {
     let _log = logging::start(args);
-    let descriptors = vestibule_transport::raise_descriptor_limit();
-    let network = args.simulate.as_ref().map_or_else(Network::real, Network::simulated);
-    let network = network.with_write_cap(args.write_cap);
-    let jobs = listeners::plan(args)?;
+    let manifest = args.manifest.as_ref().map(Manifest::load).transpose()?.unwrap_or_default();
+    let threads = Workers::start(args.workers)?;
+    let proxy = Proxy::new(args, &manifest, threads.handles().len())?;
+    let jobs = listeners::plan(args, &manifest, &proxy)?;
     let cids = watch::Sender::new(discovery::enclaves(args).await?);
 
     let handover_failed =
@@ -44,7 +47,7 @@ pub(crate) async fn run(args: &Serve) -> Result<(), Error> {
     let (mut inherited, mut offered, mut opened) =
         (inherited.unwrap_or_default(), Vec::new(), Vec::new());
     for (job, address) in jobs {
-        let mut listener = listeners::open(&network, &address, &mut inherited)?;
+        let mut listener = listeners::open(&proxy.network, &address, &mut inherited)?;
         if args.handover.is_some() {
             offered.push((address.to_string(), listener.share()?));
         }
@@ -52,8 +55,6 @@ pub(crate) async fn run(args: &Serve) -> Result<(), Error> {
     }
     drop(inherited);
 
-    let threads = Workers::start(args.workers)?;
-    let proxy = Proxy::new(args, network, threads.handles().len(), descriptors);
     let budget = Budget::new(BUDGET);
     for (index, thread) in threads.handles().iter().enumerate() {
         thread.spawn(keeper::follow(proxy.clone(), index, budget.clone(), cids.subscribe()));
@@ -64,15 +65,20 @@ pub(crate) async fn run(args: &Serve) -> Result<(), Error> {
     }
 
     let mut signals = Signals::catch()?;
+    let hangups = proxy.gateway.as_ref().map(|_| signal(SignalKind::hangup())).transpose()?;
     let offer = args.handover.as_ref().map(|path| Offer::new(path, offered));
     let offer = offer.transpose().map_err(handover_failed)?;
-    let mut running = Running::start(&threads, proxy, opened)?;
+    let mut running = Running::start(&threads, proxy.clone(), opened)?;
     if let Some(predecessor) = predecessor {
         predecessor.relieve().await;
     }
     running.announce();
 
+    let mut exit = proxy.exit.subscribe();
     let has_successor = tokio::select! {
+        _ = exit.wait_for(Option::is_some), if args.exit_with_program => false,
+        never = reload(&proxy, hangups) => match never {},
+        never = proxy.certificates.follow() => match never {},
         () = signals.next() => false,
         () = taken(offer.as_ref()) => true,
         never = discovery::follow(args, &cids) => match never {},
@@ -97,7 +103,17 @@ pub(crate) async fn run(args: &Serve) -> Result<(), Error> {
         () = signals.next() => {}
         () = release_admin => {}
     }
-    Ok(())
+    let exit = exit.borrow().filter(|_| args.exit_with_program);
+    Ok(exit.map_or(ExitCode::SUCCESS, |exit| exit.code().into()))
+}
+
+async fn reload(proxy: &Proxy, hangups: Option<Signal>) -> Infallible {
+    if let (Some(gateway), Some(mut hangups)) = (&proxy.gateway, hangups) {
+        while hangups.recv().await.is_some() {
+            gateway.reload();
+        }
+    }
+    std::future::pending().await
 }
 
 async fn taken(offer: Option<&Offer>) {
@@ -176,7 +192,7 @@ impl Running {
             // Retiring the links makes the enclaves ask our HTTP clients to leave.
             cids.send_replace(BTreeSet::new());
             until(|| {
-                proxy.open_connections() == 0
+                proxy.open_connections() + proxy.open_egress() == 0
                     && proxy.workers.iter().all(|worker| worker.links.is_flushed())
             })
             .await;

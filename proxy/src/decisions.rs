@@ -1,0 +1,83 @@
+//! The record of what each program was allowed and refused: a log line and a count for each.
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+/// Stands for the name of an enclave that the gateway does not list. No program can have it.
+pub(crate) const UNLISTED: &str = "(unlisted)";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Subject {
+    Link,
+    Egress,
+    LookUp,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Verdict {
+    Allowed,
+    Denied,
+    /// It was allowed, and could not be reached.
+    Failed,
+    /// It was allowed, and a new gateway file ended that.
+    Revoked,
+}
+
+type Counts = BTreeMap<(String, Subject, Verdict), u64>;
+
+#[derive(Debug)]
+pub(crate) struct Decisions {
+    counts: Mutex<Counts>,
+    /// A gateway logs them all. Otherwise only refusals are worth a line by default.
+    logs_all: bool,
+}
+
+impl Decisions {
+    pub(crate) fn new(logs_all: bool) -> Self {
+        Self { counts: Mutex::default(), logs_all }
+    }
+
+    pub(crate) fn record(
+        &self,
+        program: &str,
+        subject: Subject,
+        verdict: Verdict,
+        detail: impl Display,
+    ) {
+        *self.counts().entry((program.to_owned(), subject, verdict)).or_default() += 1;
+        let (subject, word) = (subject.label(), verdict.label());
+        match verdict {
+            Verdict::Denied | Verdict::Revoked => {
+                tracing::warn!(program, %detail, "{subject} {word}")
+            }
+            _ if self.logs_all => tracing::info!(program, %detail, "{subject} {word}"),
+            _ => tracing::debug!(program, %detail, "{subject} {word}"),
+        }
+    }
+
+    pub(crate) fn counts(&self) -> MutexGuard<'_, Counts> {
+        self.counts.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Subject {
+    pub(crate) fn label(self) -> &'static str {
+        match self {
+            Self::Link => "link",
+            Self::Egress => "egress",
+            Self::LookUp => "lookup",
+        }
+    }
+}
+
+impl Verdict {
+    pub(crate) fn label(self) -> &'static str {
+        match self {
+            Self::Allowed => "allowed",
+            Self::Denied => "denied",
+            Self::Failed => "failed",
+            Self::Revoked => "revoked",
+        }
+    }
+}

@@ -1,0 +1,111 @@
+//! Reading a gateway file.
+
+use std::collections::HashSet;
+use std::fmt::Display;
+use std::fs;
+use std::net::{IpAddr, TcpListener};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use serde::Deserialize;
+use vestibule_attest::{PcrSet, Policy, Verifier, danger};
+use vestibule_manifest::{Egress, Rule};
+
+use super::Roster;
+use crate::error::Error;
+use crate::program::Program;
+use crate::yaml;
+
+/// Where an instance on Nitro finds its id, without asking the metadata service.
+const ASSET_TAG: &str = "/sys/devices/virtual/dmi/id/board_asset_tag";
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Contents {
+    instance: Option<String>,
+    // Not optional, so that a file that was cut short does not pass for one that lists nobody.
+    programs: Vec<Entry>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Entry {
+    name: String,
+    accept: Option<Vec<PcrSet>>,
+    policy: Option<PathBuf>,
+    egress: Option<Rules>,
+    source_address: Option<IpAddr>,
+    ingress: Option<Vec<u16>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Rules {
+    allow: Option<Vec<Rule>>,
+    deny: Option<Vec<Rule>>,
+}
+
+pub(super) fn load(path: &Path, simulation: Option<&Path>) -> Result<Roster, Error> {
+    let contents: Contents = yaml::load(path)?;
+    let fault = |problem: String| Error::File { path: path.to_owned(), problem };
+    let (folder, mut names) = (path.parent().unwrap_or(path), HashSet::new());
+    let programs = contents.programs.into_iter().map(|entry| {
+        let name = entry.name.clone();
+        let listed = match names.insert(name.clone()) {
+            true => entry.check(folder, simulation),
+            false => Err("this name is listed twice".to_owned()),
+        };
+        listed.map_err(|problem| fault(format!("the program {name:?}: {problem}")))
+    });
+    Ok(Roster {
+        programs: programs.collect::<Result<_, _>>()?,
+        instance: instance(contents.instance, simulation).map_err(fault)?,
+    })
+}
+
+fn instance(given: Option<String>, simulation: Option<&Path>) -> Result<String, String> {
+    let file = simulation.map_or(ASSET_TAG.into(), |dir| dir.join("instance-id"));
+    let id = given.map_or_else(|| fs::read_to_string(&file), Ok);
+    let id = id.map_err(|error| format!("cannot read {file:?} ({error}), so give `instance`"))?;
+    let id = id.trim().to_ascii_lowercase();
+    match id.strip_prefix("i-").is_some_and(|digits| digits.bytes().all(|b| b.is_ascii_hexdigit()))
+    {
+        true => Ok(id),
+        false => Err(format!("{id:?} is no instance id; give one such as i-0abc12 as `instance`")),
+    }
+}
+
+impl Entry {
+    fn check(
+        self,
+        folder: &Path,
+        simulation: Option<&Path>,
+    ) -> Result<(Verifier, Arc<Program>), String> {
+        let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte);
+        if !(1..=64).contains(&self.name.len()) || !self.name.bytes().all(is_plain) {
+            return Err("a name is 1 to 64 letters, digits, dots, dashes or underscores".into());
+        }
+        if let Some(address) = self.source_address {
+            TcpListener::bind((address, 0))
+                .map_err(|error| format!("cannot use the source address {address}: {error}"))?;
+        }
+        let policy = match (self.accept, self.policy, simulation) {
+            (Some(sets), None, None) => Policy::new(sets).map_err(text)?,
+            (Some(sets), None, Some(dir)) => {
+                let root = fs::read(dir.join("root.pem"))
+                    .map_err(|error| format!("cannot read the simulation's root.pem: {error}"))?;
+                danger::trust_root(Policy::new(sets).map_err(text)?, &root).map_err(text)?
+            }
+            (None, Some(file), _) => Policy::from_file(folder.join(file)).map_err(text)?,
+            _ => return Err("give either `accept` or `policy`".into()),
+        };
+        let Rules { allow, deny } = self.egress.unwrap_or_default();
+        let egress = Egress::new(allow.unwrap_or_default(), deny.unwrap_or_default());
+        let (name, source_address, ingress) = (self.name, self.source_address, self.ingress);
+        Ok((Verifier::new(policy), Arc::new(Program { name, egress, source_address, ingress })))
+    }
+}
+
+fn text(error: impl Display) -> String {
+    error.to_string()
+}

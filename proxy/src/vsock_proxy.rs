@@ -1,0 +1,84 @@
+//! `vestibule-proxy vsock-proxy`: AWS's vsock-proxy's arguments and allowlist, as one raw route.
+
+use std::net::{IpAddr, ToSocketAddrs};
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+
+use clap::{Args, Parser};
+use serde::Deserialize;
+use vestibule_transport::{Address, Family};
+
+use crate::cli::{Cli, Forward, Serve};
+use crate::error::Error;
+use crate::yaml;
+
+/// The name under which the program is this subcommand.
+pub(crate) const NAME: &str = "vsock-proxy";
+
+const PARENT_CID: u32 = 3;
+
+#[derive(Debug, Args)]
+pub(crate) struct VsockProxy {
+    /// The VSOCK port that enclaves connect to
+    local_port: u32,
+    /// The host to connect them to
+    remote_addr: String,
+    /// Its port
+    #[arg(value_parser = clap::value_parser!(u16).range(1..))]
+    remote_port: u16,
+    /// Use only the host's IPv4 addresses
+    #[arg(short = '4', long, conflicts_with = "ipv6")]
+    ipv4: bool,
+    /// Use only its IPv6 addresses
+    #[arg(short = '6', long)]
+    ipv6: bool,
+    /// Accepted and ignored: connections do not wait for each other here
+    #[arg(short = 'w', long = "num_workers", value_name = "N")]
+    _workers: Option<NonZeroUsize>,
+    /// The allowlist, which must list the host and the port
+    #[arg(long, value_name = "FILE", default_value = "/etc/nitro_enclaves/vsock-proxy.yaml")]
+    config: PathBuf,
+    /// Use Unix sockets in DIR in place of VSOCK
+    #[arg(long, value_name = "DIR")]
+    simulate: Option<PathBuf>,
+}
+
+#[derive(Deserialize)]
+struct Config {
+    allowlist: Option<Vec<Entry>>,
+}
+
+#[derive(Deserialize)]
+struct Entry {
+    address: String,
+    port: u16,
+}
+
+impl VsockProxy {
+    /// The settings that do the same, if the allowlist permits them.
+    pub(crate) fn translate(self) -> Result<Serve, Error> {
+        let family = self.ipv4.then_some(Family::V4).or(self.ipv6.then_some(Family::V6));
+        let config: Config = yaml::load(&self.config)?;
+        let (host, port) = (self.remote_addr, self.remote_port);
+        let entries = config.allowlist.iter().flatten().filter(|entry| entry.port == port);
+        let is_named = entries.clone().any(|entry| entry.address.eq_ignore_ascii_case(&host));
+        // Only the address that was found in the list is dialled, whatever the name means later.
+        let listed_address = || {
+            let first = addresses(&host, family).next()?;
+            let is_listed = |entry: &Entry| addresses(&entry.address, family).any(|ip| ip == first);
+            entries.clone().any(is_listed).then(|| first.to_string())
+        };
+        let Some(host) = is_named.then(|| host.clone()).or_else(listed_address) else {
+            let problem = format!("the allowlist does not list {host:?} with port {port}");
+            return Err(Error::File { path: self.config, problem });
+        };
+        let listen = Address::Vsock { cid: PARENT_CID, port: self.local_port };
+        let forward = vec![Forward { listen, target: Address::Tcp { host, port } }];
+        Ok(Serve { forward, family, simulate: self.simulate, ..Cli::parse_from([NAME]).serve })
+    }
+}
+
+fn addresses(host: &str, family: Option<Family>) -> impl Iterator<Item = IpAddr> + use<> {
+    let found = (host, 0).to_socket_addrs().into_iter().flatten().map(|address| address.ip());
+    found.filter(move |&address| family.is_none_or(|family| family == Family::of(address)))
+}
