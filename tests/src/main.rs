@@ -1,6 +1,7 @@
 //! The programs that the system tests start. Cargo builds no other package's programs for a test,
 //! so this one links them: `subject proxy ...`, `subject hello-world ...` or one of [`sample`]'s.
 
+mod connected;
 mod sample;
 
 use std::process::ExitCode;
@@ -21,6 +22,7 @@ fn main() -> ExitCode {
             sample::runtime(sample::strict_limits()),
             sample::app(),
         ),
+        Some("connected") => connected::run(args()),
         Some("doomed") => sample::fail_to_start(args()),
         _ => ExitCode::from(2),
     }

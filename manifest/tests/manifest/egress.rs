@@ -24,6 +24,43 @@ fn assert_rule(rule: &str, matches: &[&str], misses: &[&str]) {
 }
 
 #[test]
+fn the_address_that_a_name_leads_to_is_judged_too() {
+    for (allow, deny, address, is_allowed) in [
+        ("'**'", "", "192.0.2.1", true),
+        ("'**'", "10.0.0.0/8", "10.1.2.3", false),
+        ("'**'", "10.0.0.0/8", "::ffff:10.1.2.3", false),
+        ("'**'", "10.0.0.0/8:22", "10.1.2.3", true),
+        ("'**'", "", "127.0.0.1", false),
+        ("'**'", "", "0.0.0.0", false),
+        ("'**'", "", "::", false),
+        ("'**'", "", "169.254.7.7", false),
+        ("'**'", "", "fe80::1", false),
+        ("'**'", "", "fd00:ec2::7", false),
+        ("'**', host", "", "::1", true),
+        ("'**', host", "", "169.254.7.7", false),
+        ("'**', host:22", "", "127.0.0.1", false),
+        ("'**', 169.254.7.7", "", "169.254.7.7", true),
+        ("'**', 0.0.0.0/0", "host", "127.0.0.1", false),
+        ("0.0.0.0/0", "", "192.0.2.1", false),
+    ] {
+        let manifest = parse(&format!("egress: {{allow: [{allow}], deny: [{deny}]}}"));
+        let (name, address) = ("a.example:80".parse(), address.parse().expect("an address"));
+        let decision =
+            manifest.expect("rules").egress().decide_address(&name.expect("a name"), address);
+        assert_eq!(decision.is_allowed(), is_allowed, "{allow} but {deny}: {address}");
+    }
+}
+
+#[test]
+fn a_name_exists_if_any_of_its_ports_is_permitted() {
+    let rules = "egress: {allow: ['*.a:1', b, c, 10.0.0.1], deny: [x.a:1, y.a:2, b, c:22]}";
+    let manifest = parse(rules).expect("rules");
+    let names = ["x.a", "Y.a.", "b", "c", "d", "10.0.0.1", "host", "a b"];
+    let permitted = names.into_iter().filter(|name| manifest.egress().permits_name(name));
+    assert_eq!(permitted.collect::<Vec<_>>(), ["Y.a.", "c"]);
+}
+
+#[test]
 fn one_star_is_exactly_one_label() {
     assert_rule("*.example.com", &["a.example.com:1"], &["a.b.example.com:1", "example.com:1"]);
     assert_rule("web.*.example.com", &["web.eu.example.com:1"], &["db.eu.example.com:1"]);

@@ -25,6 +25,59 @@ fn unknown_keys_are_refused_at_every_level() {
 }
 
 #[test]
+fn no_ingress_can_lead_to_a_port_that_lends_the_enclaves_identity_or_egress() {
+    for (block, key) in [
+        ("api: {listen_port: 10000}", "api.listen_port"),
+        ("kms_proxy: {listen_port: 10000}", "kms_proxy.listen_port"),
+        ("nitriding: {internal_port: 10000}", "nitriding.internal_port"),
+        ("egress: {allow: [a]}", "egress.proxy_port"),
+    ] {
+        let same = format!("ingress: [{{listen_port: 10000}}]\n{block}");
+        assert_refused(&same, &format!("4: {key}: port 10000 is taken by ingress[0]"));
+        let forwarded = format!("ingress: [{{listen_port: 1, forward_to: 10000}}]\n{block}");
+        assert_refused(&forwarded, &format!("3: ingress[0].forward_to: `10000`: this is {key}"));
+    }
+}
+
+#[test]
+fn tls_keys_that_do_not_go_together_are_refused() {
+    for (tls, problem) in [
+        ("self_signed: [a], session_keys: outside", ": session keys outside need a `backend`"),
+        ("self_signed: [a], backend: 'a:1'", ": `backend`, `alpn` and"),
+        (
+            "self_signed: [a], session_keys: outside, backend: a",
+            ".backend: `a`: expected HOST:PORT",
+        ),
+        (
+            "key_file: k, cert_file: c, session_keys: outside",
+            ": `key_file` and `cert_file` take no",
+        ),
+        ("acme: [a]", ": this needs a top-level `acme` block"),
+        ("self_signed: [a], acme: [a]", ": give only one of"),
+    ] {
+        let ingress = format!("ingress: [{{listen_port: 1, tls: {{{tls}}}}}]");
+        assert_refused(&ingress, &format!("3: ingress[0].tls{problem}"));
+    }
+}
+
+#[test]
+fn sync_and_acme_need_egress_and_a_real_signer() {
+    assert_refused("sync: {listen_port: 1, peers: [p]}", "3: sync.peers[0]: `p`: denied");
+    assert_refused(
+        "acme: {directory: 'https://ca/dir'}",
+        "3: acme.directory: `https://ca/dir`: denied",
+    );
+    assert_refused(
+        "acme: {directory: 'http://ca'}",
+        "3: acme.directory: `http://ca`: expected an https",
+    );
+    let upgrades = format!("upgrades: {{signer: '{}', version: 1}}", "0".repeat(96));
+    let unsigned =
+        format!("sync: {{listen_port: 1, peers: [p], {upgrades}}}\negress: {{allow: [p]}}");
+    assert_refused(&unsigned, "3: sync.upgrades.signer");
+}
+
+#[test]
 fn missing_keys_are_named() {
     assert_refused("ingress:\n- tls:", "4: ingress[0]: the key `listen_port` is missing");
     assert_refused("signature:\n  key: k", "4: signature: the key `certificate` is missing");

@@ -4,8 +4,12 @@
 mod addresses;
 mod apps;
 mod draining;
+mod egress;
+mod fleet;
+mod gateway;
 mod health;
 mod hostile;
+mod keys_outside;
 mod limits;
 mod logs;
 mod mistakes;

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use tempfile::TempDir;
+use vestibule_transport::{Network, link};
 use xtask::process::{Process, wait_for};
 
 use xtask::client;
@@ -31,8 +32,13 @@ impl Simulation {
         // Some tests hold thousands of connections.
         xtask::process::raise_descriptor_limit().unwrap();
         let simulation = Self(tempfile::tempdir().unwrap());
-        std::fs::write(simulation.file("enclaver.yaml"), [MANIFEST, more].concat()).unwrap();
+        simulation.rewrite_manifest(more);
         simulation
+    }
+
+    /// For the programs that start from now on.
+    pub(crate) fn rewrite_manifest(&self, more: &str) {
+        std::fs::write(self.file("enclaver.yaml"), [MANIFEST, more].concat()).unwrap();
     }
 
     pub(crate) fn dir(&self) -> &Path {
@@ -61,6 +67,23 @@ impl Simulation {
         Process::start(&mut self.enclave_command(program)).unwrap()
     }
 
+    /// The app that uses egress and the fleet's state.
+    pub(crate) fn connected(&self, cid: u32) -> Process {
+        let mut command = subject("connected");
+        command.arg(self.dir()).arg(self.file("enclaver.yaml")).arg(cid.to_string());
+        Process::start(&mut command).unwrap()
+    }
+
+    /// Takes a parent's place on a link of its own.
+    pub(crate) async fn control_stream(&self, cid: u32) -> link::Stream {
+        let address = format!("vsock:{cid}:17010").parse().unwrap();
+        let socket = Network::simulated(self.dir()).connect(&address).await.unwrap();
+        let config = link::Config::new(link::Budget::new(1 << 20));
+        let (link, driver) = link::open(socket, link::Role::Parent, &config).await.unwrap();
+        tokio::spawn(driver.run(drop));
+        link.open(&link::StreamHeader::Control.encode()).unwrap()
+    }
+
     pub(crate) fn proxy_command(&self) -> Command {
         let mut command = self.command("proxy");
         command.arg("--manifest").arg(self.file("enclaver.yaml"));
@@ -81,6 +104,11 @@ impl Simulation {
     /// A proxy with one raw route, to the plain port.
     pub(crate) fn forwarder(&self) -> Proxy {
         Proxy::start(&mut self.forwarder_command())
+    }
+
+    pub(crate) fn forwarder_to(&self, cid: u32) -> Proxy {
+        let route = format!("tcp:127.0.0.1:0=vsock:{cid}:8080");
+        Proxy::start(self.command("proxy").args(["--forward", &route]))
     }
 }
 
@@ -124,6 +152,14 @@ impl Proxy {
 
     pub(crate) fn errors(&self, side: &str, cause: &str) -> u64 {
         self.metric(&format!(r#"errors_total{{side="{side}",cause="{cause}"}}"#))
+    }
+
+    pub(crate) fn decisions(&self, program: &str, subject: &str, verdict: &str) -> u64 {
+        self.find_metric(&Self::decision_series(program, subject, verdict)).unwrap_or(0)
+    }
+
+    pub(crate) fn decision_series(program: &str, subject: &str, verdict: &str) -> String {
+        format!(r#"decisions_total{{program="{program}",subject="{subject}",verdict="{verdict}"}}"#)
     }
 
     /// The value of `vestibule_SERIES`, labels included.

@@ -1,0 +1,69 @@
+//! An app that uses its runtime's egress and its fleet's state.
+
+use std::ffi::OsString;
+use std::process::ExitCode;
+
+use axum::Router;
+use axum::body::Bytes;
+use axum::extract::{DefaultBodyLimit, Path, State};
+use axum::http::StatusCode;
+use axum::routing::get;
+use enclave_runtime::{Egress, Manifest, SharedState};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+/// `connected DIR MANIFEST CID`, with port 8080 plain.
+#[tokio::main(flavor = "current_thread")]
+pub(crate) async fn run(args: impl Iterator<Item = OsString>) -> ExitCode {
+    let [_, dir, manifest, cid] = &args.collect::<Vec<_>>()[..] else { return ExitCode::from(2) };
+    let builder = enclave_runtime::builder()
+        .simulate(dir)
+        .cid(cid.to_string_lossy().parse().expect("a CID"))
+        .manifest(Manifest::load(manifest).expect("a manifest"))
+        .plain(8080);
+    let runtime = builder.boot().expect("a runtime");
+    let mut app = Router::new()
+        .route("/ask/{destination}", get(ask))
+        .route("/late/{destination}", get(ask_late))
+        .with_state(runtime.egress());
+    if let Some(shared) = runtime.shared_state() {
+        let state = get(read).post(write).layer(DefaultBodyLimit::disable());
+        app = app.route("/state", state.with_state(shared));
+    }
+    let running = runtime.start(app).expect("a server").run();
+    println!("ready");
+    running.await.map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+}
+
+/// Says `ping`, ends its direction, and replies with all that comes back.
+async fn ask(
+    State(egress): State<Egress>,
+    Path(destination): Path<String>,
+) -> Result<Vec<u8>, (StatusCode, String)> {
+    let exchange = async {
+        let (mut connection, mut reply) = (egress.connect(&destination).await?, Vec::new());
+        connection.write_all(b"ping").await?;
+        connection.shutdown().await?;
+        connection.read_to_end(&mut reply).await?;
+        Ok::<_, Box<dyn std::error::Error>>(reply)
+    };
+    exchange.await.map_err(|error| (StatusCode::BAD_GATEWAY, error.to_string()))
+}
+
+async fn ask_late(
+    egress: State<Egress>,
+    destination: Path<String>,
+) -> Result<Vec<u8>, (StatusCode, String)> {
+    tokio::time::sleep(std::time::Duration::from_secs(2)).await;
+    ask(egress, destination).await
+}
+
+async fn read(State(shared): State<SharedState>) -> Bytes {
+    shared.get().unwrap_or_default()
+}
+
+async fn write(State(shared): State<SharedState>, state: Bytes) -> (StatusCode, String) {
+    match shared.set(state).await {
+        Ok(()) => (StatusCode::OK, String::new()),
+        Err(error) => (StatusCode::BAD_REQUEST, error.to_string()),
+    }
+}

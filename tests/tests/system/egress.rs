@@ -1,0 +1,139 @@
+//! The enclave's connections out, under the rules of both sides.
+
+use std::io::{Read, Write};
+use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::os::unix::net::UnixStream;
+use std::thread;
+
+use xtask::client::{Connection, get, pattern};
+use xtask::process::{Process, Signal};
+
+use crate::stack::{Proxy, Simulation, subject};
+
+/// A server that answers `ping` with what `reply` makes of the connection, and then closes.
+pub(crate) fn destination(
+    reply: impl Fn(&TcpStream) -> Vec<u8> + Send + Clone + 'static,
+) -> SocketAddr {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = listener.local_addr().unwrap();
+    thread::spawn(move || {
+        for mut socket in listener.incoming().flatten() {
+            let reply = reply.clone();
+            thread::spawn(move || {
+                let mut question = Vec::new();
+                if socket.read_to_end(&mut question).is_ok() && question == b"ping" {
+                    let _ = socket.write_all(&reply(&socket));
+                }
+            });
+        }
+    });
+    address
+}
+
+pub(crate) fn ask(proxy: &Proxy, destination: impl std::fmt::Display) -> String {
+    get(proxy.plain(), &format!("/ask/{destination}")).unwrap().text()
+}
+
+fn pong() -> u16 {
+    destination(|_| b"pong".into()).port()
+}
+
+#[test]
+fn a_permitted_destination_is_reached_with_every_byte_and_nothing_else_is() {
+    let (port, bulk) = (pong(), destination(|_| pattern(20_000_000)));
+    let closed = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+    let rules = format!("egress:\n  allow: ['host:{port}', 'host:{closed}', '{bulk}']\n");
+    let simulation = Simulation::with_manifest(&rules);
+    let (_enclave, proxy) = (simulation.connected(16), simulation.proxy());
+
+    assert_eq!(ask(&proxy, format!("host:{port}")), "pong");
+    assert!(get(proxy.plain(), &format!("/ask/{bulk}")).unwrap().body == pattern(20_000_000));
+    assert!(ask(&proxy, format!("host:{closed}")).contains("Connection refused"));
+    let denial = ask(&proxy, format!("127.0.0.1:{port}"));
+    assert!(denial.ends_with("is denied: no egress.allow rule matches"), "{denial}");
+    assert_eq!(proxy.decisions("test", "egress", "allowed"), 2);
+    assert_eq!(proxy.decisions("test", "egress", "denied"), 0, "it left the enclave");
+    proxy.wait_for_metric("egress_open", |open| open == 0);
+}
+
+#[test]
+fn the_parent_applies_its_own_rules_to_the_address_that_it_would_dial() {
+    let port = pong();
+    let simulation = Simulation::with_manifest("egress:\n  allow: ['**', host, 0.0.0.0/0]\n");
+    let _enclave = simulation.connected(16);
+    for (rules, name, outcome) in [
+        ("", "host", "no egress.allow rule matches"),
+        ("egress: {allow: ['**']}", "localhost", "the parent's own"),
+        ("egress: {allow: [localhost, 127.0.0.1]}", "localhost", "pong"),
+        ("egress: {allow: [localhost, host]}", "localhost", "pong"),
+        ("egress: {allow: ['**', host], deny: [127.0.0.0/8, '::1']}", "localhost", "egress.deny"),
+        ("egress: {allow: [0.0.0.0/0], deny: [127.0.0.0/8]}", "0.0.0.0", "egress.deny"),
+    ] {
+        simulation.rewrite_manifest(rules);
+        let answer = ask(&simulation.proxy(), format!("{name}:{port}"));
+        assert!(answer.contains(outcome), "{rules}: {answer}");
+    }
+}
+
+#[test]
+fn a_thousand_silent_destinations_hold_up_no_other() {
+    let silent = destination(|_| {
+        loop {
+            thread::park();
+        }
+    });
+    let simulation = Simulation::with_manifest("egress:\n  allow: [127.0.0.1]\n");
+    let (_enclave, proxy) = (simulation.connected(16), simulation.proxy());
+    let waiting: Vec<_> = (1..=1000)
+        .map(|count| {
+            let client = Connection::open(proxy.plain()).unwrap();
+            client.ask(&format!("/ask/{silent}")).unwrap();
+            if count % 100 == 0 {
+                proxy.wait_for_metric("egress_open", |open| open == count);
+            }
+            client
+        })
+        .collect();
+    assert_eq!(ask(&proxy, format!("127.0.0.1:{}", pong())), "pong");
+    waiting.into_iter().for_each(Connection::abort);
+    proxy.wait_for_metric("egress_open", |open| open == 0);
+}
+
+#[test]
+fn a_request_can_still_call_out_while_its_enclave_drains() {
+    let simulation = Simulation::with_manifest("egress:\n  allow: [host]\n");
+    let (mut enclave, proxy) = (simulation.connected(16), simulation.proxy());
+    let mut client = Connection::open(proxy.plain()).unwrap();
+    client.ask(&format!("/late/host:{}", pong())).unwrap();
+    proxy.wait_for_metric(r#"enclave_requests_total{cid="16"}"#, |requests| requests == 1);
+    enclave.signal(Signal::TERM).unwrap();
+    assert_eq!(client.reply().unwrap().text(), "pong");
+    drop(client);
+    assert!(enclave.wait().unwrap().success());
+}
+
+#[test]
+fn vsock_proxys_arguments_and_allowlist_work() {
+    let (simulation, port) = (Simulation::new(), pong().to_string());
+    let list = format!("\u{feff}allowlist:\r\n- {{address: localhost, port: {port}, note: x}}\r\n");
+    std::fs::write(simulation.file("allowlist.yaml"), list).unwrap();
+    let start = |host: &str, port: &str| {
+        let mut command = subject("proxy");
+        command.args(["vsock-proxy", "-4", "--num_workers", "1", "8000", host, port, "--config"]);
+        Process::start(
+            command.arg(simulation.file("allowlist.yaml")).arg("--simulate").arg(simulation.dir()),
+        )
+    };
+    for host in ["localhost", "127.0.0.1"] {
+        let _proxy = start(host, &port).unwrap();
+        let connect = || UnixStream::connect(simulation.file("3-8000.sock")).unwrap();
+        let (_idle, mut socket, mut reply) = (connect(), connect(), String::new());
+        socket.write_all(b"ping").unwrap();
+        socket.shutdown(std::net::Shutdown::Write).unwrap();
+        socket.read_to_string(&mut reply).unwrap();
+        assert_eq!(reply, "pong");
+    }
+    for (host, port) in [("localhost", "1"), ("127.0.0.2", &port)] {
+        assert!(start(host, port).unwrap_err().to_string().contains("does not list"));
+    }
+}

@@ -1,0 +1,185 @@
+//! The attested gateway: who is served, and by which rules.
+
+use std::fs;
+use std::sync::{Arc, Barrier};
+
+use tokio::io::AsyncReadExt;
+use vestibule_transport::Network;
+use vestibule_transport::link::control::{Message, Status};
+use vestibule_transport::link::egress::Answer;
+use vestibule_transport::link::{self, Budget, Config, Role, StreamHeader};
+use xtask::client::{Connection, get};
+use xtask::process::{Process, Signal};
+
+use crate::egress::{ask, destination};
+use crate::stack::{Proxy, Simulation};
+
+/// Starts an enclave whose manifest permits all, and keeps its policy as `NAME.yaml`.
+fn program(simulation: &Simulation, name: &str, cid: u32) -> Process {
+    simulation.rewrite_manifest(&format!("egress: {{allow: [0.0.0.0/0]}} # {name}\n"));
+    let enclave = simulation.connected(cid);
+    fs::copy(simulation.file("policy.yaml"), simulation.file(&format!("{name}.yaml"))).unwrap();
+    enclave
+}
+
+fn gateway(simulation: &Simulation, file: &str, cids: &[u32]) -> Proxy {
+    fs::write(simulation.file("gateway.yaml"), file).unwrap();
+    let mut command = simulation.proxy_command();
+    command.args(cids.iter().map(|cid| format!("--cid={cid}")));
+    Proxy::start(command.arg("--gateway").arg(simulation.file("gateway.yaml")))
+}
+
+fn reload(simulation: &Simulation, proxy: &Proxy, file: &str) {
+    fs::write(simulation.file("gateway.yaml"), file).unwrap();
+    proxy.process.signal(Signal::HUP).unwrap();
+}
+
+#[test]
+fn each_listed_program_has_its_own_rules_and_source_address_and_others_have_none() {
+    let simulation = Simulation::new();
+    let echo_source = || destination(|socket| socket.peer_addr().unwrap().ip().to_string().into());
+    let (ledger, mail) = (echo_source(), echo_source());
+    let _enclaves = [("billing", 16), ("mailer", 17), ("stranger", 18)]
+        .map(|(name, cid)| program(&simulation, name, cid));
+    let file = format!(
+        "programs:
+        - {{name: billing, policy: billing.yaml, egress: {{allow: ['{ledger}']}}, source_address: 127.0.0.5}}
+        - {{name: mailer, policy: mailer.yaml, egress: {{allow: ['{mail}']}}, source_address: 127.0.0.6, ingress: []}}"
+    );
+    let proxy = gateway(&simulation, &file, &[16, 17, 18]);
+    proxy.wait_for_log("CID 18: PCR0 is");
+    // Each of the others is reached by a raw route, past the gateway's ingress.
+    let [mailer, stranger] = [17, 18].map(|cid| simulation.forwarder_to(cid));
+
+    for _ in 0..8 {
+        assert_eq!(ask(&proxy, ledger), "127.0.0.5");
+    }
+    assert_eq!(ask(&mailer, mail), "127.0.0.6");
+    assert!(ask(&proxy, mail).contains("the parent refuses"));
+    assert!(ask(&mailer, ledger).contains("the parent refuses"));
+    assert!(ask(&stranger, ledger).contains("does not list this enclave"));
+
+    let count = |program, verdict| proxy.decisions(program, "egress", verdict);
+    assert_eq!([count("billing", "allowed"), count("billing", "denied")], [8, 1]);
+    assert_eq!([count("mailer", "allowed"), count("(unlisted)", "denied")], [1, 1]);
+    proxy.wait_for_log(&format!("egress allowed program=\"mailer\" detail={mail}"));
+}
+
+#[test]
+fn a_listed_image_on_another_instance_is_not_served() {
+    let simulation = Simulation::new();
+    let _enclave = program(&simulation, "billing", 16);
+    let file = "instance: i-0123456789abcdef0\nprograms: [{name: billing, policy: billing.yaml}]";
+    let proxy = gateway(&simulation, file, &[16]);
+    proxy.wait_for_log("its PCR4 is not that of the instance i-0123456789abcdef0");
+    assert!(!proxy.is_ready());
+}
+
+#[test]
+fn a_reload_ends_only_what_is_no_longer_permitted() {
+    let simulation = Simulation::new();
+    let _enclave = program(&simulation, "billing", 16);
+    let release = Arc::new(Barrier::new(2));
+    let held = release.clone();
+    let kept = destination(move |_| (held.wait(), b"kept".into()).1);
+    let dropped = destination(|_| {
+        loop {
+            std::thread::park();
+        }
+    });
+    let file = |rules: String| {
+        format!("programs: [{{name: billing, policy: billing.yaml, egress: {{allow: [{rules}]}}}}]")
+    };
+    let proxy = gateway(&simulation, &file(format!("'{kept}', '{dropped}'")), &[16]);
+    let [mut first, mut second] = [kept, dropped].map(|destination| {
+        let client = Connection::open(proxy.plain()).unwrap();
+        client.ask(&format!("/ask/{destination}")).unwrap();
+        client
+    });
+    proxy.wait_for_metric(&Proxy::decision_series("billing", "egress", "allowed"), |count| {
+        count == 2
+    });
+
+    reload(&simulation, &proxy, "programs: [{name: billing, policy: billing.yaml, egres: {}}]");
+    proxy.wait_for_log("the last good file stays in force");
+    reload(&simulation, &proxy, &file(format!("'{kept}'")));
+    assert!(second.reply().unwrap().text().contains("reset"));
+    release.wait();
+    assert_eq!(first.reply().unwrap().text(), "kept");
+
+    reload(&simulation, &proxy, "programs: []");
+    assert_eq!(first.rest().1, Err(std::io::ErrorKind::ConnectionReset));
+    proxy.wait_until_ready(false);
+    reload(&simulation, &proxy, &file(String::new()));
+    proxy.wait_until_ready(true);
+}
+
+/// An enclave on CID 17 that answers challenges with `forge`, says that it is ready, and tries egress.
+async fn impostor(simulation: &Simulation, forge: impl Fn(Vec<u8>) -> Vec<u8>) -> Answer {
+    let listener = Network::simulated(simulation.dir()).listen(&"vsock:17:17010".parse().unwrap());
+    let socket = listener.unwrap().register().unwrap().accept().await.register().unwrap();
+    let config = Config::new(Budget::new(1 << 20));
+    let (link, driver) = link::open(socket, Role::Enclave, &config).await.unwrap();
+    let (opened, mut streams) = tokio::sync::mpsc::unbounded_channel();
+    tokio::spawn(driver.run(move |stream| drop(opened.send(stream))));
+    let mut control = streams.recv().await.unwrap();
+    StreamHeader::read(&mut control).await.unwrap();
+    let Some(Message::Challenge(nonce)) = Message::read(&mut control).await.unwrap() else {
+        panic!("there was no challenge")
+    };
+    Message::Document(forge(nonce)).write(&mut control).await.unwrap();
+    Message::Status(Status::new(true, |_| 0)).write(&mut control).await.unwrap();
+    control.read_u8().await.unwrap();
+    let header = StreamHeader::Connect { destination: "127.0.0.1:1".into(), address: None };
+    Answer::read(&mut link.open(&header.encode()).unwrap()).await.unwrap()
+}
+
+#[tokio::test]
+async fn a_replayed_document_and_one_from_the_public_endpoint_get_nothing() {
+    let simulation = Simulation::new();
+    let _enclave = program(&simulation, "billing", 16);
+    let mut control = simulation.control_stream(16).await;
+    Message::Challenge(vec![7; 20]).write(&mut control).await.unwrap();
+    let recorded = loop {
+        if let Message::Document(document) = Message::read(&mut control).await.unwrap().unwrap() {
+            break document;
+        }
+    };
+    let public = simulation.forwarder();
+    let fetch = |nonce| get(public.plain(), &format!("/attestation?nonce={}", hex::encode(nonce)));
+
+    let file = "programs: [{name: billing, policy: billing.yaml, egress: {allow: [0.0.0.0/0]}}]";
+    let forgeries: [(&dyn Fn(_) -> _, _); 2] = [
+        (&|_| recorded.clone(), "the nonce is 0707"),
+        (&|nonce| fetch(nonce).unwrap().body, "purpose is https, expected link"),
+    ];
+    for (forge, reason) in forgeries {
+        let proxy = gateway(&simulation, file, &[17]);
+        assert!(matches!(impostor(&simulation, forge).await, Answer::Denied(_)));
+        proxy.wait_for_log(reason);
+        assert_eq!(proxy.decisions("billing", "link", "allowed"), 0);
+        assert!(!proxy.admin("/metrics").text().contains(r#"cid="17""#), "it became a member");
+    }
+}
+
+#[test]
+fn a_faulty_gateway_file_is_refused_with_its_cause() {
+    let simulation = Simulation::new();
+    let _enclave = program(&simulation, "a", 16);
+    for (file, cause) in [
+        ("", "it is empty"),
+        ("programs: [{name: a}]", "either `accept` or `policy`"),
+        ("programs: [{name: a, accept: [{PCR0: abc}]}]", "3 hex digits"),
+        ("programs: [{name: a, accept: []}]", "lists no PCRs"),
+        ("programs: [{name: 'a\"', policy: a.yaml}]", "a name is 1 to 64"),
+        ("programs: [{name: a, policy: a.yaml}, {name: a, policy: a.yaml}]", "listed twice"),
+        ("programs: [{name: a, policy: a.yaml, egress: {allow: [10.0.0.0/33]}}]", "CIDR"),
+        ("programs: [{name: a, policy: a.yaml, source_address: 192.0.2.1}]", "source address"),
+    ] {
+        fs::write(simulation.file("gateway.yaml"), file).unwrap();
+        let mut command = simulation.proxy_command();
+        let refusal = Process::start(command.arg("--gateway").arg(simulation.file("gateway.yaml")));
+        let refusal = refusal.unwrap_err().to_string();
+        assert!(refusal.contains(cause) && refusal.contains("gateway.yaml"), "{refusal}");
+    }
+}
