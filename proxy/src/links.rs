@@ -80,6 +80,10 @@ impl Links {
         members.last()?.tls.get(&port).cloned()
     }
 
+    pub(crate) fn retire_all(&self) {
+        self.members().iter().for_each(|member| member.link.retire());
+    }
+
     pub(crate) fn any_ready(&self) -> bool {
         self.members().iter().any(Member::is_ready)
     }

@@ -65,7 +65,7 @@ pub(crate) async fn run(args: &Serve) -> Result<ExitCode, Error> {
     }
 
     let mut signals = Signals::catch()?;
-    let hangups = proxy.gateway.as_ref().map(|_| signal(SignalKind::hangup())).transpose()?;
+    let hangups = signal(SignalKind::hangup())?;
     let offer = args.handover.as_ref().map(|path| Offer::new(path, offered));
     let offer = offer.transpose().map_err(handover_failed)?;
     let mut running = Running::start(&threads, proxy.clone(), opened)?;
@@ -107,10 +107,11 @@ pub(crate) async fn run(args: &Serve) -> Result<ExitCode, Error> {
     Ok(exit.map_or(ExitCode::SUCCESS, |exit| exit.code().into()))
 }
 
-async fn reload(proxy: &Proxy, hangups: Option<Signal>) -> Infallible {
-    if let (Some(gateway), Some(mut hangups)) = (&proxy.gateway, hangups) {
-        while hangups.recv().await.is_some() {
-            gateway.reload();
+async fn reload(proxy: &Proxy, mut hangups: Signal) -> Infallible {
+    while hangups.recv().await.is_some() {
+        match &proxy.gateway {
+            Some(gateway) => gateway.reload(),
+            None => tracing::info!("SIGHUP reloads a gateway file, and there is none"),
         }
     }
     std::future::pending().await
@@ -190,7 +191,12 @@ impl Running {
             }
             until(|| !proxy.workers.iter().any(|worker| worker.counts.is_connecting())).await;
             // Retiring the links makes the enclaves ask our HTTP clients to leave.
-            cids.send_replace(BTreeSet::new());
+            if has_successor || !proxy.has_egress {
+                cids.send_replace(BTreeSet::new());
+            } else {
+                // New links then open, on which the last requests can still call out.
+                proxy.workers.iter().for_each(|worker| worker.links.retire_all());
+            }
             until(|| {
                 proxy.open_connections() + proxy.open_egress() == 0
                     && proxy.workers.iter().all(|worker| worker.links.is_flushed())

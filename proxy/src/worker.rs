@@ -34,6 +34,7 @@ pub(crate) struct Proxy {
     pub(crate) room: Semaphore,
     /// As many again for enclaves' connections out, so that neither kind starves the other.
     pub(crate) egress_room: Semaphore,
+    pub(crate) has_egress: bool,
     pub(crate) gateway: Option<Gateway>,
     /// What each enclave is taken for, if there is no gateway.
     pub(crate) program: Arc<Program>,
@@ -89,6 +90,7 @@ impl Proxy {
             is_draining: false.into(),
             room: Semaphore::new(max_connections),
             egress_room: Semaphore::new(max_connections),
+            has_egress,
             decisions: Decisions::new(gateway.is_some()),
             gateway: gateway.transpose()?,
             program: Arc::new(Program::of(manifest)),

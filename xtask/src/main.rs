@@ -2,6 +2,7 @@
 
 mod cargo;
 mod eif;
+mod fleet;
 mod lab;
 mod packages;
 mod peers;
@@ -28,6 +29,8 @@ enum Task {
     Peers(peers::Options),
     /// Holds idle connections, kills either side under traffic, and sends crowds of bad clients
     Soak,
+    /// Restarts three enclaves in turn under load, with key sync, ACME and peers that must get nothing
+    Fleet,
 }
 
 fn main() -> ExitCode {
@@ -35,6 +38,7 @@ fn main() -> ExitCode {
         Task::Lab { level } => lab::run(level),
         Task::Syscalls => lab::check_syscalls(),
         Task::Eif => eif::run(),
+        Task::Fleet => fleet::run(),
         Task::Soak => soak::run(),
         Task::Peers(options) => peers::run(&options),
     };

@@ -68,7 +68,7 @@ fn tls(block: &Spanned<schema::Tls>, key: &str, has_acme: bool) -> Result<Tls, P
         (None, None, None, None) => {
             "give `self_signed` or `acme` a list of names, or give `key_file` and `cert_file`"
         }
-        _ => "give only one of `self_signed`, `acme`, and `key_file` with `cert_file`",
+        _ => "give either `self_signed`, or `acme`, or `key_file` and `cert_file`",
     };
     Err(problem(block, key, message))
 }

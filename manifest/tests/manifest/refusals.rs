@@ -53,7 +53,7 @@ fn tls_keys_that_do_not_go_together_are_refused() {
             ": `key_file` and `cert_file` take no",
         ),
         ("acme: [a]", ": this needs a top-level `acme` block"),
-        ("self_signed: [a], acme: [a]", ": give only one of"),
+        ("self_signed: [a], acme: [a]", ": give either"),
     ] {
         let ingress = format!("ingress: [{{listen_port: 1, tls: {{{tls}}}}}]");
         assert_refused(&ingress, &format!("3: ingress[0].tls{problem}"));

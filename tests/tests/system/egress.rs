@@ -100,16 +100,19 @@ fn a_thousand_silent_destinations_hold_up_no_other() {
 }
 
 #[test]
-fn a_request_can_still_call_out_while_its_enclave_drains() {
-    let simulation = Simulation::with_manifest("egress:\n  allow: [host]\n");
-    let (mut enclave, proxy) = (simulation.connected(16), simulation.proxy());
-    let mut client = Connection::open(proxy.plain()).unwrap();
-    client.ask(&format!("/late/host:{}", pong())).unwrap();
-    proxy.wait_for_metric(r#"enclave_requests_total{cid="16"}"#, |requests| requests == 1);
-    enclave.signal(Signal::TERM).unwrap();
-    assert_eq!(client.reply().unwrap().text(), "pong");
-    drop(client);
-    assert!(enclave.wait().unwrap().success());
+fn a_request_can_still_call_out_while_either_side_drains() {
+    for drains_enclave in [true, false] {
+        let simulation = Simulation::with_manifest("egress:\n  allow: [host]\n");
+        let (mut enclave, mut proxy) = (simulation.connected(16), simulation.proxy());
+        let mut client = Connection::open(proxy.plain()).unwrap();
+        client.ask(&format!("/late/host:{}", pong())).unwrap();
+        proxy.wait_for_metric(r#"enclave_requests_total{cid="16"}"#, |requests| requests == 1);
+        let leaver = if drains_enclave { &mut enclave } else { &mut proxy.process };
+        leaver.signal(Signal::TERM).unwrap();
+        assert_eq!(client.reply().unwrap().text(), "pong");
+        drop(client);
+        assert!(leaver.wait().unwrap().success());
+    }
 }
 
 #[test]

@@ -1,0 +1,61 @@
+//! Looks for the fleet's secrets in all that the parents carried.
+//!
+//! A simulated enclave is an ordinary process, so its true keys can be read out of its memory.
+
+use std::collections::BTreeSet;
+use std::fs::{self, File};
+use std::os::unix::fs::FileExt;
+
+use anyhow::{Result, ensure};
+use memchr::memmem;
+
+use super::tap::{HELLO, Recording};
+
+/// In PKCS #8, a P-256 key's 32 secret bytes come after these.
+const BEFORE_KEY: &[u8] = b"\x03\x01\x07\x04\x6d\x30\x6b\x02\x01\x01\x04\x20";
+/// The ACME account keeps its key in base64, of which the first 48 characters never vary.
+const BEFORE_ACCOUNT: &[u8] = b"\"key_pkcs8\":\"";
+
+pub(super) fn check(recording: &Recording, enclave: u32, state: Vec<u8>) -> Result<()> {
+    let memory = writable_memory(enclave)?;
+    let after = |marker: &[u8], range: std::ops::Range<usize>| -> BTreeSet<Vec<u8>> {
+        let found = memmem::find_iter(&memory, marker).map(|at| &memory[at + marker.len()..]);
+        found.filter_map(|rest| Some(rest.get(range.clone())?.to_vec())).collect()
+    };
+    let (keys, accounts) = (after(BEFORE_KEY, 0..32), after(BEFORE_ACCOUNT, 48..90));
+    ensure!(!keys.is_empty() && !accounts.is_empty(), "the enclave's keys were not found");
+    let in_hex = keys.iter().map(|key| hex::encode(key).into_bytes());
+    let secrets: Vec<_> = in_hex.chain(keys.clone()).chain(accounts).chain([state]).collect();
+
+    recording.with(|tracks| {
+        let count = |wanted: &[u8]| -> usize {
+            tracks.iter().map(|track| memmem::find_iter(track, wanted).count()).sum()
+        };
+        ensure!(count(HELLO) > 0, "the recording holds no key sync");
+        ensure!(secrets.iter().all(|secret| count(secret) == 0), "a parent has seen a secret");
+        println!(
+            "The parents carried {} MB, with {} hellos of key sync, and no TLS key, account key or state",
+            tracks.iter().map(Vec::len).sum::<usize>() / 1_000_000,
+            count(HELLO),
+        );
+        Ok(())
+    })
+}
+
+fn writable_memory(process: u32) -> Result<Vec<u8>> {
+    let (file, mut memory) = (File::open(format!("/proc/{process}/mem"))?, Vec::new());
+    for line in fs::read_to_string(format!("/proc/{process}/maps"))?.lines() {
+        let Some((start, end)) =
+            line.split_once(" rw").and_then(|(range, _)| range.split_once('-'))
+        else {
+            continue;
+        };
+        let (start, end) = (usize::from_str_radix(start, 16)?, usize::from_str_radix(end, 16)?);
+        let mut region = vec![0; end - start];
+        // A region may be unmapped while we read.
+        if file.read_exact_at(&mut region, start as u64).is_ok() {
+            memory.extend(region);
+        }
+    }
+    Ok(memory)
+}
