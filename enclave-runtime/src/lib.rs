@@ -17,17 +17,9 @@
 //!
 //! # Features
 //!
-//! All are on by default, so that `cargo install` gives a whole `vestibule-init`. What runs in an
-//! enclave has to be audited, so a service should turn them off and name those that it needs.
-//!
-//! | Feature | Adds |
-//! |---|---|
-//! | `axum` | the client's address for axum's `ConnectInfo` |
-//! | `kms` | the manifest's `kms` and `kms_proxy` blocks |
-//! | `sync` | the `sync` block: keys and state that a fleet shares |
-//! | `acme` | the `acme` block: public certificates |
-//! | `compat` | the `api` and `nitriding` blocks |
-//! | `init` | the four above, and `vestibule-init` for programs that embed nothing |
+//! All are on by default, so that `cargo install` gives a whole `vestibule-init`. A service should
+//! turn them off, and name those that it needs: `axum` for `ConnectInfo`, and `kms`, `sync`, `acme`
+//! or `compat` for the manifest's blocks. `init` adds the supervisor to those four.
 //!
 //! # Threads
 //!
