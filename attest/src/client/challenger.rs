@@ -1,6 +1,3 @@
-use std::sync::Arc;
-use std::time::SystemTime;
-
 use bytes::Bytes;
 use http::header::HOST;
 use http::{HeaderValue, Request, StatusCode, Uri};
@@ -9,12 +6,9 @@ use hyper::client::conn::http1::{self, Parts, SendRequest};
 use hyper_util::rt::TokioIo;
 use tokio::task::JoinHandle;
 
-use super::Error;
-use super::tls::{self, Peer};
-use crate::protocol::{BATCH_PARAMETER, BATCH_VERSION, NONCE_PARAMETER, PATH, PROOF_HEADER};
-use crate::{Nonce, Proof, Refusal, VerifiedDocument, Verifier, encoding};
+use super::{Challenge, Error, Mode, Peer, Reply, tls};
+use crate::{Nonce, encoding};
 
-const NITRIDING_PATH: &str = "/enclave/attestation";
 /// How much of an error's body is worth showing.
 const MAX_MESSAGE_LEN: usize = 200;
 
@@ -40,29 +34,7 @@ pub struct Challenger {
     /// Ends, and gives the stream back, when `sender` is dropped.
     driver: JoinHandle<hyper::Result<Parts<TokioIo<tls::Stream>>>>,
     host: HeaderValue,
-    peer: Arc<Peer>,
-}
-
-/// How to ask for a document. A reply is checked as what was asked for, whatever it claims to be.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Mode {
-    /// A document shared with other clients, and a proof that it covers this nonce and TLS session.
-    Batched,
-    /// A document of its own, which holds the nonce and the hash of the TLS key.
-    Plain,
-    /// From a nitriding enclave: a document that holds the nonce and the hash of the certificate.
-    Nitriding,
-}
-
-/// A server's answer to a challenge. It is worth nothing until it is [verified](Self::verify).
-#[derive(Debug)]
-pub struct Reply {
-    mode: Mode,
-    nonce: Nonce,
-    peer: Arc<Peer>,
-    proof: Option<HeaderValue>,
-    body: Bytes,
+    peer: Peer,
 }
 
 impl Challenger {
@@ -76,20 +48,14 @@ impl Challenger {
             sender,
             host: HeaderValue::from_str(host).map_err(Error::exchange)?,
             driver: tokio::spawn(connection.without_shutdown()),
-            peer: Arc::new(peer),
+            peer,
         })
     }
 
     /// Asks for a document. The connection stays usable after [`Error::Status`].
     pub async fn fetch(&mut self, mode: Mode, nonce: Nonce) -> Result<Reply, Error> {
-        let target = match mode {
-            Mode::Batched => {
-                format!("{PATH}?{NONCE_PARAMETER}={nonce}&{BATCH_PARAMETER}={BATCH_VERSION}")
-            }
-            Mode::Plain => format!("{PATH}?{NONCE_PARAMETER}={nonce}"),
-            Mode::Nitriding => format!("{NITRIDING_PATH}?nonce={nonce}"),
-        };
-        let request = Request::get(target).header(HOST, &self.host).body(Empty::new());
+        let challenge = self.peer.challenge(mode, nonce);
+        let request = Request::get(challenge.target()).header(HOST, &self.host).body(Empty::new());
         let request = request.map_err(Error::exchange)?;
         self.sender.ready().await.map_err(Error::exchange)?;
         let response = self.sender.send_request(request).await.map_err(Error::exchange)?;
@@ -102,13 +68,8 @@ impl Challenger {
             let message = String::from_utf8_lossy(&body).trim().to_owned();
             return Err(Error::Status { status: head.status, message });
         }
-        Ok(Reply {
-            mode,
-            nonce,
-            peer: Arc::clone(&self.peer),
-            proof: head.headers.remove(PROOF_HEADER),
-            body: body.map_err(Error::exchange)?.to_bytes(),
-        })
+        let body = body.map_err(Error::exchange)?.to_bytes();
+        Ok(challenge.answered(head.headers.remove(Challenge::PROOF_HEADER), body))
     }
 
     pub(super) async fn into_stream(self) -> Result<TokioIo<tls::Stream>, Error> {
@@ -118,31 +79,5 @@ impl Challenger {
             return Err(Error::exchange("the server sent more than its reply"));
         }
         Ok(parts.io)
-    }
-}
-
-impl Reply {
-    /// Checks the reply against its own nonce and connection, at the system's time.
-    ///
-    /// A verifier that is shared checks each batch's document once, and every proof.
-    pub fn verify(&self, verifier: &Verifier) -> Result<VerifiedDocument, Refusal> {
-        let Self { nonce, peer, body, .. } = self;
-        let now = SystemTime::now();
-        match self.mode {
-            Mode::Batched => {
-                let header = crate::cbor::required("Vestibule-Proof header", self.proof.as_ref())?;
-                let proof = Proof::parse(header.as_bytes())?;
-                verifier.verify_batched(body, &proof, nonce, &peer.binding, now)
-            }
-            Mode::Plain => verifier.verify_connection(body, nonce, &peer.binding, now),
-            Mode::Nitriding => {
-                verifier.verify_nitriding(&encoding::decode(body)?, nonce, &peer.certificate, now)
-            }
-        }
-    }
-
-    /// The body as it arrived: the document, in base64 if it is nitriding's.
-    pub fn unverified_body(&self) -> &Bytes {
-        &self.body
     }
 }

@@ -17,8 +17,11 @@
 //! ```
 //!
 //! [`Challenger`] is the layer below, for tools that want documents rather than a connection.
+//! [`danger`] attests any stream, for clients that bring their own transport or HTTP.
 
+mod challenge;
 mod challenger;
+pub mod danger;
 mod stream;
 mod tls;
 
@@ -30,7 +33,8 @@ use std::time::Duration;
 
 use http::{StatusCode, Uri};
 
-pub use challenger::{Challenger, Mode, Reply};
+pub use challenge::{Challenge, Mode, Peer, Reply};
+pub use challenger::Challenger;
 pub use stream::AttestedStream;
 
 use crate::{Nonce, Policy, Refusal, Verifier};

@@ -12,7 +12,7 @@ use hyper_util::rt::TokioExecutor;
 use rustls::HandshakeKind;
 use rustls::sign::CertifiedKey;
 use tokio::task::JoinSet;
-use vestibule_attest::client::{Challenger, Connector, Error, Mode};
+use vestibule_attest::client::{Challenge, Challenger, Connector, Error, Mode, danger};
 use vestibule_attest::server::{PATH, Session, TlsKey};
 use vestibule_attest::{Assurance, Nonce, Sha256, VerifiedDocument, Verifier, nsm};
 
@@ -142,6 +142,33 @@ async fn a_replayed_reply_is_refused() {
         assert_refused(replayed.verify(&verifier), rule, &[]);
         assert_eq!(failure(&client(&enclave, mode), &server).await, rule);
     }
+}
+
+#[tokio::test]
+async fn any_stream_can_be_attested_and_an_answer_holds_for_its_own_stream_alone() {
+    let enclave = Enclave::new();
+    let (server, verifier) = (enclave.serve().await, Verifier::new(enclave.policy()));
+    let open = async || {
+        let port = server.uri("/").port_u16().unwrap();
+        let mut tcp = tokio::net::TcpStream::connect(("127.0.0.1", port)).await.unwrap();
+        let (ours, mut theirs) = tokio::io::duplex(4096);
+        tokio::spawn(async move { tokio::io::copy_bidirectional(&mut tcp, &mut theirs).await });
+        danger::handshake(ours, "localhost".try_into().unwrap(), b"http/1.1").await.unwrap()
+    };
+    let ((stream, peer), (_other_stream, other_peer)) = (open().await, open().await);
+    let (mut sender, connection) =
+        hyper::client::conn::http1::handshake(hyper_util::rt::TokioIo::new(stream)).await.unwrap();
+    tokio::spawn(connection);
+    let mut ask = async |challenge: Challenge| {
+        let request = http::Request::get(challenge.target()).body(Empty::<Bytes>::new()).unwrap();
+        sender.ready().await.unwrap();
+        let (mut head, body) = sender.send_request(request).await.unwrap().into_parts();
+        let body = body.collect().await.unwrap().to_bytes();
+        challenge.answered(head.headers.remove(Challenge::PROOF_HEADER), body).verify(&verifier)
+    };
+    let verified = ask(peer.challenge(Mode::Batched, Nonce::random())).await.unwrap();
+    assert_eq!(verified.assurance(), Assurance::Connection);
+    assert_refused(ask(other_peer.challenge(Mode::Batched, Nonce::random())).await, "proof", &[]);
 }
 
 #[tokio::test]
