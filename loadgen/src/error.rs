@@ -13,6 +13,9 @@ pub(crate) enum Error {
     /// The arguments, a file or this machine do not allow the measurement.
     #[error("{0}")]
     Unusable(String),
+    /// The gate could not tell.
+    #[error("{0}")]
+    Inconclusive(String),
 }
 
 impl Error {
@@ -22,11 +25,13 @@ impl Error {
 
     /// Tells the user, and gives the status to exit with.
     pub(crate) fn report(self) -> ExitCode {
-        console::note(format_args!("error: {self}"));
-        match self {
-            Self::Failed(_) => ExitCode::from(1),
-            Self::Unusable(_) => ExitCode::from(2),
-        }
+        let (word, status) = match self {
+            Self::Failed(_) => ("error", 1),
+            Self::Unusable(_) => ("error", 2),
+            Self::Inconclusive(_) => ("inconclusive", 3),
+        };
+        console::note(format_args!("{word}: {self}"));
+        ExitCode::from(status)
     }
 }
 

@@ -10,16 +10,18 @@ mod error;
 mod load;
 mod report;
 mod stack;
+mod stats;
 mod units;
 
+use std::ffi::OsString;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::commands::{attest::Attest, compare::Compare, http::Http};
+use crate::commands::{Attest, Bulk, Combine, Compare, Gate, Http, Startup};
 
 /// Measures how fast a service in an AWS Nitro Enclave is to reach.
-/// Without a command, it runs `compare`.
+/// Without a command, it runs `compare`, or `http` if it is given Baton's -u URL.
 #[derive(Debug, Parser)]
 #[command(version, args_conflicts_with_subcommands = true)]
 struct Cli {
@@ -33,10 +35,18 @@ struct Cli {
 enum Command {
     /// Start hello-world and the proxy, and compare the full, no-proxy and direct paths
     Compare(Compare),
-    /// Send GET requests to one URL
+    /// Send requests to one URL: flat out, at a fixed rate, or at a sweep of rates
     Http(Http),
+    /// Measure throughput each way, and the time of downloads, on each path
+    Bulk(Bulk),
+    /// Measure the time from launch to the first attested reply, by phase
+    Startup(Startup),
+    /// Fail if a candidate is slower than a base, or the full path too far behind direct
+    Gate(Gate),
     /// Measure attestation documents a second: from the NSM, and over HTTPS plain and batched
     Attest(Attest),
+    /// Put the JSON results of other commands on one HTML page
+    Report(Combine),
     /// Print completions for a shell
     Completions { shell: clap_complete::Shell },
     #[command(hide = true, name = stack::CHILD_COMMAND)]
@@ -44,11 +54,15 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    let cli = Cli::parse();
+    let cli = Cli::parse_from(with_implied_command(std::env::args_os().collect()));
     vestibule_transport::raise_descriptor_limit();
     let outcome = match cli.command.unwrap_or(Command::Compare(cli.compare)) {
         Command::Compare(command) => command.run(),
         Command::Http(command) => command.run(),
+        Command::Bulk(command) => command.run(),
+        Command::Startup(command) => command.run(),
+        Command::Gate(command) => command.run(),
+        Command::Report(command) => command.run(),
         Command::Attest(command) => command.run(),
         Command::Completions { shell } => {
             let mut script = Vec::new();
@@ -58,4 +72,25 @@ fn main() -> ExitCode {
         Command::Child(command) => return command.run(),
     };
     outcome.map_or_else(error::Error::report, |()| ExitCode::SUCCESS)
+}
+
+/// Baton has no commands, so its command lines are given ours.
+fn with_implied_command(mut args: Vec<OsString>) -> Vec<OsString> {
+    let mut words = args.iter().skip(1).map(|arg| arg.as_encoded_bytes()).peekable();
+    if words.peek().is_some_and(|first| first.starts_with(b"-"))
+        && words.any(|word| word.starts_with(b"-u"))
+    {
+        args.insert(1, "http".into());
+    }
+    args
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_options_of_every_command_are_consistent() {
+        Cli::command().debug_assert();
+    }
 }

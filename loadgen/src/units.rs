@@ -1,5 +1,7 @@
 //! Numbers as people read them.
 
+use std::time::Duration;
+
 /// Writes a count with thousands separators.
 pub(crate) fn grouped(count: impl ToString) -> String {
     let mut digits = count.to_string();
@@ -20,6 +22,28 @@ pub(crate) fn time(micros: f64) -> String {
         ..999_500.0 => (micros / 1e3, "ms"),
         _ => (micros / 1e6, "s"),
     };
+    three_digits(value, unit)
+}
+
+/// Writes a size to three significant digits. A KB is 1,000 bytes.
+pub(crate) fn bytes(count: f64) -> String {
+    match count {
+        ..999.5 => format!("{count:.0} B"),
+        ..999.5e3 => three_digits(count / 1e3, "KB"),
+        ..999.5e6 => three_digits(count / 1e6, "MB"),
+        _ => three_digits(count / 1e9, "GB"),
+    }
+}
+
+pub(crate) fn per_second(rate: f64) -> String {
+    if rate < 100.0 { format!("{rate:.1}") } else { grouped(rate.round()) }
+}
+
+pub(crate) fn micros(time: Duration) -> f64 {
+    time.as_nanos() as f64 / 1e3
+}
+
+fn three_digits(value: f64, unit: &str) -> String {
     let decimals = usize::from(value < 99.95) + usize::from(value < 9.995);
     format!("{value:.decimals$} {unit}")
 }

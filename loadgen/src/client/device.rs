@@ -26,7 +26,7 @@ impl Device {
     ///
     /// Afterwards it checks each document's nonce. It checks no signature.
     pub(crate) fn measure(&self, plan: &Plan) -> Result<Tally, Error> {
-        let tally = load::run(&Plan { clients: 1, ..*plan }, || self.clone())?;
+        let tally = load::run(&Plan { clients: 1, ..*plan }, self)?;
         for (nonce, bytes) in self.state().unchecked.drain(..) {
             let document = Document::parse_own(&bytes).map_err(|cause| {
                 Error::Failed(format!("the NSM's document is unreadable: {cause}"))

@@ -1,18 +1,25 @@
-//! Where requests go, and how a connection to there is made and trusted.
+//! Where requests go, and how a connection to there is made.
 
 use std::fmt::Display;
-use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use vestibule_attest::{Policy, VerifiedDocument, Verifier};
+use bytes::Bytes;
+use rustls::ClientConfig;
+use tokio::io::BufReader;
+use tokio_rustls::TlsConnector;
+use tokio_rustls::client::TlsStream;
+use vestibule_attest::client::{Mode, Peer, danger};
+use vestibule_attest::{VerifiedDocument, Verifier};
 use vestibule_transport::{Address, Network, Socket};
 
-use super::answer::{Answer, Kind};
 use super::connection::Connection;
-use super::{Url, tls};
+use super::{Request, Security, Url};
 use crate::error::Error;
 use crate::load::{self, Failure};
+
+/// rustls reads 4 KiB at a time, which would take two system calls for every document.
+const READ_AHEAD: usize = 32 * 1024;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Target {
@@ -21,45 +28,68 @@ pub(crate) struct Target {
     /// What to connect to. It need not be the URL's host.
     pub(crate) address: Address,
     pub(crate) security: Security,
+    pub(crate) version: Version,
 }
 
-#[derive(Clone, Debug)]
-pub(crate) enum Security {
-    Plain,
-    /// TLS to whoever answers.
-    Unverified,
-    /// TLS, and no request until a fresh document has vouched for the connection.
-    Attested(Arc<Verifier>),
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Version {
+    Http1,
+    /// By ALPN in TLS, and by prior knowledge without it.
+    Http2,
 }
 
-/// A verifier for the policy in `file`.
-pub(crate) fn verifier(file: &Path) -> Result<Arc<Verifier>, Error> {
-    Ok(Arc::new(Verifier::new(Policy::from_file(file).map_err(Error::unusable)?)))
-}
+/// The name of a step, and when it ended.
+pub(crate) type Milestone = (&'static str, Instant);
 
 impl Target {
-    /// Attests one connection, outside any run.
-    pub(crate) fn attest(
-        &self,
-        verifier: &Verifier,
-        limit: Duration,
-    ) -> Result<VerifiedDocument, Error> {
-        let attest = async { self.challenge(&mut self.handshake().await?, verifier).await };
+    /// The same server, at a path that this program made.
+    pub(crate) fn at(&self, path: impl Into<String>) -> Self {
+        Self { url: self.url.at(path.into()), ..self.clone() }
+    }
+
+    /// Attests one connection, outside any run, if the target has a policy.
+    pub(crate) fn attest(&self, limit: Duration) -> Result<Option<VerifiedDocument>, Error> {
+        let Security::Attested(verifier) = &self.security else {
+            return Ok(None);
+        };
+        let attest = async { self.attested(self.dial().await?, verifier, |_| ()).await };
         load::event_loop()?
             .block_on(async { tokio::time::timeout(limit, attest).await })
-            .unwrap_or_else(|_| Err(self.failure("attestation", Failure::TimedOut)))
+            .unwrap_or_else(|_| Err(Failure::Connect(self.blame("attestation", Failure::TimedOut))))
+            .map(|(_, document)| Some(document))
             .map_err(|failure| Error::Failed(failure.to_string()))
     }
 
+    /// Makes one request on a new connection, and says when each step ended.
+    pub(crate) async fn trace(&self, request: &Request) -> Result<Vec<Milestone>, Failure> {
+        let mut milestones = Vec::new();
+        let mut reach = |step| milestones.push((step, Instant::now()));
+        let mut connection = self.connect_in_steps(&mut reach).await?;
+        request.check(connection.exchange(&request.message(&self.url, self.version)).await?)?;
+        reach("first reply");
+        Ok(milestones)
+    }
+
+    /// A connection that may carry requests.
     pub(super) async fn connect(&self) -> Result<Connection, Failure> {
+        self.connect_in_steps(|_| ()).await
+    }
+
+    /// A connection to nobody in particular, for nothing but challenges to its peer.
+    pub(super) async fn connect_unverified(&self) -> Result<(Connection, Peer), Failure> {
+        self.attestable(self.dial().await?).await
+    }
+
+    async fn connect_in_steps(
+        &self,
+        mut reach: impl FnMut(&'static str),
+    ) -> Result<Connection, Failure> {
+        let socket = self.dial().await?;
+        reach("connection");
         match &self.security {
-            Security::Plain => Ok(Connection::new(self.dial().await?, None)),
-            Security::Unverified => self.handshake().await,
-            Security::Attested(verifier) => {
-                let mut connection = self.handshake().await?;
-                self.challenge(&mut connection, verifier).await?;
-                Ok(connection)
-            }
+            Security::Plain => Connection::over(socket, self.version).await,
+            Security::Tls(config) => self.ordinary(socket, config).await,
+            Security::Attested(verifier) => Ok(self.attested(socket, verifier, reach).await?.0),
         }
     }
 
@@ -68,24 +98,62 @@ impl Target {
         socket.map_err(|cause| Failure::Connect(cause.to_string()))
     }
 
-    async fn handshake(&self) -> Result<Connection, Failure> {
-        let connection = tls::handshake(self.dial().await?, &self.url.host).await;
-        connection.map_err(|cause| self.failure("the TLS handshake", cause))
-    }
-
-    async fn challenge(
+    async fn ordinary(
         &self,
-        connection: &mut Connection,
-        verifier: &Verifier,
-    ) -> Result<VerifiedDocument, Failure> {
-        Answer::fetch(connection, &self.url, Kind::Batched, |document| document.into())
-            .await
-            .map_err(|failure| self.failure("attestation", failure))?
-            .verify(verifier)
-            .map_err(|refusal| self.failure("attestation", refusal))
+        socket: Socket,
+        config: &Arc<ClientConfig>,
+    ) -> Result<Connection, Failure> {
+        let handshake = TlsConnector::from(Arc::clone(config))
+            .with_alpn(vec![self.version.alpn().into()])
+            .connect(self.url.server_name()?, BufReader::with_capacity(READ_AHEAD, socket));
+        let failure = |cause| Failure::Connect(self.blame("the TLS handshake", cause));
+        self.over_tls(handshake.await.map_err(failure)?).await
     }
 
-    fn failure(&self, step: &str, cause: impl Display) -> Failure {
-        Failure::Connect(format!("{step} with {} failed: {cause}", self.address))
+    async fn attested(
+        &self,
+        socket: Socket,
+        verifier: &Verifier,
+        mut reach: impl FnMut(&'static str),
+    ) -> Result<(Connection, VerifiedDocument), Failure> {
+        let (mut connection, peer) = self.attestable(socket).await?;
+        reach("TLS handshake");
+        let answer = connection.challenge(&peer, &self.url, Mode::Batched, Bytes::copy_from_slice);
+        let answer =
+            answer.await.map_err(|failure| Failure::Connect(self.blame("attestation", failure)))?;
+        reach("document");
+        let document = (answer.verify(verifier))
+            .map_err(|refusal| Failure::Refused(self.blame("attestation", refusal)))?;
+        reach("verification");
+        Ok((connection, document))
+    }
+
+    async fn attestable(&self, socket: Socket) -> Result<(Connection, Peer), Failure> {
+        let socket = BufReader::with_capacity(READ_AHEAD, socket);
+        let handshake = danger::handshake(socket, self.url.server_name()?, self.version.alpn());
+        let failure = |cause| Failure::Connect(self.blame("attestation", cause));
+        let (stream, peer) = handshake.await.map_err(failure)?;
+        Ok((self.over_tls(stream).await?, peer))
+    }
+
+    async fn over_tls(&self, stream: TlsStream<BufReader<Socket>>) -> Result<Connection, Failure> {
+        let agreed = stream.get_ref().1.alpn_protocol().unwrap_or(Version::Http1.alpn());
+        if agreed != self.version.alpn() {
+            return Err(Failure::Connect(format!("{} does not offer HTTP/2", self.address)));
+        }
+        Connection::over(stream, self.version).await
+    }
+
+    fn blame(&self, step: &str, cause: impl Display) -> String {
+        format!("{step} with {} failed: {cause}", self.address)
+    }
+}
+
+impl Version {
+    fn alpn(self) -> &'static [u8] {
+        match self {
+            Self::Http1 => b"http/1.1",
+            Self::Http2 => b"h2",
+        }
     }
 }

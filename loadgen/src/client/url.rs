@@ -1,19 +1,22 @@
-//! An `http://` or `https://` URL, and the request for it.
+//! An `http://` or `https://` URL.
 
 use std::fmt;
 use std::str::FromStr;
 
 use http::Uri;
+use rustls::pki_types::ServerName;
 use vestibule_transport::Address;
+
+use crate::load::Failure;
 
 /// Its parts hold no space or control character, so they cannot break out of a request's head.
 #[derive(Clone, Debug)]
 pub(crate) struct Url {
     pub(crate) is_https: bool,
     /// Without brackets.
-    pub(crate) host: String,
+    host: String,
     port: u16,
-    authority: String,
+    pub(super) authority: String,
     /// With the query.
     pub(crate) path: String,
 }
@@ -23,9 +26,35 @@ impl Url {
         Address::Tcp { host: self.host.clone(), port: self.port }
     }
 
-    /// The bytes of a GET for `path` on this URL's host.
-    pub(crate) fn get(&self, path: &str) -> Vec<u8> {
-        format!("GET {path} HTTP/1.1\r\nHost: {}\r\n\r\n", self.authority).into_bytes()
+    /// The same server, at a path that a user gave.
+    pub(crate) fn with_path(&self, path: &str) -> Result<Self, String> {
+        if !path.starts_with('/') {
+            return Err("expected a path that begins with /".into());
+        }
+        self.at(path.into()).to_string().parse()
+    }
+
+    pub(crate) fn without_tls(self) -> Self {
+        Self { is_https: false, ..self }
+    }
+
+    /// The same server, at a path that this program made.
+    pub(super) fn at(&self, path: String) -> Self {
+        Self { path, ..self.clone() }
+    }
+
+    pub(super) fn scheme(&self) -> &'static str {
+        if self.is_https { "https" } else { "http" }
+    }
+
+    pub(super) fn server_name(&self) -> Result<ServerName<'static>, Failure> {
+        let name = ServerName::try_from(self.host.clone());
+        name.map_err(|_| Failure::Connect(format!("TLS cannot name the host {}", self.host)))
+    }
+
+    /// hello-world's own page, for servers that are known only by an address.
+    pub(crate) fn hello_world() -> Self {
+        "http://localhost/hello-world".parse().expect("it is a URL")
     }
 }
 
@@ -62,8 +91,7 @@ impl FromStr for Url {
 
 impl fmt::Display for Url {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let scheme = if self.is_https { "https" } else { "http" };
-        write!(f, "{scheme}://{}{}", self.authority, self.path)
+        write!(f, "{}://{}{}", self.scheme(), self.authority, self.path)
     }
 }
 
@@ -72,10 +100,10 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_request_has_the_path_and_query_but_no_fragment() {
-        let url: Url = "http://[::1]:8080?a=b#top".parse().unwrap();
-        assert_eq!((url.host.as_str(), url.port), ("::1", 8080));
-        assert_eq!(url.get(&url.path), b"GET /?a=b HTTP/1.1\r\nHost: [::1]:8080\r\n\r\n");
+    fn a_given_path_cannot_change_the_server_or_the_head() {
+        let url = Url::hello_world();
+        assert_eq!(url.with_path("/a?b").unwrap().to_string(), "http://localhost/a?b");
+        assert!([".example.com/", "/a b", "/\r\nA: b"].iter().all(|it| url.with_path(it).is_err()));
     }
 
     #[test]

@@ -8,15 +8,17 @@ use std::time::Duration;
 use clap::{ArgGroup, Args};
 use serde::Serialize;
 use vestibule_attest::Verifier;
+use vestibule_attest::client::Mode;
 use vestibule_attest::nsm::{Measured, Nsm};
+use vestibule_transport::Address;
 
-use super::options::{self, Generator, Route};
-use crate::client::{self, Device, Documents, Kind, Security, Target, Url};
+use super::options::{self, Format, Generator, Outputs, Site};
+use crate::client::{self, Device, Documents, Security, Target, Url, Version};
 use crate::console;
 use crate::error::Error;
 use crate::load::{self, Limit, Plan, Tally};
-use crate::report::{self, Chart, Column, Environment, Place, Run, Summary, Table};
-use crate::stack::{Mode, Stack};
+use crate::report::{self, Block, Chart, Column, Environment, Place, Report, Run, Summary, Table};
+use crate::stack::{self, Stack};
 use crate::units::grouped;
 
 /// A turn's replies stay in memory until it ends, so this bounds that memory.
@@ -33,6 +35,9 @@ pub(crate) struct Attest {
     /// The policy that the URL's documents must meet
     #[arg(long, value_name = "FILE", requires = "url", conflicts_with = "nsm")]
     policy: Option<PathBuf>,
+    /// Connect here, not to the URL's host: tcp:HOST:PORT, vsock:CID:PORT or unix:PATH
+    #[arg(long, value_name = "ADDRESS", requires = "url")]
+    connect: Option<Address>,
     /// Measure only the NSM, from inside an enclave
     #[arg(long, conflicts_with = "connect")]
     nsm: bool,
@@ -46,17 +51,11 @@ pub(crate) struct Attest {
     #[arg(long, value_name = "N", value_parser = options::threads(), conflicts_with = "target")]
     workers: Option<usize>,
     #[command(flatten)]
-    route: Route,
+    site: Site,
     #[command(flatten)]
     generator: Generator,
-    /// Write the figures here
-    #[arg(long, value_name = "FILE", default_value = "vestibule-attest.json")]
-    #[arg(value_parser = options::output)]
-    json: PathBuf,
-    /// Draw the latency distributions here
-    #[arg(long, value_name = "FILE", default_value = "vestibule-attest.svg")]
-    #[arg(value_parser = options::output)]
-    svg: PathBuf,
+    #[command(flatten)]
+    outputs: Outputs,
 }
 
 impl Attest {
@@ -68,20 +67,25 @@ impl Attest {
             if !url.is_https || !["/", "/attestation"].contains(&url.path.as_str()) {
                 return Err(Error::unusable(format!("expected https://HOST[:PORT], not {url}")));
             }
-            let verifier = client::verifier(policy)?;
-            let target = self.route.target(url, Security::Unverified);
-            let place = self.route.place(Some(&target.attest(&verifier, plan.timeout)?));
-            self.measure(Source::https(&target, &verifier).into(), &plan, &here(place, None))
+            let target = Target {
+                url: url.clone(),
+                network: self.site.network(),
+                address: self.connect.clone().unwrap_or_else(|| url.address()),
+                security: Security::Attested(client::verifier(policy)?),
+                version: Version::Http1,
+            };
+            let place = self.site.place(target.attest(plan.timeout)?.as_ref());
+            self.measure(Source::https(&target), &plan, here(place, None))
         } else if self.nsm {
-            let device = Source::device(self.route.simulate.as_deref())?;
+            let device = Source::device(self.site.simulate.as_deref())?;
             let plan = Plan { clients: 1, ..plan };
-            self.measure(vec![device], &plan, &Environment::here(self.route.place(None), 1, None))
+            self.measure(vec![device], &plan, Environment::here(self.site.place(None), 1, None))
         } else {
             let workers = self.workers.unwrap_or_else(options::default_threads);
-            let stack = Stack::start(Mode::Simulation, workers)?;
+            let stack = Stack::start(stack::Mode::Simulation, workers)?;
             let mut sources = vec![Source::device(Some(stack.folder()))?];
-            sources.extend(Source::https(&stack.proxied_tls, &stack.verifier()?));
-            self.measure(sources, &plan, &here(Place::Simulated, Some(workers)))
+            sources.extend(Source::https(&stack.attested()?));
+            self.measure(sources, &plan, here(Place::Simulated, Some(workers)))
         }
     }
 
@@ -89,10 +93,10 @@ impl Attest {
         &self,
         sources: Vec<Source>,
         plan: &Plan,
-        environment: &Environment,
+        environment: Environment,
     ) -> Result<(), Error> {
         let title = format!("Attestation, with a new nonce each time: {plan}");
-        console::note(&title);
+        let mut report = Report::begin(title, environment);
         let names: Vec<_> = sources.iter().map(Source::name).collect();
         let each = self.duration / u32::try_from(sources.len()).expect("there are at most three");
         let rounds = each.as_nanos().div_ceil(MAX_TURN.as_nanos());
@@ -106,17 +110,18 @@ impl Attest {
         })?;
         let runs = Run::all(&names, tallies);
 
-        print(&sources, &runs, &signatures, environment)?;
+        describe(&mut report, &sources, &runs, &signatures);
+        console::result(&report)?;
         report::verdict(&runs)?;
-        report::save_json(&self.json, &Figures::new(&runs, &signatures, plan, environment))?;
-        report::save(&self.svg, Chart { title: &title, environment, unit: "docs/s", runs: &runs })
+        let figures = Figures::new(&runs, &signatures, plan);
+        self.outputs.save(&report, &figures, "attest", Format::USUAL)
     }
 }
 
 /// Where documents come from.
 enum Source {
     Device(Device),
-    Https(Kind, Box<Target>, Arc<Verifier>),
+    Https(Mode, Box<Target>, Arc<Verifier>),
 }
 
 impl Source {
@@ -131,16 +136,20 @@ impl Source {
         Ok(Self::Device(Device::new(nsm.map_err(Error::unusable)?)))
     }
 
-    fn https(target: &Target, verifier: &Arc<Verifier>) -> [Self; 2] {
-        [Kind::Plain, Kind::Batched]
-            .map(|kind| Self::Https(kind, target.clone().into(), Arc::clone(verifier)))
+    /// None, unless the target has a policy to hold its documents to.
+    fn https(target: &Target) -> Vec<Self> {
+        let Security::Attested(verifier) = &target.security else {
+            return Vec::new();
+        };
+        let source = |mode| Self::Https(mode, target.clone().into(), Arc::clone(verifier));
+        [Mode::Plain, Mode::Batched].map(source).into()
     }
 
     fn name(&self) -> &'static str {
         match self {
             Self::Device(_) => Self::DEVICE,
-            Self::Https(Kind::Plain, ..) => "plain",
-            Self::Https(Kind::Batched, ..) => "batched",
+            Self::Https(Mode::Plain, ..) => "plain",
+            Self::Https(..) => "batched",
         }
     }
 
@@ -148,47 +157,43 @@ impl Source {
     fn turn(&self, plan: &Plan) -> Result<(Tally, u64), Error> {
         match self {
             Self::Device(device) => Ok((device.measure(plan)?, 0)),
-            Self::Https(kind, target, verifier) => {
+            Self::Https(mode, target, verifier) => {
                 let before = verifier.work().documents;
-                let tally = Documents::measure(plan, target, *kind, verifier)?;
+                let tally = Documents::measure(plan, target, *mode, verifier)?;
                 Ok((tally, verifier.work().documents - before))
             }
         }
     }
 }
 
-fn print(
-    sources: &[Source],
-    runs: &[Run],
-    signatures: &[u64],
-    environment: &Environment,
-) -> Result<(), Error> {
+fn describe(report: &mut Report, sources: &[Source], runs: &[Run], signatures: &[u64]) {
     use Column::{Busy, Max, P50, P99, Rate, RatioTo, StandardDeviation};
     let mut columns = vec![Rate("docs/s"), P50, StandardDeviation, P99, Max];
     if runs.len() > 1 {
         columns.extend([Busy, RatioTo(&runs[0])]);
     }
-    console::result(format_args!("\n{}\n", Table { runs, columns: &columns }))?;
+    report.add(Block::Table(Table::of_runs("", runs, &columns)));
 
-    for ((source, run), signatures) in sources.iter().zip(runs).zip(signatures) {
+    let checks = sources.iter().zip(runs).zip(signatures).map(|((source, run), signatures)| {
         let (replies, signatures) = (grouped(run.tally.latency.count()), grouped(signatures));
         let checked = match source {
             Source::Device(_) => {
                 format!("{replies} documents, of which only the nonce was checked")
             }
-            Source::Https(Kind::Plain, ..) => format!("{signatures} documents verified"),
-            Source::Https(Kind::Batched, ..) => {
+            Source::Https(Mode::Plain, ..) => format!("{signatures} documents verified"),
+            Source::Https(..) => {
                 format!("{signatures} documents and {replies} proofs verified")
             }
         };
-        console::result(format_args!("{}: {checked}.", run.name))?;
-    }
-    console::result(environment)
+        format!("{}: {checked}.", run.name)
+    });
+    report.add(Block::Text(checks.collect::<Vec<_>>().join("  ")));
+    report.warn_of_limits(runs.iter().filter(|run| run.name != Source::DEVICE));
+    report.add(Block::Chart(Chart::distributions(runs, "docs/s")));
 }
 
 #[derive(Serialize)]
 struct Figures<'a> {
-    environment: &'a Environment,
     clients: usize,
     sources: BTreeMap<String, SourceFigures<'a>>,
 }
@@ -203,7 +208,7 @@ struct SourceFigures<'a> {
 }
 
 impl<'a> Figures<'a> {
-    fn new(runs: &'a [Run], signatures: &[u64], plan: &Plan, environment: &'a Environment) -> Self {
+    fn new(runs: &'a [Run], signatures: &[u64], plan: &Plan) -> Self {
         let device = runs.iter().find(|run| run.name == Source::DEVICE);
         let sources = runs.iter().zip(signatures).map(|(run, &signatures_verified)| {
             let figures = SourceFigures {
@@ -212,8 +217,8 @@ impl<'a> Figures<'a> {
                 signatures_verified,
                 ratio_to_nsm: device.and_then(|device| run.ratio_to(device)),
             };
-            (run.key(), figures)
+            (report::key(&run.name), figures)
         });
-        Self { environment, clients: plan.clients, sources: sources.collect() }
+        Self { clients: plan.clients, sources: sources.collect() }
     }
 }

@@ -1,24 +1,18 @@
 //! `compare`: what the way into an enclave costs, against a plain server.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
 
 use clap::Args;
+use http::Method;
 use serde::Serialize;
 use vestibule_attest::VerifiedDocument;
-use vestibule_transport::{Address, Network};
 
-use super::options::{self, Generator};
-use crate::client::{Get, Security, Target, Url};
+use super::options::{self, Asking, Format, Generator, Opened, Outputs, PATHS, Paths};
+use crate::client::{Expected, Request, Requester};
 use crate::console;
 use crate::error::Error;
 use crate::load::{self, Limit, Plan};
-use crate::report::{self, Chart, Column, Environment, Place, Run, Summary, Table};
-use crate::stack::{Mode, Stack};
-
-const PATHS: [&str; 3] = ["full", "no proxy", "direct"];
-const LEGEND: &str = "\
-full: TCP, proxy, VSOCK, runtime.  no proxy: straight to VSOCK.  direct: plain TCP to the app.";
+use crate::report::{self, Block, Chart, Column, Report, Run, Summary, Table};
 
 /// Rounds come in threes, so that each path goes first equally often.
 const MAX_ROTATIONS: u64 = 4;
@@ -34,55 +28,25 @@ pub(crate) struct Compare {
     /// Concurrent clients, each on a connection that is kept alive
     #[arg(short, long, value_name = "N", default_value_t = 100, value_parser = options::clients())]
     clients: usize,
-    /// Threads of the proxy, and of hello-world [default: a quarter of the cores, from 1 to 4]
-    #[arg(long, value_name = "N", value_parser = options::threads())]
-    workers: Option<usize>,
+    /// Ask every path for this [default: that of --full's URL, or /hello-world]
+    #[arg(long, value_parser = options::path)]
+    path: Option<String>,
+    #[command(flatten)]
+    paths: Paths,
+    #[command(flatten)]
+    asking: Asking,
     #[command(flatten)]
     generator: Generator,
-    /// Use real VSOCK. Only in a guest that `cargo xtask lab` started
-    #[arg(long)]
-    lab: bool,
-    /// Write the figures here
-    #[arg(long, value_name = "FILE", default_value = "vestibule-compare.json")]
-    #[arg(value_parser = options::output)]
-    json: PathBuf,
-    /// Draw the latency distributions here
-    #[arg(long, value_name = "FILE", default_value = "vestibule-compare.svg")]
-    #[arg(value_parser = options::output)]
-    svg: PathBuf,
     #[command(flatten)]
-    given: Given,
-}
-
-/// Three ways to a hello-world that already serves plain HTTP.
-#[derive(Debug, Args)]
-#[command(next_help_heading = "Measuring what is already running")]
-#[group(requires_all = ["full", "no_proxy", "direct"], conflicts_with_all = ["lab", "workers"])]
-struct Given {
-    /// The proxy's ingress, such as tcp:127.0.0.1:8443
-    #[arg(long, value_name = "ADDRESS")]
-    full: Option<Address>,
-    /// The enclave's own port, such as vsock:16:8443
-    #[arg(long, value_name = "ADDRESS")]
-    no_proxy: Option<Address>,
-    /// hello-world's --direct address, such as tcp:127.0.0.1:8000
-    #[arg(long, value_name = "ADDRESS")]
-    direct: Option<Address>,
-    /// The folder of a simulation, which stands in for VSOCK
-    #[arg(long, value_name = "DIR")]
-    simulate: Option<PathBuf>,
-    /// What they run on, to label the figures
-    #[arg(long, value_name = "KIND", conflicts_with = "simulate")]
-    environment: Option<Place>,
+    outputs: Outputs,
 }
 
 #[derive(Serialize)]
 struct Figures<'a> {
-    environment: &'a Environment,
     clients: usize,
     rounds: u32,
     paths: BTreeMap<String, PathFigures<'a>>,
-    /// Given paths are plain HTTP, and are not attested.
+    /// Given paths are attested only under a policy.
     attestation: Option<Attestation>,
 }
 
@@ -104,68 +68,59 @@ impl Compare {
     pub(crate) fn run(self) -> Result<(), Error> {
         let plan = self.generator.plan(self.clients, Limit::Requests(self.requests));
         let rounds = rounds(self.requests, plan.clients);
-        let title = format!("GET /hello-world down each path: {plan}");
+        let request = self.request()?;
+        let Opened { targets, stack, environment } =
+            self.paths.open(self.path.as_deref(), &plan)?;
+        let title = format!("{} {} down each path: {plan}", request.method, targets[0].url.path);
+        let mut report = Report::begin(title, environment);
 
-        let (targets, stack, environment) = match self.given.targets()? {
-            Some(targets) => {
-                (targets, None, Environment::here(self.given.place(), plan.threads, None))
-            }
-            None => {
-                let mode = if self.lab { Mode::Lab } else { Mode::Simulation };
-                let workers = self.workers.unwrap_or_else(options::default_threads);
-                let stack = Stack::start(mode, workers)?;
-                let targets = [&stack.proxied, &stack.vsock, &stack.direct].map(Target::clone);
-                (targets, Some(stack), Environment::here(mode.place(), plan.threads, Some(workers)))
-            }
-        };
-        console::note(&title);
-        let runs = measure(targets, &plan, rounds)?;
+        let clients = targets.clone().map(|it| Requester::new(it, request.clone()).warmed_up());
+        let tallies = load::interleave(&PATHS, plan.limit, rounds, |path, limit| {
+            load::run(&Plan { limit, ..plan }, &clients[path])
+        })?;
+        let runs = Run::all(&PATHS, tallies);
         let direct = &runs[2];
         let columns = [&Column::RATE_AND_LATENCY[..], &[Column::RatioTo(direct)]].concat();
-        let table = Table { runs: &runs, columns: &columns };
-        console::result(format_args!("\n{table}\n\n{LEGEND}\n{environment}"))?;
-        report::verdict(&runs)?;
-        let attestation = stack.map(|stack| attest(&stack, &plan)).transpose()?;
+        report.add(Block::Table(Table::of_runs("", &runs, &columns)));
+        report.add(Block::Text(Paths::LEGEND.into()));
+        report.warn_of_limits(&runs);
+        report.add(Block::Chart(Chart::distributions(&runs, "req/s")));
+
+        let attestation = report::verdict(&runs).and_then(|()| match &stack {
+            Some(stack) => stack.attested()?.attest(plan.timeout),
+            None => targets[0].attest(plan.timeout),
+        });
+        if let Ok(Some(verified)) = &attestation {
+            let root =
+                if verified.is_from_aws() { "AWS's root" } else { "a root that is not AWS's" };
+            report.add(Block::Text(format!(
+                "Attestation verified through the proxy, under {root}: \
+                 signature, chain, PCRs, nonce and TLS key."
+            )));
+        }
+        console::result(&report)?;
 
         let paths = runs.iter().map(|run| {
-            (
-                run.key(),
-                PathFigures { run: (&run.tally).into(), share_of_direct: run.ratio_to(direct) },
-            )
+            let share_of_direct = run.ratio_to(direct);
+            (report::key(&run.name), PathFigures { run: (&run.tally).into(), share_of_direct })
         });
-        let figures = Figures {
-            environment: &environment,
-            clients: plan.clients,
-            rounds,
-            paths: paths.collect(),
-            attestation,
-        };
-        report::save_json(&self.json, &figures)?;
-        report::save(
-            &self.svg,
-            Chart { title: &title, environment: &environment, unit: "req/s", runs: &runs },
-        )
-    }
-}
-
-impl Given {
-    fn targets(&self) -> Result<Option<[Target; 3]>, Error> {
-        let (Some(full), Some(no_proxy), Some(direct)) = (&self.full, &self.no_proxy, &self.direct)
-        else {
-            return Ok(None);
-        };
-        let url: Url = "http://localhost/hello-world".parse().map_err(Error::Unusable)?;
-        Ok(Some([full, no_proxy, direct].map(|address| Target {
-            url: url.clone(),
-            network: self.simulate.as_ref().map_or_else(Network::real, Network::simulated),
-            address: address.clone(),
-            security: Security::Plain,
-        })))
+        let attestation = attestation?.map(Attestation::from);
+        let figures =
+            Figures { clients: plan.clients, rounds, paths: paths.collect(), attestation };
+        self.outputs.save(&report, &figures, "compare", Format::USUAL)
     }
 
-    fn place(&self) -> Place {
-        let unless_told = if self.simulate.is_some() { Place::Simulated } else { Place::Unstated };
-        self.environment.unwrap_or(unless_told)
+    /// hello-world's own page has a known body, so that is checked unasked.
+    fn request(&self) -> Result<Request, Error> {
+        let mut request = self.asking.request()?;
+        let is_hello_world = self.path.is_none() && !self.paths.has_url();
+        if is_hello_world
+            && (&request.method, request.status) == (&Method::GET, None)
+            && matches!(request.expected, Expected::Anything)
+        {
+            request.expected = Expected::Exactly("hello world".into());
+        }
+        Ok(request)
     }
 }
 
@@ -177,23 +132,6 @@ impl From<VerifiedDocument> for Attestation {
             pcr0: hex::encode(verified.document().pcr(0).unwrap_or_default()),
         }
     }
-}
-
-fn attest(stack: &Stack, plan: &Plan) -> Result<Attestation, Error> {
-    let verified = stack.proxied_tls.attest(&*stack.verifier()?, plan.timeout)?;
-    console::result(format_args!(
-        "Attestation verified through the proxy, under the simulator's root: \
-         signature, chain, PCRs, nonce and TLS key."
-    ))?;
-    Ok(verified.into())
-}
-
-fn measure(targets: [Target; 3], plan: &Plan, rounds: u32) -> Result<Vec<Run>, Error> {
-    let clients = targets.map(|target| Get::new(target).expecting(Some("hello world")).warmed_up());
-    let tallies = load::interleave(&PATHS, plan.limit, rounds, |path, limit| {
-        load::run(&Plan { limit, ..*plan }, || clients[path].clone())
-    })?;
-    Ok(Run::all(&PATHS, tallies))
 }
 
 fn rounds(requests: u64, clients: usize) -> u32 {

@@ -17,7 +17,7 @@ pub(crate) fn interleave(
     let mut totals: Vec<Tally> = names.iter().map(|_| Tally::default()).collect();
     for round in 0..rounds {
         let mut rates = vec![String::new(); names.len()];
-        for index in (0..names.len()).map(|place| (place + round as usize) % names.len()) {
+        for index in rotation(round, names.len()) {
             let tally = turn(index, share(limit, round, rounds))?;
             rates[index] = format!("{} {:>7.0}/s", names[index], tally.rate());
             totals[index].append(tally);
@@ -30,6 +30,11 @@ pub(crate) fn interleave(
     Ok(totals)
 }
 
+/// The order in which `count` contenders take their turns in a round.
+pub(crate) fn rotation(round: u32, count: usize) -> impl Iterator<Item = usize> {
+    (0..count).map(move |place| (place + round as usize) % count)
+}
+
 fn share(limit: Limit, round: u32, rounds: u32) -> Limit {
     match limit {
         Limit::Requests(count) => {
@@ -37,6 +42,7 @@ fn share(limit: Limit, round: u32, rounds: u32) -> Limit {
             Limit::Requests(count / rounds + u64::from(round < count % rounds))
         }
         Limit::Time(time) => Limit::Time(time / rounds),
+        Limit::Window(time) => Limit::Window(time / rounds),
     }
 }
 

@@ -10,13 +10,20 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::Semaphore;
 
-use super::{Limit, Plan};
+use super::{Distribution, Failure, Limit, Plan, Tally};
 
 const NANOS_PER_SECOND: u128 = 1_000_000_000;
 
+/// At high rates, requests are released this far apart in small groups. A wake-up for each one
+/// would take a core from the measurement. The wait is counted as lag.
+const MIN_SLEEP: Duration = Duration::from_micros(40);
+
 pub(super) struct Schedule {
     start: Instant,
-    limit: Limit,
+    /// How many requests there are, if that is known.
+    count: Option<u64>,
+    /// When the last request may go, if there is such a time.
+    end: Option<Instant>,
     rate: Option<u32>,
     clients: usize,
     taken: AtomicU64,
@@ -27,15 +34,22 @@ pub(super) struct Schedule {
 
 impl Schedule {
     pub(super) fn starting_now(plan: &Plan) -> Self {
-        let limit = match (plan.limit, plan.rate) {
-            (Limit::Time(time), Some(rate)) => Limit::Requests(requests_due_within(time, rate)),
-            (limit, _) => limit,
+        let (count, time) = match (plan.limit, plan.rate) {
+            (Limit::Requests(count), _) => (Some(count), None),
+            (Limit::Time(time) | Limit::Window(time), None) => (None, Some(time)),
+            (Limit::Time(time), Some(rate)) => (Some(requests_due_within(time, rate)), None),
+            // A request that falls due at the very end still gets its chance.
+            (Limit::Window(time), Some(rate)) => {
+                (Some(requests_due_within(time, rate)), Some(time + time / 10))
+            }
         };
+        let start = Instant::now();
         Self {
-            start: Instant::now(),
-            limit,
+            start,
+            count,
+            end: time.map(|time| start + time),
             rate: plan.rate,
-            clients: plan.clients,
+            clients: plan.clients * plan.streams,
             taken: AtomicU64::new(0),
             abandoned: AtomicBool::new(false),
             due: Semaphore::new(0),
@@ -47,33 +61,38 @@ impl Schedule {
         if self.rate.is_some() {
             self.due.acquire().await.ok()?.forget();
         }
-        if self.abandoned.load(Relaxed) {
+        let now = Instant::now();
+        if self.abandoned.load(Relaxed) || self.end.is_some_and(|end| now >= end) {
             return None;
         }
         let index = self.taken.fetch_add(1, Relaxed);
-        let due = self.rate.map_or_else(Instant::now, |rate| self.start + offset(index, rate));
-        match self.limit {
-            Limit::Requests(count) => index < count,
-            Limit::Time(time) => due - self.start < time,
-        }
-        .then_some(due)
+        let due = self.rate.map_or(now, |rate| self.start + offset(index, rate));
+        self.count.is_none_or(|count| index < count).then_some(due)
     }
 
-    /// Releases requests as they fall due, and returns after the last.
+    /// Releases requests as they fall due. After the last, it returns how late each one was.
     ///
     /// It takes a thread, because tokio's timer would add up to a millisecond to every latency.
-    pub(super) fn pace(&self) {
-        let (Some(rate), Limit::Requests(count)) = (self.rate, self.limit) else {
-            return;
+    pub(super) fn pace(&self) -> Distribution {
+        let mut lateness = Distribution::default();
+        let (Some(rate), Some(count)) = (self.rate, self.count) else {
+            return lateness;
         };
         // The kernel's default slack is 50 µs. If it stays, the reported lag shows it.
         let _ = rustix::thread::set_current_timer_slack(Some(std::num::NonZeroU64::MIN));
+        let mut now = self.start.elapsed();
         for index in (0..count).take_while(|_| !self.abandoned.load(Relaxed)) {
-            thread::sleep(offset(index, rate).saturating_sub(self.start.elapsed()));
+            let due = offset(index, rate);
+            if due > now {
+                thread::sleep(due.saturating_sub(self.start.elapsed()).max(MIN_SLEEP));
+                now = self.start.elapsed();
+            }
             self.due.add_permits(1);
+            lateness.record(now.saturating_sub(due));
         }
         // One more each lets the clients find that nothing is left.
         self.due.add_permits(self.clients);
+        lateness
     }
 
     pub(super) fn abandon(&self) {
@@ -90,12 +109,19 @@ impl Schedule {
         self.taken.load(Relaxed)
     }
 
-    /// How many of a fixed number of requests no client took.
-    pub(super) fn untaken(&self) -> u64 {
-        match self.limit {
-            Limit::Requests(count) => count.saturating_sub(self.taken()),
-            Limit::Time(_) => 0,
+    /// Accounts for the requests that no client took, and for the time after the last was due.
+    pub(super) fn settle(&self, tally: &mut Tally) {
+        let Some(count) = self.count else {
+            return;
+        };
+        let untaken = count.saturating_sub(self.taken());
+        if self.abandoned.load(Relaxed) {
+            return tally.fail(&Failure::Abandoned, untaken);
         }
+        tally.unsent = untaken;
+        // Or the rate would come out higher than the one that was offered.
+        let offered_for = self.rate.map(|rate| offset(count, rate));
+        tally.elapsed = tally.elapsed.max(offered_for.unwrap_or_default());
     }
 }
 

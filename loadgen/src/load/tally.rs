@@ -6,11 +6,19 @@ use std::time::Duration;
 use hdrhistogram::Histogram;
 
 use super::Failure;
+use crate::units::{self, micros};
 
 /// Failures can quote the server, so it could otherwise make up kinds without end.
 const MAX_FAILURE_KINDS: usize = 16;
 
-/// Each request is in exactly one of `latency`, `failures` and `busy`.
+/// A thread that works for this share of the time seldom waits for the server.
+const SATURATED: f64 = 0.9;
+/// A shorter run is mostly the starting of threads.
+const SHORTEST_JUDGED: Duration = Duration::from_millis(100);
+/// Any thread may wake this late.
+const NOTABLE_LAG_MICROS: f64 = 1000.0;
+
+/// Each request is in exactly one of `latency`, `failures`, `busy` and `unsent`.
 #[derive(Debug, Default)]
 pub(crate) struct Tally {
     /// The requests that succeeded.
@@ -19,7 +27,11 @@ pub(crate) struct Tally {
     pub(crate) failures: BTreeMap<String, u64>,
     /// The requests for a document that a full queue turned away.
     pub(crate) busy: u64,
-    /// At a fixed rate, how late the generator sent requests that had a client free.
+    /// The requests that were still waiting for a client when their window closed.
+    pub(crate) unsent: u64,
+    /// The processor time of the generator's busiest thread.
+    pub(crate) cpu: Duration,
+    /// At a fixed rate, how late requests went through the generator's own doing.
     pub(crate) lag: Distribution,
     /// From the start to the end of the last request.
     pub(crate) elapsed: Duration,
@@ -35,9 +47,9 @@ impl Tally {
 
     /// Adds a run that took place after this one.
     pub(crate) fn append(&mut self, later: Self) {
-        let elapsed = self.elapsed + later.elapsed;
+        let sums = (self.elapsed + later.elapsed, self.cpu + later.cpu);
         self.merge(later);
-        self.elapsed = elapsed;
+        (self.elapsed, self.cpu) = sums;
     }
 
     /// Adds a run that took place at the same time as this one.
@@ -45,6 +57,8 @@ impl Tally {
         self.latency.add(&other.latency);
         self.lag.add(&other.lag);
         self.busy += other.busy;
+        self.unsent += other.unsent;
+        self.cpu = self.cpu.max(other.cpu);
         self.elapsed = self.elapsed.max(other.elapsed);
         for (reason, count) in other.failures {
             self.count_failures(reason, count);
@@ -64,6 +78,23 @@ impl Tally {
         match self.latency.count() {
             0 => 0.0,
             successes => successes as f64 / self.elapsed.as_secs_f64(),
+        }
+    }
+
+    /// The share of the time for which the generator's busiest thread was at work.
+    pub(crate) fn generator_load(&self) -> f64 {
+        self.cpu.div_duration_f64(self.elapsed.max(self.cpu).max(Duration::from_nanos(1)))
+    }
+
+    /// Why the figures may be the generator's and not the server's, if there is a reason.
+    pub(crate) fn generator_limit(&self) -> Option<String> {
+        let (load, lag) = (self.generator_load(), self.lag.quantile(0.99));
+        if self.elapsed >= SHORTEST_JUDGED && load >= SATURATED {
+            Some(format!("its busiest thread was at work {:.0}% of the time", load * 100.0))
+        } else if lag >= NOTABLE_LAG_MICROS && lag >= self.latency.quantile(0.99) / 2.0 {
+            Some(format!("its own lag, {} at p99, is much of the latency", units::time(lag)))
+        } else {
+            None
         }
     }
 
@@ -124,10 +155,6 @@ impl Default for Distribution {
     }
 }
 
-fn micros(time: Duration) -> f64 {
-    time.as_nanos() as f64 / 1e3
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -157,6 +184,18 @@ mod tests {
         assert_eq!(total.latency.quantile(1.0), 100_000.0);
         assert!((total.latency.quantile(0.99) - 99_000.0).abs() < 99.0);
         assert!((total.latency.standard_deviation() - 28_866.0).abs() < 29.0);
+    }
+
+    #[test]
+    fn the_generator_is_the_limit_when_it_is_saturated_or_late() {
+        let with = |cpu, lag| {
+            let mut tally = Tally { cpu: Duration::from_millis(cpu), ..tally(1..=10, 1) };
+            tally.lag.record(Duration::from_millis(lag));
+            tally.generator_limit()
+        };
+        assert_eq!(with(800, 2), None);
+        assert!(with(950, 0).unwrap().contains("95%"));
+        assert!(with(100, 8).unwrap().contains("lag, 8.00 ms"));
     }
 
     #[test]

@@ -3,6 +3,7 @@
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
+use rustix::time::{ClockId, clock_gettime};
 use tokio::runtime::{self, Runtime};
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
@@ -34,17 +35,23 @@ impl<C: Client> Worker<C> {
         Ok(Self { clients, runtime })
     }
 
-    pub(super) fn run(self, schedule: &Arc<Schedule>, plan: &Plan) -> Tally {
+    pub(super) fn run(&mut self, schedule: &Arc<Schedule>, plan: &Plan) -> Tally {
         // Only this thread ever locks it.
         let tally = Arc::new(Mutex::new(Tally::default()));
-        self.runtime.block_on(async {
-            let tasks = (self.clients.into_iter())
+        let before = thread_time();
+        self.clients = self.runtime.block_on(async {
+            // This lets the event loop find the connections that were closed since the last run.
+            tokio::task::yield_now().await;
+            let tasks = (self.clients.drain(..))
                 .map(|client| drive(client, Arc::clone(schedule), *plan, Arc::clone(&tally)));
-            // Clients come back so that none closes its connection while others are being timed.
             tasks.collect::<JoinSet<C>>().join_all().await
         });
-        std::mem::take(&mut lock(&tally))
+        Tally { cpu: thread_time() - before, ..std::mem::take(&mut lock(&tally)) }
     }
+}
+
+fn thread_time() -> Duration {
+    clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or_default()
 }
 
 pub(crate) fn event_loop() -> Result<Runtime, Error> {

@@ -2,12 +2,13 @@
 
 use std::fmt;
 use std::num::NonZero;
+use std::time::SystemTime;
 
 use clap::ValueEnum;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 /// What the server ran on.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, ValueEnum)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Place {
     /// Unix sockets in place of VSOCK, and a simulated NSM
@@ -31,13 +32,14 @@ impl fmt::Display for Place {
     }
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Deserialize, Serialize)]
 pub(crate) struct Environment {
     kind: Place,
-    version: &'static str,
-    build: &'static str,
+    date: String,
+    version: String,
+    build: String,
     kernel: String,
-    architecture: &'static str,
+    architecture: String,
     cpu: Option<String>,
     cores: usize,
     generator_threads: usize,
@@ -50,22 +52,38 @@ impl Environment {
     pub(crate) fn here(kind: Place, generator_threads: usize, workers: Option<usize>) -> Self {
         Self {
             kind,
-            version: env!("CARGO_PKG_VERSION"),
-            build: if cfg!(debug_assertions) { "debug" } else { "release" },
+            date: humantime::format_rfc3339_seconds(SystemTime::now()).to_string(),
+            version: env!("CARGO_PKG_VERSION").into(),
+            build: if cfg!(debug_assertions) { "debug" } else { "release" }.into(),
             kernel: rustix::system::uname().release().to_string_lossy().into_owned(),
-            architecture: std::env::consts::ARCH,
+            architecture: std::env::consts::ARCH.into(),
             cpu: cpu_model(),
             cores: cores(),
             generator_threads,
             workers,
         }
     }
+
+    /// All of it, by name, for a reader.
+    pub(super) fn facts(&self) -> Vec<(&'static str, String)> {
+        let Self { version, build, generator_threads, kernel, architecture, cores, .. } = self;
+        let cpu = self.cpu.as_ref().unwrap_or(architecture);
+        let mut facts = vec![
+            ("Server", self.kind.to_string()),
+            ("Generator's machine", format!("{cores} × {cpu}; Linux {kernel} on {architecture}")),
+            ("Generator", format!("vestibule-loadgen {version}, {build} build")),
+            ("Generator threads", generator_threads.to_string()),
+        ];
+        facts.extend(self.workers.map(|count| ("Proxy and app threads", format!("{count} each"))));
+        facts.push(("Date", self.date.clone()));
+        facts
+    }
 }
 
 impl fmt::Display for Environment {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { kind, cores, build, .. } = self;
-        let cpu = self.cpu.as_deref().unwrap_or(self.architecture);
+        let cpu = self.cpu.as_deref().unwrap_or(&self.architecture);
         write!(f, "{kind}. {cores} × {cpu}, {build} build.")
     }
 }

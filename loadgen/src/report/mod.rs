@@ -1,87 +1,138 @@
-//! Turns tallies into a table, JSON and a chart.
+//! A command's results, as a [`Report`] of tables and charts that can be written in any format.
 
 mod chart;
 mod environment;
+mod html;
+mod markdown;
+mod run;
 mod summary;
 mod table;
+mod text;
 
+use std::fmt;
 use std::path::Path;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
-pub(crate) use self::chart::Chart;
+use self::chart::Sheet;
+pub(crate) use self::chart::{Axis, Bar, Bars, Chart, Lines, Series, Unit};
 pub(crate) use self::environment::{Environment, Place, cores};
+pub(crate) use self::html::Page;
+pub(crate) use self::run::{Run, complaint, key, verdict};
 pub(crate) use self::summary::Summary;
 pub(crate) use self::table::{Column, Table};
 use crate::console;
 use crate::error::{Context, Error};
-use crate::load::Tally;
 
-/// One thing that was measured.
-#[derive(Debug)]
-pub(crate) struct Run {
-    pub(crate) name: &'static str,
-    pub(crate) tally: Tally,
+/// It displays as text for the terminal, without its title and charts.
+#[derive(Debug, Deserialize, Serialize)]
+pub(crate) struct Report {
+    title: String,
+    environment: Environment,
+    blocks: Vec<Block>,
 }
 
-impl Run {
-    pub(crate) fn all(names: &[&'static str], tallies: Vec<Tally>) -> Vec<Self> {
-        names.iter().zip(tallies).map(|(name, tally)| Self { name, tally }).collect()
+#[derive(Debug, Deserialize, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Block {
+    Heading(String),
+    Text(String),
+    /// What the reader came for, in a sentence.
+    Finding(String),
+    /// A reason to distrust the figures.
+    Warning(String),
+    Table(Table),
+    Chart(Chart),
+}
+
+impl Report {
+    /// Starts a report, and tells the user what is about to be measured.
+    pub(crate) fn begin(title: String, environment: Environment) -> Self {
+        console::note(&title);
+        Self { title, environment, blocks: Vec::new() }
     }
 
-    /// This run's rate as a multiple of `base`'s, if that has one.
-    pub(crate) fn ratio_to(&self, base: &Self) -> Option<f64> {
-        Some(self.tally.rate() / base.tally.rate()).filter(|ratio| ratio.is_finite())
+    pub(crate) fn add(&mut self, block: Block) {
+        self.blocks.push(block);
     }
 
-    /// The run's name as a JSON key.
-    pub(crate) fn key(&self) -> String {
-        self.name.to_ascii_lowercase().replace(' ', "_")
+    /// Says so if the generator was the limit in any of `runs`.
+    pub(crate) fn warn_of_limits<'a>(&mut self, runs: impl IntoIterator<Item = &'a Run>) {
+        let (names, reasons): (Vec<_>, Vec<_>) = (runs.into_iter())
+            .filter_map(|run| Some((run.name.as_str(), run.tally.generator_limit()?)))
+            .unzip();
+        if let Some(reason) = reasons.last() {
+            self.add(Block::Warning(format!(
+                "The generator was the limit for {}: {reason}. \
+                 The server may do better than this shows. Give the generator more threads or cores.",
+                names.join("; ")
+            )));
+        }
+    }
+
+    pub(crate) fn svg(&self) -> String {
+        let charts = self.blocks.iter().filter_map(|block| match block {
+            Block::Chart(chart) => Some(chart),
+            _ => None,
+        });
+        let caption = self.environment.to_string();
+        Sheet { title: &self.title, caption, charts: charts.collect() }.to_string()
+    }
+
+    pub(crate) fn html(&self) -> String {
+        Page(std::slice::from_ref(self)).to_string()
+    }
+
+    pub(crate) fn markdown(&self) -> String {
+        markdown::Markdown(self).to_string()
+    }
+
+    /// An object with the environment, the keys of `figures`, and this report for [`Self::load`].
+    pub(crate) fn json(&self, figures: &impl Serialize) -> serde_json::Result<String> {
+        #[derive(Serialize)]
+        struct Figures<'a, T> {
+            environment: &'a Environment,
+            #[serde(flatten)]
+            figures: T,
+        }
+        let figures = Figures { environment: &self.environment, figures };
+        let figures = serde_json::to_string_pretty(&figures)?;
+        // The report stays on one line: its charts' points would bury the figures.
+        let (open, report) =
+            (figures.trim_end_matches('}').trim_end(), serde_json::to_string(self)?);
+        Ok(format!("{open},\n  \"report\": {report}\n}}\n"))
+    }
+
+    /// Reads the report out of a file that [`Self::json`] made.
+    pub(crate) fn load(path: &Path) -> Result<Self, Error> {
+        #[derive(Deserialize)]
+        struct Saved {
+            report: Report,
+        }
+        let step = format!("read a report from {}", path.display());
+        let text = std::fs::read_to_string(path).cannot(&step)?;
+        Ok(serde_json::from_str::<Saved>(text.trim_start_matches('\u{feff}')).cannot(&step)?.report)
     }
 }
 
-/// Fails, with every reason, if any request did or if a run has nothing to show.
-pub(crate) fn verdict(runs: &[Run]) -> Result<(), Error> {
-    let complaints: Vec<_> = runs
-        .iter()
-        .filter(|run| run.tally.errors() > 0 || run.tally.latency.count() == 0)
-        .map(|Run { name, tally }| {
-            let reasons: Vec<_> = tally
-                .failures
-                .iter()
-                .map(|(reason, count)| format!("{reason} ({count})"))
-                .collect();
-            match (tally.errors(), tally.requests()) {
-                (0, requests) => format!("{name}: none of {requests} requests succeeded"),
-                (errors, requests) => {
-                    format!(
-                        "{name}: {errors} of {requests} requests failed: {}",
-                        reasons.join(", ")
-                    )
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for block in &self.blocks {
+            match block {
+                Block::Heading(text) => writeln!(f, "\n== {text}")?,
+                Block::Text(text) | Block::Finding(text) | Block::Warning(text) => {
+                    writeln!(f, "\n{text}")?;
                 }
+                Block::Table(table) => writeln!(f, "\n{table}")?,
+                Block::Chart(_) => {}
             }
-        })
-        .collect();
-    if complaints.is_empty() { Ok(()) } else { Err(Error::Failed(complaints.join("; "))) }
-}
-
-pub(crate) fn save_json(path: &Path, figures: &impl Serialize) -> Result<(), Error> {
-    save(path, serde_json::to_string_pretty(figures).cannot("encode the figures")? + "\n")
+        }
+        write!(f, "\n{}", self.environment)
+    }
 }
 
 pub(crate) fn save(path: &Path, text: impl ToString) -> Result<(), Error> {
     std::fs::write(path, text.to_string()).cannot(format_args!("write {}", path.display()))?;
     console::note(format_args!("Wrote {}", path.display()));
     Ok(())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_run_that_was_only_turned_away_fails() {
-        let runs = Run::all(&["plain"], vec![Tally { busy: 3, ..Tally::default() }]);
-        assert_eq!(verdict(&runs).unwrap_err().to_string(), "plain: none of 3 requests succeeded");
-    }
 }

@@ -11,12 +11,16 @@ pub(crate) struct Summary<'a> {
     requests: u64,
     successes: u64,
     errors: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    unsent: Option<u64>,
     errors_by_reason: &'a BTreeMap<String, u64>,
     seconds: f64,
     requests_per_second: f64,
     latency_us: Option<Times>,
     #[serde(skip_serializing_if = "Option::is_none")]
     generator_lag_us: Option<Times>,
+    generator_load: f64,
+    generator_limited: bool,
 }
 
 impl<'a> From<&'a Tally> for Summary<'a> {
@@ -25,11 +29,14 @@ impl<'a> From<&'a Tally> for Summary<'a> {
             requests: tally.requests(),
             successes: tally.latency.count(),
             errors: tally.errors(),
+            unsent: Some(tally.unsent).filter(|&count| count > 0),
             errors_by_reason: &tally.failures,
             seconds: tally.elapsed.as_secs_f64(),
             requests_per_second: tally.rate(),
             latency_us: Times::of(&tally.latency),
             generator_lag_us: Times::of(&tally.lag),
+            generator_load: tally.generator_load(),
+            generator_limited: tally.generator_limit().is_some(),
         }
     }
 }

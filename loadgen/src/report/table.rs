@@ -1,14 +1,34 @@
-//! Runs as the rows of a table for the terminal.
+//! Tables, and the columns that runs can fill.
 
-use std::fmt;
+use std::{fmt, iter};
+
+use serde::{Deserialize, Serialize};
 
 use super::Run;
-use crate::units::{grouped, time};
+use crate::units::{grouped, per_second, time};
 
-#[derive(Debug)]
-pub(crate) struct Table<'a> {
-    pub(crate) runs: &'a [Run],
-    pub(crate) columns: &'a [Column<'a>],
+/// Its first column names the rows, and the others are figures. It displays for the terminal.
+#[derive(Debug, Deserialize, Serialize)]
+pub(crate) struct Table {
+    pub(super) headings: Vec<String>,
+    pub(super) rows: Vec<Vec<String>>,
+}
+
+impl Table {
+    pub(crate) fn new(headings: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> Self {
+        let headings = headings.iter().map(ToString::to_string).collect();
+        Self { headings, rows: rows.into_iter().collect() }
+    }
+
+    /// A row for each run, with their names under `corner`.
+    pub(crate) fn of_runs(corner: &str, runs: &[Run], columns: &[Column<'_>]) -> Self {
+        let rows = runs.iter().map(|run| {
+            let figures = columns.iter().map(|column| column.cell(run).unwrap_or("-".into()));
+            iter::once(run.name.clone()).chain(figures).collect()
+        });
+        let headings = iter::once(corner.into()).chain(columns.iter().map(|it| it.heading()));
+        Self { headings: headings.collect(), rows: rows.collect() }
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -18,6 +38,7 @@ pub(crate) enum Column<'a> {
     Mean,
     StandardDeviation,
     P50,
+    P90,
     P99,
     Max,
     /// The 99th percentile of the generator's own lag.
@@ -25,6 +46,7 @@ pub(crate) enum Column<'a> {
     Requests,
     Errors,
     Busy,
+    Unsent,
     /// The rate as a multiple of this run's.
     RatioTo(&'a Run),
 }
@@ -39,12 +61,15 @@ impl Column<'_> {
             Self::Mean => "mean",
             Self::StandardDeviation => "std dev",
             Self::P50 => "p50",
+            Self::P90 => "p90",
             Self::P99 => "p99",
+
             Self::Max => "max",
             Self::Lag => "own lag p99",
             Self::Requests => "requests",
             Self::Errors => "errors",
             Self::Busy => "503s",
+            Self::Unsent => "unsent",
             Self::RatioTo(base) => return format!("of {}", base.name),
         }
         .to_owned()
@@ -54,36 +79,38 @@ impl Column<'_> {
         let tally = &run.tally;
         let latency = Some(&tally.latency).filter(|times| times.count() > 0);
         Some(match self {
-            Self::Rate(_) if tally.rate() < 100.0 => format!("{:.1}", tally.rate()),
-            Self::Rate(_) => grouped(tally.rate().round()),
+            Self::Rate(_) => per_second(tally.rate()),
             Self::Mean => time(latency?.mean()),
             Self::StandardDeviation => time(latency?.standard_deviation()),
             Self::P50 => time(latency?.quantile(0.5)),
+            Self::P90 => time(latency?.quantile(0.9)),
             Self::P99 => time(latency?.quantile(0.99)),
             Self::Max => time(latency?.quantile(1.0)),
             Self::Lag => time(tally.lag.quantile(0.99)),
             Self::Requests => grouped(tally.requests()),
             Self::Errors => grouped(tally.errors()),
             Self::Busy => grouped(tally.busy),
+            Self::Unsent => grouped(tally.unsent),
             Self::RatioTo(base) => format!("{:.2}", run.ratio_to(base)?),
         })
     }
 }
 
-impl fmt::Display for Table<'_> {
+impl fmt::Display for Table {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let names = std::iter::once("").chain(self.runs.iter().map(|run| run.name));
-        let width = names.clone().map(str::len).max().unwrap_or_default();
-        let mut lines: Vec<_> = names.map(|name| format!("{name:width$}")).collect();
-        for column in self.columns {
-            let figures = self.runs.iter().map(|run| column.cell(run).unwrap_or("-".into()));
-            let cells: Vec<_> = std::iter::once(column.heading()).chain(figures).collect();
-            let width = cells.iter().map(|cell| cell.chars().count()).max().unwrap_or_default();
-            for (line, cell) in lines.iter_mut().zip(cells) {
-                *line += &format!("  {cell:>width$}");
-            }
-        }
-        f.write_str(&lines.join("\n"))
+        let rows = || iter::once(&self.headings).chain(&self.rows);
+        let width = |column: usize| {
+            rows().filter_map(|row| Some(row.get(column)?.chars().count())).max().unwrap_or(0)
+        };
+        let lines = rows().map(|row| {
+            let cells =
+                row.iter().enumerate().map(|(column, cell)| match (column, width(column)) {
+                    (0, width) => format!("{cell:width$}"),
+                    (_, width) => format!("  {cell:>width$}"),
+                });
+            cells.collect::<String>()
+        });
+        f.write_str(&lines.collect::<Vec<_>>().join("\n"))
     }
 }
 
@@ -105,6 +132,6 @@ mod tests {
             "fast      2,000  250 µs     1.00",
             "no proxy    0.0       -     0.00",
         ];
-        assert_eq!(Table { runs: &runs, columns: &columns }.to_string(), expected.join("\n"));
+        assert_eq!(Table::of_runs("", &runs, &columns).to_string(), expected.join("\n"));
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::io::{self, BufRead, BufReader};
 use std::os::unix::process::CommandExt;
-use std::process::{self, ChildStdout, Command, Stdio};
+use std::process::{self, ChildStdout, Command, ExitStatus, Stdio};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
 use std::time::Duration;
@@ -60,12 +60,17 @@ impl Child {
     pub(super) fn address(&self, listener: &str) -> Result<Address, Error> {
         self.announced(listener)?.parse().cannot(format_args!("read the address of {listener}"))
     }
+
+    /// How it ended, if it has.
+    pub(super) fn status(&mut self) -> Option<ExitStatus> {
+        self.process.try_wait().ok().flatten()
+    }
 }
 
 impl Drop for Child {
     fn drop(&mut self) {
-        // A server may be stuck, and has nothing to save. The folder's keeper has work to do.
-        if self.role != Role::Folder {
+        // A server may be stuck, and has nothing to save. A keeper has work to do.
+        if matches!(self.role, Role::HelloWorld | Role::Proxy) {
             let _ = self.process.kill();
         }
         // This closes the child's standard input first.

@@ -1,4 +1,4 @@
-//! hello-world behind the proxy, as separate processes that cannot outlive this one.
+//! hello-world behind the proxy, or a user's own server, as separate processes that cannot outlive this one.
 //!
 //! `cargo run` and `cargo install` build one program, so the children are this program again, under
 //! a hidden command. Each exits when its standard input closes, which the kernel does however this
@@ -6,17 +6,18 @@
 
 mod child;
 mod roles;
+mod service;
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::time::Instant;
 
-use vestibule_attest::Verifier;
 use vestibule_transport::{Address, Network, SIMULATED_CID};
 
 use self::child::Child;
 use self::roles::Role;
 pub(crate) use self::roles::{CHILD_COMMAND, ChildCommand};
-use crate::client::{self, Security, Target, Url};
+pub(crate) use self::service::{Service, first_reply};
+use crate::client::{self, Milestone, Security, Target, Url, Version};
 use crate::error::{Context, Error};
 use crate::report::Place;
 
@@ -47,12 +48,15 @@ impl Mode {
 pub(crate) struct Stack {
     /// Plain HTTP through the proxy.
     pub(crate) proxied: Target,
-    /// TLS through the proxy, for challenges.
-    pub(crate) proxied_tls: Target,
     /// Plain HTTP on the enclave's own VSOCK port.
     pub(crate) vsock: Target,
     /// Plain HTTP on TCP.
     pub(crate) direct: Target,
+    /// When hello-world was launched.
+    pub(crate) launched: Instant,
+    /// When each program was ready.
+    pub(crate) milestones: [Milestone; 2],
+    proxied_tls: Address,
     folder: PathBuf,
     /// In the order in which they stop.
     _children: [Child; 3],
@@ -90,24 +94,26 @@ impl Stack {
             }
             Mode::Lab => app.push(format!("--lab={folder}")),
         }
+        let launched = Instant::now();
         let app = Child::start(Role::HelloWorld, &app)?;
+        let app_ready = ("enclave ready", Instant::now());
         let proxy = Child::start(Role::Proxy, &proxy)?;
+        let milestones = [app_ready, ("proxy ready", Instant::now())];
 
-        let url: Url = "http://localhost/hello-world".parse().map_err(Error::Unusable)?;
-        let target = |address, security| Target {
-            url: url.clone(),
+        let target = |address| Target {
+            url: Url::hello_world(),
             network: network.clone(),
             address,
-            security,
+            security: Security::Plain,
+            version: Version::Http1,
         };
         Ok(Self {
-            proxied: target(proxy.address(&format!("ingress:{PLAIN_PORT}"))?, Security::Plain),
-            proxied_tls: target(
-                proxy.address(&format!("ingress:{TLS_PORT}"))?,
-                Security::Unverified,
-            ),
-            vsock: target(Address::Vsock { cid, port: PLAIN_PORT.into() }, Security::Plain),
-            direct: target(app.address("direct")?, Security::Plain),
+            proxied: target(proxy.address(&format!("ingress:{PLAIN_PORT}"))?),
+            vsock: target(Address::Vsock { cid, port: PLAIN_PORT.into() }),
+            direct: target(app.address("direct")?),
+            launched,
+            milestones,
+            proxied_tls: proxy.address(&format!("ingress:{TLS_PORT}"))?,
             folder: folder.into(),
             _children: [proxy, app, keeper],
         })
@@ -118,8 +124,9 @@ impl Stack {
         &self.folder
     }
 
-    /// A verifier that accepts this hello-world, under the simulator's root.
-    pub(crate) fn verifier(&self) -> Result<Arc<Verifier>, Error> {
-        client::verifier(&self.folder.join("policy.yaml"))
+    /// TLS through the proxy, to this hello-world and no other, under the simulator's root.
+    pub(crate) fn attested(&self) -> Result<Target, Error> {
+        let security = Security::Attested(client::verifier(&self.folder.join("policy.yaml"))?);
+        Ok(Target { address: self.proxied_tls.clone(), security, ..self.proxied.clone() })
     }
 }

@@ -1,11 +1,15 @@
 //! What this program does when it is started as its own child.
 
 use std::ffi::OsString;
+use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
-use std::process::{self, ExitCode};
+use std::process::{self, Command, ExitCode, Stdio};
+use std::time::Duration;
 use std::{env, fmt, io, iter, thread};
 
 use clap::{Args, ValueEnum};
+use rustix::process::{self as unix, Pid, Signal, WaitOptions};
+use tempfile::TempDir;
 
 use crate::console;
 use crate::error::{Context, Error};
@@ -14,6 +18,9 @@ pub(crate) const CHILD_COMMAND: &str = "child";
 
 /// A Unix socket's path has at most 107 bytes. This leaves room for our folder and its sockets.
 const MAX_TEMP_DIR_LEN: usize = 64;
+
+/// How long a user's command has between `SIGTERM` and `SIGKILL`.
+const GRACE: Duration = Duration::from_secs(5);
 
 #[derive(Debug, Args)]
 pub(crate) struct ChildCommand {
@@ -30,6 +37,9 @@ pub(super) enum Role {
     /// Makes the temporary folder, and removes it when the parent is gone.
     #[value(name = "folder-keeper")]
     Folder,
+    /// Runs a user's shell command, and ends all that it started when the parent is gone.
+    #[value(name = "command-keeper")]
+    Command,
 }
 
 impl fmt::Display for Role {
@@ -46,6 +56,7 @@ impl ChildCommand {
             Role::Folder => {
                 return keep_folder().map_or_else(Error::report, |()| ExitCode::SUCCESS);
             }
+            Role::Command => return keep_command(&self.args).unwrap_or_else(Error::report),
         };
         thread::spawn(|| {
             wait_until_orphaned();
@@ -56,12 +67,43 @@ impl ChildCommand {
 }
 
 fn keep_folder() -> Result<(), Error> {
-    let parent = temp_dir();
-    let folder = (tempfile::Builder::new().prefix("vestibule-").tempdir_in(&parent))
-        .cannot(format_args!("make a folder in {}", parent.display()))?;
+    let folder = temporary_folder()?;
     console::result(format_args!("folder {}\nready", folder.path().display()))?;
     wait_until_orphaned();
     folder.close().cannot("remove the temporary folder")
+}
+
+/// Ends when the command's whole process group has, and fails if its shell did.
+fn keep_command(script: &[OsString]) -> Result<ExitCode, Error> {
+    let folder = temporary_folder()?;
+    // What the shell leaves running becomes our child, so that it can be waited for.
+    unix::set_child_subreaper(Some(unix::getpid())).cannot("adopt the command's processes")?;
+    let mut shell = Command::new("sh")
+        .arg("-c")
+        .args(script)
+        .env("SCRATCH", folder.path())
+        .stdin(Stdio::null())
+        .stdout(Stdio::null())
+        .process_group(0)
+        .spawn()
+        .cannot("start sh")?;
+    let group = Pid::from_child(&shell);
+    thread::spawn(move || {
+        wait_until_orphaned();
+        let _ = unix::kill_process_group(group, Signal::TERM);
+        thread::sleep(GRACE);
+        let _ = unix::kill_process_group(group, Signal::KILL);
+    });
+    console::result("ready")?;
+    let status = shell.wait().cannot("wait for the command")?;
+    while unix::waitpgid(group, WaitOptions::empty()).is_ok() {}
+    Ok(if status.success() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+fn temporary_folder() -> Result<TempDir, Error> {
+    let parent = temp_dir();
+    (tempfile::Builder::new().prefix("vestibule-").tempdir_in(&parent))
+        .cannot(format_args!("make a folder in {}", parent.display()))
 }
 
 /// `TMPDIR`, if sockets fit under it and its name fits on a line.

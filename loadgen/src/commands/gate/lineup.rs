@@ -1,0 +1,133 @@
+//! The two servers that a gate compares, and how they are brought up for a round.
+
+use std::net::{Ipv4Addr, TcpListener};
+use std::time::Duration;
+
+use vestibule_transport::Address;
+
+use crate::client::{Request, Target, Url};
+use crate::commands::options::{Dialer, Endpoint};
+use crate::error::{Context, Error};
+use crate::stack::{self, Mode, Service, Stack};
+
+const PORT: &str = "{port}";
+const DEFAULT_URL: &str = "http://127.0.0.1:{port}/";
+
+/// How long a command's server has to give its first reply.
+const START_TIMEOUT: Duration = Duration::from_secs(25);
+
+pub(super) const BASE: usize = 0;
+pub(super) const CANDIDATE: usize = 1;
+
+/// One server as the user gave it. Either text may have `{port}` in it.
+pub(super) struct Side {
+    endpoint: String,
+    command: Option<String>,
+    path: Option<String>,
+}
+
+pub(super) struct Lineup {
+    pub(super) names: [&'static str; 2],
+    /// Without them, the sides are the direct and the full path to our own hello-world.
+    pub(super) sides: Option<[Side; 2]>,
+    pub(super) dialer: Dialer,
+    /// Whether the base is a server outside any enclave, to which a policy does not apply.
+    pub(super) base_is_direct: bool,
+    pub(super) path: Option<String>,
+    pub(super) workers: usize,
+}
+
+/// Two servers that answer. Dropping it stops those that were started.
+pub(super) struct Field {
+    pub(super) targets: [Target; 2],
+    _services: [Option<Service>; 2],
+    _stack: Option<Stack>,
+}
+
+impl Side {
+    pub(super) fn new(
+        endpoint: Option<&str>,
+        command: Option<&str>,
+        path: Option<&str>,
+    ) -> Result<Option<Self>, Error> {
+        let has_port = |text: Option<&str>| text.is_some_and(|text| text.contains(PORT));
+        let Some(url) = endpoint.or(command.map(|_| DEFAULT_URL)) else {
+            return Ok(None);
+        };
+        if has_port(Some(url)) != has_port(command) {
+            return Err(Error::unusable(
+                "write {port} in a command where its server's port goes, \
+                 or else give the fixed URL that it serves",
+            ));
+        }
+        let [command, path] = [command, path].map(|text| text.map(String::from));
+        Ok(Some(Self { endpoint: url.into(), command, path }))
+    }
+
+    pub(super) fn resolve(&self, port: u16) -> Result<(Url, Address), Error> {
+        let endpoint = self.endpoint.replace(PORT, &port.to_string()).parse::<Endpoint>();
+        let endpoint = endpoint.cannot(format_args!("use {}", self.endpoint))?;
+        endpoint.resolve(&Url::hello_world(), self.path.as_deref())
+    }
+
+    /// Its command or else its URL, for the report.
+    pub(super) fn description(&self) -> &str {
+        self.command.as_ref().unwrap_or(&self.endpoint)
+    }
+}
+
+impl Lineup {
+    /// Starts every command anew, in either order, so that no process's luck lasts beyond a round.
+    pub(super) fn field(&self, request: &Request) -> Result<Field, Error> {
+        let Some(sides) = &self.sides else {
+            return self.own_field();
+        };
+        let mut started = [None, None];
+        for index in super::either_order() {
+            let server = self.start(index, &sides[index], request);
+            started[index] = Some(server.map_err(|error| self.blame(index, error))?);
+        }
+        let [(base, first), (candidate, second)] = started.map(|it| it.expect("both were started"));
+        Ok(Field { targets: [base, candidate], _services: [first, second], _stack: None })
+    }
+
+    /// Names the side that failed. A broken base is a fault of the set-up, and not the candidate's.
+    pub(super) fn blame(&self, side: usize, error: Error) -> Error {
+        let message = format!("{}: {error}", self.names[side]);
+        match error {
+            Error::Failed(_) if side == CANDIDATE => Error::Failed(message),
+            _ => Error::Unusable(message),
+        }
+    }
+
+    fn start(
+        &self,
+        index: usize,
+        side: &Side,
+        request: &Request,
+    ) -> Result<(Target, Option<Service>), Error> {
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0));
+        let port = listener.and_then(|it| it.local_addr()).cannot("find a free port")?.port();
+        let (url, address) = side.resolve(port)?;
+        let target = if index == BASE && self.base_is_direct {
+            self.dialer.ordinary(url, address)
+        } else {
+            self.dialer.enclave(url, address)
+        };
+        let Some(command) = &side.command else {
+            return Ok((target, None));
+        };
+        let mut service = Service::start(&command.replace(PORT, &port.to_string()), &target)?;
+        stack::first_reply(&target, request, Some(&mut service), START_TIMEOUT)?;
+        Ok((target, Some(service)))
+    }
+
+    fn own_field(&self) -> Result<Field, Error> {
+        let stack = Stack::start(Mode::Simulation, self.workers)?;
+        let targets = [&stack.direct, &stack.proxied].map(|target| Target {
+            version: self.dialer.version,
+            ..target.at(self.path.as_ref().unwrap_or(&target.url.path))
+        });
+        Ok(Field { targets, _services: [None, None], _stack: Some(stack) })
+    }
+}

@@ -1,0 +1,82 @@
+//! One round: new connections to both servers, and a few short slices of load on each in turn.
+//!
+//! A shared machine's speed drifts within seconds, but hardly between two neighbouring slices.
+
+use std::time::Duration;
+
+use super::lineup::{BASE, CANDIDATE, Field, Lineup};
+use crate::client::{Request, Requester};
+use crate::error::Error;
+use crate::load::{Crew, Limit, Plan, Tally};
+use crate::{report, stats};
+
+const PAIRS: usize = 4;
+const MIN_SLICE: Duration = Duration::from_millis(20);
+const MAX_SLICE: Duration = Duration::from_millis(250);
+/// A slice should last for this many requests of each client, or it is mostly its start and end.
+const REQUESTS_PER_SLICE: f64 = 10.0;
+
+pub(super) struct Pace {
+    pub(super) plan: Plan,
+    pub(super) warm_up: Duration,
+    /// By default it follows the latency.
+    pub(super) slice: Option<Duration>,
+}
+
+pub(super) struct Round {
+    /// All of each side's slices together.
+    pub(super) tallies: [Tally; 2],
+    /// The candidate's rate over the base's.
+    pub(super) rate: f64,
+    /// The candidate's p99 over the base's: the median of the pairs, since one hiccup sets a p99.
+    pub(super) p99: f64,
+}
+
+impl Round {
+    pub(super) fn play(
+        lineup: &Lineup,
+        field: &Field,
+        request: &Request,
+        pace: &Pace,
+    ) -> Result<Self, Error> {
+        let mut crews = [None, None];
+        for side in super::either_order() {
+            let client = Requester::new(field.targets[side].clone(), request.clone()).warmed_up();
+            let crew = Crew::prepare(&pace.plan, &client).map_err(|it| lineup.blame(side, it))?;
+            crews[side] = Some(crew);
+        }
+        let mut crews = crews.map(|crew| crew.expect("both were prepared"));
+        let mut pair = |time| {
+            let mut tallies: [Tally; 2] = Default::default();
+            for side in super::either_order() {
+                tallies[side] =
+                    slice(&mut crews[side], time).map_err(|it| lineup.blame(side, it))?;
+            }
+            Ok::<_, Error>(tallies)
+        };
+
+        let latency = pair(pace.warm_up)?.map(|tally| tally.latency.quantile(0.5) / 1e6);
+        let fitting =
+            Duration::from_secs_f64(latency[BASE].max(latency[CANDIDATE]) * REQUESTS_PER_SLICE);
+        let time = pace.slice.unwrap_or(fitting.clamp(MIN_SLICE, MAX_SLICE));
+        let (mut totals, mut p99s): ([Tally; 2], _) = (Default::default(), Vec::new());
+        for _ in 0..PAIRS {
+            let [base, candidate] = pair(time)?;
+            p99s.push((candidate.latency.quantile(0.99) / base.latency.quantile(0.99)).ln());
+            totals[BASE].append(base);
+            totals[CANDIDATE].append(candidate);
+        }
+        let rate = totals[CANDIDATE].rate() / totals[BASE].rate();
+        Ok(Self { tallies: totals, rate, p99: stats::median(&p99s).exp() })
+    }
+}
+
+/// A slice has no failure and at least one success, so its figures can be divided by.
+fn slice(crew: &mut Crew<Requester>, time: Duration) -> Result<Tally, Error> {
+    let mut tally = crew.run(Limit::Time(time), None)?;
+    if tally.requests() == 0 {
+        // The machine stalled for the whole slice, before any client could start.
+        tally = crew.run(Limit::Requests(1), None)?;
+    }
+    report::complaint(&tally).map_or(Ok(tally), |complaint| Err(Error::Failed(complaint)))
+}

@@ -1,0 +1,104 @@
+//! The three ways to one service: through the proxy, straight over VSOCK, and as a plain server.
+
+use clap::Args;
+
+use super::{Endpoint, Protocol, Site};
+use crate::client::{Target, Url};
+use crate::error::Error;
+use crate::load::Plan;
+use crate::report::Environment;
+use crate::stack::{Mode, Stack};
+
+pub(in crate::commands) const PATHS: [&str; 3] = ["full", "no proxy", "direct"];
+
+#[derive(Debug, Args)]
+#[command(next_help_heading = "The paths [default: start hello-world and the proxy in simulation]")]
+#[command(mut_arg("simulate", |arg| arg.requires("full").conflicts_with("environment")))]
+#[command(mut_arg("environment", |arg| arg.requires("full")))]
+pub(in crate::commands) struct Paths {
+    /// The proxy's ingress: a URL, or an address such as tcp:127.0.0.1:8443
+    #[arg(long, value_name = "TARGET", requires_all = ["no_proxy", "direct"])]
+    full: Option<Endpoint>,
+    /// The enclave's own port, such as vsock:16:8443
+    #[arg(long, value_name = "TARGET", requires_all = ["full", "direct"])]
+    no_proxy: Option<Endpoint>,
+    /// The same service outside any enclave, such as tcp:127.0.0.1:8000
+    #[arg(long, value_name = "TARGET", requires_all = ["full", "no_proxy"])]
+    direct: Option<Endpoint>,
+    /// Threads of the proxy, and of hello-world [default: a quarter of the cores, from 1 to 4]
+    #[arg(long, value_name = "N", value_parser = super::threads(), conflicts_with = "full")]
+    workers: Option<usize>,
+    /// Use real VSOCK. Only in a guest that `cargo xtask lab` started
+    #[arg(long, conflicts_with = "full")]
+    lab: bool,
+    #[command(flatten)]
+    site: Site,
+    #[command(flatten)]
+    protocol: Protocol,
+}
+
+/// The paths, ready to be measured.
+#[derive(Debug)]
+pub(in crate::commands) struct Opened {
+    /// In the order of [`PATHS`].
+    pub(in crate::commands) targets: [Target; 3],
+    /// The programs behind them, unless they were running already.
+    pub(in crate::commands) stack: Option<Stack>,
+    pub(in crate::commands) environment: Environment,
+}
+
+impl Paths {
+    pub(in crate::commands) const LEGEND: &str = "\
+full: TCP, proxy, VSOCK, runtime.  no proxy: straight to VSOCK.  direct: plain TCP to the app.";
+
+    /// Whether any path was given as a URL, and so may lead to another service than hello-world.
+    pub(in crate::commands) fn has_url(&self) -> bool {
+        [&self.full, &self.no_proxy, &self.direct]
+            .iter()
+            .any(|it| matches!(it, Some(Endpoint::Url(_))))
+    }
+
+    /// `path` replaces the path of every URL.
+    pub(in crate::commands) fn open(
+        &self,
+        path: Option<&str>,
+        plan: &Plan,
+    ) -> Result<Opened, Error> {
+        let (Some(full), Some(no_proxy), Some(direct)) = (&self.full, &self.no_proxy, &self.direct)
+        else {
+            return self.start(path, plan);
+        };
+        let full = full.resolve(&Url::hello_world(), path)?;
+        // It is the port that the proxy leads to, so it speaks as that does.
+        let no_proxy = no_proxy.resolve(&full.0, path)?;
+        let direct = direct.resolve(&full.0.clone().without_tls(), path)?;
+        let dialer = self.protocol.dialer(&self.site, &[&full.0, &no_proxy.0], Some(&direct.0))?;
+        let targets = [
+            dialer.enclave(full.0, full.1),
+            dialer.enclave(no_proxy.0, no_proxy.1),
+            dialer.ordinary(direct.0, direct.1),
+        ];
+        let place = self.site.place(targets[0].attest(plan.timeout)?.as_ref());
+        Ok(Opened {
+            targets,
+            stack: None,
+            environment: Environment::here(place, plan.threads, None),
+        })
+    }
+
+    fn start(&self, path: Option<&str>, plan: &Plan) -> Result<Opened, Error> {
+        let version = self.protocol.dialer(&self.site, &[], None)?.version;
+        let url = Url::hello_world();
+        let url = url.with_path(path.unwrap_or(&url.path)).map_err(Error::Unusable)?;
+        let mode = if self.lab { Mode::Lab } else { Mode::Simulation };
+        let workers = self.workers.unwrap_or_else(super::default_threads);
+        let stack = Stack::start(mode, workers)?;
+        let targets = [&stack.proxied, &stack.vsock, &stack.direct].map(|target| Target {
+            url: url.clone(),
+            version,
+            ..target.clone()
+        });
+        let environment = Environment::here(mode.place(), plan.threads, Some(workers));
+        Ok(Opened { targets, stack: Some(stack), environment })
+    }
+}
