@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use clap::{Args, value_parser};
 use serde::Serialize;
+use vestibule_attest::Nonce;
 use vestibule_transport::Address;
 
 use super::options::{self, Format, Outputs, Site};
@@ -74,6 +75,8 @@ impl Startup {
     pub(crate) fn run(self) -> Result<(), Error> {
         let workers = self.workers.unwrap_or_else(options::default_threads);
         let given = self.target()?.zip(self.command.as_deref());
+        // A thread's first random bytes seed its generator, which is slow and not the server's time.
+        let _ = Nonce::random();
         let mut place = Place::Simulated;
         let launches = (1..=self.launches).map(|number| {
             let launch = match &given {

@@ -3,7 +3,7 @@
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 
 use crate::program::{Running, number, run};
-use crate::servers::{Act, Scripted};
+use crate::servers::{Act, Enclave, Scripted};
 
 #[test]
 fn it_measures_three_paths_and_verifies_an_attestation() {
@@ -45,6 +45,34 @@ fn given_paths_each_get_their_own_requests_and_nothing_is_claimed_about_them() {
     assert_eq!(servers.each_ref().map(Scripted::requests), [33; 3]);
     assert_eq!(json["environment"]["kind"], "unstated");
     assert!(json["attestation"].is_null());
+}
+
+#[test]
+fn a_users_own_service_gets_the_users_request_on_every_path() {
+    let servers = [0, 1, 2].map(|_| Scripted::taking(0));
+    let [full, no_proxy, direct] = &servers;
+    let paths = format!(
+        "--full {}api --no-proxy tcp:{} --direct {}other",
+        full.url, no_proxy.address, direct.url
+    );
+    run(&format!("compare -n 3 -c 1 -m POST -b x {paths}")).succeeded();
+    let lines = servers.each_ref().map(|server| server.seen()[0].head[0].replace(" HTTP/1.1", ""));
+    assert_eq!(lines, ["POST /api", "POST /api", "POST /other"]);
+}
+
+#[test]
+fn a_policy_applies_to_both_ways_into_the_enclave_and_not_to_direct() {
+    let (enclave, direct) = (Enclave::start(), Scripted::taking(0));
+    let (honest, impostor) = (enclave.behind_impostor(usize::MAX), enclave.behind_impostor(0));
+    let args = format!(
+        "compare -n 3 -c 1 --full {}hello-world --direct {} {}",
+        honest.url,
+        direct.url,
+        enclave.policy()
+    );
+    let passed = run(&format!("{args} --no-proxy {}", enclave.socket(8443))).succeeded();
+    assert_eq!(passed.json("vestibule-compare.json")["attestation"]["verified"], true);
+    run(&format!("{args} --no-proxy {}", impostor.url)).failed(1, "proof");
 }
 
 #[test]

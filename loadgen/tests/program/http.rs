@@ -1,12 +1,10 @@
 //! `http`: every request is accounted for, whatever the server does.
 
 use std::net::TcpListener;
-use std::thread;
-use std::time::Duration;
 
 use serde_json::json;
 
-use crate::program::{Finished, number, run};
+use crate::program::{Finished, run, run_with};
 use crate::servers::{Act, Enclave, OK, Scripted};
 
 fn http(url: &str, args: &str) -> Finished {
@@ -69,19 +67,79 @@ fn each_failure_is_counted_by_its_reason_and_never_retried() {
 }
 
 #[test]
-fn a_server_pause_shows_in_p99_at_a_fixed_rate() {
-    let server = Scripted::start(|number| {
-        if number == 50 {
-            thread::sleep(Duration::from_secs(1));
+fn the_method_headers_and_body_arrive_as_given() {
+    let server = Scripted::taking(0);
+    let more = ["-H", "Host: example.com", "-H", "Content-Type: text/plain", "-b", "-a b"];
+    run_with(&format!("http {}x?y -n 1 -m put", server.url), &more).succeeded();
+    let seen = &server.seen()[0];
+    let head =
+        ["PUT /x?y HTTP/1.1", "Host: example.com", "Content-Length: 4", "content-type: text/plain"];
+    assert_eq!((&seen.head, &seen.body[..]), (&head.map(String::from).into(), &b"-a b"[..]));
+}
+
+#[test]
+fn the_reply_to_a_head_has_no_body_and_any_status_can_be_expected() {
+    let server = Scripted::start(|_| Act::Reply("HTTP/1.1 404 No\r\nContent-Length: 9\r\n\r\n"));
+    http(&server.url, "-n 3 -c 1 -m HEAD --expect-status 404").succeeded();
+    assert_eq!((server.requests(), server.connections()), (3, 1));
+    http(&server.url, "-n 1 -m HEAD --expect-status 200").failed(1, "status 404");
+}
+
+#[test]
+fn without_keep_alive_each_request_has_its_own_connection() {
+    for flag in ["--no-keep-alive", "-H Connection:Close"] {
+        let server = Scripted::taking(0);
+        http(&server.url, &format!("-n 20 -c 3 {flag}")).succeeded();
+        assert_eq!((server.requests(), server.connections()), (20, 20));
+    }
+}
+
+#[test]
+fn a_warm_up_uses_the_same_connections_and_is_not_counted() {
+    let server = Scripted::taking(0);
+    let json = http(&server.url, "-n 5 -c 1 --warm-up 500ms").succeeded().json("out.json");
+    assert_eq!((&json["requests"], server.connections()), (&json!(5), 1));
+    assert!(server.requests() > 5);
+}
+
+#[test]
+fn http2_carries_bodies_both_ways_plain_and_attested() {
+    let enclave = Enclave::start();
+    let plain = format!("--connect {}", enclave.socket(8080));
+    let attested = format!("{} {}", enclave.route(), enclave.policy());
+    let upload = format!("-m POST -b {} --expect-body 100000", "x".repeat(100_000));
+    for (scheme, route) in [("http", &plain), ("https", &attested)] {
+        for (path, request) in [("bytes/300000", ""), ("discard", &upload)] {
+            let args = format!("--http2 -n 12 -c 2 --streams 3 {route} {request}");
+            let json =
+                http(&format!("{scheme}://localhost/{path}"), &args).succeeded().json("out.json");
+            assert_eq!(
+                (&json["successes"], &json["attested"]),
+                (&json!(12), &json!(scheme == "https"))
+            );
         }
-        Act::Reply(OK)
-    });
-    let json = http(&server.url, "--rate 200 -d 2s -c 1").succeeded().json("out.json");
-    // One request in 400 was slow, but half of them fell due during the pause.
-    assert_eq!(json["requests"], 400);
-    assert!(number(&json["latency_us"]["p99"]) > 900_000.0, "{json}");
-    assert!(number(&json["generator_lag_us"]["p90"]) < number(&json["latency_us"]["p90"]) / 2.0);
-    assert!(number(&json["seconds"]) >= 1.995, "requests went before they were due: {json}");
+    }
+}
+
+#[test]
+fn http2_is_never_replaced_by_http1() {
+    let enclave = Enclave::start();
+    let impostor = enclave.behind_impostor(0);
+    http(&impostor.url, "--http2 --insecure -n 1").failed(1, "does not offer HTTP/2");
+    http(&Scripted::taking(0).url, "--http2 -n 1").failed(1, "HTTP/2");
+}
+
+#[test]
+fn a_man_in_the_middle_of_any_http2_connection_gets_no_request() {
+    let enclave = Enclave::start();
+    // The first check, a client's first connection, and one that is opened on the clock.
+    for (honest, args) in [(0, ""), (1, ""), (2, "--no-keep-alive")] {
+        let impostor = enclave.behind_http2_impostor(honest);
+        let args = format!("--http2 -n 2 -c 1 {args} {}", enclave.policy());
+        http(&format!("{}hello-world", impostor.url), &args).failed(1, "proof");
+        let paths = impostor.paths.lock().unwrap();
+        assert!(matches!(&paths[..], [only] if only.starts_with("/attestation?")), "{paths:?}");
+    }
 }
 
 #[test]

@@ -4,7 +4,14 @@
 
 mod arguments;
 mod attest;
+mod baton;
+mod bulk;
 mod compare;
+mod gate;
 mod http;
+mod outside;
 mod program;
+mod rates;
+mod report;
 mod servers;
+mod startup;

@@ -21,6 +21,11 @@ pub(crate) fn run(args: &str) -> Finished {
     Running::start(args, "tmp").finish()
 }
 
+/// The same, with more arguments that may have spaces in them.
+pub(crate) fn run_with(args: &str, more: &[&str]) -> Finished {
+    Running::start_with(args, more, "tmp").finish()
+}
+
 pub(crate) struct Running {
     pub(crate) process: Child,
     pub(crate) temp_dir: PathBuf,
@@ -31,11 +36,16 @@ pub(crate) struct Running {
 impl Running {
     /// Starts it in a process group of its own, as a shell would, with `TMPDIR` named as given.
     pub(crate) fn start(args: &str, temp_dir: &str) -> Self {
+        Self::start_with(args, &[], temp_dir)
+    }
+
+    pub(crate) fn start_with(args: &str, more: &[&str], temp_dir: &str) -> Self {
         let folder = tempfile::tempdir_in("/tmp").unwrap();
         let temp_dir = folder.path().join(temp_dir);
         fs::create_dir(&temp_dir).unwrap();
         let mut process = Command::new(PROGRAM)
             .args(args.split_whitespace())
+            .args(more)
             .current_dir(&folder)
             .env("TMPDIR", &temp_dir)
             .stdout(Stdio::piped())
@@ -89,6 +99,16 @@ impl Finished {
         let messages: Vec<_> = self.stderr.split("error: ").skip(1).collect();
         assert!(matches!(messages[..], [only] if only.contains(text)), "{}", self.stderr);
         self
+    }
+
+    #[track_caller]
+    pub(crate) fn inconclusive(self) -> Self {
+        assert_eq!(self.code, Some(3), "{}", self.stderr);
+        self
+    }
+
+    pub(crate) fn path(&self, name: &str) -> String {
+        self.folder.path().join(name).display().to_string()
     }
 
     pub(crate) fn file(&self, name: &str) -> Option<String> {

@@ -1,12 +1,15 @@
 //! Servers on loopback for the program to measure.
 
+use std::collections::HashSet;
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::os::unix::net::UnixStream;
+use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 use std::thread;
+use std::time::{Duration, Instant};
 
 use tempfile::TempDir;
 
@@ -24,16 +27,32 @@ pub(crate) enum Act {
 /// A plain server that acts on each request by its number, counted from 0.
 pub(crate) struct Scripted {
     pub(crate) url: String,
-    requests: Arc<AtomicUsize>,
+    pub(crate) address: SocketAddr,
+    seen: Arc<Mutex<Vec<Seen>>>,
+}
+
+/// A request, as the server got it.
+#[derive(Clone, Debug)]
+pub(crate) struct Seen {
+    pub(crate) head: Vec<String>,
+    pub(crate) body: Vec<u8>,
+    pub(crate) connection: usize,
+    pub(crate) time: Instant,
 }
 
 impl Scripted {
     pub(crate) fn start(script: impl Fn(usize) -> Act + Send + Sync + 'static) -> Self {
-        let requests = Arc::new(AtomicUsize::new(0));
-        let counter = Arc::clone(&requests);
+        let (seen, connections) = (Arc::new(Mutex::new(Vec::new())), AtomicUsize::new(0));
+        let log = Arc::clone(&seen);
         let address = serve(move |mut stream| {
-            while request_path(&mut stream).is_some() {
-                match script(counter.fetch_add(1, SeqCst)) {
+            let connection = connections.fetch_add(1, SeqCst);
+            while let Some((head, body)) = read_request(&mut stream) {
+                let number = {
+                    let mut log = log.lock().unwrap();
+                    log.push(Seen { head, body, connection, time: Instant::now() });
+                    log.len() - 1
+                };
+                match script(number) {
                     Act::Reply(bytes) => stream.write_all(bytes.as_bytes())?,
                     Act::ReplyAndClose(bytes) => return stream.write_all(bytes.as_bytes()),
                     Act::Ignore => {}
@@ -41,12 +60,34 @@ impl Scripted {
             }
             Ok(())
         });
-        Self { url: format!("http://{address}/"), requests }
+        Self { url: format!("http://{address}/"), address, seen }
+    }
+
+    /// A server that takes this many milliseconds over every request.
+    pub(crate) fn taking(millis: u64) -> Self {
+        Self::start(move |_| {
+            thread::sleep(Duration::from_millis(millis));
+            Act::Reply(OK)
+        })
+    }
+
+    pub(crate) fn seen(&self) -> Vec<Seen> {
+        self.seen.lock().unwrap().clone()
     }
 
     pub(crate) fn requests(&self) -> usize {
-        self.requests.load(SeqCst)
+        self.seen().len()
     }
+
+    /// How many connections carried a request.
+    pub(crate) fn connections(&self) -> usize {
+        self.seen().iter().map(|seen| seen.connection).collect::<HashSet<_>>().len()
+    }
+}
+
+/// A port that nothing listens on just now.
+pub(crate) fn free_port() -> u16 {
+    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
 }
 
 /// hello-world in simulation, with attested TLS on `vsock:16:8443` and plain HTTP on 8080.
@@ -78,6 +119,11 @@ impl Enclave {
         format!("--connect vsock:16:8443 --simulate {}", self.folder.path().display())
     }
 
+    /// The address of one of its ports, as a Unix socket.
+    pub(crate) fn socket(&self, port: u16) -> String {
+        format!("unix:{}/16-{port}.sock", self.folder.path().display())
+    }
+
     /// The arguments that trust it.
     pub(crate) fn policy(&self) -> String {
         format!("--policy {}/policy.yaml", self.folder.path().display())
@@ -86,27 +132,46 @@ impl Enclave {
     /// A man in the middle, who ends TLS with a key of his own and relays true documents from the
     /// enclave. He lets the first `honest` connections through untouched.
     pub(crate) fn behind_impostor(&self, honest: usize) -> Impostor {
-        let [tls, plain] =
-            [8443, 8080].map(|port| self.folder.path().join(format!("16-{port}.sock")));
-        let (config, connections) = (impostor_tls(), AtomicUsize::new(0));
-        let paths = Arc::new(Mutex::new(Vec::new()));
-        let seen = Arc::clone(&paths);
-        let address = serve(move |mut outside| {
-            if connections.fetch_add(1, SeqCst) < honest {
-                let mut inside = UnixStream::connect(&tls)?;
-                let (mut from, mut to) = (outside.try_clone()?, inside.try_clone()?);
-                thread::spawn(move || io::copy(&mut from, &mut to));
-                return io::copy(&mut inside, &mut outside).map(drop);
-            }
-            let session = rustls::ServerConnection::new(Arc::clone(&config)).unwrap();
+        self.intercepted(honest, |outside, plain, paths| {
+            let session = rustls::ServerConnection::new(impostor_tls(None)).unwrap();
             let mut outside = rustls::StreamOwned::new(session, outside);
-            if let Some(path) = request_path(&mut outside) {
-                seen.lock().unwrap().push(path.clone());
-                let mut inside = UnixStream::connect(&plain)?;
+            if let Some((head, _)) = read_request(&mut outside) {
+                let path = head[0].split(' ').nth(1).unwrap().to_owned();
+                paths.lock().unwrap().push(path.clone());
+                let mut inside = UnixStream::connect(plain)?;
                 write!(inside, "GET {path} HTTP/1.1\r\nHost: a\r\nConnection: close\r\n\r\n")?;
                 io::copy(&mut inside, &mut outside)?;
             }
             outside.flush()
+        })
+    }
+
+    /// The same man, speaking HTTP/2.
+    pub(crate) fn behind_http2_impostor(&self, honest: usize) -> Impostor {
+        self.intercepted(honest, |outside, plain, paths| {
+            outside.set_nonblocking(true)?;
+            let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
+            runtime.block_on(relay_http2(outside, plain, paths)).map_err(io::Error::other)
+        })
+    }
+
+    fn intercepted(
+        &self,
+        honest: usize,
+        intercept: fn(TcpStream, &Path, &Paths) -> io::Result<()>,
+    ) -> Impostor {
+        let [tls, plain] =
+            [8443, 8080].map(|port| self.folder.path().join(format!("16-{port}.sock")));
+        let (paths, connections) = (Paths::default(), AtomicUsize::new(0));
+        let seen = Arc::clone(&paths);
+        let address = serve(move |mut outside| {
+            if connections.fetch_add(1, SeqCst) >= honest {
+                return intercept(outside, &plain, &seen);
+            }
+            let mut inside = UnixStream::connect(&tls)?;
+            let (mut from, mut to) = (outside.try_clone()?, inside.try_clone()?);
+            thread::spawn(move || io::copy(&mut from, &mut to));
+            io::copy(&mut inside, &mut outside).map(drop)
         });
         Impostor { url: format!("https://{address}/"), paths }
     }
@@ -122,18 +187,45 @@ impl Drop for Enclave {
 pub(crate) struct Impostor {
     pub(crate) url: String,
     /// What he was asked for.
-    pub(crate) paths: Arc<Mutex<Vec<String>>>,
+    pub(crate) paths: Paths,
 }
 
-fn impostor_tls() -> Arc<rustls::ServerConfig> {
+type Paths = Arc<Mutex<Vec<String>>>;
+
+async fn relay_http2(
+    outside: TcpStream,
+    plain: &Path,
+    paths: &Paths,
+) -> Result<(), Box<dyn std::error::Error + Send + Sync>> {
+    let acceptor = tokio_rustls::TlsAcceptor::from(impostor_tls(Some(b"h2")));
+    let outside = acceptor.accept(tokio::net::TcpStream::from_std(outside)?).await?;
+    let mut outside = h2::server::handshake(outside).await?;
+    let (mut inside, connection) =
+        h2::client::handshake(tokio::net::UnixStream::connect(plain).await?).await?;
+    tokio::spawn(connection);
+    while let Some((request, mut respond)) = outside.accept().await.transpose()? {
+        paths.lock().unwrap().push(request.uri().path_and_query().unwrap().to_string());
+        let (head, mut body) = inside.send_request(request.map(drop), true)?.0.await?.into_parts();
+        let mut reply = respond.send_response(http::Response::from_parts(head, ()), false)?;
+        while let Some(data) = body.data().await {
+            reply.send_data(data?, false)?;
+        }
+        reply.send_data(bytes::Bytes::new(), true)?;
+    }
+    Ok(())
+}
+
+fn impostor_tls(protocol: Option<&[u8]>) -> Arc<rustls::ServerConfig> {
     let own = rcgen::generate_simple_self_signed(["localhost".to_owned()]).unwrap();
     let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
-    let config = rustls::ServerConfig::builder_with_provider(provider)
+    let mut config = rustls::ServerConfig::builder_with_provider(provider)
         .with_safe_default_protocol_versions()
         .unwrap()
         .with_no_client_auth()
-        .with_single_cert(vec![own.cert.into()], own.signing_key.into());
-    Arc::new(config.unwrap())
+        .with_single_cert(vec![own.cert.into()], own.signing_key.into())
+        .unwrap();
+    config.alpn_protocols.extend(protocol.map(Vec::from));
+    Arc::new(config)
 }
 
 /// Handles each connection on a thread, for as long as the tests run.
@@ -149,9 +241,13 @@ fn serve(handle: impl Fn(TcpStream) -> io::Result<()> + Send + Sync + 'static) -
     address
 }
 
-/// Reads one request's head. The program never sends the next before it has a reply.
-fn request_path(stream: impl Read) -> Option<String> {
-    let lines = BufReader::new(stream).lines().map_while(Result::ok);
+/// Reads one request's head and body. The program never sends the next before it has a reply.
+fn read_request(stream: impl Read) -> Option<(Vec<String>, Vec<u8>)> {
+    let mut stream = BufReader::new(stream);
+    let lines = (&mut stream).lines().map_while(Result::ok);
     let head: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
-    Some(head.first()?.split(' ').nth(1)?.to_owned())
+    let length = head.iter().find_map(|line| line.strip_prefix("Content-Length: ")?.parse().ok());
+    let mut body = vec![0; length.unwrap_or(0)];
+    stream.read_exact(&mut body).ok()?;
+    (!head.is_empty()).then_some((head, body))
 }

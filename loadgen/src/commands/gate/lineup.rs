@@ -1,5 +1,6 @@
 //! The two servers that a gate compares, and how they are brought up for a round.
 
+use std::io;
 use std::net::{Ipv4Addr, TcpListener};
 use std::time::Duration;
 
@@ -40,7 +41,7 @@ pub(super) struct Lineup {
 /// Two servers that answer. Dropping it stops those that were started.
 pub(super) struct Field {
     pub(super) targets: [Target; 2],
-    _services: [Option<Service>; 2],
+    _services: Vec<(usize, Service)>,
     _stack: Option<Stack>,
 }
 
@@ -82,13 +83,23 @@ impl Lineup {
         let Some(sides) = &self.sides else {
             return self.own_field();
         };
-        let mut started = [None, None];
+        let ports = free_ports().cannot("find free ports")?;
+        let target = |index: usize| self.target(index, &sides[index], ports[index]);
+        let targets = [target(BASE)?, target(CANDIDATE)?];
+        let mut services = Vec::new();
         for index in super::either_order() {
-            let server = self.start(index, &sides[index], request);
-            started[index] = Some(server.map_err(|error| self.blame(index, error))?);
+            if let Some(command) = &sides[index].command {
+                let command = command.replace(PORT, &ports[index].to_string());
+                services.push((index, Service::start(&command, &targets[index])?));
+            }
         }
-        let [(base, first), (candidate, second)] = started.map(|it| it.expect("both were started"));
-        Ok(Field { targets: [base, candidate], _services: [first, second], _stack: None })
+        // The base first: if neither starts, that is not the candidate's fault.
+        services.sort_by_key(|(index, _)| *index);
+        for (index, service) in &mut services {
+            stack::first_reply(&targets[*index], request, Some(service), START_TIMEOUT)
+                .map_err(|error| self.blame(*index, error))?;
+        }
+        Ok(Field { targets, _services: services, _stack: None })
     }
 
     /// Names the side that failed. A broken base is a fault of the set-up, and not the candidate's.
@@ -100,26 +111,13 @@ impl Lineup {
         }
     }
 
-    fn start(
-        &self,
-        index: usize,
-        side: &Side,
-        request: &Request,
-    ) -> Result<(Target, Option<Service>), Error> {
-        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0));
-        let port = listener.and_then(|it| it.local_addr()).cannot("find a free port")?.port();
+    fn target(&self, index: usize, side: &Side, port: u16) -> Result<Target, Error> {
         let (url, address) = side.resolve(port)?;
-        let target = if index == BASE && self.base_is_direct {
+        Ok(if index == BASE && self.base_is_direct {
             self.dialer.ordinary(url, address)
         } else {
             self.dialer.enclave(url, address)
-        };
-        let Some(command) = &side.command else {
-            return Ok((target, None));
-        };
-        let mut service = Service::start(&command.replace(PORT, &port.to_string()), &target)?;
-        stack::first_reply(&target, request, Some(&mut service), START_TIMEOUT)?;
-        Ok((target, Some(service)))
+        })
     }
 
     fn own_field(&self) -> Result<Field, Error> {
@@ -128,6 +126,12 @@ impl Lineup {
             version: self.dialer.version,
             ..target.at(self.path.as_ref().unwrap_or(&target.url.path))
         });
-        Ok(Field { targets, _services: [None, None], _stack: Some(stack) })
+        Ok(Field { targets, _services: Vec::new(), _stack: Some(stack) })
     }
+}
+
+fn free_ports() -> io::Result<[u16; 2]> {
+    let bind = || TcpListener::bind((Ipv4Addr::LOCALHOST, 0));
+    let (first, second) = (bind()?, bind()?);
+    Ok([first.local_addr()?.port(), second.local_addr()?.port()])
 }

@@ -60,9 +60,9 @@ pub(crate) struct Gate {
     #[arg(short = 'd', long, value_name = "TIME", default_value = "60s", value_parser = options::time)]
     max_time: Duration,
     /// The load that each server gets, uncounted, at the start of each round
-    #[arg(long, value_name = "TIME", default_value = "15ms", value_parser = options::time)]
+    #[arg(long, value_name = "TIME", default_value = "10ms", value_parser = options::time)]
     warm_up: Duration,
-    /// How long one server is measured at a time [default: ten requests' time, from 20ms to 250ms]
+    /// How long one server is measured at a time [default: ten requests' time, from 3ms to 250ms]
     #[arg(long, value_name = "TIME", value_parser = options::time)]
     slice: Option<Duration>,
     /// Threads of the proxy, and of hello-world [default: a quarter of the cores, from 1 to 4]

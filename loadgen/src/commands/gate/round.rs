@@ -1,4 +1,4 @@
-//! One round: new connections to both servers, and a few short slices of load on each in turn.
+//! One round: new connections to both servers, and many short slices of load on each in turn.
 //!
 //! A shared machine's speed drifts within seconds, but hardly between two neighbouring slices.
 
@@ -10,11 +10,15 @@ use crate::error::Error;
 use crate::load::{Crew, Limit, Plan, Tally};
 use crate::{report, stats};
 
-const PAIRS: usize = 4;
-const MIN_SLICE: Duration = Duration::from_millis(20);
+/// Each server is measured for this long in a round, and in at least this many slices.
+const TIME_PER_ROUND: Duration = Duration::from_millis(80);
+const MIN_PAIRS: u128 = 4;
+const MIN_SLICE: Duration = Duration::from_millis(3);
 const MAX_SLICE: Duration = Duration::from_millis(250);
 /// A slice should last for this many requests of each client, or it is mostly its start and end.
 const REQUESTS_PER_SLICE: f64 = 10.0;
+/// Slices are put together until they have enough requests for a p99.
+const REQUESTS_PER_P99: u64 = 200;
 
 pub(super) struct Pace {
     pub(super) plan: Plan,
@@ -28,7 +32,7 @@ pub(super) struct Round {
     pub(super) tallies: [Tally; 2],
     /// The candidate's rate over the base's.
     pub(super) rate: f64,
-    /// The candidate's p99 over the base's: the median of the pairs, since one hiccup sets a p99.
+    /// The candidate's p99 over the base's: a median of several, since one hiccup sets a p99.
     pub(super) p99: f64,
 }
 
@@ -39,13 +43,11 @@ impl Round {
         request: &Request,
         pace: &Pace,
     ) -> Result<Self, Error> {
-        let mut crews = [None, None];
-        for side in super::either_order() {
+        let prepare = |side: usize| {
             let client = Requester::new(field.targets[side].clone(), request.clone()).warmed_up();
-            let crew = Crew::prepare(&pace.plan, &client).map_err(|it| lineup.blame(side, it))?;
-            crews[side] = Some(crew);
-        }
-        let mut crews = crews.map(|crew| crew.expect("both were prepared"));
+            Crew::prepare(&pace.plan, &client).map_err(|error| lineup.blame(side, error))
+        };
+        let mut crews = [prepare(BASE)?, prepare(CANDIDATE)?];
         let mut pair = |time| {
             let mut tallies: [Tally; 2] = Default::default();
             for side in super::either_order() {
@@ -59,16 +61,24 @@ impl Round {
         let fitting =
             Duration::from_secs_f64(latency[BASE].max(latency[CANDIDATE]) * REQUESTS_PER_SLICE);
         let time = pace.slice.unwrap_or(fitting.clamp(MIN_SLICE, MAX_SLICE));
-        let (mut totals, mut p99s): ([Tally; 2], _) = (Default::default(), Vec::new());
-        for _ in 0..PAIRS {
-            let [base, candidate] = pair(time)?;
-            p99s.push((candidate.latency.quantile(0.99) / base.latency.quantile(0.99)).ln());
-            totals[BASE].append(base);
-            totals[CANDIDATE].append(candidate);
+        let pairs = MIN_PAIRS.max(TIME_PER_ROUND.as_nanos() / time.as_nanos());
+        let (mut totals, mut group): ([Tally; 2], [Tally; 2]) = Default::default();
+        let mut p99s = Vec::new();
+        for left in (0..pairs).rev() {
+            append(&mut group, pair(time)?);
+            if left == 0 || group.iter().all(|tally| tally.requests() >= REQUESTS_PER_P99) {
+                let [base, candidate] = group.each_ref().map(|tally| tally.latency.quantile(0.99));
+                p99s.push((candidate / base).ln());
+                append(&mut totals, std::mem::take(&mut group));
+            }
         }
         let rate = totals[CANDIDATE].rate() / totals[BASE].rate();
         Ok(Self { tallies: totals, rate, p99: stats::median(&p99s).exp() })
     }
+}
+
+fn append(totals: &mut [Tally; 2], later: [Tally; 2]) {
+    totals.iter_mut().zip(later).for_each(|(total, tally)| total.append(tally));
 }
 
 /// A slice has no failure and at least one success, so its figures can be divided by.
