@@ -13,7 +13,7 @@ use vestibule_attest::nsm::{Measured, Nsm};
 use vestibule_transport::Address;
 
 use super::options::{self, Format, Generator, Outputs, Site};
-use crate::client::{self, Device, Documents, Security, Target, Url, Version};
+use crate::client::{Device, Documents, Security, Target, Url};
 use crate::console;
 use crate::error::Error;
 use crate::load::{self, Limit, Plan, Tally};
@@ -67,13 +67,7 @@ impl Attest {
             if !url.is_https || !["/", "/attestation"].contains(&url.path.as_str()) {
                 return Err(Error::unusable(format!("expected https://HOST[:PORT], not {url}")));
             }
-            let target = Target {
-                url: url.clone(),
-                network: self.site.network(),
-                address: self.connect.clone().unwrap_or_else(|| url.address()),
-                security: Security::Attested(client::verifier(policy)?),
-                version: Version::Http1,
-            };
+            let target = self.site.attested(url, self.connect.as_ref(), policy)?;
             let place = self.site.place(target.attest(plan.timeout)?.as_ref());
             self.measure(Source::https(&target), &plan, here(place, None))
         } else if self.nsm {

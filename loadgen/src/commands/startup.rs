@@ -10,7 +10,7 @@ use vestibule_attest::Nonce;
 use vestibule_transport::Address;
 
 use super::options::{self, Format, Outputs, Site};
-use crate::client::{self, Expected, Milestone, Request, Security, Target, Url, Version};
+use crate::client::{Expected, Milestone, Request, Target, Url};
 use crate::error::Error;
 use crate::report::{Axis, Bar, Bars, Block, Chart, Environment, Place, Report, Table, Unit};
 use crate::stack::{self, Mode, Service, Stack};
@@ -111,13 +111,7 @@ impl Startup {
         if !url.is_https {
             return Err(Error::unusable("--policy needs an https:// URL"));
         }
-        Ok(Some(Target {
-            url: url.clone(),
-            network: self.site.network(),
-            address: self.connect.clone().unwrap_or_else(|| url.address()),
-            security: Security::Attested(client::verifier(policy)?),
-            version: Version::Http1,
-        }))
+        self.site.attested(url, self.connect.as_ref(), policy).map(Some)
     }
 
     fn launch_stack(&self, workers: usize) -> Result<Launch, Error> {

@@ -58,14 +58,17 @@ impl Report {
 
     /// Says so if the generator was the limit in any of `runs`.
     pub(crate) fn warn_of_limits<'a>(&mut self, runs: impl IntoIterator<Item = &'a Run>) {
-        let (names, reasons): (Vec<_>, Vec<_>) = (runs.into_iter())
-            .filter_map(|run| Some((run.name.as_str(), run.tally.generator_limit()?)))
-            .unzip();
-        if let Some(reason) = reasons.last() {
+        let mut limited =
+            runs.into_iter().filter_map(|run| Some((&run.name, run.tally.generator_limit()?)));
+        if let Some((name, reason)) = limited.next() {
+            let others =
+                match limited.map(|(name, _)| name.as_str()).collect::<Vec<_>>().join(" and ") {
+                    names if names.is_empty() => names,
+                    names => format!(" It was for {names} too."),
+                };
             self.add(Block::Warning(format!(
-                "The generator was the limit for {}: {reason}. \
-                 The server may do better than this shows. Give the generator more threads or cores.",
-                names.join("; ")
+                "The generator was the limit for {name}: {reason}.{others} \
+                 The server may do better than this shows; try more cores and --threads."
             )));
         }
     }

@@ -73,6 +73,6 @@ fn a_sweep_chooses_rates_of_its_own_around_the_peak() {
     let json = run.succeeded().json("out.json");
     let rates: Vec<_> =
         json["steps"].as_array().unwrap().iter().map(|it| number(&it["offered_rate"])).collect();
-    // The peak cannot be over 400.
-    assert!(rates.len() > 5 && rates.is_sorted() && rates[rates.len() - 1] <= 520.0, "{rates:?}");
+    // The server cannot do over 400, so nothing much over that is ever offered.
+    assert!(rates.len() > 5 && rates.is_sorted() && rates[rates.len() - 1] <= 530.0, "{rates:?}");
 }

@@ -18,8 +18,7 @@ use crate::client::{Expected, Request, Requester, Target};
 use crate::console;
 use crate::error::Error;
 use crate::load::{self, Limit, Plan, Tally};
-use crate::report::{self, Block, Report, Run};
-use crate::units::bytes;
+use crate::report::{self, Block, Report, Run, Unit};
 
 /// A transfer's body is kept in memory.
 const MAX_TRANSFER: u64 = 256 << 20;
@@ -75,7 +74,7 @@ impl Bulk {
         report.add(Block::Text(format!(
             "Throughput is of {} transfers. Every transfer's length was checked, \
              and the contents of one each way on each path.",
-            bytes(self.size as f64)
+            Unit::Bytes.write(self.size as f64)
         )));
 
         let mut throughput = Vec::new();

@@ -1,5 +1,6 @@
 //! `gate`: whether a candidate is slower than a base, on a machine whose speed will not hold still.
 
+mod cores;
 mod judge;
 mod lineup;
 mod outcome;

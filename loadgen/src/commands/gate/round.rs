@@ -4,6 +4,7 @@
 
 use std::time::Duration;
 
+use super::cores::Confinement;
 use super::lineup::{BASE, CANDIDATE, Field, Lineup};
 use crate::client::{Request, Requester};
 use crate::error::Error;
@@ -48,6 +49,7 @@ impl Round {
             Crew::prepare(&pace.plan, &client).map_err(|error| lineup.blame(side, error))
         };
         let mut crews = [prepare(BASE)?, prepare(CANDIDATE)?];
+        let _confinement = Confinement::to(pace.plan.threads);
         let mut pair = |time| {
             let mut tallies: [Tally; 2] = Default::default();
             for side in super::either_order() {

@@ -11,6 +11,10 @@ use crate::units::{grouped, per_second};
 /// The steps of a sweep that chooses its own, in percent of the closed loop's rate.
 const PERCENTS: [u8; 12] = [10, 20, 30, 40, 50, 60, 70, 80, 90, 100, 115, 130];
 
+/// If the server sustains the last of those too, the rate grows by this, at most this many times.
+const GROWTH: f64 = 1.25;
+const MAX_EXTRA_STEPS: usize = 8;
+
 /// A server keeps up if it answers this share of the offered rate...
 const KEEPS_UP: f64 = 0.95;
 /// ...and its p90 is within this many times the best of the lower rates. p99 is too jumpy for that.
@@ -32,6 +36,7 @@ impl Sweep {
         step: Limit,
     ) -> Result<Self, Error> {
         let mut rates = rates.to_vec();
+        let extra_steps = if rates.is_empty() { MAX_EXTRA_STEPS } else { 0 };
         if rates.is_empty() {
             let peak = [Run::new("flat out", crew.run(step, None)?)];
             report::verdict(&peak)?;
@@ -41,12 +46,23 @@ impl Sweep {
         }
         rates.sort_unstable();
         rates.dedup();
-        let runs = rates.iter().map(|&rate| {
-            let (name, tally) = (format!("{}/s", grouped(rate)), crew.run(step, Some(rate))?);
-            console::note(format_args!("  offered {name}: {}/s", per_second(tally.rate())));
-            Ok(Run::new(name, tally))
-        });
-        Ok(Self { runs: runs.collect::<Result<_, Error>>()?, rates })
+        let mut sweep = Self { rates: Vec::new(), runs: Vec::new() };
+        rates.into_iter().try_for_each(|rate| sweep.offer(crew, rate, step))?;
+        for _ in 0..extra_steps {
+            let (None, Some(last)) = (sweep.knee(), sweep.sustained().last()) else {
+                break;
+            };
+            sweep.offer(crew, rounded(f64::from(last) * GROWTH).max(last + 1), step)?;
+        }
+        Ok(sweep)
+    }
+
+    fn offer(&mut self, crew: &mut Crew<Requester>, rate: u32, step: Limit) -> Result<(), Error> {
+        let (name, tally) = (format!("{}/s", grouped(rate)), crew.run(step, Some(rate))?);
+        console::note(format_args!("  offered {name}: {}/s", per_second(tally.rate())));
+        self.rates.push(rate);
+        self.runs.push(Run::new(name, tally));
+        Ok(())
     }
 
     pub(super) fn runs(&self) -> &[Run] {
@@ -58,15 +74,17 @@ impl Sweep {
     }
 
     /// The highest rate that was sustained, if a higher one was tried.
+    ///
+    /// A lower rate that fell behind does not count against it: that was a passing stall.
     pub(super) fn knee(&self) -> Option<u32> {
-        self.highest_sustained().filter(|rate| Some(rate) != self.rates.last())
+        self.sustained().last().filter(|rate| Some(rate) != self.rates.last())
     }
 
     pub(super) fn describe(&self, report: &mut Report) {
         use Column::{Errors, Lag, Max, P50, P90, P99, Rate, Unsent};
         let columns = [Rate("req/s"), P50, P90, P99, Max, Lag, Errors, Unsent];
         report.add(Block::Table(Table::of_runs("offered", &self.runs, &columns)));
-        report.add(Block::Finding(match (self.knee(), self.highest_sustained()) {
+        report.add(Block::Finding(match (self.knee(), self.sustained().last()) {
             (Some(rate), _) => format!(
                 "The knee is at {} requests a second: the highest rate that was sustained.",
                 grouped(rate)
@@ -76,6 +94,11 @@ impl Sweep {
             }
             (None, None) => "The knee is below the lowest rate: none was sustained.".into(),
         }));
+        if !self.rates.starts_with(&self.sustained().collect::<Vec<_>>()) {
+            let doubt =
+                "A lower rate was not sustained, so the server or the machine was unsteady.";
+            report.add(Block::Warning(doubt.into()));
+        }
         report.warn_of_limits(&self.runs);
 
         let offered = || Axis::linear("Offered requests a second", Unit::Number);
@@ -92,10 +115,9 @@ impl Sweep {
         report.add(Block::Chart(Chart::lines("Latency against offered load", lines)));
     }
 
-    /// A lower rate that fell behind does not count against a higher one: that was a passing stall.
-    fn highest_sustained(&self) -> Option<u32> {
+    fn sustained(&self) -> impl Iterator<Item = u32> {
         let mut best = f64::INFINITY;
-        let sustained = self.steps().filter(|&(rate, tally)| {
+        let sustained = self.steps().filter(move |&(rate, tally)| {
             if tally.errors() > 0 || tally.rate() < KEEPS_UP * f64::from(rate) {
                 return false;
             }
@@ -103,7 +125,7 @@ impl Sweep {
             best = best.min(p90);
             p90 <= (best * LATENCY_FACTOR).max(best + LATENCY_SLACK)
         });
-        sustained.last().map(|(rate, _)| rate)
+        sustained.map(|(rate, _)| rate)
     }
 }
 

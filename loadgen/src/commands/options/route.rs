@@ -1,6 +1,6 @@
 //! How to reach a server, and whom to trust there.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use clap::Args;
@@ -24,8 +24,24 @@ pub(in crate::commands) struct Site {
 }
 
 impl Site {
-    pub(in crate::commands) fn network(&self) -> Network {
+    fn network(&self) -> Network {
         self.simulate.as_ref().map_or_else(Network::real, Network::simulated)
+    }
+
+    /// An enclave at an `https` URL, or at `address` if there is one, that must meet `policy`.
+    pub(in crate::commands) fn attested(
+        &self,
+        url: &Url,
+        address: Option<&Address>,
+        policy: &Path,
+    ) -> Result<Target, Error> {
+        Ok(Target {
+            url: url.clone(),
+            network: self.network(),
+            address: address.cloned().unwrap_or_else(|| url.address()),
+            security: Security::Attested(client::verifier(policy)?),
+            version: Version::Http1,
+        })
     }
 
     /// Figures are labelled Nitro only on the user's word or on AWS's signature.

@@ -8,7 +8,7 @@ use super::{Axis, COLOURS, GRID, RIGHT, TOP, label};
 
 const LEFT: f64 = 104.0;
 const BOTTOM: f64 = 304.0;
-const LEGEND_TOP: f64 = BOTTOM + 70.0;
+const LEGEND_TOP: f64 = BOTTOM + 74.0;
 const LEGEND_STEP: f64 = 22.0;
 
 /// They tell the series apart in grey, and to colour-blind readers.
@@ -105,9 +105,7 @@ impl Lines {
                 f,
                 r#"<path stroke="black" stroke-dasharray="4 4" d="M{x:.1} {TOP}V{BOTTOM}"/>"#
             )?;
-            let (x, anchor) =
-                if x < LEFT.midpoint(RIGHT) { (x + 6.0, "start") } else { (x - 6.0, "end") };
-            label(f, x, TOP + 16.0, anchor, name)?;
+            label(f, x.min(RIGHT - 20.0), TOP - 6.0, "middle", name)?;
         }
         for (index, series) in self.series.iter().enumerate() {
             let pixels = series.points.iter().map(|point| (x(point.0), y(up.fraction(point.1))));
