@@ -2,6 +2,7 @@
 
 mod cargo;
 mod eif;
+mod kubernetes;
 mod lab;
 mod packages;
 mod peers;
@@ -24,6 +25,8 @@ enum Task {
     Syscalls,
     /// Checks our images and PCRs against AWS's library
     Eif,
+    /// Checks deploy/kubernetes against a real control plane, and its launch script in simulation
+    Kubernetes(kubernetes::Options),
     /// Measures the proxy against direct TCP, a bare server and HAProxy, with wrk
     Peers(peers::Options),
     /// Holds idle connections, kills either side under traffic, and sends crowds of bad clients
@@ -35,6 +38,7 @@ fn main() -> ExitCode {
         Task::Lab { level } => lab::run(level),
         Task::Syscalls => lab::check_syscalls(),
         Task::Eif => eif::run(),
+        Task::Kubernetes(options) => kubernetes::run(&options),
         Task::Soak => soak::run(),
         Task::Peers(options) => peers::run(&options),
     };
