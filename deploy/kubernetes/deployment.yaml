@@ -36,6 +36,11 @@ spec:
           labelSelector:
             matchLabels:
               app.kubernetes.io/name: hello-world
+      # An enclave asks for whole names, which need no walk through the search list.
+      dnsConfig:
+        options:
+          - name: ndots
+            value: "1"
       automountServiceAccountToken: false
       # More than NOTICE_SECONDS and DRAIN_SECONDS together.
       terminationGracePeriodSeconds: 120

@@ -17,12 +17,13 @@ use crate::cargo::{Built, workspace};
 use crate::packages;
 
 /// Edits that break the manifests, each with words that its refusal must have.
-const FAULTS: [(&str, &str, &str); 8] = [
+const FAULTS: [(&str, &str, &str); 9] = [
     // The server finds these.
     ("readinessProbe:", "readynessProbe:", "readynessProbe"),
     ("maxSurge: 1", "maxSurge: 0", "may not be 0"),
     ("nitro_enclaves: \"1\"", "nitro_enclaves: 500m", "must be an integer"),
     // It accepts these.
+    ("name: hello-world\n  type: Load", "name: other\n  type: Load", "misses the pods"),
     ("targetPort: https", "targetPort: web", "no port \"web\""),
     ("port: admin", "port: sync", "does not ask the admin port"),
     ("name: hello-world-sync", "name: peers", "no headless Service"),
@@ -58,7 +59,7 @@ fn check_on_a_cluster(manifest: &Manifest) -> Result<Objects> {
         ensure!(yaml.contains(good), "the manifests have no `{good}` to break");
         let accepted = cluster.apply(&yaml.replace(good, bad), &["--dry-run=server"]);
         match accepted.and_then(|list| Objects::new(list).check(manifest)) {
-            Err(refusal) if refusal.to_string().contains(expected) => println!("refused: {bad}"),
+            Err(refusal) if refusal.to_string().contains(expected) => println!("refused {bad:?}"),
             Err(refusal) => return Err(refusal.context(format!("`{bad}` got the wrong refusal"))),
             Ok(()) => bail!("`{bad}` was accepted"),
         }
