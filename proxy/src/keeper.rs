@@ -16,6 +16,7 @@ use crate::worker::Proxy;
 use crate::{control, egress};
 
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
+const TOLD_FAILURES: usize = 16;
 
 /// One VSOCK connection does not fill the device.
 const FEWEST_LINKS: u16 = 2;
@@ -54,7 +55,8 @@ pub(crate) async fn follow(
 async fn keep(proxy: Arc<Proxy>, index: usize, cid: u32, config: Config) {
     let mut open = JoinSet::new();
     let mut wanted = 1;
-    let mut last_failure = None;
+    // Each is told once, even if two take turns.
+    let mut failures = BTreeSet::new();
     loop {
         while open.try_join_next().is_some() {}
         if open.len() >= wanted {
@@ -67,7 +69,7 @@ async fn keep(proxy: Arc<Proxy>, index: usize, cid: u32, config: Config) {
                 if open.is_empty() && index == 0 {
                     tracing::info!(cid, "linked");
                 }
-                last_failure = None;
+                failures.clear();
                 wanted = share_of_links(link.peer_workers(), config.workers);
                 tokio::spawn(drive(proxy.clone(), index, cid, link.clone(), driver));
                 let held = Held(link);
@@ -78,10 +80,10 @@ async fn keep(proxy: Arc<Proxy>, index: usize, cid: u32, config: Config) {
                 });
             }
             Err(failure) => {
-                if last_failure.as_ref() != Some(&failure) && index == 0 {
+                if failures.len() < TOLD_FAILURES && failures.insert(failure.clone()) && index == 0
+                {
                     tracing::warn!("{failure}; retrying");
                 }
-                last_failure = Some(failure);
                 sleep(RETRY_PAUSE).await;
             }
         }

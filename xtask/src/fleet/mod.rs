@@ -59,7 +59,7 @@ pub(crate) fn run() -> Result<()> {
     let peers: String = peers.map(|host| format!("192.0.2.{host} peers.test\n")).collect();
     namespace::enter(&format!("192.0.2.1 fleet.test\n{peers}"))?;
     let fleet = Fleet { dir: tempfile::tempdir()?, built, recording: Recording::default() };
-    let pebble = Pebble::start(fleet.dir.path(), 14000, 443, 90 * 86_400)?;
+    let pebble = Pebble::start(14000, 443, 90 * 86_400)?;
     let _balancer = fleet.configure(&pebble)?;
     println!("Simulated: three parents and enclaves behind HAProxy, with nginx inside");
 
