@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use vestibule_attest::Nonce;
+
 use super::request::Message;
 use super::session::Session;
 use super::{Request, Target};
@@ -47,6 +49,8 @@ impl Client for Requester {
         if self.warms_up {
             self.request().await
         } else if self.request.closes {
+            // The first random bytes are slow to seed, and a handshake would need them on the clock.
+            let _ = Nonce::random();
             Ok(())
         } else {
             self.session.open().await.map(drop)

@@ -61,11 +61,11 @@ impl Report {
         let mut limited =
             runs.into_iter().filter_map(|run| Some((&run.name, run.tally.generator_limit()?)));
         if let Some((name, reason)) = limited.next() {
-            let others =
-                match limited.map(|(name, _)| name.as_str()).collect::<Vec<_>>().join(" and ") {
-                    names if names.is_empty() => names,
-                    names => format!(" It was for {names} too."),
-                };
+            let others = match limited.map(|(name, _)| name.as_str()).collect::<Vec<_>>().join(", ")
+            {
+                names if names.is_empty() => names,
+                names => format!(" It was for {names} too."),
+            };
             self.add(Block::Warning(format!(
                 "The generator was the limit for {name}: {reason}.{others} \
                  The server may do better than this shows; try more cores and --threads."
