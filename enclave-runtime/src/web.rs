@@ -4,7 +4,7 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
-use std::{fmt, iter};
+use std::{fmt, io, iter};
 
 use bytes::Bytes;
 use http::header::USER_AGENT;
@@ -15,7 +15,7 @@ use hyper_util::client::legacy::connect::{Connected, Connection};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName};
-use rustls::{ClientConfig, RootCertStore};
+use rustls::{CertificateError, ClientConfig, RootCertStore};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
@@ -29,6 +29,7 @@ const TIME_LIMIT: Duration = Duration::from_secs(30);
 /// Short, since a proxy that drains waits for open connections.
 const POOL_TIME: Duration = Duration::from_secs(5);
 const AGENT: &str = concat!("vestibule/", env!("CARGO_PKG_VERSION"));
+const UNTRUSTED: &str = "its certificate was not issued under a trusted root";
 
 #[derive(Clone)]
 pub(crate) struct Web(Client<Connector, Full<Bytes>>);
@@ -39,6 +40,14 @@ pub(crate) struct Web(Client<Connector, Full<Bytes>>);
 pub(crate) struct WebError {
     uri: Uri,
     cause: String,
+}
+
+impl WebError {
+    /// Whether the server's certificate leads to none of the roots.
+    #[cfg(feature = "kms")]
+    pub(crate) fn is_untrusted(&self) -> bool {
+        self.cause == UNTRUSTED
+    }
 }
 
 /// The certificates in `pem`, which the manifest gives under `key`.
@@ -128,8 +137,18 @@ impl tower_service::Service<Uri> for Connector {
             let connection = egress.call(uri).await?.into_inner();
             Ok(TokioIo::new(match is_plain {
                 true => Box::new(connection) as Box<dyn Io>,
-                false => Box::new(tls.connect(name, connection).await?),
+                false => Box::new(tls.connect(name, connection).await.map_err(explain)?),
             }))
         })
+    }
+}
+
+/// rustls says only `UnknownIssuer`.
+fn explain(error: io::Error) -> BoxError {
+    match error.get_ref().and_then(|cause| cause.downcast_ref()) {
+        Some(rustls::Error::InvalidCertificate(CertificateError::UnknownIssuer)) => {
+            UNTRUSTED.into()
+        }
+        _ => error.into(),
     }
 }

@@ -38,7 +38,7 @@ pub use blocks::{Acme, KeySync, Nitriding, Upgrades};
 pub use egress::{Decision, Destination, Egress, InvalidDestination, InvalidRule, Rule};
 pub use error::Error;
 pub use ingress::{Ingress, Issuer, KeySpec, KeyType, Outside, Tls};
-pub use kms::Kms;
+pub use kms::{InvalidKeyArn, KeyArn, Kms};
 pub use manifest::Manifest;
 
 /// The ALPN name of ACME's challenge. Its handshakes end in the enclave on every kind of TLS port.

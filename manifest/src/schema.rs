@@ -32,6 +32,7 @@ pub(crate) struct Document {
     _defaults: Option<Defaults>,
     pub(crate) ingress: Option<Vec<Ingress>>,
     pub(crate) egress: Option<Spanned<Egress>>,
+    pub(crate) kms: Option<Spanned<kms::Block>>,
     pub(crate) kms_proxy: Option<kms::ProxyBlock>,
     pub(crate) api: Option<Api>,
     pub(crate) logs: Option<Logs>,

@@ -1,6 +1,7 @@
 //! The programs that the system tests start. Cargo builds no other package's programs for a test,
 //! so this one links them: `subject proxy ...`, `subject hello-world ...` or one of [`sample`]'s.
 
+mod kms;
 mod sample;
 
 use std::process::ExitCode;
@@ -22,6 +23,7 @@ fn main() -> ExitCode {
             sample::app(),
         ),
         Some("doomed") => sample::fail_to_start(args()),
+        Some("kms") => kms::answer_calls(args()),
         _ => ExitCode::from(2),
     }
 }

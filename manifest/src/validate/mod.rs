@@ -35,7 +35,7 @@ pub(crate) fn manifest(document: schema::Document, source: &str) -> Result<Manif
     let block = document.egress.as_ref();
     let (egress, proxy_port) =
         block.map(|block| egress(block, &mut ports)).transpose()?.unwrap_or_default();
-    let kms = document.kms_proxy.map(|block| kms::validate(block, &mut ports)).transpose()?;
+    let kms = kms::validate(document.kms, document.kms_proxy, &egress, &mut ports)?;
     let api = document.api.map(|api| ports.claim_private(&api.listen_port, "api.listen_port"));
     let api_port = api.transpose()?;
     let nitriding = document.nitriding.map(|block| nitriding(&block, &mut ports)).transpose()?;

@@ -1,6 +1,7 @@
 //! The manifest crate, through its public interface.
 
 mod egress;
+mod kms;
 mod refusals;
 mod schema;
 
