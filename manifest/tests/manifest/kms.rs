@@ -9,7 +9,7 @@ const EGRESS: &str = "egress:\n  allow: [kms.*.amazonaws.com, 169.254.169.254, h
 
 fn load(blocks: &str) -> Result<Kms, String> {
     let manifest = parse(&format!("{blocks}\n{EGRESS}")).map_err(|error| error.to_string())?;
-    Ok(manifest.kms().unwrap().clone())
+    Ok(manifest.kms().ok_or("KMS is off")?.clone())
 }
 
 fn endpoint(kms: &Kms, region: &str) -> Option<String> {

@@ -5,8 +5,9 @@ import time
 from collections.abc import Callable
 from unittest.mock import patch
 
-import pki
 from botocore.exceptions import ClientError
+
+import pki
 from world import World
 
 FAILED = "KMSInternalException"
