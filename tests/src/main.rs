@@ -2,6 +2,7 @@
 //! so this one links them: `subject proxy ...`, `subject hello-world ...` or one of [`sample`]'s.
 
 mod connected;
+mod kms;
 mod sample;
 
 use std::process::ExitCode;
@@ -24,6 +25,7 @@ fn main() -> ExitCode {
         ),
         Some("connected") => connected::run(args()),
         Some("doomed") => sample::fail_to_start(args()),
+        Some("kms") => kms::answer_calls(args()),
         _ => ExitCode::from(2),
     }
 }

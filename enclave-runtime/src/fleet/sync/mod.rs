@@ -63,12 +63,8 @@ impl Peers {
             let _ = timeout(PERIOD, self.urged.notified()).await;
             let peers = self.clone();
             tokio::spawn(async move { peers.ask_all(false).await });
-            self.pause().await;
+            sleep(PAUSE).await;
         }
-    }
-
-    pub(super) async fn pause(&self) {
-        sleep(PAUSE).await;
     }
 
     /// Has the next round begin now.
@@ -79,7 +75,7 @@ impl Peers {
     pub(super) async fn spread(self: &Arc<Self>) {
         let until_level = async {
             while !self.ask_all(true).await {
-                self.pause().await;
+                sleep(PAUSE).await;
             }
         };
         let _ = timeout(SPREAD_TIME, until_level).await;
