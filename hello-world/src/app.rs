@@ -15,7 +15,7 @@ type Reply = Response<Either<Full<Bytes>, Pattern>>;
 /// The most that `/bytes/N` sends: 1 TiB.
 const MOST_BYTES: u64 = 1 << 40;
 
-/// Answers `GET /hello-world`, `GET /bytes/N` and `POST /sha256`.
+/// Answers `GET /hello-world`, `GET /bytes/N`, `POST /sha256` and `POST /discard`.
 pub async fn respond(request: Request<Incoming>) -> Result<Reply, hyper::Error> {
     let is_get = matches!(*request.method(), Method::GET | Method::HEAD);
     Ok(match request.uri().path() {
@@ -24,12 +24,17 @@ pub async fn respond(request: Request<Incoming>) -> Result<Reply, hyper::Error> 
         "/sha256" if request.method() == Method::POST => {
             Box::pin(sha256(request.into_body())).await?
         }
-        "/sha256" => wrong_method("POST"),
+        "/discard" if request.method() == Method::POST => {
+            Box::pin(discard(request.into_body())).await?
+        }
+        "/sha256" | "/discard" => wrong_method("POST"),
         path => match path.strip_prefix("/bytes/").map(str::parse) {
             Some(_) if !is_get => wrong_method("GET, HEAD"),
             Some(Ok(left @ ..=MOST_BYTES)) => Response::new(Either::Right(Pattern { left })),
             Some(_) => text(StatusCode::BAD_REQUEST, "N must be a number of bytes, up to 2^40\n"),
-            None => text(StatusCode::NOT_FOUND, "try /hello-world, /bytes/N or /sha256\n"),
+            None => {
+                text(StatusCode::NOT_FOUND, "try /hello-world, /bytes/N, /sha256 or /discard\n")
+            }
         },
     })
 }
@@ -42,6 +47,15 @@ async fn sha256(mut body: Incoming) -> Result<Reply, hyper::Error> {
         }
     }
     Ok(text(StatusCode::OK, hex::encode(hash.finish())))
+}
+
+/// Replies with the body's length, so that an upload can be timed with no hash in its way.
+async fn discard(mut body: Incoming) -> Result<Reply, hyper::Error> {
+    let mut count = 0;
+    while let Some(frame) = body.frame().await {
+        count += frame?.data_ref().map_or(0, |data| data.len() as u64);
+    }
+    Ok(text(StatusCode::OK, count.to_string()))
 }
 
 fn text(status: StatusCode, body: impl Into<Bytes>) -> Reply {

@@ -15,7 +15,7 @@ use clap::Parser;
 use enclave_runtime::{App, Builder, Limits, Manifest, WriteCap};
 use tracing::level_filters::LevelFilter;
 
-/// Serves /hello-world, /bytes/N, /sha256 and /attestation from an AWS Nitro Enclave.
+/// Serves /hello-world, /bytes/N, /sha256, /discard and /attestation from an AWS Nitro Enclave.
 #[derive(Debug, Parser)]
 #[command(name = "hello-world", version)]
 struct Cli {
