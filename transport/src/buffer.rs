@@ -3,23 +3,59 @@
 use std::cell::RefCell;
 use std::collections::VecDeque;
 
-const SCRATCH_SIZE: usize = 128 * 1024;
+use bytes::{Buf, Bytes, BytesMut};
+
+/// The most that one read takes.
+const BLOCK_SIZE: usize = 512 * 1024;
+
+/// Where in a page a block starts. The kernel copies from the starts of pages, and on some AMD
+/// processors a copy that lands 1 to 31 bytes further into its page is 16 times slower. That is
+/// where the allocator puts anything large, and where a frame's header would push an aligned body.
+const BLOCK_OFFSET: usize = PAGE_SIZE / 2;
+const PAGE_SIZE: usize = 4096;
+
 const CHUNK_SIZE: usize = 16 * 1024;
 
-/// The most spare chunks that a thread keeps: 4 MiB.
+/// A lone small message gets a chunk of this size. One read of a link can hold a thousand of them,
+/// and as many whole chunks would empty the pool and the cache.
+const SMALL_CHUNK_SIZE: usize = 512;
+
+/// The most spare blocks and chunks that a thread keeps: 4 MiB of each.
+const POOLED_BLOCKS: usize = 8;
 const POOLED_CHUNKS: usize = 256;
 
 thread_local! {
-    static SCRATCH: RefCell<Box<[u8]>> = RefCell::new(vec![0; SCRATCH_SIZE].into());
+    static BLOCKS: RefCell<Vec<BytesMut>> = const { RefCell::new(Vec::new()) };
     static POOL: RefCell<Vec<Vec<u8>>> = const { RefCell::new(Vec::new()) };
 }
 
-/// Lends this thread's read buffer. Calls must not nest.
+/// Lends one of this thread's read buffers.
 pub(crate) fn with_scratch<T>(borrower: impl FnOnce(&mut [u8]) -> T) -> T {
-    SCRATCH.with_borrow_mut(|scratch| borrower(scratch))
+    let mut block = take_block();
+    let outcome = borrower(&mut block);
+    recycle_block(block);
+    outcome
 }
 
-/// Bytes that wait for a slow reader, in pooled chunks.
+/// A read buffer to keep for a while. It holds whatever was last read into it.
+pub(crate) fn take_block() -> BytesMut {
+    BLOCKS.with_borrow_mut(Vec::pop).unwrap_or_else(|| {
+        let mut block = BytesMut::zeroed(PAGE_SIZE + BLOCK_SIZE);
+        block.advance(BLOCK_OFFSET.wrapping_sub(block.as_ptr().addr()) % PAGE_SIZE);
+        block.truncate(BLOCK_SIZE);
+        block
+    })
+}
+
+pub(crate) fn recycle_block(block: BytesMut) {
+    BLOCKS.with_borrow_mut(|pool| {
+        if pool.len() < POOLED_BLOCKS {
+            pool.push(block);
+        }
+    });
+}
+
+/// Bytes that wait for a reader: its own in pooled chunks, and after those, any that are on loan.
 ///
 /// Pushes are packed together, so a peer that sends one byte at a time costs no more memory.
 #[derive(Debug, Default)]
@@ -27,6 +63,7 @@ pub(crate) struct ByteQueue {
     chunks: VecDeque<Vec<u8>>,
     /// How much of the first chunk has been consumed.
     start: usize,
+    loans: VecDeque<Bytes>,
     len: usize,
 }
 
@@ -39,14 +76,41 @@ impl ByteQueue {
         self.len == 0
     }
 
-    pub(crate) fn push(&mut self, mut bytes: &[u8]) {
+    pub(crate) fn push(&mut self, bytes: &[u8]) {
+        self.return_loans();
         self.len += bytes.len();
+        self.store(bytes);
+    }
+
+    /// Adds bytes without copying them. They keep their whole block in use, so the lender must soon
+    /// call [`Self::return_loans`].
+    pub(crate) fn borrow(&mut self, bytes: Bytes) {
+        self.len += bytes.len();
+        self.loans.push_back(bytes);
+    }
+
+    pub(crate) fn loan_count(&self) -> usize {
+        self.loans.len()
+    }
+
+    /// Copies whatever is still on loan.
+    pub(crate) fn return_loans(&mut self) {
+        if self.loans.capacity() > 0 {
+            std::mem::take(&mut self.loans).iter().for_each(|loan| self.store(loan));
+        }
+    }
+
+    fn store(&mut self, mut bytes: &[u8]) {
         while !bytes.is_empty() {
             match self.chunks.back_mut() {
-                Some(chunk) if chunk.len() < CHUNK_SIZE => {
-                    let (now, later) = bytes.split_at(bytes.len().min(CHUNK_SIZE - chunk.len()));
+                Some(chunk) if chunk.len() < chunk.capacity() => {
+                    let room = chunk.capacity() - chunk.len();
+                    let (now, later) = bytes.split_at(bytes.len().min(room));
                     chunk.extend_from_slice(now);
                     bytes = later;
+                }
+                None if bytes.len() <= SMALL_CHUNK_SIZE => {
+                    self.chunks.push_back(Vec::with_capacity(SMALL_CHUNK_SIZE));
                 }
                 _ => {
                     let spare = POOL.with_borrow_mut(Vec::pop);
@@ -58,7 +122,8 @@ impl ByteQueue {
 
     pub(crate) fn slices(&self) -> impl Iterator<Item = &[u8]> {
         let mut start = self.start;
-        self.chunks.iter().map(move |chunk| &chunk[std::mem::take(&mut start)..])
+        let own = self.chunks.iter().map(move |chunk| &chunk[std::mem::take(&mut start)..]);
+        own.chain(self.loans.iter().map(|loan| &loan[..]))
     }
 
     pub(crate) fn consume(&mut self, count: usize) {
@@ -68,36 +133,75 @@ impl ByteQueue {
             self.start -= chunk.len();
             chunk.clear();
             POOL.with_borrow_mut(|pool| {
-                if pool.len() < POOLED_CHUNKS {
+                if chunk.capacity() >= CHUNK_SIZE && pool.len() < POOLED_CHUNKS {
                     pool.push(chunk);
                 }
             });
+        }
+        if self.chunks.is_empty() {
+            let mut left = std::mem::take(&mut self.start);
+            while let Some(loan) = self.loans.pop_front_if(|loan| loan.len() <= left) {
+                left -= loan.len();
+            }
+            if let Some(loan) = self.loans.front_mut() {
+                loan.advance(left);
+            }
         }
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
     use super::*;
 
-    #[test]
-    fn bytes_come_out_in_order_across_chunks() {
-        let bytes: Vec<u8> = (0..=250).cycle().take(3 * CHUNK_SIZE + 7).collect();
-        let mut queue = ByteQueue::default();
-        bytes.chunks(5000).for_each(|piece| queue.push(piece));
-        for start in (0..bytes.len()).step_by(7001) {
-            assert_eq!(queue.slices().collect::<Vec<_>>().concat(), bytes[start..]);
-            queue.consume(queue.len().min(7001));
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            rng_seed: RngSeed::Fixed(251),
+            failure_persistence: None,
+            ..ProptestConfig::default()
+        })]
+
+        #[test]
+        fn bytes_come_out_in_order_whether_pushed_or_lent(
+            steps in prop::collection::vec((0..4u8, prop_oneof![1..600usize, 1..40_000usize]), 1..40),
+        ) {
+            let source: Bytes = (0..=250).cycle().take(steps.iter().map(|step| step.1).sum()).collect();
+            let (mut queue, mut start, mut end) = (ByteQueue::default(), 0, 0);
+            for (action, count) in steps {
+                match action {
+                    0 => queue.push(&source[end..end + count]),
+                    1 => queue.borrow(source.slice(end..end + count)),
+                    2 => queue.consume(count.min(end - start)),
+                    _ => queue.return_loans(),
+                }
+                match action {
+                    0 | 1 => end += count,
+                    2 => start = end.min(start + count),
+                    _ => prop_assert!(source.is_unique()),
+                }
+                prop_assert_eq!(queue.len(), end - start);
+                prop_assert!(queue.slices().collect::<Vec<_>>().concat() == source[start..end]);
+            }
         }
-        assert!(queue.is_empty());
     }
 
     #[test]
-    fn single_bytes_share_a_chunk_that_goes_back_to_the_pool() {
+    fn single_bytes_share_chunks_and_a_whole_one_goes_back_to_the_pool() {
         let mut queue = ByteQueue::default();
-        (0..CHUNK_SIZE).for_each(|_| queue.push(b"x"));
-        assert_eq!(queue.chunks.len(), 1);
-        queue.consume(CHUNK_SIZE);
+        (0..SMALL_CHUNK_SIZE + CHUNK_SIZE).for_each(|_| queue.push(b"x"));
+        assert_eq!(queue.chunks.len(), 2);
+        queue.consume(queue.len());
         assert_eq!((queue.chunks.len(), POOL.with_borrow(Vec::len)), (0, 1));
+    }
+
+    #[test]
+    fn a_block_starts_within_a_page_and_is_whole_again_after_a_loan() {
+        let block = take_block().freeze();
+        drop(block.slice(7..9000));
+        let block = block.try_into_mut().unwrap();
+        assert_eq!((block.as_ptr().addr() % PAGE_SIZE, block.len()), (BLOCK_OFFSET, BLOCK_SIZE));
     }
 }

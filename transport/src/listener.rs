@@ -102,7 +102,8 @@ impl Listener {
     /// Moves the listener onto the current tokio runtime.
     pub fn register(self) -> io::Result<Acceptor> {
         let Self { file, socket, address, rules } = self;
-        Ok(Acceptor { _file: file, socket: sys::register(socket)?, address, rules })
+        let socket = sys::register(socket, Interest::READABLE)?;
+        Ok(Acceptor { _file: file, socket, address, rules })
     }
 }
 

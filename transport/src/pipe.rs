@@ -12,11 +12,11 @@ use rustix::pipe::{PipeFlags, fcntl_setpipe_size, pipe_with};
 use crate::buffer::ByteQueue;
 use crate::{Method, Socket};
 
-pub(crate) const PIPE_SIZE: usize = 256 * 1024;
+pub(crate) const PIPE_SIZE: usize = 512 * 1024;
 
 /// Slow readers hold pipes. Past this many in the process, flows copy instead, which keeps
 /// descriptors for clients and stays under the kernel's default quota of 64 MiB for a user.
-const MAX_PIPES: usize = 192;
+const MAX_PIPES: usize = 96;
 
 /// The most spare pipes that a thread keeps.
 const POOLED_PIPES: usize = 8;

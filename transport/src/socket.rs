@@ -1,5 +1,7 @@
 //! One connected socket type for TCP, VSOCK and Unix. Every write passes the cap here.
 
+mod room;
+
 use std::io::{self, IoSlice, Read};
 use std::mem::MaybeUninit;
 use std::net::{Shutdown, SocketAddr};
@@ -10,19 +12,23 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec};
-use rustix::net::SendFlags;
+use rustix::net::{SendAncillaryBuffer, SendFlags, send, sendmsg};
 use rustix::pipe::{SpliceFlags, splice};
+use socket2::Domain;
 use tokio::io::unix::AsyncFd;
 use tokio::io::{AsyncRead, AsyncWrite, Interest, ReadBuf};
 
+pub(crate) use self::room::Room;
 use crate::sys;
+
+const INPUT: Interest = Interest::READABLE.add(Interest::PRIORITY);
 
 /// AWS forgets a flow that is idle for 350 s.
 const KEEPALIVE_IDLE: Duration = Duration::from_secs(60);
 const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(15);
 
 /// The most slices that one vectored write takes.
-pub(crate) const MAX_SLICES: usize = 16;
+pub(crate) const MAX_SLICES: usize = 64;
 
 /// A connected stream socket.
 #[derive(Debug)]
@@ -57,7 +63,27 @@ impl Socket {
         rules: Rules,
         peer: Option<SocketAddr>,
     ) -> io::Result<Self> {
-        Ok(Self { fd: sys::register(socket)?, rules, peer, write_saw_reset: false.into() })
+        let fd = sys::register(socket, INPUT | Interest::WRITABLE)?;
+        Ok(Self { fd, rules, peer, write_saw_reset: false.into() })
+    }
+
+    /// Stops the socket from waking its thread each time that the peer makes room. From here on
+    /// only the [`Room`] can wait for that.
+    pub(crate) fn part_with_room(self) -> io::Result<(Self, Room)> {
+        let socket = self.fd.into_inner();
+        let room = Room::new(socket.try_clone()?);
+        Ok((Self { fd: sys::register(socket, INPUT)?, ..self }, room))
+    }
+
+    /// Asks for `bytes` to be allowed in flight on a VSOCK or Unix socket. Both ends should ask.
+    pub(crate) fn widen(&self, bytes: usize) -> io::Result<()> {
+        let socket = self.fd.get_ref();
+        match socket.local_addr()?.domain() {
+            Domain::VSOCK => sys::set_vsock_buffer(socket, bytes),
+            // Linux doubles this.
+            Domain::UNIX => socket.set_send_buffer_size(bytes / 2),
+            _ => Ok(()),
+        }
     }
 
     /// Whose rules this socket follows.
@@ -106,7 +132,7 @@ impl Socket {
         self.fd.poll_read_ready(cx).map_ok(drop)
     }
 
-    pub(crate) fn poll_writable(&self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+    fn poll_writable(&self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         self.fd.poll_write_ready(cx).map_ok(drop)
     }
 
@@ -214,12 +240,30 @@ impl Socket {
 
     pub(crate) fn try_send(&self, bytes: &[u8]) -> io::Result<usize> {
         let bytes = &bytes[..bytes.len().min(self.rules.write_cap)];
-        self.try_write(|socket| Ok(rustix::net::send(socket, bytes, SendFlags::NOSIGNAL)?))
+        self.try_write(|socket| Ok(send(socket, bytes, SendFlags::NOSIGNAL)?))
     }
 
     pub(crate) fn try_send_slices<'a>(
         &self,
         slices: impl Iterator<Item = &'a [u8]>,
+    ) -> io::Result<usize> {
+        self.try_send_flagged(slices, SendFlags::NOSIGNAL)
+    }
+
+    /// As [`Self::try_send_slices`], when [`Self::finish`] follows as soon as all have gone. TCP
+    /// then sends the last bytes and the end in one segment.
+    pub(crate) fn try_send_last<'a>(
+        &self,
+        slices: impl Iterator<Item = &'a [u8]>,
+    ) -> io::Result<usize> {
+        let more = if self.kind() == Kind::Tcp { SendFlags::MORE } else { SendFlags::empty() };
+        self.try_send_flagged(slices, SendFlags::NOSIGNAL | more)
+    }
+
+    fn try_send_flagged<'a>(
+        &self,
+        slices: impl Iterator<Item = &'a [u8]>,
+        flags: SendFlags,
     ) -> io::Result<usize> {
         let mut capped = [IoSlice::new(&[]); MAX_SLICES];
         let mut count = 0;
@@ -227,12 +271,10 @@ impl Socket {
             *slot = IoSlice::new(slice);
             count += 1;
         }
-        match &capped[..count] {
-            [only] => self.try_send(only),
-            all => {
-                self.try_write(|socket| socket.send_vectored_with_flags(all, libc::MSG_NOSIGNAL))
-            }
-        }
+        self.try_write(|socket| match &capped[..count] {
+            [only] => Ok(send(socket, only, flags)?),
+            all => Ok(sendmsg(socket, all, &mut SendAncillaryBuffer::default(), flags)?),
+        })
     }
 
     /// Moves up to `limit` bytes out of a pipe that holds at least as many.
@@ -243,10 +285,17 @@ impl Socket {
 
     fn try_write(
         &self,
-        write: impl FnOnce(&socket2::Socket) -> io::Result<usize>,
+        write: impl Fn(&socket2::Socket) -> io::Result<usize>,
     ) -> io::Result<usize> {
         use io::ErrorKind::{ConnectionReset, HostUnreachable, NetworkUnreachable, TimedOut};
-        self.fd.try_io(Interest::WRITABLE, write).inspect_err(|error| {
+        let mut was_tried = false;
+        let on_record = self.fd.try_io(Interest::WRITABLE, |socket| {
+            was_tried = true;
+            write(socket)
+        });
+        // tokio has no record of room in a new socket, or in one that has parted with its `Room`.
+        let written = if was_tried { on_record } else { write(self.fd.get_ref()) };
+        written.inspect_err(|error| {
             // A reset that follows the peer's clean end is `BrokenPipe`, and cuts nothing.
             if let ConnectionReset | HostUnreachable | NetworkUnreachable | TimedOut = error.kind()
             {

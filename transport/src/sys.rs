@@ -3,6 +3,7 @@
 
 use std::io;
 use std::os::fd::AsRawFd;
+use std::sync::Arc;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::io::unix::AsyncFd;
@@ -21,10 +22,21 @@ pub fn raise_descriptor_limit() -> u64 {
 }
 
 /// Hands a non-blocking socket to the current tokio runtime.
-pub(crate) fn register(socket: socket2::Socket) -> io::Result<AsyncFd<socket2::Socket>> {
-    let interest = Interest::READABLE | Interest::WRITABLE | Interest::PRIORITY;
+pub(crate) fn register(
+    socket: socket2::Socket,
+    interest: Interest,
+) -> io::Result<AsyncFd<socket2::Socket>> {
     // SAFETY: the socket owns its descriptor, and this crate never takes a mutable reference to
     // it, so the descriptor stays open and the same until the `AsyncFd` is dropped.
+    Ok(unsafe { AsyncFd::register_with_interest(socket, interest) }?)
+}
+
+/// As [`register`], for a second registration of a socket that outlives it.
+pub(crate) fn register_shared(
+    socket: Arc<socket2::Socket>,
+    interest: Interest,
+) -> io::Result<AsyncFd<Arc<socket2::Socket>>> {
+    // SAFETY: the `Arc` keeps the descriptor open, and gives nobody a mutable reference to it.
     Ok(unsafe { AsyncFd::register_with_interest(socket, interest) }?)
 }
 
@@ -36,6 +48,22 @@ pub(crate) fn receive(socket: &socket2::Socket, buffer: &mut ReadBuf<'_>) -> io:
     unsafe { buffer.assume_init(count) };
     buffer.advance(count);
     Ok(count)
+}
+
+/// Sets how much a VSOCK socket's peer may send before we read.
+pub(crate) fn set_vsock_buffer(socket: &socket2::Socket, bytes: usize) -> io::Result<()> {
+    const SO_VM_SOCKETS_BUFFER_SIZE: libc::c_int = 0;
+    const SO_VM_SOCKETS_BUFFER_MAX_SIZE: libc::c_int = 2;
+    let bytes = bytes as u64;
+    // The size is clamped to the maximum, so that goes first.
+    for option in [SO_VM_SOCKETS_BUFFER_MAX_SIZE, SO_VM_SOCKETS_BUFFER_SIZE] {
+        let value = (&raw const bytes).cast();
+        // SAFETY: the descriptor is open, and the call reads the eight bytes of `bytes`.
+        if unsafe { libc::setsockopt(socket.as_raw_fd(), libc::AF_VSOCK, option, value, 8) } < 0 {
+            return Err(io::Error::last_os_error());
+        }
+    }
+    Ok(())
 }
 
 /// How many bytes written to a TCP socket the peer has yet to acknowledge.

@@ -5,7 +5,9 @@
 
 use std::io;
 use std::num::NonZeroUsize;
+use std::pin::pin;
 use std::sync::Arc;
+use std::task::Context;
 use std::thread::JoinHandle;
 
 use tokio::runtime::{Builder, Handle};
@@ -77,6 +79,13 @@ impl Workers {
             }
         })))
     }
+}
+
+/// Has the task polled again once its worker has run what is ready and looked at its sockets.
+///
+/// A task that only wakes itself can run dozens of times before tokio looks at them.
+pub(crate) fn wake_after_others(cx: &mut Context<'_>) {
+    let _ = pin!(tokio::task::yield_now()).poll(cx);
 }
 
 /// A listener that [`Workers::serve`] accepts from. Dropping this does not stop it.

@@ -1,17 +1,24 @@
 //! The task that reads a link's socket, writes what its streams left, and watches the peer.
 
+mod vigil;
+
 use std::future::poll_fn;
+use std::io;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
+use bytes::Bytes;
 use tokio::sync::watch;
 use tokio::time::{Instant, Interval, MissedTickBehavior, interval_at};
 
+use self::vigil::Vigil;
 use super::shared::{Core, Shared};
-use super::{LinkError, Stream};
+use super::{LinkError, Role, Stream};
 use crate::Socket;
-use crate::buffer::with_scratch;
+use crate::buffer::{recycle_block, take_block};
+use crate::socket::Room;
+use crate::workers::wake_after_others;
 
 /// How many pings go unanswered within the silence limit.
 const PINGS_PER_LIMIT: u32 = 8;
@@ -21,7 +28,12 @@ const PINGS_PER_LIMIT: u32 = 8;
 pub struct Driver {
     shared: Shared,
     socket: Arc<Socket>,
+    room: Room,
+    /// The block of the latest read, while streams borrow from it.
+    lent: Option<Bytes>,
     pulse: Option<Pulse>,
+    /// The enclave keeps none: its next message comes when a client pleases.
+    vigil: Option<Vigil>,
     /// Dropped when the link stops taking streams, which tells every [`Link`](super::Link).
     open_for_streams: Option<watch::Sender<()>>,
 }
@@ -30,13 +42,18 @@ impl Driver {
     pub(super) fn new(
         shared: Shared,
         socket: Arc<Socket>,
+        room: Room,
+        role: Role,
         silence_limit: Option<Duration>,
         open_for_streams: watch::Sender<()>,
     ) -> Self {
         Self {
             shared,
             socket,
+            room,
+            lent: None,
             pulse: silence_limit.map(Pulse::new),
+            vigil: (role == Role::Parent).then(Vigil::default),
             open_for_streams: Some(open_for_streams),
         }
     }
@@ -61,6 +78,10 @@ impl Driver {
         opened: &mut Vec<u32>,
     ) -> Poll<Result<(), LinkError>> {
         let mut core = self.shared.lock();
+        if let Some(block) = self.lent.take() {
+            core.session.recall_loans();
+            recycle_unless_lent(block);
+        }
         if let Some(pulse) = &mut self.pulse
             && pulse.should_ping(cx)?
         {
@@ -70,9 +91,9 @@ impl Driver {
         // Reading goes on while writing is blocked, or two full queues would wait for each other.
         // It also goes on after a write has failed: what the peer sent before it left may hold
         // whole replies.
-        let is_blocked = write(&mut core, &self.socket, cx);
+        let is_blocked = write(&mut core, &mut self.room, cx)?;
         core.session.call_turns();
-        let read = with_scratch(|scratch| read(&mut core, &self.socket, cx, scratch))?;
+        let read = read(&mut core, &self.socket, cx, &mut self.lent)?;
         opened.append(&mut core.session.incoming);
         self.open_for_streams.take_if(|_| !core.session.takes_streams());
 
@@ -92,7 +113,14 @@ impl Driver {
         }
 
         let has_work = !is_blocked && !core.session.outbox.is_empty();
-        if read == Read::Part || has_work || core.session.has_turns_to_call() {
+        let frames_sent = std::mem::take(&mut core.frames_sent);
+        if let Some(vigil) = &mut self.vigil {
+            keep_vigil(vigil, frames_sent, read, cx);
+        }
+        if read == Read::Part || self.lent.is_some() {
+            // Bulk is arriving. Its streams take it, and small messages get in between.
+            wake_after_others(cx);
+        } else if has_work || core.session.has_turns_to_call() {
             // The streams that were just woken run first, and may add to the batch.
             cx.waker().wake_by_ref();
         } else {
@@ -109,10 +137,14 @@ impl Drop for Driver {
 }
 
 /// Writes what waits. Returns true if the socket has failed, or is full and will wake us.
-fn write(core: &mut Core, socket: &Socket, cx: &mut Context<'_>) -> bool {
+fn write(core: &mut Core, room: &mut Room, cx: &mut Context<'_>) -> io::Result<bool> {
     core.flush();
-    core.write_error.is_some()
-        || (!core.session.outbox.is_empty() && socket.poll_writable(cx).is_pending())
+    // Twice at most: a new wait is never ready at once.
+    while core.is_full && room.poll(cx)?.is_ready() {
+        core.is_full = false;
+        core.flush();
+    }
+    Ok(core.is_full || core.write_error.is_some())
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -131,23 +163,46 @@ fn read(
     core: &mut Core,
     socket: &Socket,
     cx: &mut Context<'_>,
-    scratch: &mut [u8],
+    lent: &mut Option<Bytes>,
 ) -> Result<Read, LinkError> {
-    match socket.poll_receive(cx, scratch) {
-        Poll::Pending => Ok(Read::Nothing),
-        Poll::Ready(Ok(0)) => Ok(Read::End),
-        // A peer that closes with our ping unread.
-        Poll::Ready(Err(error)) if error.kind() == std::io::ErrorKind::ConnectionReset => {
-            Ok(Read::End)
+    let mut block = take_block();
+    let count = match socket.poll_receive(cx, &mut block) {
+        Poll::Ready(Ok(count @ 1..)) => count,
+        nothing => {
+            recycle_block(block);
+            return match nothing {
+                Poll::Pending => Ok(Read::Nothing),
+                // A reset is a peer that closes with our ping unread.
+                Poll::Ready(Err(error)) if error.kind() != io::ErrorKind::ConnectionReset => {
+                    Err(error.into())
+                }
+                Poll::Ready(_) => Ok(Read::End),
+            };
         }
-        Poll::Ready(Err(error)) => Err(error.into()),
-        Poll::Ready(Ok(count)) => {
-            core.session.receive(&scratch[..count], Instant::now().into_std())?;
-            if let refused @ 1.. = std::mem::take(&mut core.session.refused) {
-                core.counters.add_refused_streams(refused);
-            }
-            Ok(if socket.poll_readable(cx).is_pending() { Read::All } else { Read::Part })
-        }
+    };
+    let block = block.freeze();
+    core.session.receive(&block.slice(..count), Instant::now().into_std())?;
+    *lent = recycle_unless_lent(block);
+    if let refused @ 1.. = std::mem::take(&mut core.session.refused) {
+        core.counters.add_refused_streams(refused);
+    }
+    Ok(if socket.poll_readable(cx).is_pending() { Read::All } else { Read::Part })
+}
+
+fn recycle_unless_lent(block: Bytes) -> Option<Bytes> {
+    block.try_into_mut().map(recycle_block).err()
+}
+
+fn keep_vigil(vigil: &mut Vigil, frames_sent: usize, read: Read, cx: &mut Context<'_>) {
+    let now = std::time::Instant::now();
+    if read != Read::Nothing {
+        vigil.heard(now);
+    }
+    if frames_sent > 0 {
+        vigil.sent(frames_sent, now);
+    }
+    if vigil.should_stay_awake(now) {
+        wake_after_others(cx);
     }
 }
 

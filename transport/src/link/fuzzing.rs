@@ -3,6 +3,8 @@
 use std::task::{Poll, Waker};
 use std::time::Instant;
 
+use bytes::Bytes;
+
 use super::outbox::Transmit;
 use super::session::{Session, Terms};
 use super::{Budget, Role, Traffic};
@@ -29,7 +31,7 @@ pub fn run_script(mut script: &[u8]) {
             (0..=6, _) => {
                 let (bytes, rest) = script.split_at(amount.min(script.len()));
                 script = rest;
-                if session.receive(bytes, now).is_err() {
+                if session.receive(&Bytes::copy_from_slice(bytes), now).is_err() {
                     break;
                 }
                 owned.append(&mut session.incoming);
@@ -72,7 +74,7 @@ pub fn run_script(mut script: &[u8]) {
 fn transmit(session: &mut Session, listener: &mut Session, limit: usize, now: Instant) {
     if let Some(Transmit::Bytes(bytes)) = session.outbox.next() {
         let count = bytes.len().min(limit);
-        assert_eq!(listener.receive(&bytes[..count], now), Ok(()));
+        assert_eq!(listener.receive(&Bytes::copy_from_slice(&bytes[..count]), now), Ok(()));
         session.outbox.advance(count);
     }
 }

@@ -81,6 +81,10 @@ use crate::{Counters, Socket};
 
 const HELLO_TIMEOUT: Duration = Duration::from_secs(5);
 
+/// What a link's socket may hold each way. With VSOCK's usual 256 KiB, each side of a bulk transfer
+/// keeps waiting for the other to wake. With more than this, small messages wait behind the bulk.
+const IN_FLIGHT: usize = 512 * 1024;
+
 /// Which end of a link this is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
@@ -150,10 +154,15 @@ pub async fn open(
         max_streams: config.max_streams,
         budget: config.budget.clone(),
     });
+    if let Err(error) = socket.widen(IN_FLIGHT) {
+        tracing::debug!(%error, "a link keeps the system's buffer size");
+    }
+    let (socket, room) = socket.part_with_room()?;
     let socket = Arc::new(socket);
     let shared = Shared::new(session, socket.clone(), config.counters.clone());
     let (open_for_streams, retiring) = watch::channel(());
-    let driver = Driver::new(shared.clone(), socket, config.silence_limit, open_for_streams);
+    let driver =
+        Driver::new(shared.clone(), socket, room, role, config.silence_limit, open_for_streams);
     Ok((Link { shared, retiring, peer_workers: theirs.workers }, driver))
 }
 

@@ -4,8 +4,10 @@ use std::io;
 use std::task::{Poll, Waker};
 use std::time::{Duration, Instant};
 
+use bytes::Bytes;
+
 use super::floods::{Floods, UNANSWERED_OPENS};
-use super::frame::{ACK, Decoder, FIN, FrameKind, HEADER_LEN, Header, Piece, RST, SYN};
+use super::frame::{ACK, Decoder, FIN, FrameKind, Header, Piece, RST, SYN};
 use super::outbox::Outbox;
 use super::state::{Cut, StreamState, length};
 use super::turns::{BULK_SIZE, Place, SMALL_BACKLOG, Traffic, Turns};
@@ -14,8 +16,9 @@ use super::{Budget, OpenError, Role, Violation};
 use crate::buffer::ByteQueue;
 use crate::socket::first_bytes;
 
-/// With its header, a frame fills four writes of the default cap.
-const MAX_BODY: usize = 4 * 28 * 1024 - HEADER_LEN;
+/// Nearly a pipe's worth, in whole writes of the default cap. With the bulk that may wait before
+/// it, a frame stays under the backlog at which small messages are held back.
+const MAX_BODY: usize = 16 * 28 * 1024;
 
 /// No stream is opened while this much waits to be written.
 const OPEN_BACKLOG: usize = 2 * SMALL_BACKLOG;
@@ -41,6 +44,8 @@ pub(super) struct Session {
     /// Whether the frame being read passed its stream's checks. If the stream did not exist when
     /// the frame began, the frame is skipped even if we open that stream meanwhile.
     frame_checked: bool,
+    /// The streams that borrowed from the latest block.
+    borrowers: Vec<u32>,
     turns: Turns,
     terms: Terms,
     pub(super) next_id: u32,
@@ -81,6 +86,7 @@ impl Session {
             streams: Streams::default(),
             decoder: Decoder::default(),
             frame_checked: false,
+            borrowers: Vec::new(),
             turns: Turns::default(),
             next_id: terms.role.first_stream(),
             terms,
@@ -95,14 +101,19 @@ impl Session {
     }
 
     /// Takes any bytes from the peer. After an error the session must be ended.
-    pub(super) fn receive(&mut self, mut input: &[u8], now: Instant) -> Result<(), Violation> {
+    ///
+    /// Large bodies are lent to their streams and not copied, until [`Self::recall_loans`].
+    pub(super) fn receive(&mut self, block: &Bytes, now: Instant) -> Result<(), Violation> {
+        let mut input = &block[..];
         while let Some(piece) = self.decoder.next(&mut input)? {
             match piece {
                 Piece::Begin(header) => self.begin_frame(header, now)?,
                 _ if !self.frame_checked => {}
                 Piece::Body { stream, bytes } => {
-                    if let Some(state) = self.streams.0.get_mut(&stream) {
-                        state.receive_body(bytes);
+                    if let Some(state) = self.streams.0.get_mut(&stream)
+                        && state.receive_body(bytes, block)
+                    {
+                        self.borrowers.push(stream);
                     }
                 }
                 Piece::End(header) => self.end_frame(header),
@@ -111,6 +122,15 @@ impl Session {
         match self.outbox.len() {
             bytes if bytes > HOSTILE_BACKLOG => Err(Violation::UnreadAnswers { bytes }),
             _ => Ok(()),
+        }
+    }
+
+    /// Has the streams copy what they have not yet read, so that a slow one keeps no block in use.
+    pub(super) fn recall_loans(&mut self) {
+        for id in self.borrowers.drain(..) {
+            if let Some(state) = self.streams.0.get_mut(&id) {
+                state.received.return_loans();
+            }
         }
     }
 
@@ -228,6 +248,11 @@ impl Session {
     pub(super) fn poll_readable(&mut self, id: u32, waker: &Waker) -> Poll<io::Result<&ByteQueue>> {
         let state = self.streams.owned(id);
         state.poll_readable(waker).map_ok(|()| &state.received)
+    }
+
+    /// Whether the peer has ended its direction cleanly, so that no more will arrive.
+    pub(super) fn has_received_end(&mut self, id: u32) -> bool {
+        self.streams.owned(id).received_end
     }
 
     pub(super) fn consume(&mut self, id: u32, count: usize) {
@@ -361,6 +386,7 @@ impl Session {
     /// Cuts every stream. Each can still read what it had received.
     pub(super) fn end(&mut self) {
         self.ended = true;
+        self.recall_loans();
         self.outbox = Outbox::default();
         for id in self.incoming.drain(..) {
             self.streams.0.remove(&id);

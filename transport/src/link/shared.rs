@@ -23,7 +23,11 @@ pub(super) struct Core {
     kind: Kind,
     /// The bodies of the outbox's spliced frames, oldest first.
     pipes: VecDeque<Pipe>,
+    /// The socket took no more, and the driver has yet to hear of room in it.
+    pub(super) is_full: bool,
     pub(super) write_error: Option<io::Error>,
+    /// The data frames that have been written, until the driver takes the count.
+    pub(super) frames_sent: usize,
     pub(super) driver: Option<Waker>,
     pub(super) counters: Arc<Counters>,
 }
@@ -35,7 +39,9 @@ impl Shared {
             kind: socket.kind(),
             socket: Some(socket),
             pipes: VecDeque::new(),
+            is_full: false,
             write_error: None,
+            frames_sent: 0,
             driver: None,
             counters,
         })))
@@ -69,11 +75,11 @@ impl Core {
 
     /// Writes until the outbox is empty or the socket is full.
     pub(super) fn flush(&mut self) {
-        while self.write_error.is_none() {
+        while !self.is_full && self.write_error.is_none() {
             match self.write_once() {
                 Ok(true) => self.counters.add_link_write(),
                 Ok(false) => return,
-                Err(error) if error.kind() == io::ErrorKind::WouldBlock => return,
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => self.is_full = true,
                 Err(error) => self.write_error = Some(error),
             }
         }
@@ -98,6 +104,7 @@ impl Core {
         self.session.outbox.advance(count);
         if let frames @ 1.. = std::mem::take(&mut self.session.outbox.started_frames) {
             self.counters.add_batch(frames);
+            self.frames_sent = self.frames_sent.saturating_add(frames);
         }
         Ok(true)
     }

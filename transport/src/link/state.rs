@@ -3,11 +3,17 @@
 use std::io;
 use std::task::{Poll, Waker};
 
+use bytes::Bytes;
+
 use super::Violation;
 use super::frame::{FIN, FrameKind, Header, RST};
 use super::turns::Place;
 use super::window::ReceiveWindow;
 use crate::buffer::ByteQueue;
+use crate::socket::MAX_SLICES;
+
+/// Below this, a copy costs less than a loan.
+const WORTH_BORROWING: usize = 4 * 1024;
 
 #[derive(Debug)]
 pub(super) struct StreamState {
@@ -18,7 +24,7 @@ pub(super) struct StreamState {
     pub(super) said_starved: bool,
     pub(super) place: Place,
     pub(super) sent_end: bool,
-    received_end: bool,
+    pub(super) received_end: bool,
     cut: Option<Cut>,
     pub(super) reader: Option<Waker>,
     pub(super) writer: Option<Waker>,
@@ -72,12 +78,21 @@ impl StreamState {
         Ok(())
     }
 
-    pub(super) fn receive_body(&mut self, bytes: &[u8]) {
+    /// Takes `bytes`, which lie in `block`. Returns true if it has begun to borrow from the block.
+    pub(super) fn receive_body(&mut self, bytes: &[u8], block: &Bytes) -> bool {
         self.window.spend(length(bytes.len()));
-        if self.cut.is_none() {
-            self.received.push(bytes);
-            self.wake_reader();
+        if self.cut.is_some() {
+            return false;
         }
+        self.wake_reader();
+        // A push would copy the loans before it, so a few short pieces are borrowed too.
+        let loans = self.received.loan_count();
+        if bytes.len() >= WORTH_BORROWING || (1..MAX_SLICES).contains(&loans) {
+            self.received.borrow(block.slice_ref(bytes));
+            return loans == 0;
+        }
+        self.received.push(bytes);
+        false
     }
 
     /// Flags act after their frame's body.

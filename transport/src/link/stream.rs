@@ -7,11 +7,16 @@ use std::task::{Context, Poll, ready};
 
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
+use super::frame::HEADER_LEN;
 use super::shared::Shared;
 use super::turns::{BULK_SIZE, Traffic};
 use crate::buffer::ByteQueue;
 use crate::pipe::Pipe;
 use crate::socket::first_bytes;
+
+/// With its header, this fills one write of the default cap, so the copy leaves while it is still
+/// in the cache.
+const COPIED_BODY: usize = 28 * 1024 - HEADER_LEN;
 
 /// One two-way byte stream on a link.
 ///
@@ -39,19 +44,21 @@ impl Stream {
         StreamWatch { shared: self.shared.clone(), id: self.id }
     }
 
-    /// Shows `take` what has arrived, and consumes as many bytes as it says. At a clean end it is
-    /// not called, and the result is `None`. The outer error is the stream's, the inner `take`'s.
+    /// Shows `take` what has arrived and whether a clean end follows it, and consumes as many bytes
+    /// as it says. At that end it is not called, and the result is `None`. The outer error is the
+    /// stream's, the inner `take`'s.
     pub(crate) fn poll_received<E>(
         &self,
         cx: &mut Context<'_>,
-        take: impl FnOnce(&mut Context<'_>, &ByteQueue) -> Poll<Result<usize, E>>,
+        take: impl FnOnce(&mut Context<'_>, &ByteQueue, bool) -> Poll<Result<usize, E>>,
     ) -> Poll<io::Result<Option<Result<usize, E>>>> {
         let mut core = self.shared.change();
+        let is_last = core.session.has_received_end(self.id);
         let received = ready!(core.session.poll_readable(self.id, cx.waker()))?;
         if received.is_empty() {
             return Poll::Ready(Ok(None));
         }
-        let taken = ready!(take(cx, received));
+        let taken = ready!(take(cx, received, is_last));
         if let Ok(count) = taken {
             core.session.consume(self.id, count);
         }
@@ -108,7 +115,7 @@ impl AsyncRead for Stream {
         cx: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        let copy = |_: &mut Context<'_>, received: &ByteQueue| {
+        let copy = |_: &mut Context<'_>, received: &ByteQueue, _| {
             let count = received.len().min(buffer.remaining());
             first_bytes(received.slices(), count).for_each(|slice| buffer.put_slice(slice));
             Poll::Ready(Ok::<_, std::convert::Infallible>(count))
@@ -139,7 +146,8 @@ impl AsyncWrite for Stream {
         let turn = ready!(tokio::task::coop::poll_proceed(cx));
         let traffic = if offered < BULK_SIZE { Traffic::Small } else { Traffic::Bulk };
         let mut core = self.shared.change();
-        let count = ready!(core.session.poll_room(self.id, traffic, cx.waker()))?.min(offered);
+        let room = ready!(core.session.poll_room(self.id, traffic, cx.waker()))?;
+        let count = offered.min(room).min(COPIED_BODY);
         core.send(self.id, slices.iter().map(|slice| &**slice), count);
         turn.made_progress();
         Poll::Ready(Ok(count))

@@ -4,6 +4,7 @@ use std::io::ErrorKind;
 use std::task::{Poll, Waker};
 use std::time::{Duration, Instant};
 
+use bytes::Bytes;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
@@ -29,7 +30,8 @@ fn session(role: Role, budget: &Budget) -> Session {
 
 impl Session {
     fn feed(&mut self, bytes: &[u8]) -> Result<(), Violation> {
-        self.receive(bytes, Instant::now())
+        self.recall_loans();
+        self.receive(&Bytes::copy_from_slice(bytes), Instant::now())
     }
 }
 
@@ -257,6 +259,24 @@ fn a_frame_that_began_before_its_stream_was_opened_is_skipped() {
 }
 
 #[test]
+fn a_slow_reader_keeps_its_bytes_and_not_the_block_that_they_came_in() {
+    let body: Vec<u8> = (0..=250).cycle().take(WINDOW as usize).collect();
+    for give_back in [Session::recall_loans, Session::end] {
+        let (_, mut enclave) = pair();
+        let block = [&Header::data(1, SYN, WINDOW).encode()[..], &body].concat().into();
+        enclave.receive(&block, Instant::now()).unwrap();
+        assert_eq!(std::mem::take(&mut enclave.incoming), [1]);
+        let mut received = Vec::new();
+        read(&mut enclave, 1, 100, &mut received);
+        assert!(!block.is_unique());
+        give_back(&mut enclave);
+        assert!(block.is_unique());
+        read(&mut enclave, 1, usize::MAX, &mut received);
+        assert!(received == body);
+    }
+}
+
+#[test]
 fn a_ping_is_answered_and_timed() {
     let (mut parent, mut enclave) = pair();
     let start = Instant::now();
@@ -264,7 +284,7 @@ fn a_ping_is_answered_and_timed() {
     carry(&mut parent, &mut enclave, usize::MAX);
     let pong = Header::ping(ACK, 0).encode();
     assert_eq!(enclave.outbox.next(), Some(Transmit::Bytes(&pong)));
-    parent.receive(&pong, start + Duration::from_millis(3)).unwrap();
+    parent.receive(&Bytes::copy_from_slice(&pong), start + Duration::from_millis(3)).unwrap();
     assert_eq!(parent.round_trip, Some(Duration::from_millis(3)));
 }
 
@@ -285,7 +305,7 @@ fn a_flood_of_opens_resets_or_pings_ends_the_link() {
 #[test]
 fn slow_pings_whose_answers_go_unread_end_the_link() {
     let (_, mut enclave) = pair();
-    let (pings, start) = (Header::ping(SYN, 7).encode().repeat(1000), Instant::now());
+    let (pings, start) = (Header::ping(SYN, 7).encode().repeat(1000).into(), Instant::now());
     let outcome = (0..200)
         .try_for_each(|second| enclave.receive(&pings, start + Duration::from_secs(second)));
     assert!(matches!(outcome, Err(Violation::UnreadAnswers { .. })));

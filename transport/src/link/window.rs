@@ -6,7 +6,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-pub(super) const MAX_WINDOW: u32 = 1024 * 1024;
+pub(super) const MAX_WINDOW: u32 = 4 * 1024 * 1024;
 
 const GROWTH_FACTOR: u32 = 4;
 

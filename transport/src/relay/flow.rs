@@ -189,8 +189,11 @@ pub(super) struct OutOfLink<'a> {
 
 impl Flow for OutOfLink<'_> {
     fn poll_step(&mut self, cx: &mut Context<'_>) -> Poll<Result<Step, Fault>> {
-        let sent = self.source.poll_received(cx, |cx, received| {
-            self.sink.poll_send(cx, |sink| sink.try_send_slices(received.slices()))
+        let sent = self.source.poll_received(cx, |cx, received, is_last| {
+            self.sink.poll_send(cx, |sink| match is_last {
+                true => sink.try_send_last(received.slices()),
+                false => sink.try_send_slices(received.slices()),
+            })
         });
         let Some(sent) = ready!(sent).map_err(Fault::Source)? else {
             return finished(self.sink.finish());

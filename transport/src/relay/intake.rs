@@ -11,6 +11,9 @@ use crate::{Kind, Socket};
 /// Below this, a pipe's extra system call costs more than the copy that it saves.
 const WORTH_SPLICING: usize = 4 * 1024;
 
+/// The most that one read copies, and so the most that a flow keeps for a slow sink.
+const BULK_READ: usize = 256 * 1024;
+
 #[derive(Debug)]
 pub(super) struct Intake {
     traffic: Traffic,
@@ -60,7 +63,7 @@ impl Intake {
                 Err(error) => return Poll::Ready(Err(error)),
             }
         }
-        let most = if self.traffic == Traffic::Bulk { scratch.len() } else { BULK_SIZE };
+        let most = if self.traffic == Traffic::Bulk { BULK_READ } else { BULK_SIZE };
         let buffer = &mut scratch[..limit.min(most)];
         let count = ready!(source.poll_receive(cx, buffer))?;
         self.observe(count, buffer.len());

@@ -18,6 +18,9 @@ use crate::{Kind, Socket};
 const FIRST_LOOK: Duration = Duration::from_millis(1);
 const SLOWEST_LOOK: Duration = Duration::from_millis(500);
 
+/// A peer that was sent a clean end usually closes, which needs no look. It gets this long to.
+const CLOSING_TIME: Duration = Duration::from_millis(50);
+
 /// Some systems drop unread data on a reset. A client that was still sending gets this long to
 /// read the reply that told it to stop.
 const READING_TIME: Duration = Duration::from_millis(500);
@@ -73,7 +76,8 @@ impl<'a> Leg<'a> {
     /// `finished` says that its output was ended cleanly.
     pub(super) async fn see_out(&mut self, finished: bool, patience: Duration) {
         let Some(socket) = self.tcp else { return };
-        let (mut look, mut last, mut last_progress) = (FIRST_LOOK, usize::MAX, Instant::now());
+        let mut look = if finished { CLOSING_TIME } else { FIRST_LOOK };
+        let (mut last, mut last_progress) = (usize::MAX, Instant::now());
         loop {
             if self.input_ended {
                 if finished {

@@ -21,6 +21,7 @@ use self::flow::{Fault, Flow, Forward, IntoLink, OutOfLink, Step};
 use self::idleness::Idleness;
 use self::leg::Leg;
 use crate::link::Stream;
+use crate::workers::wake_after_others;
 use crate::{Counters, Socket};
 
 /// How many steps each flow may take before other connections get their turn.
@@ -200,7 +201,7 @@ impl<'a, U: Flow, D: Flow> Halves<'a, U, D> {
             steps += 1;
         }
         if steps == STEPS_PER_TURN {
-            cx.waker().wake_by_ref();
+            wake_after_others(cx);
         }
         let waiting_for = match (self.up.is_running(), self.down.is_running()) {
             (false, false) => return Poll::Ready(self.up.result().and(self.down.result())),

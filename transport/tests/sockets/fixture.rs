@@ -1,5 +1,6 @@
 //! Connected sockets, links and relays for the tests to push bytes through.
 
+use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::Duration;
@@ -141,12 +142,12 @@ impl Relayed {
     pub(crate) async fn with(
         way: Way,
         half_closed_timeout: Duration,
-        tamper: impl Fn(&Socket),
+        tamper: impl Fn(BorrowedFd<'_>),
     ) -> Self {
         let net = Net::new();
         let (client, front) = net.tcp().await;
         let (back, server) = if way == Way::RawTcp { net.tcp().await } else { net.vsock().await };
-        tamper(&back);
+        let duplicate = back.as_fd().try_clone_to_owned().unwrap();
         let config = config();
         let counters = config.counters.clone();
         let (target, server, enclave): (_, Box<dyn Io>, _) = if way == Way::Link {
@@ -156,6 +157,8 @@ impl Relayed {
         } else {
             (Err(back), Box::new(server), None)
         };
+        // Only now, since a link sets its own buffer size.
+        tamper(duplicate.as_fd());
         let relay = tokio::spawn(async move {
             let mut relay = Relay::new(&config.counters);
             relay.half_closed_timeout = half_closed_timeout;

@@ -140,6 +140,23 @@ fn pings_keep_an_idle_link_and_expose_a_frozen_peer() {
 }
 
 #[test]
+fn a_link_holds_more_in_flight_than_a_plain_connection() {
+    run(async {
+        let (dialled, accepted) = Net::new().vsock().await;
+        let config = config();
+        let (parent, _frozen) = tokio::join!(
+            End::open(dialled, Role::Parent, &config),
+            link::open(accepted, Role::Enclave, &config)
+        );
+        // 320 KiB, where VSOCK's usual buffer is 256 KiB.
+        let _streams: Vec<_> = (0..20).map(|_| parent.link.open(&[0; 16 << 10]).unwrap()).collect();
+        while parent.link.backlog() > 0 {
+            tokio::time::sleep(Duration::from_millis(1)).await;
+        }
+    });
+}
+
+#[test]
 fn a_watch_sees_a_reset_without_reading() {
     run(async {
         let (parent, mut enclave) = linked().await;

@@ -1,6 +1,7 @@
 //! A TCP client relayed to a server, over a link and over raw connections.
 
 use std::io::{self, ErrorKind};
+use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
 use proptest::prelude::*;
@@ -11,7 +12,7 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::sync::Notify;
 use tokio::time::sleep;
 use vestibule_transport::relay::Side;
-use vestibule_transport::{Kind, Method, Route, Socket};
+use vestibule_transport::{Kind, Method, Route};
 
 use crate::fixture::{Io, Relayed, Way, noise, run};
 
@@ -108,8 +109,8 @@ proptest! {
         who_waits in 0..3,
         tiny_buffers in any::<bool>(),
     ) {
-        let shrink = |socket: &Socket| if tiny_buffers && socket.kind() == Kind::Vsock {
-            SockRef::from(socket).set_send_buffer_size(4096).unwrap();
+        let shrink = |socket: BorrowedFd<'_>| if tiny_buffers && way != Way::RawTcp {
+            SockRef::from(&socket).set_send_buffer_size(4096).unwrap();
         };
         let (at_client, at_server, outcome) = run(async {
             let relayed = Relayed::with(way, Duration::from_secs(300), shrink).await;
@@ -171,7 +172,8 @@ fn bulk_is_spliced_toward_vsock_and_small_messages_are_copied() {
 #[test]
 fn a_refused_splice_falls_back_without_loss() {
     // The kernel refuses to splice into a file that appends.
-    let refuse = |socket: &Socket| fcntl_setfl(socket, OFlags::NONBLOCK | OFlags::APPEND).unwrap();
+    let refuse =
+        |socket: BorrowedFd<'_>| fcntl_setfl(socket, OFlags::NONBLOCK | OFlags::APPEND).unwrap();
     for (way, route) in [(Way::Link, Route::Link), (Way::RawVsock, Route::Raw)] {
         run(async {
             let mut relayed = Relayed::with(way, Duration::from_secs(300), refuse).await;
@@ -283,6 +285,31 @@ fn writing_and_closing_at_once_loses_nothing() {
             }
         });
     }
+}
+
+#[test]
+fn a_client_that_stops_reading_holds_up_no_other_and_loses_nothing() {
+    run(async {
+        let Relayed { mut client, mut server, enclave: _enclave, .. } =
+            Relayed::new(Way::Link).await;
+        let reply = noise(11, 24 * MIB);
+        let serve = async {
+            server.write_all(&reply).await.unwrap();
+            server.shutdown().await.unwrap();
+        };
+        let dawdle = async {
+            let mut received = vec![0; reply.len()];
+            for part in received.chunks_mut(8 * MIB) {
+                // Another link on this thread reuses the blocks that the reply arrived in.
+                let mut other = Relayed::new(Way::Link).await;
+                push(&mut other.server, &mut other.client, 8 * MIB).await;
+                client.read_exact(part).await.unwrap();
+            }
+            assert_eq!(client.read(&mut [0]).await.unwrap(), 0);
+            received
+        };
+        assert!(tokio::join!(serve, dawdle).1 == reply);
+    });
 }
 
 #[test]
