@@ -1,4 +1,4 @@
-//! Level 2: the three paths, between a parent and an enclave that are separate guests.
+//! Level 2: the three paths and socat, between a parent and an enclave that are separate guests.
 
 use anyhow::Result;
 
@@ -10,12 +10,15 @@ use crate::cargo::Built;
 use crate::packages;
 
 pub(super) fn run(kernel: &Kernel, built: &Built) -> Result<()> {
+    packages::require(&[("socat", "socat"), ("wrk", "wrk")])?;
     let (enclave, parent) = (Initramfs::new()?, Initramfs::new()?);
     enclave.add_program("hello-world", built.path("hello-world")?)?;
     for program in ["hello-world", "vestibule-proxy", "vestibule-loadgen"] {
         parent.add_program(program, built.path(program)?)?;
     }
-    parent.add_program("curl", &packages::find("curl")?)?;
+    for program in ["curl", "socat", "wrk"] {
+        parent.add_program(program, &packages::find(program)?)?;
+    }
 
     let mut pair = Pair::new()?;
     let serve = "echo == serving; hello-world --lab sim --plain 8443 --write-cap $WRITE_CAP";

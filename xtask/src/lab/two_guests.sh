@@ -21,3 +21,24 @@ echo "== the three paths"
 vestibule-loadgen compare --environment emulated -n 15000 \
     --full tcp:127.0.0.1:8443 --no-proxy vsock:16:8443 --direct tcp:127.0.0.1:8000 2>compare.log ||
     { cat compare.log; exit 1; }
+
+echo "== beside socat: 100 keep-alive clients, five interleaved rounds, emulated"
+socat -b "$WRITE_CAP" TCP-LISTEN:8444,bind=127.0.0.1,fork,nodelay,backlog=4096 \
+    VSOCK-CONNECT:16:8443 2>socat.log &
+timeout 120 sh -c "until curl -fs -o /dev/null http://127.0.0.1:8444/hello-world; do sleep 0.5; done"
+rate() { # PORT
+    wrk -t1 -c100 -d5s --timeout 30s "http://127.0.0.1:$1/hello-world" >wrk.out
+    if grep -e errors -e Non-2xx wrk.out >&2; then return 1; fi
+    awk '/^Requests\/sec:/ { print $2 }' wrk.out
+}
+for _ in 1 2 3 4 5; do
+    theirs=$(rate 8444)
+    # socat's children must be gone before our turn.
+    timeout 120 sh -c 'while pidof socat | grep -q " "; do sleep 0.2; done'
+    ours=$(rate 8443)
+    echo "$ours $theirs" | awk '{ print $1 / $2, $1, $2 }' >>rounds
+done
+sort -n rounds | awk 'NR == 3 {
+    printf "the median round: %d req/s over links, and %d through socat\n", $2, $3
+    printf "%.1f times socat; the target is 6: %s\n", $1, ($1 >= 6 ? "met" : "missed")
+}'

@@ -1,0 +1,82 @@
+//! Moves bulk to or from hello-world for a time, and prints the bytes and the seconds that it took.
+//!
+//! wrk reads 8 KiB at a time, so it would measure itself. This does little but large system calls.
+
+use std::error::Error;
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::net::TcpStream;
+use std::time::{Duration, Instant};
+
+const BLOCK: usize = 256 * 1024;
+
+/// The size of each request's or reply's body.
+const BODY: usize = 32 << 20;
+
+/// Its bytes start in the middle of a page: some processors copy far more slowly to an address
+/// just past a page's start, and that would count against proxies that splice.
+#[repr(C, align(4096))]
+struct Block {
+    padding: [u8; 2048],
+    bytes: [u8; BLOCK],
+}
+
+type Connection = BufReader<TcpStream>;
+type Transfer = fn(&mut Connection, &mut [u8]) -> io::Result<()>;
+
+fn main() -> Result<(), Box<dyn Error>> {
+    let args: Vec<String> = std::env::args().skip(1).collect();
+    let usage = "usage: bulk-client IP:PORT up|down STREAMS SECONDS";
+    let [address, direction, streams, seconds] = &args[..] else { return Err(usage.into()) };
+    let transfer: Transfer = match direction.as_str() {
+        "up" => upload,
+        "down" => download,
+        _ => return Err(usage.into()),
+    };
+    let (streams, time) = (streams.parse()?, Duration::try_from_secs_f64(seconds.parse()?)?);
+
+    let start = Instant::now();
+    let stream = || {
+        let socket = TcpStream::connect(address)?;
+        socket.set_nodelay(true)?;
+        let (mut connection, mut moved) = (BufReader::new(socket), 0);
+        let mut block = Box::new(Block { padding: [0; _], bytes: [1; _] });
+        while start.elapsed() < time {
+            transfer(&mut connection, &mut block.bytes)?;
+            moved += BODY;
+        }
+        io::Result::Ok(moved)
+    };
+    let moved: io::Result<usize> = std::thread::scope(|scope| {
+        let threads: Vec<_> = (0..streams).map(|_| scope.spawn(stream)).collect();
+        threads.into_iter().map(|thread| thread.join().expect("no stream panics")).sum()
+    });
+    println!("{} {}", moved?, start.elapsed().as_secs_f64());
+    Ok(())
+}
+
+fn download(connection: &mut Connection, block: &mut [u8]) -> io::Result<()> {
+    let request = format!("GET /bytes/{BODY} HTTP/1.1\r\nhost: bulk\r\n\r\n");
+    connection.get_mut().write_all(request.as_bytes())?;
+    skip_head(connection)?;
+    (0..BODY / BLOCK).try_for_each(|_| connection.read_exact(block))
+}
+
+fn upload(connection: &mut Connection, block: &mut [u8]) -> io::Result<()> {
+    let head = format!("POST /discard HTTP/1.1\r\nhost: bulk\r\ncontent-length: {BODY}\r\n\r\n");
+    connection.get_mut().write_all(head.as_bytes())?;
+    (0..BODY / BLOCK).try_for_each(|_| connection.get_mut().write_all(block))?;
+    skip_head(connection)?;
+    let expected = BODY.to_string().into_bytes();
+    let mut counted = vec![0; expected.len()];
+    connection.read_exact(&mut counted)?;
+    (counted == expected).then_some(()).ok_or_else(|| io::Error::other("an upload was miscounted"))
+}
+
+fn skip_head(connection: &mut Connection) -> io::Result<()> {
+    let mut head = String::new();
+    while !head.ends_with("\r\n\r\n") && connection.read_line(&mut head)? > 0 {}
+    match head.starts_with("HTTP/1.1 200") {
+        true => Ok(()),
+        false => Err(io::Error::other(format!("the reply began with {head:?}"))),
+    }
+}
