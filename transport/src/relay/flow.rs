@@ -21,7 +21,8 @@ pub(super) trait Flow {
 
 #[derive(Debug)]
 pub(super) enum Step {
-    Moved,
+    /// It made progress, and passed on this many bytes.
+    Moved(usize),
     /// The source ended cleanly, and the sink has been given everything and told so.
     Finished,
     /// The sink has said all that it had to say and left, with nothing of ours on its way to it.
@@ -93,24 +94,27 @@ impl Flow for Forward<'_> {
             if let Some(pipe) = self.pipe.take_if(|pipe| pipe.len() == 0) {
                 pipe.recycle();
             }
-            return Poll::Ready(Ok(Step::Moved));
+            return Poll::Ready(Ok(Step::Moved(count)));
         }
         if !self.unsent.is_empty() {
             let sent = self.sink.poll_send(cx, |sink| sink.try_send_slices(self.unsent.slices()));
             let count = ready!(sent).map_err(Fault::Sink)?;
             self.count(Method::Copied, count);
             self.unsent.consume(count);
-            return Poll::Ready(Ok(Step::Moved));
+            return Poll::Ready(Ok(Step::Moved(count)));
         }
         ready!(self.source.poll_readable(cx)).map_err(Fault::Source)?;
         with_scratch(|scratch| {
             let taken = ready!(self.intake.poll_take(cx, self.source, usize::MAX, scratch));
-            match taken.map_err(Fault::Source)? {
-                Taken::Bytes(bytes) => self.pass_on(bytes).map_err(Fault::Sink)?,
-                Taken::Piped(pipe) => self.pipe = Some(Box::new(pipe)),
+            let count = match taken.map_err(Fault::Source)? {
+                Taken::Bytes(bytes) => self.pass_on(bytes).map(|()| bytes.len()),
+                Taken::Piped(pipe) => {
+                    self.pipe = Some(Box::new(pipe));
+                    Ok(0)
+                }
                 Taken::End => return finished(self.sink.finish()),
-            }
-            Poll::Ready(Ok(Step::Moved))
+            };
+            Poll::Ready(count.map(Step::Moved).map_err(Fault::Sink))
         })
     }
 }
@@ -167,14 +171,16 @@ impl Flow for IntoLink<'_> {
                 return self
                     .sink
                     .watch_writable(cx)
-                    .map_or(Poll::Ready(Ok(Step::Moved)), |()| Poll::Pending);
+                    .map_or(Poll::Ready(Ok(Step::Moved(0))), |()| Poll::Pending);
             };
-            match taken.map_err(Fault::Source)? {
+            let taken = taken.map_err(Fault::Source)?;
+            let count = taken.len();
+            match taken {
                 Taken::Bytes(bytes) => self.sink.send(bytes),
                 Taken::Piped(pipe) => self.sink.send_pipe(pipe),
                 Taken::End => return finished(self.sink.finish()),
             }
-            Poll::Ready(Ok(Step::Moved))
+            Poll::Ready(Ok(Step::Moved(count)))
         })
     }
 }
@@ -200,7 +206,7 @@ impl Flow for OutOfLink<'_> {
         };
         let count = sent.map_err(Fault::Sink)?;
         self.counters.add_bytes(Route::Link, self.sink.kind(), Method::Copied, count);
-        Poll::Ready(Ok(Step::Moved))
+        Poll::Ready(Ok(Step::Moved(count)))
     }
 }
 

@@ -27,6 +27,16 @@ pub(super) enum Taken<'a> {
     End,
 }
 
+impl Taken<'_> {
+    pub(super) fn len(&self) -> usize {
+        match self {
+            Self::Bytes(bytes) => bytes.len(),
+            Self::Piped(pipe) => pipe.len(),
+            Self::End => 0,
+        }
+    }
+}
+
 impl Intake {
     pub(super) fn new(source: &Socket) -> Self {
         // VSOCK has no `splice_read`: the kernel would copy, and more slowly than we do.

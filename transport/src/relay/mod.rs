@@ -27,6 +27,9 @@ use crate::{Counters, Socket};
 /// How many steps each flow may take before other connections get their turn.
 const STEPS_PER_TURN: usize = 16;
 
+/// And how much both may pass on. A few steps of bulk would keep small messages waiting.
+const BYTES_PER_TURN: usize = 256 * 1024;
+
 /// What relays share: their limits, and where they count.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
@@ -109,8 +112,9 @@ impl<'a, F: Flow> Half<'a, F> {
         Self { side, flow, source: Leg::new(source), state: State::Running }
     }
 
-    /// Takes one step, and says whether anything changed. It fails only if the source is cut.
-    fn step(&mut self, cx: &mut Context<'_>) -> Result<bool, RelayError> {
+    /// Takes one step, adds what it passed on to `moved`, and says whether anything changed. It
+    /// fails only if the source is cut.
+    fn step(&mut self, cx: &mut Context<'_>, moved: &mut usize) -> Result<bool, RelayError> {
         match self.state {
             State::Running => {}
             State::Finished => return Ok(false),
@@ -121,7 +125,7 @@ impl<'a, F: Flow> Half<'a, F> {
         }
         let Poll::Ready(step) = self.flow.poll_step(cx) else { return Ok(false) };
         match step {
-            Ok(Step::Moved) => {}
+            Ok(Step::Moved(count)) => *moved += count,
             Ok(Step::Finished) => {
                 self.source.mark_input_ended();
                 self.state = State::Finished;
@@ -189,19 +193,20 @@ impl<'a, U: Flow, D: Flow> Halves<'a, U, D> {
     }
 
     fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), RelayError>> {
-        let mut steps = 0;
+        let (mut steps, mut moved) = (0, 0);
         // A flow that has nothing to do is woken when it has, so it is not asked twice.
         let (mut up, mut down) = (true, true);
-        while steps < STEPS_PER_TURN {
-            up = up && self.up.step(cx)?;
-            down = down && self.down.step(cx)?;
+        loop {
+            up = up && self.up.step(cx, &mut moved)?;
+            down = down && self.down.step(cx, &mut moved)?;
             if !(up || down) {
                 break;
             }
             steps += 1;
-        }
-        if steps == STEPS_PER_TURN {
-            wake_after_others(cx);
+            if steps == STEPS_PER_TURN || moved >= BYTES_PER_TURN {
+                wake_after_others(cx);
+                break;
+            }
         }
         let waiting_for = match (self.up.is_running(), self.down.is_running()) {
             (false, false) => return Poll::Ready(self.up.result().and(self.down.result())),

@@ -27,7 +27,7 @@ socat -b "$WRITE_CAP" TCP-LISTEN:8444,bind=127.0.0.1,fork,nodelay,backlog=4096 \
     VSOCK-CONNECT:16:8443 2>socat.log &
 timeout 120 sh -c "until curl -fs -o /dev/null http://127.0.0.1:8444/hello-world; do sleep 0.5; done"
 rate() { # PORT
-    wrk -t1 -c100 -d5s --timeout 30s "http://127.0.0.1:$1/hello-world" >wrk.out
+    wrk -t1 -c100 -d3s --timeout 30s "http://127.0.0.1:$1/hello-world" >wrk.out
     if grep -e errors -e Non-2xx wrk.out >&2; then return 1; fi
     awk '/^Requests\/sec:/ { print $2 }' wrk.out
 }
