@@ -1,4 +1,5 @@
 //! Starting, watching and calling the project's programs, for the tasks here and for the system tests.
 
 pub mod client;
+pub mod namespace;
 pub mod process;
