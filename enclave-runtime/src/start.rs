@@ -83,9 +83,10 @@ impl<A: App> Runtime<A> {
                 }
             }
         })?;
-        let listeners = match state.egress.rules().is_closed() {
+        let listeners = match state.egress.rules().is_closed() && settings.supervised.is_none() {
             true => vec![link_listener],
-            // A drain leaves it open, since the last requests may need a link to call out on.
+            // A drain leaves it open, since the last requests may need a link to call out on, and
+            // a program may end before the first link has come for its status.
             false => Vec::new(),
         };
         Ok(Self { server: Server { state, entrances, listeners, threads }, workers, doors })
