@@ -2,9 +2,10 @@
 #![expect(missing_docs, reason = "the names say it all")]
 
 use std::io::{self, BufRead, BufReader, Read, Write};
-use std::net::{SocketAddr, TcpStream};
+use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::time::Duration;
 
+use rustix::net::sockopt::{Timeout, set_socket_linger, set_socket_timeout};
 use sha2::{Digest, Sha256};
 
 /// Only a hang takes this long.
@@ -29,7 +30,16 @@ pub struct Connection(pub BufReader<TcpStream>);
 
 impl Connection {
     pub fn open(address: SocketAddr) -> io::Result<Self> {
-        let socket = TcpStream::connect(address)?;
+        Self::new(TcpStream::connect(address)?)
+    }
+
+    /// The server's end of the next connection.
+    pub fn accept(listener: &TcpListener) -> io::Result<Self> {
+        set_socket_timeout(listener, Timeout::Recv, Some(HANG))?;
+        Self::new(listener.accept()?.0)
+    }
+
+    fn new(socket: TcpStream) -> io::Result<Self> {
         socket.set_read_timeout(Some(HANG))?;
         socket.set_write_timeout(Some(HANG))?;
         socket.set_nodelay(true)?;
@@ -42,7 +52,7 @@ impl Connection {
 
     /// Closes with a reset.
     pub fn abort(self) {
-        let _ = rustix::net::sockopt::set_socket_linger(self.socket(), Some(Duration::ZERO));
+        let _ = set_socket_linger(self.socket(), Some(Duration::ZERO));
     }
 
     pub fn send(&self, bytes: impl AsRef<[u8]>) -> io::Result<()> {
@@ -67,14 +77,20 @@ impl Connection {
         self.reply()
     }
 
-    /// Reads a reply's head, and leaves its body.
-    pub fn head(&mut self) -> io::Result<Reply> {
+    /// Reads the head of a request or a reply, as it was sent.
+    pub fn read_head(&mut self) -> io::Result<String> {
         let mut head = String::new();
         while !head.ends_with("\r\n\r\n") {
             if self.0.read_line(&mut head)? == 0 {
                 return Err(io::ErrorKind::UnexpectedEof.into());
             }
         }
+        Ok(head)
+    }
+
+    /// Reads a reply's head, and leaves its body.
+    pub fn head(&mut self) -> io::Result<Reply> {
+        let head = self.read_head()?;
         Ok(Reply {
             status: head.get(9..12).unwrap_or_default().parse().map_err(io::Error::other)?,
             head: head.to_lowercase(),
