@@ -34,6 +34,9 @@ pub(super) struct Cli {
     /// Run the program as this user and group, which keeps it from /dev/nsm
     #[arg(long, value_name = "UID:GID", value_parser = user)]
     pub(super) user: Option<(u32, u32)>,
+    /// Start the program in this folder
+    #[arg(long, value_name = "DIR")]
+    pub(super) chdir: Option<PathBuf>,
     /// Worker threads [default: one for each core]
     #[arg(long, value_name = "N")]
     pub(super) workers: Option<NonZeroUsize>,

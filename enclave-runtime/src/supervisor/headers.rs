@@ -1,9 +1,19 @@
 //! What a proxy has to do to the headers of a message that it passes on.
 
 use http::header::{
-    CONNECTION, PROXY_AUTHENTICATE, PROXY_AUTHORIZATION, TE, TRANSFER_ENCODING, UPGRADE,
+    CONNECTION, CONTENT_LENGTH, PROXY_AUTHENTICATE, PROXY_AUTHORIZATION, TE, TRANSFER_ENCODING,
+    UPGRADE,
 };
-use http::{HeaderMap, HeaderName, HeaderValue};
+use http::{HeaderMap, HeaderName, HeaderValue, Request};
+use hyper::body::{Body, Incoming};
+
+/// As [`pass_on`]. Unless it is told of a body of unknown length, hyper drops that of a GET.
+pub(super) fn pass_on_request(request: &mut Request<Incoming>) {
+    pass_on(request.headers_mut());
+    if !request.body().is_end_stream() && !request.headers().contains_key(CONTENT_LENGTH) {
+        request.headers_mut().insert(TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
+    }
+}
 
 /// Removes the headers that concern one connection only (RFC 9110, section 7.6.1), but for a
 /// request to upgrade and gRPC's `te: trailers`, which the next hop has to see.

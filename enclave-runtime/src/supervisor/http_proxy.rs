@@ -64,7 +64,7 @@ async fn forward(
     *request.uri_mut() =
         request.uri().path_and_query().map_or("/", |path| path.as_str()).parse()?;
     *request.version_mut() = Version::HTTP_11;
-    headers::pass_on(request.headers_mut());
+    headers::pass_on_request(&mut request);
     request.headers_mut().insert(HOST, host);
     let upgrade = upgrade::on(&mut request);
 

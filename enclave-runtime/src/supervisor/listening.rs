@@ -1,6 +1,7 @@
 //! Noticing that the program listens, without connecting to it: a probe would be its first client.
 
 use std::convert::Infallible;
+use std::os::unix::net::UnixDatagram;
 use std::time::Duration;
 
 use vestibule_manifest::Manifest;
@@ -19,8 +20,10 @@ pub(super) async fn set_ready_when_it_listens(
 ) -> Infallible {
     let inside = manifest.ingress().iter().filter(|ingress| ingress.outside().is_none());
     let addresses: Vec<_> = inside.map(program_address).collect();
+    // Such a program says when it is ready, and may want no more of us than `/enclave/attestation`.
+    let says_so_itself = manifest.nitriding().is_some_and(|block| block.wait_for_app);
     let mut pause = FIRST_PAUSE;
-    while !addresses.is_empty() && !addresses.iter().any(has_listener) {
+    while !says_so_itself && !addresses.is_empty() && !addresses.iter().any(has_listener) {
         tokio::time::sleep(pause).await;
         pause = LONGEST_PAUSE.min(pause + pause / 8);
     }
@@ -33,7 +36,9 @@ fn has_listener(address: &Address) -> bool {
         Address::Tcp { port, .. } => ["/proc/net/tcp", "/proc/net/tcp6"]
             .into_iter()
             .any(|table| std::fs::read_to_string(table).is_ok_and(|table| lists(&table, *port))),
-        Address::Unix(path) => path.exists(),
+        // The file may be left from an earlier run. A live one refuses a datagram as the wrong type.
+        Address::Unix(path) => (UnixDatagram::unbound().and_then(|probe| probe.connect(path)))
+            .is_err_and(|error| error.raw_os_error() == Some(libc::EPROTOTYPE)),
         Address::Vsock { .. } => false,
     }
 }
@@ -58,5 +63,12 @@ mod tests {
         let client = std::net::TcpStream::connect(listener.local_addr().unwrap()).unwrap();
         assert!(has_listener(&listener.local_addr().unwrap().into()));
         assert!(!has_listener(&client.local_addr().unwrap().into()));
+
+        let dir = tempfile::tempdir().unwrap();
+        let path = dir.path().join("socket");
+        let listener = std::os::unix::net::UnixListener::bind(&path).unwrap();
+        assert!(has_listener(&Address::Unix(path.clone())));
+        drop(listener);
+        assert!(!has_listener(&Address::Unix(path)));
     }
 }

@@ -91,8 +91,11 @@ async fn supervise(
     };
     tracing::debug!("{exit}");
     program.clean_up().await;
-    server.see_clients_out().await;
-    way_out.flushed().await;
+    let delivered = async { tokio::join!(server.see_clients_out(), way_out.flushed()) };
+    tokio::select! {
+        _ = delivered => {}
+        () = program.interruption() => {}
+    }
     logs::report_exit(exit);
     Ok(exit)
 }

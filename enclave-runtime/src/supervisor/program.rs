@@ -1,8 +1,9 @@
 //! The supervised program: finding it, starting it, its signals, its output and its end.
 
 use std::ffi::OsString;
-use std::io::{self, BufRead, BufReader, IsTerminal, Read, Write};
+use std::io::{self, BufRead, BufReader, Read, Write};
 use std::os::unix::ffi::OsStringExt;
+use std::os::unix::fs::fchown;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
@@ -12,6 +13,7 @@ use std::{env, thread};
 use rustix::fs::{Access, access};
 use rustix::io::retry_on_intr;
 use rustix::process::{self, Pid, Signal, WaitOptions};
+use rustix::termios::tcgetpgrp;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::timeout;
@@ -22,6 +24,9 @@ use super::cli::Cli;
 use super::{Context, sys};
 use crate::Readiness;
 use crate::app::BoxError;
+
+/// That of AWS's init, which sets none.
+const DEFAULT_PATH: &str = "/sbin:/usr/sbin:/bin:/usr/bin";
 
 const FORWARDED: [Signal; 8] = [
     Signal::HUP,
@@ -34,6 +39,9 @@ const FORWARDED: [Signal; 8] = [
     Signal::WINCH,
 ];
 
+/// A terminal sends these to its whole foreground group.
+const FROM_TERMINAL: [Signal; 3] = [Signal::INT, Signal::QUIT, Signal::WINCH];
+
 /// A process that has left the program's group may keep its output open.
 const LAST_OUTPUT_TIME: Duration = Duration::from_secs(1);
 
@@ -42,29 +50,34 @@ pub(super) struct Launch {
     path: PathBuf,
     words: Vec<OsString>,
     user: Option<(u32, u32)>,
+    folder: PathBuf,
 }
 
 pub(super) struct Program {
     id: Pid,
     exit: oneshot::Receiver<io::Result<Exit>>,
     signals: mpsc::Receiver<Signal>,
+    /// It is in our process group, since outside it, it could not read from the terminal.
+    shares_terminal: bool,
     /// Closed once its output has been read to the end.
     output: oneshot::Receiver<()>,
 }
 
 impl Launch {
     pub(super) fn find(cli: &Cli) -> Result<Self, BoxError> {
+        let folder = cli.chdir.as_deref().unwrap_or(Path::new("."));
+        let folder = folder.canonicalize().cannot(format_args!("start in {folder:?}"))?;
         let name = Path::new(&cli.command[0]);
         let can_run = |path: &PathBuf| path.is_file() && access(path, Access::EXEC_OK).is_ok();
         let path = match name.components().count() {
-            1 => env::split_paths(&env::var_os("PATH").unwrap_or_default())
-                .map(|dir| dir.join(name))
+            1 => env::split_paths(&env::var_os("PATH").unwrap_or(DEFAULT_PATH.into()))
+                .map(|dir| folder.join(dir).join(name))
                 .find(can_run)
                 .ok_or("it is not on the PATH"),
-            _ => Some(name.to_owned()).filter(can_run).ok_or("it is not an executable file"),
+            _ => Some(folder.join(name)).filter(can_run).ok_or("it is not an executable file"),
         };
         let path = path.cannot(format_args!("start {name:?}"))?;
-        Ok(Self { path, words: cli.command.clone(), user: cli.user })
+        Ok(Self { path, words: cli.command.clone(), user: cli.user, folder })
     }
 
     /// Its file and each of its arguments.
@@ -76,11 +89,12 @@ impl Launch {
     pub(super) fn start(self, manifest: &Manifest) -> Result<Program, BoxError> {
         let mut command = Command::new(&self.path);
         command.arg0(&self.words[0]).args(&self.words[1..]).envs(variables(manifest));
+        command.current_dir(&self.folder);
         if let Some((user, group)) = self.user {
             command.uid(user).gid(group);
         }
-        // Outside the terminal's group, it could not read from the terminal.
-        if !io::stdin().is_terminal() {
+        let shares_terminal = tcgetpgrp(io::stdin()) == Ok(process::getpgrp());
+        if !shares_terminal {
             command.process_group(0);
         }
         sys::tie_to_this_thread(&mut command);
@@ -88,6 +102,10 @@ impl Launch {
         let (output_open, output) = oneshot::channel();
         if manifest.forwards_logs() {
             let (reader, writer) = io::pipe()?;
+            if let Some((user, group)) = self.user {
+                // Or it could not open /dev/stdout, where container images send their logs.
+                fchown(&writer, Some(user), Some(group)).cannot("change to --user")?;
+            }
             command.stdout(writer.try_clone()?).stderr(writer);
             thread::Builder::new().name("output".into()).spawn(move || {
                 forward_lines(reader);
@@ -102,7 +120,7 @@ impl Launch {
         thread::Builder::new()
             .name("reaper".into())
             .spawn(move || report.send(reap_until(&child)))?;
-        Ok(Program { id, exit, signals, output })
+        Ok(Program { id, exit, signals, shares_terminal, output })
     }
 }
 
@@ -117,7 +135,9 @@ impl Program {
                     if signal == Signal::TERM {
                         readiness.set(false);
                     }
-                    self.signal(signal);
+                    if !(self.shares_terminal && FROM_TERMINAL.contains(&signal)) {
+                        self.signal(signal);
+                    }
                 }
             }
         }
@@ -128,9 +148,16 @@ impl Program {
     }
 
     /// Ends what it left running, as the end of an enclave would, and takes its last output.
-    pub(super) async fn clean_up(self) {
+    pub(super) async fn clean_up(&mut self) {
         let _ = process::kill_process_group(self.id, Signal::KILL);
-        let _ = timeout(LAST_OUTPUT_TIME, self.output).await;
+        let _ = timeout(LAST_OUTPUT_TIME, &mut self.output).await;
+        // These were meant for the program.
+        while self.signals.try_recv().is_ok() {}
+    }
+
+    /// Once it has ended, waits for a signal that tells us to stop as well.
+    pub(super) async fn interruption(&mut self) {
+        while !matches!(self.signals.recv().await, Some(Signal::INT | Signal::TERM) | None) {}
     }
 }
 

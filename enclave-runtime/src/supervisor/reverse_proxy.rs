@@ -31,6 +31,11 @@ use crate::web::{self, Io};
 /// Shorter than any common server's own limit, so that we never write to a connection as it closes.
 const POOL_TIME: Duration = Duration::from_secs(1);
 
+/// All gRPC calls share a connection to the program. Its window is the largest there is, so that
+/// clients that have stopped reading cannot use it up, and each call's own bounds the memory.
+const GRPC_CONNECTION_WINDOW: u32 = (1 << 31) - 1;
+const GRPC_CALL_WINDOW: u32 = 256 * 1024;
+
 /// A client must not be able to tell the program where it came from.
 const CLAIMS_OF_ORIGIN: [&str; 4] =
     ["x-forwarded-for", "x-forwarded-host", "x-forwarded-port", "x-real-ip"];
@@ -95,8 +100,8 @@ impl Service<Request<Incoming>> for ReverseProxy {
 fn rewrite(request: &mut Request<Incoming>, client: Client) -> Result<(), BoxError> {
     let is_grpc = request.version() == Version::HTTP_2 && is_grpc(request.headers());
     let mut uri = std::mem::take(request.uri_mut()).into_parts();
+    headers::pass_on_request(request);
     let headers = request.headers_mut();
-    headers::pass_on(headers);
     for name in CLAIMS_OF_ORIGIN.into_iter().chain([FORWARDED.as_str(), EXPECT.as_str()]) {
         headers.remove(name);
     }
@@ -150,6 +155,8 @@ pub(super) fn join_upgrades(client: OnUpgrade, response: &mut Response<Incoming>
 fn pool(program: Address, version: Version) -> Pool<Dialler, Incoming> {
     let mut pool = Pool::builder(TokioExecutor::new());
     pool.pool_timer(TokioTimer::new()).pool_idle_timeout(POOL_TIME);
+    pool.http2_initial_connection_window_size(GRPC_CONNECTION_WINDOW);
+    pool.http2_initial_stream_window_size(GRPC_CALL_WINDOW);
     pool.http2_only(version == Version::HTTP_2).build(Dialler(program))
 }
 

@@ -49,7 +49,8 @@ pub(super) fn open_tun(name: &str, address: Ipv4Addr) -> io::Result<File> {
     // The device is point to point, so the address comes with no subnet.
     set(&socket, libc::SIOCSIFADDR, &|tun| tun.ifr_ifru.ifru_addr = sockaddr(address))?;
     set(&socket, libc::SIOCSIFMTU, &|tun| tun.ifr_ifru.ifru_mtu = MTU.into())?;
-    set(&socket, libc::SIOCSIFTXQLEN, &|tun| tun.ifr_ifru.ifru_metric = QUEUED_PACKETS)?;
+    // Only the machine's own root may do this. In a user namespace the queue keeps its 500.
+    let _ = set(&socket, libc::SIOCSIFTXQLEN, &|tun| tun.ifr_ifru.ifru_metric = QUEUED_PACKETS);
     bring_up(name)?;
 
     let name = CString::new(name)?;
