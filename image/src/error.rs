@@ -84,6 +84,34 @@ pub enum Error {
         /// Why not.
         fault: Unrunnable,
     },
+    /// The supervisor would not start.
+    #[error(
+        "the supervisor {} would not start in the enclave: {fault} (a static one needs nothing: \
+         build it with `-C target-feature=+crt-static`)",
+        supervisor.display()
+    )]
+    Supervisor {
+        /// The supervisor.
+        supervisor: PathBuf,
+        /// Why not.
+        fault: Unrunnable,
+    },
+    /// The supervisor would lack the key or the certificate of an ingress.
+    #[error("the manifest's port {port} needs {path:?}, which the enclave would not have")]
+    TlsFile {
+        /// The ingress.
+        port: u16,
+        /// Where the supervisor would look.
+        path: PathBuf,
+    },
+    /// The archive's USER has a name that the image does not define.
+    #[error("the archive's USER names {name:?}, which is not in its {table}")]
+    UnknownUser {
+        /// A user or a group.
+        name: String,
+        /// `/etc/passwd` or `/etc/group`.
+        table: &'static str,
+    },
     /// The key and the certificate cannot sign.
     #[error("cannot sign: {0}")]
     Signing(#[from] SignatureFault),

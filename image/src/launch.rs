@@ -42,6 +42,12 @@ impl Launch {
         Ok(Self { program, arguments, variables })
     }
 
+    /// Has `supervisor` start the program.
+    pub(crate) fn put_under(&mut self, supervisor: &str, options: Vec<String>) {
+        let program = std::mem::replace(&mut self.program, supervisor.to_owned());
+        self.arguments.splice(..0, options.into_iter().chain(["--".to_owned(), program]));
+    }
+
     pub(crate) fn path_variable(&self) -> &str {
         &self.variables["PATH"]
     }

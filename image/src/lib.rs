@@ -29,6 +29,7 @@ mod program;
 mod progress;
 mod recipe;
 mod source;
+mod supervision;
 mod tree;
 
 pub use arch::Arch;

@@ -205,7 +205,7 @@ impl<'a> Needs<'a> {
     }
 }
 
-fn is_hidden(path: &Path) -> bool {
+pub(crate) fn is_hidden(path: &Path) -> bool {
     let path = path.strip_prefix("/").unwrap_or(path);
     MOUNT_POINTS.iter().any(|point| path.starts_with(point))
 }

@@ -18,7 +18,7 @@ use crate::program::{MOUNT_POINTS, Needs};
 use crate::progress::{Event, Observer};
 use crate::source::{self, Config};
 use crate::tree::{EntryFault, Kind, Node, Tree};
-use crate::{Arch, Boot, Measurements, Signer};
+use crate::{Arch, Boot, Measurements, Signer, supervision};
 
 /// All that goes into an image.
 #[derive(Debug)]
@@ -34,6 +34,9 @@ pub struct Recipe {
     pub command: Vec<String>,
     /// `NAME=VALUE` pairs, on top of the archive's ENV.
     pub env: Vec<String>,
+    /// A `vestibule-init` to store at [`SUPERVISOR_PATH`](Self::SUPERVISOR_PATH), and to run the
+    /// command under. A program that does not embed the runtime needs it.
+    pub supervisor: Option<PathBuf>,
     /// Signs the image, which gives it a PCR8.
     pub signer: Option<Signer>,
     /// Where to write a policy that accepts the image. If that fails, the old image stays.
@@ -43,11 +46,13 @@ pub struct Recipe {
 impl Recipe {
     /// Where the enclave finds its manifest, as under enclaver.
     pub const MANIFEST_PATH: &str = "/etc/enclaver/enclaver.yaml";
+    /// Where the image has its [`supervisor`](Self::supervisor).
+    pub const SUPERVISOR_PATH: &str = "/sbin/vestibule-init";
 
     /// An unsigned image, with no command or variables of its own.
     pub fn new(boot: Boot, rootfs: impl Into<PathBuf>, manifest: Manifest) -> Self {
-        let (command, env) = Default::default();
-        Self { boot, rootfs: rootfs.into(), manifest, command, env, signer: None, policy: None }
+        let (command, env, supervisor, signer, policy) = Default::default();
+        Self { boot, rootfs: rootfs.into(), manifest, command, env, supervisor, signer, policy }
     }
 
     /// Writes the image to `output`, whole or not at all. Temporary files go beside it.
@@ -63,7 +68,16 @@ impl Recipe {
         let (mut rootfs, config) = source::read(&self.rootfs, arch, &folder, observer)?;
         self.furnish(&mut rootfs, observer)?;
         self.refuse_signing_key(&rootfs)?;
-        let launch = self.launch(&rootfs, &config, arch, observer)?;
+        let mut launch = self.launch(&rootfs, &config, arch, observer)?;
+        match &self.supervisor {
+            Some(file) => {
+                supervision::install(file, &mut rootfs, arch, &launch, observer)?;
+                supervision::check_tls_files(&self.manifest, &rootfs)?;
+                launch
+                    .put_under(Self::SUPERVISOR_PATH, supervision::options(&config, &mut rootfs)?);
+            }
+            None => warn_of_ignored_settings(&config, observer),
+        }
         let boot = self.boot.ramdisk(arch, &rootfs, observer)?;
         let top = Tree::of([
             ("cmd".into(), Node::data(Content::of_bytes(launch.cmd_file()?))),
@@ -147,15 +161,6 @@ impl Recipe {
     ) -> Result<Launch> {
         let mut launch = Launch::new(config, &self.command, &self.env)?;
         let directory = config.working_dir.as_deref().unwrap_or_default();
-        let user = config.user.as_deref().unwrap_or_default();
-        if !["", "/"].contains(&directory) {
-            observer(Event::Warning(&format!(
-                "the program starts in /, not in WORKDIR {directory:?}"
-            )));
-        }
-        if !["", "0", "0:0", "root", "root:root"].contains(&user) {
-            observer(Event::Warning(&format!("the program runs as root, not as USER {user:?}")));
-        }
 
         // AWS's init ignores the image's PATH, so it is told the whole path.
         let program = PathBuf::from(&launch.program);
@@ -188,6 +193,16 @@ impl Recipe {
     }
 }
 
+/// Neither init has a way to be told of them.
+fn warn_of_ignored_settings(config: &Config, observer: Observer<'_>) {
+    if let Some(directory) = config.other_directory() {
+        observer(Event::Warning(&format!("the program starts in /, not in WORKDIR {directory:?}")));
+    }
+    if let Some(user) = config.other_user() {
+        observer(Event::Warning(&format!("the program runs as root, not as USER {user:?}")));
+    }
+}
+
 fn holds_text(node: &Node, text: &str) -> Result<bool> {
     let Kind::File(file) = &node.kind else { return Ok(false) };
     // More than `text` could take with CRLFs and a byte order mark.
@@ -196,7 +211,7 @@ fn holds_text(node: &Node, text: &str) -> Result<bool> {
 }
 
 /// A mount hides the links that are under it too, so each step of the way counts.
-fn refuse_hidden(rootfs: &Tree, path: &Path) -> Result<(), EntryFault> {
+pub(crate) fn refuse_hidden(rootfs: &Tree, path: &Path) -> Result<(), EntryFault> {
     for point in MOUNT_POINTS {
         let (covered, mut is_hidden) = (rootfs.resolve(point.as_ref())?, false);
         rootfs.trace(path, |step| is_hidden |= step.parent() == Some(&covered))?;

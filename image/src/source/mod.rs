@@ -28,6 +28,18 @@ pub(crate) struct Config {
     pub(crate) user: Option<String>,
 }
 
+impl Config {
+    /// WORKDIR, unless it is the root.
+    pub(crate) fn other_directory(&self) -> Option<&str> {
+        self.working_dir.as_deref().filter(|directory| !["", "/"].contains(directory))
+    }
+
+    /// USER, unless it is root.
+    pub(crate) fn other_user(&self) -> Option<&str> {
+        self.user.as_deref().filter(|user| !["", "0", "0:0", "root", "root:root"].contains(user))
+    }
+}
+
 /// Reads a directory or an archive. Compressed layers are unpacked into nameless files in `scratch`.
 pub(crate) fn read(
     rootfs: &Path,

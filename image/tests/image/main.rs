@@ -8,5 +8,6 @@ mod outputs;
 mod outside_tools;
 mod programs;
 mod signing;
+mod supervising;
 mod support;
 mod tar_headers;

@@ -53,6 +53,9 @@ pub(crate) struct Build {
     /// Set a variable for the program; may be repeated
     #[arg(short, long, value_name = "NAME=VALUE")]
     pub(crate) env: Vec<String>,
+    /// Run the program under vestibule-init's supervisor [default: the one beside this program]
+    #[arg(long, value_name = "FILE")]
+    pub(crate) supervise: Option<Option<PathBuf>>,
     /// The program and its arguments [default: the archive's ENTRYPOINT, then its CMD]
     #[arg(last = true, value_name = "PROGRAM")]
     pub(crate) command: Vec<String>,

@@ -52,7 +52,9 @@ fn print(bytes: &[u8]) -> Result<(), Failure> {
 fn build(args: Build, console: &mut Console) -> Result<Measurements, Failure> {
     let policy = args.policy.clone().unwrap_or_else(|| policy_beside(&args.output));
     let mut recipe = Recipe::new(boot(&args)?, &args.rootfs, Manifest::load(&args.manifest)?);
-    refuse_overwriting(&args, &recipe.boot, &policy)?;
+    let supervisor = args.supervise.clone().map(|file| file.map_or_else(our_init, Ok));
+    recipe.supervisor = supervisor.transpose()?;
+    refuse_overwriting(&args, &recipe, &policy)?;
     if let Some((key, certificate)) = args.private_key.zip(args.signing_certificate) {
         recipe.signer = Some(Signer::from_files(&key, &certificate)?);
     }
@@ -72,11 +74,13 @@ fn policy_beside(image: &Path) -> PathBuf {
     name.into()
 }
 
+fn our_init() -> io::Result<PathBuf> {
+    Ok(std::env::current_exe()?.with_file_name("vestibule-init"))
+}
+
 fn boot(args: &Build) -> Result<Boot, Failure> {
     let mut boot = match &args.kernel {
-        Some(kernel) => {
-            Boot::new(kernel, std::env::current_exe()?.with_file_name("vestibule-init"))
-        }
+        Some(kernel) => Boot::new(kernel, our_init()?),
         None => Boot::from_nitro_cli(&args.nitro_cli.clone().unwrap_or_default(), args.arch)?,
     };
     boot.init = args.init.clone().unwrap_or(boot.init);
@@ -87,8 +91,10 @@ fn boot(args: &Build) -> Result<Boot, Failure> {
 }
 
 /// A slip of the hand must not replace a kernel or a signing key, or change the next build.
-fn refuse_overwriting(args: &Build, boot: &Boot, policy: &Path) -> Result<(), Failure> {
-    let inputs = [&args.rootfs, &args.manifest, &boot.kernel, &boot.init].into_iter();
+fn refuse_overwriting(args: &Build, recipe: &Recipe, policy: &Path) -> Result<(), Failure> {
+    let Recipe { boot, supervisor, .. } = recipe;
+    let inputs =
+        [&args.rootfs, &args.manifest, &boot.kernel, &boot.init].into_iter().chain(supervisor);
     let inputs =
         inputs.chain(&boot.modules).chain(&args.private_key).chain(&args.signing_certificate);
     let mut taken: Vec<_> = inputs.filter_map(|input| input.canonicalize().ok()).collect();

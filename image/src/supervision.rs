@@ -1,0 +1,103 @@
+//! Putting the supervisor into an image, with all that it will need to start the program.
+
+use std::path::Path;
+
+use vestibule_manifest::{Manifest, Tls};
+
+use crate::content::Content;
+use crate::error::{Error, Result};
+use crate::launch::Launch;
+use crate::program::{Needs, is_hidden};
+use crate::progress::Observer;
+use crate::recipe::refuse_hidden;
+use crate::source::Config;
+use crate::tree::{Kind, Node, Tree};
+use crate::{Arch, Recipe};
+
+const USERS: &str = "/etc/passwd";
+const GROUPS: &str = "/etc/group";
+const MAX_TABLE_LEN: u64 = 16 << 20;
+
+/// Adds the supervisor, and checks it as any program is checked.
+pub(crate) fn install(
+    file: &Path,
+    rootfs: &mut Tree,
+    arch: Arch,
+    launch: &Launch,
+    observer: Observer<'_>,
+) -> Result<()> {
+    let path = Path::new(Recipe::SUPERVISOR_PATH);
+    rootfs.insert(path, Node::program(Content::of_file(file)?)).map_err(Error::entry(path))?;
+    let mut needs = Needs::of_program(rootfs, arch, launch.path_variable());
+    needs.command(path, "/".as_ref()).map_err(|failure| {
+        failure.into_error(|fault| Error::Supervisor { supervisor: file.into(), fault })
+    })?;
+    needs.warn(observer);
+    Ok(())
+}
+
+/// Looks where the supervisor will: in enclaver's folder for the port, or else by the manifest.
+pub(crate) fn check_tls_files(manifest: &Manifest, rootfs: &Tree) -> Result<()> {
+    let home = Path::new(Recipe::MANIFEST_PATH).with_file_name("");
+    for ingress in manifest.ingress() {
+        let Some(Tls::Files { key_file, cert_file }) = &ingress.tls else { continue };
+        let port = ingress.listen_port;
+        let fixed = home.join(format!("tls/server/{port}"));
+        let paths = match rootfs.follow(&fixed) {
+            Some(_) => ["key.pem", "cert.pem"].map(|name| fixed.join(name)),
+            None => [key_file, cert_file].map(|file| home.join(file)),
+        };
+        if let Some(path) = paths.into_iter().find(|path| visible_file(rootfs, path).is_none()) {
+            return Err(Error::TlsFile { port, path });
+        }
+    }
+    Ok(())
+}
+
+/// The supervisor's options for the archive's WORKDIR, which is made if it is missing, and USER.
+pub(crate) fn options(config: &Config, rootfs: &mut Tree) -> Result<Vec<String>> {
+    let mut options = Vec::new();
+    if let Some(directory) = config.other_directory() {
+        let path = Path::new(directory);
+        let made = refuse_hidden(rootfs, path).and_then(|()| rootfs.make_directory(path));
+        made.map_err(Error::entry(path))?;
+        options.push(format!("--chdir={directory}"));
+    }
+    if let Some(user) = config.other_user() {
+        let (user, group) = resolve(user, &table(rootfs, USERS)?, &table(rootfs, GROUPS)?)?;
+        options.push(format!("--user={user}:{group}"));
+    }
+    Ok(options)
+}
+
+fn visible_file<'a>(rootfs: &'a Tree, path: &Path) -> Option<&'a Content> {
+    match rootfs.follow(path)? {
+        (real, Node { kind: Kind::File(file), .. }) if !is_hidden(real) => Some(file),
+        _ => None,
+    }
+}
+
+fn table(rootfs: &Tree, path: &str) -> Result<String> {
+    let bytes = visible_file(rootfs, path.as_ref()).map(|file| file.read_at(0, MAX_TABLE_LEN));
+    Ok(String::from_utf8_lossy(&bytes.transpose()?.unwrap_or_default()).into_owned())
+}
+
+/// Reads `USER[:GROUP]` as Docker does: a number needs no entry, and the default group is the user's.
+fn resolve(setting: &str, users: &str, groups: &str) -> Result<(u32, u32)> {
+    // In both tables a line is a name, a password and then numbers.
+    let field = |table: &str, name: &str, index: usize| {
+        let mut entries = table.lines().map(|line| line.split(':').collect::<Vec<_>>());
+        let entry = entries.find(|fields| fields[0] == name || fields.get(2) == Some(&name))?;
+        entry.get(index)?.parse().ok()
+    };
+    let id = |name: &str, text, table| {
+        let id = name.parse().ok().or_else(|| field(text, name, 2));
+        id.ok_or_else(|| Error::UnknownUser { name: name.to_owned(), table })
+    };
+    let (user, group) = setting.split_once(':').unwrap_or((setting, ""));
+    let group = match group {
+        "" => field(users, user, 3).unwrap_or(0),
+        name => id(name, groups, GROUPS)?,
+    };
+    Ok((id(user, users, USERS)?, group))
+}
