@@ -1,0 +1,143 @@
+//! The program's life: its start, its signals, its end, and what the parent hears of them.
+
+use std::net::TcpListener;
+use std::path::Path;
+
+use xtask::client::Connection;
+use xtask::namespace::on_network_of;
+use xtask::process::{Process, Signal, output, wait_for};
+
+use crate::world::{SUBJECT, World, accept, expect, local};
+
+const INGRESS: &str = "ingress: [{listen_port: 80}]\n";
+const LOGS: &str = "ingress: [{listen_port: 80}]\nlogs: {forward: true}\n";
+const WAIT: &str = "echo >started; while :; do sleep 0.05; done";
+
+#[test]
+#[ignore = "needs namespaces"]
+fn even_a_program_that_ends_at_once_has_its_end_reported() {
+    let world = World::new(LOGS);
+    for (script, code, report) in [
+        ("exit 0", 0, "the program exited with status 0"),
+        ("exit 7", 7, "the program exited with status 7"),
+        ("kill -KILL $$", 137, "the program was killed by signal 9"),
+    ] {
+        let mut proxy = world.proxy(&["--exit-with-program"]);
+        let mut enclave = world.supervise(&format!("echo first; printf last >&2; {script}"));
+        assert_eq!(enclave.wait().unwrap().code(), Some(code));
+        assert_eq!(proxy.0.wait().unwrap().code(), Some(code));
+        let log = proxy.0.log();
+        assert!(["first", "last", report].map(|text| log.find(text).expect(&log)).is_sorted());
+    }
+}
+
+#[test]
+#[ignore = "needs namespaces"]
+fn signals_are_forwarded_and_sigterm_ends_readiness() {
+    let world = World::new(INGRESS);
+    let traps = "for name in HUP INT QUIT USR1 USR2 TERM; do trap \"echo >$name\" $name; done";
+    let mut enclave = world.supervise(&format!("{traps}; {WAIT}"));
+    world.wait_for_file("started");
+    let _listener = on_network_of(enclave.id(), || TcpListener::bind(local(80)).unwrap()).unwrap();
+    let proxy = world.ready_proxy();
+    for (signal, name) in [
+        (Signal::HUP, "HUP"),
+        (Signal::INT, "INT"),
+        (Signal::QUIT, "QUIT"),
+        (Signal::USR1, "USR1"),
+        (Signal::USR2, "USR2"),
+        (Signal::TERM, "TERM"),
+    ] {
+        assert!(proxy.is_ready());
+        enclave.signal(signal).unwrap();
+        world.wait_for_file(name);
+    }
+    proxy.wait_until_ready(false);
+    enclave.signal(Signal::ALARM).unwrap();
+    assert_eq!(enclave.wait().unwrap().code(), Some(128 + 14));
+    proxy.wait_for_log("killed by signal 14");
+}
+
+#[test]
+#[ignore = "needs namespaces"]
+fn orphans_are_adopted_and_reaped_and_nothing_outlives_the_program() {
+    let world = World::new(INGRESS);
+    let orphans = "(sleep 600 & echo $! >first); (sleep 600 & echo $! >second)";
+    let (mut enclave, _proxy) = (world.supervise(&format!("{orphans}; {WAIT}")), world.proxy(&[]));
+    world.wait_for_file("started");
+    let [first, second] = ["first", "second"].map(|name| world.wait_for_file(name));
+    let status = |id: &str| std::fs::read_to_string(format!("/proc/{id}/status"));
+    assert!(status(&first).unwrap().contains(&format!("PPid:\t{}\n", enclave.id())));
+
+    world.shell(&format!("kill {first}"));
+    wait_for("the orphan to be reaped", || status(&first).err()).unwrap();
+    assert_eq!(enclave.status(), None);
+
+    enclave.signal(Signal::TERM).unwrap();
+    enclave.wait().unwrap();
+    let has_ended = || status(&second).ok().is_none_or(|status| status.contains("zombie"));
+    wait_for("the other to end", || has_ended().then_some(())).unwrap();
+}
+
+#[test]
+#[ignore = "needs namespaces"]
+fn the_program_does_not_outlive_a_supervisor_that_is_killed() {
+    let world = World::new(INGRESS);
+    let enclave = world.supervise("echo $$ >id; exec sleep 600");
+    // A process that has ended has no executable, even before it is reaped.
+    let executable = format!("/proc/{}/exe", world.wait_for_file("id"));
+    drop(enclave);
+    wait_for("the program to end", || (!Path::new(&executable).exists()).then_some(())).unwrap();
+}
+
+#[test]
+#[ignore = "needs namespaces"]
+fn it_is_ready_once_the_program_listens_and_a_drain_lets_clients_finish_first() {
+    let world = World::new(INGRESS);
+    let (mut enclave, proxy) = (world.enclave(), world.proxy(&[]));
+    proxy.wait_for_status();
+    assert!(!proxy.is_ready());
+    let listener = enclave.listen(80);
+    proxy.wait_until_ready(true);
+    let mut client = Connection::open(local(80)).unwrap();
+    let server = accept(&listener);
+
+    let drain = ["proxy", "drain", "--simulate", "."];
+    let mut drain = Process::spawn(world.command(SUBJECT).args(drain)).unwrap();
+    proxy.wait_until_ready(false);
+    server.send("the last reply").unwrap();
+    expect(&mut client, "the last reply");
+    assert!(Path::new(&format!("/proc/{}/exe", world.wait_for_file("id"))).exists());
+    drop((server, client));
+    assert!(drain.wait().unwrap().success(), "{}", drain.log());
+    assert_eq!(enclave.0.wait().unwrap().code(), Some(128 + 15));
+    proxy.wait_for_log("killed by signal 15");
+}
+
+#[test]
+#[ignore = "needs namespaces"]
+fn it_runs_as_another_user_in_another_folder_and_can_still_log() {
+    let world = World::new(LOGS);
+    let proxy = world.proxy(&[]);
+    let script = "echo I am $(id -u):$(id -G) in $(pwd) >/dev/stdout";
+    let options = ["--user", "1234:5678", "--chdir", "/usr", "--", "bin/env", "sh", "-c", script];
+    output(world.ours("init").args(options)).unwrap();
+    proxy.wait_for_log("I am 1234:5678 in /usr");
+}
+
+#[test]
+#[ignore = "needs namespaces"]
+fn what_cannot_start_is_named_and_the_status_is_2() {
+    let world = World::new("ingress: [{listen_port: 1, tls: {key_file: k.pem, cert_file: c}}]");
+    for (options, cause) in [
+        ("-- no-such-program", "\"no-such-program\": it is not on the PATH"),
+        ("-- ./enclaver.yaml", "not an executable file"),
+        ("--chdir nowhere -- true", "cannot start in \"nowhere\""),
+        ("--user nobody -- true", "1000:1000"),
+        ("-- true", "k.pem"),
+    ] {
+        let mut enclave = Process::spawn(world.ours("init").args(options.split(' '))).unwrap();
+        assert_eq!(enclave.wait().unwrap().code(), Some(2));
+        assert!(enclave.log().contains(cause), "{}", enclave.log());
+    }
+}

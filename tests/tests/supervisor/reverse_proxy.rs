@@ -1,0 +1,140 @@
+//! Ingress behind our TLS and `/attestation`.
+
+use std::process::Command;
+use std::thread;
+
+use futures_util::{SinkExt, StreamExt};
+use hyper_util::rt::TokioIo;
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio_tungstenite::tungstenite::{self, Message};
+use vestibule_attest::Policy;
+use vestibule_attest::client::{AttestedStream, Connector};
+use xtask::client::{pattern, sha256};
+use xtask::process::{Process, output};
+
+use crate::world::{SUBJECT, World, accept, expect, request_head};
+
+const MANIFEST: &str =
+    "ingress: [{listen_port: 443, forward_to: 8080, tls: {self_signed: [localhost]}}]";
+
+async fn attested(world: &World) -> BufReader<TokioIo<AttestedStream>> {
+    let connector = Connector::new(Policy::from_file(world.file("policy.yaml")).unwrap());
+    let stream = connector.connect(&"https://127.0.0.1".parse().unwrap()).await;
+    BufReader::new(TokioIo::new(stream.unwrap()))
+}
+
+#[tokio::test]
+#[ignore = "needs namespaces"]
+async fn bodies_stream_both_ways_at_once_and_a_cut_one_does_not_end_cleanly() {
+    let world = World::new(MANIFEST);
+    let enclave = world.enclave();
+    let (listener, _proxy) = (enclave.listen(8080), world.ready_proxy());
+    // Each side sends its next piece only when it has the other's last.
+    let program = thread::spawn(move || {
+        let mut client = accept(&listener);
+        assert!(request_head(&mut client).starts_with("get /talk?a=b http/1.1\r\n"));
+        client.send("HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n").unwrap();
+        for _ in 0..3 {
+            expect(&mut client, "4\r\nping\r\n");
+            client.send("4\r\npong\r\n").unwrap();
+        }
+        expect(&mut client, "0\r\n\r\n");
+    });
+    let mut stream = attested(&world).await;
+    let head = "GET /talk?a=b HTTP/1.1\r\nhost: test\r\ntransfer-encoding: chunked\r\n\r\n";
+    stream.write_all(head.as_bytes()).await.unwrap();
+    for _ in 0..3 {
+        stream.write_all(b"4\r\nping\r\n").await.unwrap();
+        let mut reply = String::new();
+        while !reply.ends_with("pong\r\n") {
+            assert_ne!(stream.read_line(&mut reply).await.unwrap(), 0, "{reply}");
+        }
+    }
+    stream.write_all(b"0\r\n\r\n").await.unwrap();
+    let mut rest = Vec::new();
+    assert!(stream.read_to_end(&mut rest).await.is_err() && rest.is_empty(), "{rest:?}");
+    program.join().unwrap();
+}
+
+#[test]
+#[ignore = "needs namespaces and curl"]
+fn the_program_learns_the_host_and_the_client_and_no_client_can_forge_them() {
+    let world = World::new(MANIFEST);
+    let enclave = world.enclave();
+    let (listener, _proxy) = (enclave.listen(8080), world.ready_proxy());
+    let curl = "curl -sSk --interface 192.0.2.7 -H 'x-forwarded-for: 10.6.6.6' \
+                -H 'x-real-ip: 10.6.6.6' -H 'forwarded: for=10.6.6.6' -H 'cookie: a=1' -H 'cookie: b=2' \
+                -w ' %{http_code} %{http_version}' https://localhost/path";
+    for version in ["1.1", "2"] {
+        thread::scope(|scope| {
+            let reply = scope.spawn(|| world.shell(&format!("{curl} --http{version}")));
+            let mut client = accept(&listener);
+            let head = request_head(&mut client);
+            client.send("HTTP/1.0 418 Teapot\r\n\r\nshort").unwrap();
+            drop(client);
+            let wanted = "get /path http/1.1|host: localhost|cookie: a=1; b=2|\
+                          x-forwarded-for: 192.0.2.7|x-forwarded-proto: https";
+            assert!(wanted.split('|').all(|line| head.lines().any(|had| had == line)), "{head}");
+            assert!(!head.contains("10.6.6.6"), "{head}");
+            assert_eq!(reply.join().unwrap(), format!("short 418 {version}"));
+        });
+    }
+    drop(listener);
+    assert!(world.shell(curl).ends_with(" 502 2"));
+}
+
+#[test]
+#[ignore = "needs namespaces and curl"]
+fn large_bodies_arrive_whole_over_http_1_and_2() {
+    let world = World::new(MANIFEST);
+    let program = format!("exec '{SUBJECT}' hello-world --simulate own --direct 127.0.0.1:8080");
+    let (_enclave, _proxy) = (world.supervise(&program), world.ready_proxy());
+    for version in ["1.1", "2"] {
+        let curl = format!("curl -fsSk --http{version} https://localhost");
+        world.shell(&format!("{curl}/bytes/10000000 -o body"));
+        assert!(std::fs::read(world.file("body")).unwrap() == pattern(10_000_000));
+        for upload in ["--data-binary @body", "-X POST -T - <body"] {
+            let hash = world.shell(&format!("{curl}/sha256 {upload}"));
+            assert_eq!(hash, sha256(&pattern(10_000_000)));
+        }
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs namespaces"]
+async fn a_websocket_works_on_an_attested_connection() {
+    let world = World::new(MANIFEST);
+    let enclave = world.enclave();
+    let (listener, _proxy) = (enclave.listen(8080), world.ready_proxy());
+    let program = thread::spawn(move || {
+        let client = accept(&listener);
+        let mut socket = tungstenite::accept(client.socket()).unwrap();
+        socket.send("the program speaks first".into()).unwrap();
+        let message = socket.read().unwrap();
+        socket.send(message).unwrap();
+        assert!(socket.read().unwrap().is_close());
+    });
+    let stream = attested(&world).await;
+    let (mut socket, _) = tokio_tungstenite::client_async("wss://test/", stream).await.unwrap();
+    assert_eq!(socket.next().await.unwrap().unwrap(), "the program speaks first".into());
+    let message = Message::binary(pattern(1 << 20));
+    socket.send(message.clone()).await.unwrap();
+    assert!(socket.next().await.unwrap().unwrap() == message);
+    socket.close(None).await.unwrap();
+    program.join().unwrap();
+}
+
+#[test]
+#[ignore = "needs namespaces, and VESTIBULE_TEST_PYTHON with grpcio"]
+fn grpcs_own_client_and_server_work_through_it() {
+    let world = World::new(MANIFEST);
+    let python = std::env::var_os("VESTIBULE_TEST_PYTHON").unwrap_or("python3".into());
+    output(Command::new(&python).args(["-c", "import grpc"])).unwrap();
+    world.write("peers.py", include_str!("grpc_peers.py"));
+    let mut server = world.ours("init");
+    let _enclave =
+        Process::spawn(server.arg("--").arg(&python).args(["peers.py", "serve"])).unwrap();
+    let _proxy = world.ready_proxy();
+    let report = output(world.command(python.to_str().unwrap()).args(["peers.py", "call"]));
+    assert_eq!(report.unwrap(), "all calls passed\n");
+}

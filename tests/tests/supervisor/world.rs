@@ -1,0 +1,187 @@
+//! A test's own network and folder, and the supervisor and the proxy in them.
+
+use std::io::{Read, Write};
+use std::net::{Shutdown, SocketAddr, TcpListener};
+use std::os::unix::fs::PermissionsExt;
+use std::path::PathBuf;
+use std::process::Command;
+use std::{fs, thread};
+
+use tempfile::TempDir;
+use xtask::client::{Connection, get, metric, pattern, sha256};
+use xtask::namespace;
+use xtask::process::{Process, output, raise_descriptor_limit, wait_for};
+
+pub(crate) const SUBJECT: &str = env!("CARGO_BIN_EXE_subject");
+
+/// Only the parent knows these names.
+const HOSTS: &str = "192.0.2.10 a.test b.test\n192.0.2.20 denied.test";
+
+/// Many times any window or buffer on the way.
+pub(crate) const BULK: usize = 24 << 20;
+
+pub(crate) struct World(TempDir);
+
+impl World {
+    /// `manifest` is what follows the version and the name.
+    pub(crate) fn new(manifest: &str) -> Self {
+        namespace::enter(HOSTS).unwrap();
+        raise_descriptor_limit().unwrap();
+        let world = Self(tempfile::tempdir().unwrap());
+        // Some tests run as another user.
+        fs::set_permissions(&world.0, fs::Permissions::from_mode(0o777)).unwrap();
+        world.write("enclaver.yaml", format!("version: v1\nname: test\n{manifest}"));
+        world
+    }
+
+    pub(crate) fn file(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    pub(crate) fn write(&self, name: &str, contents: impl AsRef<[u8]>) {
+        fs::write(self.file(name), contents).unwrap();
+    }
+
+    /// The whole lines of a file, once a program has written some.
+    pub(crate) fn wait_for_file(&self, name: &str) -> String {
+        let read = || fs::read_to_string(self.file(name)).ok().filter(|text| text.ends_with('\n'));
+        wait_for(name, read).unwrap().trim_end().to_owned()
+    }
+
+    pub(crate) fn command(&self, program: &str) -> Command {
+        let mut command = Command::new(program);
+        command.current_dir(&self.0).env_clear().env("PATH", std::env::var_os("PATH").unwrap());
+        command
+    }
+
+    pub(crate) fn shell(&self, script: &str) -> String {
+        output(self.command("sh").args(["-ec", script])).unwrap()
+    }
+
+    /// `program` is `init` or `proxy`.
+    pub(crate) fn ours(&self, program: &str) -> Command {
+        let mut command = self.command(SUBJECT);
+        command.args([program, "--manifest", "enclaver.yaml", "--simulate", ".", "--workers", "2"]);
+        command
+    }
+
+    /// Supervises a shell script.
+    pub(crate) fn supervise(&self, script: &str) -> Process {
+        Process::spawn(self.ours("init").args(["--", "sh", "-ec", script])).unwrap()
+    }
+
+    /// Supervises a program that does nothing, so that the test can act in its place.
+    pub(crate) fn enclave(&self) -> Enclave {
+        let process = self.supervise("echo $$ >id; echo >started; exec sleep 600");
+        self.wait_for_file("started");
+        fs::remove_file(self.file("started")).unwrap();
+        Enclave(process)
+    }
+
+    pub(crate) fn proxy(&self, options: &[&str]) -> Proxy {
+        let mut command = self.ours("proxy");
+        Proxy(Process::start(command.args(["--admin", "127.0.0.1:0"]).args(options)).unwrap())
+    }
+
+    /// A proxy that has found the enclave ready.
+    pub(crate) fn ready_proxy(&self) -> Proxy {
+        let proxy = self.proxy(&[]);
+        proxy.wait_until_ready(true);
+        proxy
+    }
+}
+
+pub(crate) struct Enclave(pub(crate) Process);
+
+impl Enclave {
+    pub(crate) fn inside<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
+        namespace::on_network_of(self.0.id(), work).unwrap()
+    }
+
+    pub(crate) fn listen(&self, port: u16) -> TcpListener {
+        self.inside(|| TcpListener::bind(local(port)).unwrap())
+    }
+
+    pub(crate) fn connect(&self, address: SocketAddr) -> std::io::Result<Connection> {
+        self.inside(|| Connection::open(address))
+    }
+
+    /// Runs a script with the program's network and files.
+    pub(crate) fn shell(&self, script: &str) -> String {
+        output(namespace::command_beside(self.0.id(), "sh").args(["-ec", script])).unwrap()
+    }
+}
+
+pub(crate) struct Proxy(pub(crate) Process);
+
+impl Proxy {
+    pub(crate) fn is_ready(&self) -> bool {
+        get(self.0.tcp("admin").unwrap(), "/readyz").unwrap().status == 200
+    }
+
+    pub(crate) fn wait_until_ready(&self, ready: bool) {
+        wait_for("readiness to change", || (self.is_ready() == ready).then_some(())).unwrap();
+    }
+
+    /// Waits until the enclave has said whether it is ready.
+    pub(crate) fn wait_for_status(&self) {
+        let series = r#"enclave_requests_total{cid="16"}"#;
+        wait_for(series, || metric(self.0.tcp("admin").unwrap(), series)).unwrap();
+    }
+
+    pub(crate) fn wait_for_log(&self, text: &str) {
+        wait_for(text, || self.0.log().contains(text).then_some(())).unwrap();
+    }
+}
+
+pub(crate) fn local(port: u16) -> SocketAddr {
+    ([127, 0, 0, 1], port).into()
+}
+
+pub(crate) fn accept(listener: &TcpListener) -> Connection {
+    Connection::accept(listener).unwrap()
+}
+
+/// Reads up to the client's half-close, and only then answers: with its hash, and with [`BULK`].
+pub(crate) fn answer_bulk(mut client: impl Read + Write) {
+    let mut upload = Vec::new();
+    client.read_to_end(&mut upload).unwrap();
+    client.write_all(sha256(&upload).as_bytes()).unwrap();
+    client.write_all(&pattern(BULK)).unwrap();
+}
+
+/// The other end of [`answer_bulk`], which `serve` calls.
+pub(crate) fn check_bulk(mut connection: Connection, serve: impl FnOnce() + Send) {
+    thread::scope(|scope| {
+        scope.spawn(serve);
+        let upload = &pattern(BULK)[7..];
+        connection.send(upload).unwrap();
+        connection.socket().shutdown(Shutdown::Write).unwrap();
+        let (reply, ending) = connection.rest();
+        assert_eq!((reply.len(), ending), (64 + BULK, Ok(())));
+        assert!(reply[..64] == *sha256(upload).as_bytes() && reply[64..] == pattern(BULK));
+    });
+}
+
+/// Reads exactly `text`.
+#[track_caller]
+pub(crate) fn expect(connection: &mut Connection, text: &str) {
+    let mut bytes = vec![0; text.len()];
+    connection.0.read_exact(&mut bytes).unwrap();
+    assert_eq!(String::from_utf8_lossy(&bytes), text);
+}
+
+/// Reads a request's head, in lower case.
+pub(crate) fn request_head(connection: &mut Connection) -> String {
+    connection.read_head().unwrap().to_lowercase()
+}
+
+/// An outside server's socket, on every one of the world's addresses.
+pub(crate) fn outside(port: u16) -> TcpListener {
+    TcpListener::bind(("0.0.0.0", port)).unwrap()
+}
+
+pub(crate) fn has_no_client(listener: &TcpListener) -> bool {
+    listener.set_nonblocking(true).unwrap();
+    listener.accept().is_err()
+}
