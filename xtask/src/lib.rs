@@ -2,4 +2,5 @@
 
 pub mod client;
 pub mod namespace;
+pub mod pebble;
 pub mod process;
