@@ -37,6 +37,8 @@ pub struct Recipe {
     /// A `vestibule-init` to store at [`SUPERVISOR_PATH`](Self::SUPERVISOR_PATH), and to run the
     /// command under. A program that does not embed the runtime needs it.
     pub supervisor: Option<PathBuf>,
+    /// More of the supervisor's own options, such as `--user=1000:1000`. They are not checked.
+    pub supervisor_options: Vec<String>,
     /// Signs the image, which gives it a PCR8.
     pub signer: Option<Signer>,
     /// Where to write a policy that accepts the image. If that fails, the old image stays.
@@ -51,8 +53,18 @@ impl Recipe {
 
     /// An unsigned image, with no command or variables of its own.
     pub fn new(boot: Boot, rootfs: impl Into<PathBuf>, manifest: Manifest) -> Self {
-        let (command, env, supervisor, signer, policy) = Default::default();
-        Self { boot, rootfs: rootfs.into(), manifest, command, env, supervisor, signer, policy }
+        let (command, env, supervisor, supervisor_options, signer, policy) = Default::default();
+        Self {
+            boot,
+            rootfs: rootfs.into(),
+            manifest,
+            command,
+            env,
+            supervisor,
+            supervisor_options,
+            signer,
+            policy,
+        }
     }
 
     /// Writes the image to `output`, whole or not at all. Temporary files go beside it.
@@ -73,8 +85,11 @@ impl Recipe {
             Some(file) => {
                 supervision::install(file, &mut rootfs, arch, &launch, observer)?;
                 supervision::check_tls_files(&self.manifest, &rootfs)?;
-                launch
-                    .put_under(Self::SUPERVISOR_PATH, supervision::options(&config, &mut rootfs)?);
+                let options = supervision::options(&config, &mut rootfs)?;
+                launch.put_under(
+                    Self::SUPERVISOR_PATH,
+                    [options, self.supervisor_options.clone()].concat(),
+                );
             }
             None => warn_of_ignored_settings(&config, observer),
         }

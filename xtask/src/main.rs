@@ -6,6 +6,7 @@ mod fleet;
 mod lab;
 mod packages;
 mod peers;
+mod programs;
 mod soak;
 
 use std::process::ExitCode;
@@ -27,6 +28,8 @@ enum Task {
     Eif,
     /// Measures the proxy against direct TCP, a bare server and HAProxy, with wrk
     Peers(peers::Options),
+    /// Runs nginx, curl, telnet, psql and iperf3 under the supervisor, and beside native runs
+    Programs(programs::Options),
     /// Holds idle connections, kills either side under traffic, and sends crowds of bad clients
     Soak,
     /// Restarts three enclaves in turn under load, with key sync, ACME and peers that must get nothing
@@ -39,6 +42,7 @@ fn main() -> ExitCode {
         Task::Syscalls => lab::check_syscalls(),
         Task::Eif => eif::run(),
         Task::Fleet => fleet::run(),
+        Task::Programs(options) => programs::run(&options),
         Task::Soak => soak::run(),
         Task::Peers(options) => peers::run(&options),
     };

@@ -16,6 +16,7 @@ use crate::WriteCap;
 #[command(
     name = "vestibule-init",
     version,
+    args_override_self = true,
     after_help = "Exit status: the program's, 128 plus the signal that killed it, or 2 if it did not start."
 )]
 pub(super) struct Cli {

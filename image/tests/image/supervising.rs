@@ -13,8 +13,12 @@ fn the_supervisor_is_stored_and_starts_the_command() {
     site.write("supervisor", [elf(X86_64, &[]), b"its own bytes".into()].concat());
     site.symlink("rootfs/sbin", "usr/sbin");
     site.program("rootfs/usr/sbin/server", elf(X86_64, &[]));
-    let image = site.image("--supervise supervisor -- server --help");
-    assert_eq!(image.text("cmd"), "/sbin/vestibule-init\n--\n/usr/sbin/server\n--help\n");
+    let image =
+        site.image("--supervise supervisor --supervisor-option --workers=1 -- server --help");
+    assert_eq!(
+        image.text("cmd"),
+        "/sbin/vestibule-init\n--workers=1\n--\n/usr/sbin/server\n--help\n"
+    );
     let stored = &image.app()["rootfs/usr/sbin/vestibule-init"];
     assert_eq!((stored.mode, &stored.body), (0o100_755, &site.read("supervisor")));
 }

@@ -12,7 +12,7 @@ use super::initramfs::Initramfs;
 use super::kernel::Kernel;
 use super::pair::VSOCK_MODULES;
 use super::{guest, tools};
-use crate::cargo::{Built, workspace};
+use crate::cargo::Built;
 use crate::eif::make_signer;
 
 /// The enclave's own clock starts here, so only the NSM can tell it the time.
@@ -25,13 +25,14 @@ pub(super) struct Image {
 }
 
 impl Image {
-    /// Builds and signs an image of `files` that runs `command`.
+    /// Builds and signs an image of `files`. `arguments` end in `--` and the command.
     pub(super) fn build(
         kernel: &Kernel,
         built: &Built,
         init: &Path,
         files: &Initramfs,
-        command: &[&str],
+        manifest: &str,
+        arguments: &[&str],
     ) -> Result<Self> {
         let dir = tempfile::tempdir()?;
         let builder = || -> Result<Command> {
@@ -42,15 +43,16 @@ impl Image {
         let mut build = builder()?;
         build.args(["build", "--output", "image.eif", "--cmdline", &cmdline()?]);
         build.arg("--kernel").arg(kernel.image()?).arg("--init").arg(init);
-        for module in ["virtio_mmio", "nsm"].iter().chain(&VSOCK_MODULES) {
+        for module in ["virtio_mmio", "nsm", "tun"].iter().chain(&VSOCK_MODULES) {
             let file = format!("{module}.ko");
             std::fs::write(dir.path().join(&file), kernel.module(module)?)?;
             build.args(["--module", &file]);
         }
         let [key, certificate] = make_signer(dir.path(), "secp384r1")?;
         build.args(["--private-key", &key, "--signing-certificate", &certificate]);
-        build.arg("--manifest").arg(workspace().join("enclaver.yaml"));
-        output(build.arg("--rootfs").arg(files.root()).arg("--").args(command))?;
+        std::fs::write(dir.path().join("enclaver.yaml"), manifest)?;
+        build.args(["--manifest", "enclaver.yaml"]);
+        output(build.arg("--rootfs").arg(files.root()).args(arguments))?;
 
         let measured = output(builder()?.args(["measure", "--json", "image.eif"]))?;
         let measurements = serde_json::from_str::<Value>(&measured)?["Measurements"].take();

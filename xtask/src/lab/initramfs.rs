@@ -39,12 +39,17 @@ impl Initramfs {
 
     /// Adds `/bin/NAME`, and the libraries that it loads.
     pub(super) fn add_program(&self, name: &str, program: &Path) -> Result<()> {
+        self.add_libraries_of(program)?;
+        self.add_file(&format!("/bin/{name}"), &fs::read(program)?)
+    }
+
+    pub(super) fn add_libraries_of(&self, program: &Path) -> Result<()> {
         // ldd fails on a static program, which needs nothing.
         let libraries = output(Command::new("ldd").arg(program)).unwrap_or_default();
         for library in libraries.split_whitespace().filter(|word| word.starts_with('/')) {
             self.add_file(library, &fs::read(library)?)?;
         }
-        self.add_file(&format!("/bin/{name}"), &fs::read(program)?)
+        Ok(())
     }
 
     pub(super) fn add_file(&self, path: &str, contents: &[u8]) -> Result<()> {

@@ -10,10 +10,12 @@ use crate::packages;
 
 pub(super) fn run(kernel: &Kernel, built: &Built) -> Result<()> {
     let mut initramfs = Initramfs::new()?;
-    for module in ["vsock", "vmw_vsock_virtio_transport_common", "vsock_loopback"] {
+    for module in ["vsock", "vmw_vsock_virtio_transport_common", "vsock_loopback", "tun"] {
         initramfs.add_module(kernel, module)?;
     }
-    for program in ["sockets", "vestibule-proxy", "hello-world", "vestibule-loadgen"] {
+    for program in
+        ["sockets", "vestibule-proxy", "hello-world", "vestibule-loadgen", "vestibule-init"]
+    {
         initramfs.add_program(program, built.path(program)?)?;
     }
     initramfs.add_program("curl", &packages::find("curl")?)?;

@@ -31,5 +31,23 @@ cmp download.link download.raw
 kill "$app" "$link" "$raw"
 wait
 
+echo "== curl under the supervisor, with transparent egress on real VSOCK"
+printf 'version: v1\nname: lab\negress: {allow: [files.test]}\n' >egress.yaml
+mkdir -p /etc
+echo "192.0.2.10 files.test" >/etc/hosts
+ip address add 192.0.2.10/32 dev lo
+httpd -f -p 192.0.2.10:8000 &
+server=$!
+vestibule-proxy --manifest egress.yaml --cid 1 --link-timeout 30s --exit-with-program --log-level error >egress.out &
+proxy=$!
+# The enclave's side has routes and an /etc of its own. VSOCK alone crosses a network namespace.
+unshare -nm sh -ec 'mount -t tmpfs etc /etc
+    exec vestibule-init --lab sim --manifest egress.yaml --log-level warn -- \
+        env -i /bin/curl -fsS -o fetched http://files.test:8000/upload'
+wait "$proxy"
+kill "$server"
+cmp fetched upload
+echo "a 16 MiB download arrived whole"
+
 echo "== the three paths"
 vestibule-loadgen compare --lab -n 20000 2>compare.log || { cat compare.log; exit 1; }

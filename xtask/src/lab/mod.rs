@@ -10,6 +10,7 @@ mod kernel;
 mod loopback;
 mod nitro;
 mod pair;
+mod supervised;
 mod syscalls;
 mod tools;
 mod two_guests;

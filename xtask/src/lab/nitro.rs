@@ -17,9 +17,11 @@ use super::image::Image;
 use super::initramfs::Initramfs;
 use super::kernel::Kernel;
 use super::pair::{Pair, Side, WRITE_CAP};
+use super::supervised;
 use crate::cargo::Built;
 use crate::packages;
 
+const ROOT_MANIFEST: &str = include_str!("../../../enclaver.yaml");
 const MANIFEST: &str = "/etc/enclaver/enclaver.yaml";
 /// The enclave's own clock began years off. This allows for the time since it served its reply.
 const CLOCK_TOLERANCE: Duration = Duration::from_secs(60);
@@ -30,7 +32,11 @@ pub(super) fn run(kernel: &Kernel, built: &Built) -> Result<()> {
     let files = Initramfs::empty()?;
     files.add_program("hello-world", built.path("hello-world")?)?;
     serve_and_check(kernel, built, built.path("vestibule-init")?, &files)?;
-    run_script(kernel, built)
+    run_script(kernel, built)?;
+
+    let (files, init) = (Initramfs::new()?, built.path("vestibule-init")?);
+    files.add_libraries_of(init)?;
+    supervised::run(kernel, built, init, &files).map(drop)
 }
 
 /// Boots hello-world from `files`, and checks what a client gets through the proxy.
@@ -40,8 +46,8 @@ pub(super) fn serve_and_check(
     init: &Path,
     files: &Initramfs,
 ) -> Result<Pair> {
-    let command = ["hello-world", "--manifest", MANIFEST, "--write-cap", WRITE_CAP];
-    let image = Image::build(kernel, built, init, files, &command)?;
+    let command = ["--", "hello-world", "--manifest", MANIFEST, "--write-cap", WRITE_CAP];
+    let image = Image::build(kernel, built, init, files, ROOT_MANIFEST, &command)?;
     let parent = Initramfs::new()?;
     for program in ["vestibule-proxy", "vestibule-attest"] {
         parent.add_program(program, built.path(program)?)?;
@@ -66,15 +72,27 @@ fn run_script(kernel: &Kernel, built: &Built) -> Result<()> {
         files.add_program(program, built.path(program)?)?;
     }
     files.add_file("/script", include_bytes!("nitro_enclave.sh"))?;
-    let command = ["busybox", "sh", "-e", "/script", "two words"];
-    let image = Image::build(kernel, built, built.path("vestibule-init")?, &files, &command)?;
+    let command = ["--", "busybox", "sh", "-e", "/script", "two words"];
+    let image = Image::build(
+        kernel,
+        built,
+        built.path("vestibule-init")?,
+        &files,
+        ROOT_MANIFEST,
+        &command,
+    )?;
     let mut pair = boot(kernel, Initramfs::new()?, "sleep 3600", &image)?;
     pair.wait_for(Side::Enclave, "vestibule-init: the program exited with status 0")?;
     pair.wait_for_stop(Side::Enclave)
 }
 
 /// The parent answers the heartbeat, as nitro-cli would, and then runs `script`.
-fn boot(kernel: &Kernel, parent: Initramfs, script: &str, image: &Image) -> Result<Pair> {
+pub(super) fn boot(
+    kernel: &Kernel,
+    parent: Initramfs,
+    script: &str,
+    image: &Image,
+) -> Result<Pair> {
     parent.add_program("socat", &packages::find("socat")?)?;
     let script = format!("{}\n{script}", include_str!("heartbeat.sh"));
     let mut pair = Pair::new()?;

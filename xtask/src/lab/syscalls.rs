@@ -1,7 +1,8 @@
 //! Whether the enclave's side would run on Linux 4.14, which AWS's stock kernel is.
 //!
-//! Level 3's hello-world boots under strace, from init's first instruction. strace answers every
-//! call that 4.14 lacks with `ENOSYS`, as that kernel would, and the enclave must serve all the same.
+//! Level 3's hello-world, and then its supervisor, boot under strace, from init's first instruction.
+//! strace answers every call that 4.14 lacks with `ENOSYS`, as that kernel would, and the enclave
+//! must serve all the same.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -9,8 +10,8 @@ use anyhow::{Context, Result, ensure};
 
 use super::initramfs::Initramfs;
 use super::kernel::Kernel;
-use super::nitro;
 use super::pair::Side;
+use super::{nitro, supervised};
 use crate::cargo::Built;
 use crate::packages;
 
@@ -39,9 +40,18 @@ const LATER_OPTIONS: [&str; 16] = [
     "TCP_ZEROCOPY_RECEIVE",
 ];
 
-/// Without these the trace did not cover the boot, the preparation and the serving.
-const LANDMARKS: [&str; 6] =
-    ["finit_module", "RNDADDENTROPY", "RNDRESEEDCRNG", "SIOCSIFFLAGS", "clock_settime", "accept4"];
+/// Without these the trace did not cover the boot, the preparation, the serving and the
+/// supervisor.
+const LANDMARKS: [&str; 8] = [
+    "finit_module",
+    "RNDADDENTROPY",
+    "RNDRESEEDCRNG",
+    "SIOCSIFFLAGS",
+    "clock_settime",
+    "accept4",
+    "TUNSETIFF",
+    "splice",
+];
 
 /// A line of `strace -f`.
 pub(super) struct Call<'a> {
@@ -64,9 +74,12 @@ pub(super) fn run(kernel: &Kernel, built: &Built) -> Result<()> {
         "/traced-init",
         include_str!("traced_init.sh").replace("$LATER", &refused).as_bytes(),
     )?;
-    let pair = nitro::serve_and_check(kernel, built, &files.root().join("traced-init"), &files)?;
+    let (init, mut trace) = (files.root().join("traced-init"), Vec::new());
+    for boot in [nitro::serve_and_check, supervised::run] {
+        trace.extend(boot(kernel, built, &init, &files)?.lines(Side::Enclave).map(str::to_owned));
+    }
 
-    let calls: Vec<_> = pair.lines(Side::Enclave).filter_map(Call::parse).collect();
+    let calls: Vec<_> = trace.iter().filter_map(|line| Call::parse(line)).collect();
     for landmark in LANDMARKS {
         ensure!(calls.iter().any(|call| call.mentions(landmark)), "the trace has no {landmark}");
     }

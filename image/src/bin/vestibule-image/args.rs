@@ -56,6 +56,9 @@ pub(crate) struct Build {
     /// Run the program under vestibule-init's supervisor [default: the one beside this program]
     #[arg(long, value_name = "FILE")]
     pub(crate) supervise: Option<Option<PathBuf>>,
+    /// Pass an option to the supervisor, such as --user=1000:1000; may be repeated
+    #[arg(long, value_name = "OPTION", requires = "supervise", allow_hyphen_values = true)]
+    pub(crate) supervisor_option: Vec<String>,
     /// The program and its arguments [default: the archive's ENTRYPOINT, then its CMD]
     #[arg(last = true, value_name = "PROGRAM")]
     pub(crate) command: Vec<String>,

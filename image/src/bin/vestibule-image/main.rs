@@ -59,6 +59,7 @@ fn build(args: Build, console: &mut Console) -> Result<Measurements, Failure> {
         recipe.signer = Some(Signer::from_files(&key, &certificate)?);
     }
     (recipe.command, recipe.env) = (args.command, args.env);
+    recipe.supervisor_options = args.supervisor_option;
     recipe.policy = Some(policy.clone());
 
     let measurements = recipe.build(&args.output, &mut |event| console.show(event))?;

@@ -1,0 +1,42 @@
+//! Level 3's last image: busybox under the supervisor, as `vestibule-image --supervise` builds it.
+
+use std::path::Path;
+
+use anyhow::Result;
+
+use super::guest::PASSED;
+use super::image::Image;
+use super::initramfs::Initramfs;
+use super::kernel::Kernel;
+use super::nitro;
+use super::pair::{Pair, Side, WRITE_CAP};
+use crate::cargo::Built;
+use crate::packages;
+
+const MANIFEST: &str = "version: v1
+name: supervised
+ingress:
+  - {listen_port: 8080}
+  - {listen_port: 8443, forward_to: 8080, tls: {self_signed: [localhost]}}
+egress: {allow: ['host:8000']}
+logs: {forward: true}
+";
+
+/// The enclave fetches a file by each way out, and the parent takes them back by each way in.
+/// `files` has busybox, and the libraries that the supervisor needs.
+pub(super) fn run(kernel: &Kernel, built: &Built, init: &Path, files: &Initramfs) -> Result<Pair> {
+    files.add_file("/script", include_bytes!("supervised_enclave.sh"))?;
+    let supervisor = format!("--supervise={}", built.path("vestibule-init")?.display());
+    let cap = format!("--supervisor-option=--write-cap={WRITE_CAP}");
+    let arguments = [&supervisor, &cap, "--", "busybox", "sh", "-e", "/script"];
+    let image = Image::build(kernel, built, init, files, MANIFEST, &arguments)?;
+
+    let parent = Initramfs::new()?;
+    parent.add_program("vestibule-proxy", built.path("vestibule-proxy")?)?;
+    parent.add_program("curl", &packages::find("curl")?)?;
+    parent.add_file("/enclaver.yaml", MANIFEST.as_bytes())?;
+    let mut pair = nitro::boot(kernel, parent, include_str!("supervised_parent.sh"), &image)?;
+    pair.wait_for(Side::Parent, PASSED)?;
+    pair.wait_for_stop(Side::Enclave)?;
+    Ok(pair)
+}

@@ -1,0 +1,52 @@
+//! Each program does its job as the supervised program, with no proxy variables.
+
+use anyhow::{Result, ensure};
+use xtask::client::{pattern, sha256};
+use xtask::process::output;
+
+use super::stage::{EGRESS, OUTER_CORE, Stage};
+use super::{nginx, postgres, telnet};
+
+const DOWNLOAD_SIZE: usize = 20_000_000;
+
+pub(super) fn run(stage: &Stage<'_>) -> Result<()> {
+    serve(stage)?;
+    stage.set_manifest(EGRESS)?;
+    let _proxy = stage.proxy(&[])?;
+    download(stage)?;
+
+    telnet::with_server(|| telnet::converse(&mut stage.supervised(&telnet::CLIENT)?))?;
+    println!("telnet: each of {} lines got its own answer", telnet::LINES);
+
+    let _database = postgres::start(stage)?;
+    let answer = output(&mut stage.supervised(&postgres::PSQL)?)?;
+    ensure!(answer == postgres::ANSWER, "psql printed {answer:?}");
+    println!("psql: PostgreSQL's answer is right");
+    Ok(())
+}
+
+fn serve(stage: &Stage<'_>) -> Result<()> {
+    let manifest = "ingress: [{listen_port: 8443, forward_to: 80, tls: {self_signed: [a.test]}}]";
+    let words = nginx::configure(stage, "inside", &["80"])?;
+    let _stack = stage.stack(manifest, &words.each_ref().map(String::as_str))?;
+    let request = ["request", "--include", "--policy", "policy.yaml", "https://127.0.0.1:8443/"];
+    let reply = output(stage.ours("vestibule-attest")?.args(request))?;
+    ensure!(reply.contains("server: nginx") && reply.ends_with(&nginx::page()), "it sent {reply}");
+    println!("nginx: its page came over an attested connection");
+    Ok(())
+}
+
+fn download(stage: &Stage<'_>) -> Result<()> {
+    let (_server, file) = (nginx::native(stage, OUTER_CORE)?, pattern(DOWNLOAD_SIZE));
+    stage.write("file", &file)?;
+    for scheme in ["http", "https"] {
+        let url = format!("{scheme}://files.test/file");
+        output(
+            &mut stage.supervised(&["curl", "-fsS", "--cacert", "cert.pem", "-o", scheme, &url])?,
+        )?;
+        let copy = std::fs::read(stage.file(scheme))?;
+        ensure!(copy == file, "{url} gave {} bytes with the hash {}", copy.len(), sha256(&copy));
+        println!("curl: {DOWNLOAD_SIZE} bytes came whole over {scheme}");
+    }
+    Ok(())
+}

@@ -1,0 +1,55 @@
+//! Three enclaves with one manifest that allows everything, and a gateway that tells them apart.
+
+use anyhow::{Result, ensure};
+use xtask::process::{Process, wait_for};
+
+use super::stage::{EGRESS, OUTER_CORE, Server, Stage};
+use super::{nginx, postgres};
+
+/// `stranger` is not listed.
+const GATEWAY: &str = "programs:
+  - {name: downloader, policy: downloader.yaml, egress: {allow: ['files.test:80']}}
+  - {name: reporter, policy: reporter.yaml, egress: {allow: ['db.test:5432']}}
+";
+
+/// Each enclave's name, its CID, and what it should reach.
+const ENCLAVES: [(&str, &str, &str); 3] =
+    [("downloader", "16", "nginx"), ("reporter", "17", "PostgreSQL"), ("stranger", "18", "")];
+
+/// Its name is an argument, and so is measured.
+const SCRIPT: &str = r#"echo >"$0.started"
+until test -e go; do sleep 0.02; done
+echo $(curl -fso /dev/null files.test && echo nginx; "$@" >/dev/null && echo PostgreSQL) >"$0.reached""#;
+
+pub(super) fn run(stage: &Stage<'_>) -> Result<()> {
+    let _servers = (nginx::native(stage, OUTER_CORE)?, postgres::start(stage)?);
+    stage.set_manifest(EGRESS)?;
+    let (mut enclaves, mut options) = (Vec::new(), vec!["--gateway", "gateway.yaml"]);
+    for (name, cid, _) in ENCLAVES {
+        let mut command = stage.supervisor()?;
+        command.args(["--cid", cid, "--", "env", "-i", "sh", "-c", SCRIPT, name]);
+        let mut enclave = Server(Process::spawn(command.args(postgres::PSQL))?);
+        enclave.wait_until(|| stage.file(&format!("{name}.started")).exists())?;
+        std::fs::copy(stage.file("policy.yaml"), stage.file(&format!("{name}.yaml")))?;
+        enclaves.push(enclave);
+        options.extend(["--cid", cid]);
+    }
+    stage.write("gateway.yaml", GATEWAY)?;
+    let proxy = stage.proxy(&options)?;
+    stage.write("go", "")?;
+
+    for ((name, _, expected), mut enclave) in ENCLAVES.into_iter().zip(enclaves) {
+        enclave.0.wait()?;
+        let reached = std::fs::read_to_string(stage.file(&format!("{name}.reached")))?;
+        ensure!(reached.trim() == expected, "{name} reached {reached:?}:\n{}", proxy.log());
+        println!("gateway: {name} reached [{expected}] of [nginx, PostgreSQL]");
+    }
+    for (program, destination) in
+        [("downloader", "db.test"), ("reporter", "files.test"), ("(unlisted)", "db.test")]
+    {
+        let words = ["egress denied", program, destination];
+        let is_it = |line: &str| words.iter().all(|word| line.contains(word));
+        wait_for("the refusal to be logged", || proxy.log().lines().any(is_it).then_some(()))?;
+    }
+    Ok(())
+}

@@ -1,0 +1,84 @@
+//! Debian's own programs under the supervisor: first that they work, and then at what cost.
+//!
+//! It all happens on a network of the task's own, where it also plays the outside world.
+
+mod checks;
+mod downloads;
+mod gateway;
+mod iperf;
+mod nginx;
+mod postgres;
+mod rounds;
+mod stage;
+mod telnet;
+mod web;
+
+use anyhow::Result;
+use clap::ValueEnum;
+use xtask::namespace;
+use xtask::process::raise_descriptor_limit;
+
+use self::stage::Stage;
+use crate::cargo::Built;
+use crate::packages;
+
+/// Only the parent's side knows these names.
+const HOSTS: &str = "192.0.2.10 files.test\n192.0.2.11 db.test\n192.0.2.12 shell.test speed.test";
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Options {
+    /// Which parts to run [default: all]
+    #[arg(long, value_delimiter = ',')]
+    parts: Vec<Part>,
+}
+
+#[derive(Clone, Copy, Debug, ValueEnum)]
+enum Part {
+    /// nginx, curl, telnet and psql work from inside
+    Checks,
+    /// One gateway gives three enclaves different access
+    Gateway,
+    /// iperf3's rate, at stepped offers and flat out
+    Iperf,
+    /// nginx's requests a second
+    NginxRate,
+    /// nginx's latency at stepped rates
+    NginxLatency,
+    /// curl's time, by size
+    Downloads,
+    /// The time of a scripted telnet session
+    Telnet,
+}
+
+/// Prints each figure beside its target. A missed target is no failure.
+pub(crate) fn run(options: &Options) -> Result<()> {
+    packages::require(&[
+        ("nginx", "nginx-light"),
+        ("curl", "curl"),
+        ("inetutils-telnet", "inetutils-telnet"),
+        ("psql", "postgresql-client"),
+        ("pg_ctlcluster", "postgresql"),
+        ("iperf3", "iperf3"),
+        ("wrk", "wrk"),
+        ("openssl", "openssl"),
+        ("tc", "iproute2"),
+    ])?;
+    let built = Built::release()?;
+    raise_descriptor_limit()?;
+    namespace::enter(HOSTS)?;
+    println!("Simulated VSOCK, release builds");
+    for part in if options.parts.is_empty() { Part::value_variants() } else { &options.parts } {
+        println!();
+        let run = match part {
+            Part::Checks => checks::run,
+            Part::Gateway => gateway::run,
+            Part::Iperf => iperf::measure,
+            Part::NginxRate => web::measure_rate,
+            Part::NginxLatency => web::measure_latency,
+            Part::Downloads => downloads::measure,
+            Part::Telnet => telnet::measure,
+        };
+        run(&Stage::new(&built)?)?;
+    }
+    Ok(())
+}
