@@ -3,6 +3,7 @@
 mod cargo;
 mod eif;
 mod fleet;
+mod kubernetes;
 mod lab;
 mod packages;
 mod peers;
@@ -26,6 +27,8 @@ enum Task {
     Syscalls,
     /// Checks our images and PCRs against AWS's library
     Eif,
+    /// Checks deploy/kubernetes against a real control plane, and its launch script in simulation
+    Kubernetes(kubernetes::Options),
     /// Measures the proxy against direct TCP, a bare server and HAProxy, with wrk
     Peers(peers::Options),
     /// Runs nginx, curl, telnet, psql and iperf3 under the supervisor, and beside native runs
@@ -43,6 +46,7 @@ fn main() -> ExitCode {
         Task::Eif => eif::run(),
         Task::Fleet => fleet::run(),
         Task::Programs(options) => programs::run(&options),
+        Task::Kubernetes(options) => kubernetes::run(&options),
         Task::Soak => soak::run(),
         Task::Peers(options) => peers::run(&options),
     };

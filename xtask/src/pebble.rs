@@ -2,10 +2,10 @@
 
 use std::fs;
 use std::net::TcpStream;
-use std::path::Path;
 use std::process::{Command, Stdio};
 
 use anyhow::Result;
+use tempfile::TempDir;
 
 use crate::process::{Process, output, wait_for};
 
@@ -15,12 +15,15 @@ pub struct Pebble {
     process: Process,
     port: u16,
     root: String,
+    _dir: TempDir,
 }
 
 impl Pebble {
     /// Serves on `port`, looks for TLS-ALPN-01's answers on `challenge_port`, and issues
     /// certificates that last for `seconds`.
-    pub fn start(dir: &Path, port: u16, challenge_port: u16, seconds: u32) -> Result<Self> {
+    pub fn start(port: u16, challenge_port: u16, seconds: u32) -> Result<Self> {
+        let folder = tempfile::tempdir()?;
+        let dir = folder.path();
         let new_key = "-newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes";
         let certify = format!(
             "openssl req -x509 {new_key} -subj /CN=root -keyout root.key -out root.pem
@@ -46,7 +49,7 @@ impl Pebble {
         pebble.env("PEBBLE_WFE_NONCEREJECT", "0");
         let process = Process::spawn(pebble.current_dir(dir))?;
         wait_for("pebble to listen", || TcpStream::connect(("127.0.0.1", port)).ok())?;
-        Ok(Self { process, port, root: fs::read_to_string(dir.join("root.pem"))? })
+        Ok(Self { process, port, root: fs::read_to_string(dir.join("root.pem"))?, _dir: folder })
     }
 
     /// The manifest's `acme` block for this CA.

@@ -14,7 +14,9 @@ mod sync;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
 
+use tokio::time::sleep;
 use vestibule_attest::server::Endpoint;
 use vestibule_manifest::Manifest;
 
@@ -25,6 +27,10 @@ use self::sync::Peers;
 use crate::state::State;
 use crate::watch::Wire;
 use crate::{Egress, Error, logs};
+
+/// Each try by an enclave that is refused costs every peer a verification.
+const FIRST_RETRY: Duration = Duration::from_millis(100);
+const LONGEST_RETRY: Duration = Duration::from_secs(2);
 
 pub(crate) struct Fleet {
     store: Arc<Store>,
@@ -88,13 +94,15 @@ impl Fleet {
     async fn join(&self) {
         if let Some(peers) = &self.peers {
             let joined = async {
+                let mut pause = FIRST_RETRY;
                 loop {
                     let may_create = self.may_create.load(Relaxed);
                     peers.ask_all(false).await;
                     if may_create {
                         return;
                     }
-                    peers.pause().await;
+                    sleep(pause).await;
+                    pause = LONGEST_RETRY.min(pause * 2);
                 }
             };
             tokio::select! {

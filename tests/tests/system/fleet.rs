@@ -133,8 +133,8 @@ fn two_creators_stay_apart_and_say_so() {
 #[ignore = "needs pebble, openssl and curl"]
 fn certificates_are_renewed_under_load_whichever_enclave_the_ca_reaches() {
     let free_port = || TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
-    let (dir, directory, front) = (tempfile::tempdir().unwrap(), free_port(), free_port());
-    let pebble = xtask::pebble::Pebble::start(dir.path(), directory, front, 6).unwrap();
+    let (directory, front) = (free_port(), free_port());
+    let pebble = xtask::pebble::Pebble::start(directory, front, 6).unwrap();
     let backend = crate::egress::destination(|_| Vec::new());
     let fleet = Fleet::new(&format!(
         "  - {{listen_port: 443, tls: {{acme: [localhost]}}}}

@@ -67,7 +67,8 @@ impl Member {
     }
 
     pub(super) fn create_keys(&mut self) -> Result<()> {
-        wait_for("a link", || self.proxy.log().contains("linked").then_some(()))?;
+        wait_for("a link", || self.proxy.log().contains("linked").then_some(()))
+            .with_context(|| self.enclave.log())?;
         output(&mut self.create_keys).map(drop)
     }
 
