@@ -21,6 +21,7 @@ use clap::Parser;
 use rustix::process::Signal;
 use tokio::time::timeout;
 use vestibule_manifest::Manifest;
+use vestibule_transport::Workers;
 pub use vestibule_transport::link::control::Exit;
 
 use self::cli::Cli;
@@ -73,6 +74,7 @@ async fn supervise(
     let readiness = Readiness::new(false);
     let builder = builder(cli, manifest, &launch)?.readiness(readiness.clone());
     let mut server = builder.start(ReverseProxy::new(manifest))?;
+    let_replies_gather(&server.threads);
     let way_out = WayOut::new(&server.state);
     let start = || -> Result<_, BoxError> {
         if let Some(port) = manifest.proxy_port() {
@@ -112,6 +114,18 @@ fn builder(cli: &Cli, manifest: &Manifest, launch: &Launch) -> Result<Builder, B
         measured: builder.platform.simulation().map_or(Ok(Vec::new()), |_| launch.measured())?,
     };
     Ok(Builder { cid: cli.cid, workers: cli.workers, supervised: Some(supervised), ..builder })
+}
+
+/// The workers share their cores with the program. If each of its replies woke one at once, every
+/// reply would cost two context switches and a write of its own on the link.
+fn let_replies_gather(threads: &Workers) {
+    for worker in threads.handles() {
+        worker.spawn(async {
+            if let Err(error) = sys::stop_preempting() {
+                tracing::debug!(%error, "cannot change a worker's scheduling policy");
+            }
+        });
+    }
 }
 
 /// Waits for the program's end, and brings it about if the parent asks for a drain.

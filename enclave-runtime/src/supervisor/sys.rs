@@ -35,6 +35,16 @@ pub(super) fn tie_to_this_thread(command: &mut Command) {
     unsafe { command.pre_exec(|| Ok(set_parent_process_death_signal(Some(Signal::KILL))?)) };
 }
 
+/// From now on, this thread waits for its turn when it wakes, and interrupts no other.
+pub(super) fn stop_preempting() -> io::Result<()> {
+    // SAFETY: `sched_param` is plain data, and zero is the one priority that this policy takes.
+    // The call only reads it, and the thread is our own.
+    let code = unsafe {
+        libc::pthread_setschedparam(libc::pthread_self(), libc::SCHED_BATCH, &std::mem::zeroed())
+    };
+    if code == 0 { Ok(()) } else { Err(io::Error::from_raw_os_error(code)) }
+}
+
 /// Makes a TUN device that has `address` and the default route. Closing the file removes them all.
 pub(super) fn open_tun(name: &str, address: Ipv4Addr) -> io::Result<File> {
     let device = File::options().read(true).write(true).open("/dev/net/tun")?;

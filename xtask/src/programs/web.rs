@@ -40,6 +40,11 @@ fn start(stage: &Stage<'_>) -> Result<(Server, Stack)> {
 pub(super) fn measure_rate(stage: &Stage<'_>) -> Result<()> {
     let _servers = start(stage)?;
     let rounds = Rounds::take(RATE_ROUNDS, &mut { WAYS }, |&mut (_, url, _)| {
+        // wrk would count the handshakes, which can take most of a second.
+        if url.starts_with("https") {
+            let run = generate(stage, url, &["-c", "100", "-d", "800ms"])?;
+            return run["requests_per_second"].as_f64().context("no rate was reported");
+        }
         let report = output(stage.command(OUTER_CORE, "wrk").args(["-t1", "-c100", "-d1s", url]))?;
         ensure!(!report.contains("errors") && !report.contains("Non-2xx"), "{report}");
         let rate = report.lines().find_map(|line| line.strip_prefix("Requests/sec:"));
@@ -60,11 +65,7 @@ pub(super) fn measure_latency(stage: &Stage<'_>) -> Result<()> {
     let mut columns = Vec::new();
     for offer in OFFERS {
         columns.push(Rounds::take(LATENCY_ROUNDS, &mut { WAYS }, |&mut (_, url, _)| {
-            let mut load = stage.ours("vestibule-loadgen")?;
-            load.args(["http", url, "--rate", offer, "-c", "32", "--json", "run.json"]);
-            load.args(["-d", "400ms", "--warm-up", "50ms"]);
-            output(load.args(url.starts_with("https").then_some("--insecure")))?;
-            let run: Value = serde_json::from_slice(&std::fs::read(stage.file("run.json"))?)?;
+            let run = generate(stage, url, &["-c", "32", "-d", "400ms", "--rate", offer])?;
             let [p50, p99] = ["p50", "p99"].map(|key| run["latency_us"][key].as_f64());
             p50.zip(p99).context("no latency was reported")
         })?);
@@ -80,4 +81,12 @@ pub(super) fn measure_latency(stage: &Stage<'_>) -> Result<()> {
         println!("| {name} |{}", cells.collect::<String>());
     }
     Ok(())
+}
+
+/// One run of our load generator, which fails if any request does.
+fn generate(stage: &Stage<'_>, url: &str, options: &[&str]) -> Result<Value> {
+    let mut load = stage.ours("vestibule-loadgen")?;
+    load.args(["http", url, "--warm-up", "50ms", "--json", "run.json"]).args(options);
+    output(load.args(url.starts_with("https").then_some("--insecure")))?;
+    Ok(serde_json::from_slice(&std::fs::read(stage.file("run.json"))?)?)
 }
