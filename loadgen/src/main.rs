@@ -18,7 +18,7 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::commands::{Attest, Bulk, Combine, Compare, Gate, Http, Startup};
+use crate::commands::{Attest, Bulk, Combine, Compare, Cost, Gate, Http, Startup};
 
 /// Measures how fast a service in an AWS Nitro Enclave is to reach.
 /// Without a command, it runs `compare`, or `http` if it is given Baton's -u URL.
@@ -45,6 +45,8 @@ enum Command {
     Gate(Gate),
     /// Measure attestation documents a second: from the NSM, and over HTTPS plain and batched
     Attest(Attest),
+    /// Count what an enclave adds to the cost of TLS, with session keys outside it and inside
+    Cost(Cost),
     /// Put the JSON results of other commands on one HTML page
     Report(Combine),
     /// Print completions for a shell
@@ -64,6 +66,7 @@ fn main() -> ExitCode {
         Command::Gate(command) => command.run(),
         Command::Report(command) => command.run(),
         Command::Attest(command) => command.run(),
+        Command::Cost(command) => command.run(),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "vestibule-loadgen", &mut script);

@@ -3,6 +3,7 @@
 mod cargo;
 mod eif;
 mod fleet;
+mod instructions;
 mod kubernetes;
 mod lab;
 mod packages;
@@ -30,6 +31,8 @@ enum Task {
     Kubernetes(kubernetes::Options),
     /// Measures the proxy against direct TCP, a bare server and HAProxy, with wrk
     Peers(peers::Options),
+    /// Counts the instructions of the link, the relay and verification, and fails if they have grown
+    Instructions(instructions::Options),
     /// Holds idle connections, kills either side under traffic, and sends crowds of bad clients
     Soak,
     /// Restarts three enclaves in turn under load, with key sync, ACME and peers that must get nothing
@@ -43,6 +46,7 @@ fn main() -> ExitCode {
         Task::Eif => eif::run(),
         Task::Fleet => fleet::run(),
         Task::Kubernetes(options) => kubernetes::run(&options),
+        Task::Instructions(options) => instructions::run(&options),
         Task::Soak => soak::run(),
         Task::Peers(options) => peers::run(&options),
     };

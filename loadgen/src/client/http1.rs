@@ -6,7 +6,7 @@ use std::io;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadBuf};
 
 use super::connection::Stream;
 use super::parser::Parser;
@@ -76,6 +76,16 @@ impl Http1 {
         }
     }
 
+    /// Waits for the server to close, as it was asked to, and closes too.
+    pub(super) async fn finish(mut self) -> Result<(), Failure> {
+        if self.stream.read(&mut [0]).await? > 0 {
+            return Err(Failure::Malformed("bytes after the last reply"));
+        }
+        // The server need not wait for this.
+        let _ = self.stream.shutdown().await;
+        Ok(())
+    }
+
     fn poll_send(&mut self, cx: &mut Context<'_>, unsent: &mut &[u8]) -> Poll<io::Result<()>> {
         while !unsent.is_empty() {
             match ready!(Pin::new(&mut self.stream).poll_write(cx, unsent))? {
@@ -107,7 +117,7 @@ impl Http1 {
 mod tests {
     use std::time::Duration;
 
-    use tokio::io::{AsyncWriteExt, DuplexStream, duplex};
+    use tokio::io::{DuplexStream, duplex};
 
     use super::*;
     use crate::client::{Expected, Request, Url, Version};

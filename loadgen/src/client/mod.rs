@@ -16,6 +16,7 @@ mod security;
 mod session;
 mod target;
 mod url;
+mod visitor;
 
 pub(crate) use self::device::Device;
 pub(crate) use self::documents::Documents;
@@ -24,3 +25,4 @@ pub(crate) use self::requester::Requester;
 pub(crate) use self::security::{Security, verifier};
 pub(crate) use self::target::{Milestone, Target, Version};
 pub(crate) use self::url::Url;
+pub(crate) use self::visitor::{Handshake, Visitor};

@@ -88,26 +88,25 @@ impl Target {
         reach("connection");
         match &self.security {
             Security::Plain => Connection::over(socket, self.version).await,
-            Security::Tls(config) => self.ordinary(socket, config).await,
+            Security::Tls(config) => self.over_tls(self.handshake(socket, config).await?).await,
             Security::Attested(verifier) => Ok(self.attested(socket, verifier, reach).await?.0),
         }
     }
 
-    async fn dial(&self) -> Result<Socket, Failure> {
+    pub(super) async fn dial(&self) -> Result<Socket, Failure> {
         let socket = self.network.connect(&self.address).await;
         socket.map_err(|cause| Failure::Connect(cause.to_string()))
     }
 
-    async fn ordinary(
+    pub(super) async fn handshake(
         &self,
         socket: Socket,
         config: &Arc<ClientConfig>,
-    ) -> Result<Connection, Failure> {
+    ) -> Result<TlsStream<BufReader<Socket>>, Failure> {
         let handshake = TlsConnector::from(Arc::clone(config))
             .with_alpn(vec![self.version.alpn().into()])
             .connect(self.url.server_name()?, BufReader::with_capacity(READ_AHEAD, socket));
-        let failure = |cause| Failure::Connect(self.blame("the TLS handshake", cause));
-        self.over_tls(handshake.await.map_err(failure)?).await
+        handshake.await.map_err(|cause| Failure::Connect(self.blame("the TLS handshake", cause)))
     }
 
     async fn attested(

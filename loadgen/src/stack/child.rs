@@ -1,7 +1,7 @@
 //! The parent's handle on one child process.
 
 use std::collections::HashMap;
-use std::io::{self, BufRead, BufReader};
+use std::io::{self, BufRead, BufReader, Write};
 use std::os::unix::process::CommandExt;
 use std::process::{self, ChildStdout, Command, ExitStatus, Stdio};
 use std::sync::mpsc::{self, RecvTimeoutError};
@@ -11,10 +11,11 @@ use std::time::Duration;
 use vestibule_transport::Address;
 
 use super::roles::{CHILD_COMMAND, Role};
+use super::{Callgrind, Usage};
 use crate::error::{Context, Error};
 
-/// Long enough for a debug build under emulation.
-const START_TIMEOUT: Duration = Duration::from_secs(120);
+/// Long enough for a debug build under emulation, or an unlucky RSA key under valgrind.
+const PATIENCE: Duration = Duration::from_secs(300);
 
 /// A child that has said `ready`. Dropping it ends the child and waits for that.
 #[derive(Debug)]
@@ -23,13 +24,36 @@ pub(super) struct Child {
     process: process::Child,
     /// The `KEY VALUE` lines that it printed before `ready`.
     announcements: HashMap<String, String>,
+    /// Its answers about its usage.
+    answers: mpsc::Receiver<String>,
+    meter: Meter,
+}
+
+/// What counts a child's work.
+#[derive(Debug)]
+pub(super) enum Meter {
+    /// Nothing. There are only the kernel's accounts of time and context switches.
+    Kernel,
+    Hardware,
+    Valgrind(Callgrind),
 }
 
 impl Child {
     pub(super) fn start(role: Role, args: &[String]) -> Result<Self, Error> {
+        Self::start_metered(role, args, Meter::Kernel)
+    }
+
+    pub(super) fn start_metered(role: Role, args: &[String], meter: Meter) -> Result<Self, Error> {
         let step = format!("start {role}");
-        let mut process = Command::new(std::env::current_exe().cannot(&step)?)
-            .args([CHILD_COMMAND, &role.to_string(), "--"])
+        let program = std::env::current_exe().cannot(&step)?;
+        let mut command = match &meter {
+            Meter::Valgrind(callgrind) => callgrind.command(&program),
+            Meter::Kernel | Meter::Hardware => Command::new(program),
+        };
+        let mut process = command
+            .args([CHILD_COMMAND, &role.to_string()])
+            .args(matches!(meter, Meter::Hardware).then_some("--hardware-counters"))
+            .arg("--")
             .args(args)
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
@@ -38,14 +62,15 @@ impl Child {
             .spawn()
             .cannot(&step)?;
         let output = process.stdout.take().expect("standard output is piped");
-        let mut child = Self { role, process, announcements: HashMap::new() };
+        let (answer, answers) = mpsc::sync_channel(1);
+        let mut child = Self { role, process, announcements: HashMap::new(), answers, meter };
 
         let (announce, announced) = mpsc::sync_channel(1);
-        thread::Builder::new().spawn(move || listen(output, announce)).cannot(&step)?;
+        thread::Builder::new().spawn(move || listen(output, announce, answer)).cannot(&step)?;
         child.announcements = announced
-            .recv_timeout(START_TIMEOUT)
+            .recv_timeout(PATIENCE)
             .map_err(|cause| match cause {
-                RecvTimeoutError::Timeout => format!("it was not ready after {START_TIMEOUT:?}"),
+                RecvTimeoutError::Timeout => format!("it was not ready after {PATIENCE:?}"),
                 RecvTimeoutError::Disconnected => "it stopped before it was ready".to_owned(),
             })
             .cannot(&step)?;
@@ -61,6 +86,18 @@ impl Child {
         self.announced(listener)?.parse().cannot(format_args!("read the address of {listener}"))
     }
 
+    /// Asks a server what it has used so far.
+    pub(super) fn usage(&mut self) -> Result<Usage, Error> {
+        let step = format!("ask {} what it has used", self.role);
+        writeln!(self.process.stdin.as_ref().expect("standard input is piped")).cannot(&step)?;
+        let answer = self.answers.recv_timeout(PATIENCE).cannot(&step)?;
+        let mut usage: Usage = serde_json::from_str(&answer).cannot(&step)?;
+        if let Meter::Valgrind(callgrind) = &mut self.meter {
+            usage.work = Some(callgrind.total()?);
+        }
+        Ok(usage)
+    }
+
     /// How it ended, if it has.
     pub(super) fn status(&mut self) -> Option<ExitStatus> {
         self.process.try_wait().ok().flatten()
@@ -70,7 +107,7 @@ impl Child {
 impl Drop for Child {
     fn drop(&mut self) {
         // A server may be stuck, and has nothing to save. A keeper has work to do.
-        if matches!(self.role, Role::HelloWorld | Role::Proxy) {
+        if matches!(self.role, Role::HelloWorld | Role::Proxy | Role::Bare) {
             let _ = self.process.kill();
         }
         // This closes the child's standard input first.
@@ -79,7 +116,11 @@ impl Drop for Child {
 }
 
 /// Sends the announcements at `ready`, then drains the pipe so that the child never blocks on it.
-fn listen(output: ChildStdout, announce: mpsc::SyncSender<HashMap<String, String>>) {
+fn listen(
+    output: ChildStdout,
+    announce: mpsc::SyncSender<HashMap<String, String>>,
+    answer: mpsc::SyncSender<String>,
+) {
     let mut output = BufReader::new(output);
     let mut announcements = HashMap::new();
     for line in (&mut output).lines().map_while(Result::ok) {
@@ -89,6 +130,9 @@ fn listen(output: ChildStdout, announce: mpsc::SyncSender<HashMap<String, String
             let _ = announce.send(announcements);
             break;
         }
+    }
+    for line in (&mut output).lines().map_while(Result::ok) {
+        let _ = line.strip_prefix("usage ").map(|usage| answer.try_send(usage.to_owned()));
     }
     let _ = io::copy(&mut output, &mut io::sink());
 }

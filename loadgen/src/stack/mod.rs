@@ -4,19 +4,29 @@
 //! a hidden command. Each exits when its standard input closes, which the kernel does however this
 //! process ends. The temporary folder belongs to a third child, so it goes even after a `SIGKILL`.
 
+mod bare;
+mod callgrind;
 mod child;
+mod rig;
 mod roles;
 mod service;
+mod tap;
+mod usage;
 
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use vestibule_transport::{Address, Network, SIMULATED_CID};
 
+pub(crate) use self::bare::KeyType;
+pub(crate) use self::callgrind::Callgrind;
 use self::child::Child;
+pub(crate) use self::rig::{Design, Observer, Reading, Rig};
 use self::roles::Role;
 pub(crate) use self::roles::{CHILD_COMMAND, ChildCommand};
 pub(crate) use self::service::{Service, first_reply};
+pub(crate) use self::tap::Crossings;
+pub(crate) use self::usage::{HardwareCounters, Usage, Work};
 use crate::client::{self, Milestone, Security, Target, Url, Version};
 use crate::error::{Context, Error};
 use crate::report::Place;
@@ -69,20 +79,13 @@ impl Stack {
         }
         let keeper = Child::start(Role::Folder, &[])?;
         let folder = keeper.announced("folder")?;
-        let manifest = format!("{folder}/enclaver.yaml");
         let ingress = format!("[{{listen_port: {PLAIN_PORT}}}, {{listen_port: {TLS_PORT}}}]");
-        std::fs::write(&manifest, format!("version: v1\nname: hello-world\ningress: {ingress}\n"))
-            .cannot(format_args!("write {manifest}"))?;
+        let mut app = write_manifest(folder, &ingress, workers)?;
 
         let (network, cid) = match mode {
             Mode::Simulation => (Network::simulated(folder), SIMULATED_CID),
             Mode::Lab => (Network::real(), LOOPBACK_CID),
         };
-        let mut app = vec![
-            format!("--manifest={manifest}"),
-            format!("--workers={workers}"),
-            "--log-level=warn".into(),
-        ];
         let mut proxy = app.clone();
         app.extend([format!("--plain={PLAIN_PORT}"), "--direct=127.0.0.1:0".into()]);
         proxy.extend([format!("--cid={cid}"), "--bind=127.0.0.1".into()]);
@@ -129,4 +132,16 @@ impl Stack {
         let security = Security::Attested(client::verifier(&self.folder.join("policy.yaml"))?);
         Ok(Target { address: self.proxied_tls.clone(), security, ..self.proxied.clone() })
     }
+}
+
+/// Returns the arguments that hello-world and the proxy both take.
+fn write_manifest(folder: &str, ingress: &str, workers: usize) -> Result<Vec<String>, Error> {
+    let manifest = format!("{folder}/enclaver.yaml");
+    std::fs::write(&manifest, format!("version: v1\nname: hello-world\ningress: {ingress}\n"))
+        .cannot(format_args!("write {manifest}"))?;
+    Ok(vec![
+        format!("--manifest={manifest}"),
+        format!("--workers={workers}"),
+        "--log-level=warn".into(),
+    ])
 }

@@ -11,6 +11,7 @@ use clap::{Args, ValueEnum};
 use rustix::process::{self as unix, Pid, Signal, WaitOptions};
 use tempfile::TempDir;
 
+use super::{HardwareCounters, Usage, bare};
 use crate::console;
 use crate::error::{Context, Error};
 
@@ -25,6 +26,8 @@ const GRACE: Duration = Duration::from_secs(5);
 #[derive(Debug, Args)]
 pub(crate) struct ChildCommand {
     role: Role,
+    #[arg(long)]
+    hardware_counters: bool,
     #[arg(last = true)]
     args: Vec<OsString>,
 }
@@ -34,6 +37,9 @@ pub(super) enum Role {
     HelloWorld,
     #[value(name = "vestibule-proxy")]
     Proxy,
+    /// hello-world's app without the runtime.
+    #[value(name = "bare-server")]
+    Bare,
     /// Makes the temporary folder, and removes it when the parent is gone.
     #[value(name = "folder-keeper")]
     Folder,
@@ -53,13 +59,15 @@ impl ChildCommand {
         let program = match self.role {
             Role::HelloWorld => vestibule_hello_world::main,
             Role::Proxy => vestibule_proxy::main,
+            Role::Bare => bare::main,
             Role::Folder => {
                 return keep_folder().map_or_else(Error::report, |()| ExitCode::SUCCESS);
             }
             Role::Command => return keep_command(&self.args).unwrap_or_else(Error::report),
         };
+        let counters = self.hardware_counters.then(HardwareCounters::start).and_then(Result::ok);
         thread::spawn(|| {
-            wait_until_orphaned();
+            report_until_orphaned(counters);
             process::exit(0)
         });
         program(iter::once(OsString::from(self.role.to_string())).chain(self.args))
@@ -112,6 +120,14 @@ fn temp_dir() -> PathBuf {
     (std::path::absolute(env::temp_dir()).ok())
         .filter(|path| path.to_str().is_some_and(fits))
         .unwrap_or_else(|| "/tmp".into())
+}
+
+/// Answers each line of standard input with this process's usage.
+fn report_until_orphaned(mut counters: Option<HardwareCounters>) {
+    for _ in io::stdin().lines().map_while(Result::ok) {
+        let usage = Usage::of_this_process(counters.as_mut()).ok();
+        let _ = console::result(format_args!("usage {}", serde_json::json!(usage)));
+    }
 }
 
 fn wait_until_orphaned() {

@@ -7,6 +7,7 @@ mod attest;
 mod baton;
 mod bulk;
 mod compare;
+mod cost;
 mod gate;
 mod http;
 mod outside;

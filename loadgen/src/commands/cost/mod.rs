@@ -1,0 +1,129 @@
+//! `cost`: what each way of guarding TLS with an enclave adds to plain TLS.
+
+mod figures;
+mod pass;
+mod tables;
+
+use std::time::Duration;
+
+use clap::{Args, ValueEnum, value_parser};
+use serde::Serialize;
+
+use self::figures::{Figures, Passes};
+use self::pass::{Case, Pass};
+use super::options::{self, Format, Outputs};
+use crate::client::Handshake;
+use crate::console;
+use crate::error::Error;
+use crate::report::{Environment, Place, Report};
+use crate::stack::{Callgrind, Design, HardwareCounters, KeyType, Observer};
+
+/// Plain TLS comes first, since the others are compared with it.
+const DESIGNS: [Design; 3] = [Design::Plain, Design::KeysOutside, Design::KeysInside];
+
+/// Large objects get fewer requests, so that a case moves about this much.
+const BYTES_PER_CASE: u64 = 64_000_000;
+
+/// CPU time is noisier than a count, and far cheaper to take, so it gets this many times the requests.
+const TIMED_REPEATS: u64 = 8;
+
+#[derive(Debug, Args)]
+pub(crate) struct Cost {
+    /// The sizes of the objects
+    #[arg(long, value_name = "SIZE,...", value_delimiter = ',', default_value = "1KB,32MB")]
+    #[arg(value_parser = options::size)]
+    sizes: Vec<u64>,
+    /// The server's types of key
+    #[arg(long, value_name = "TYPE,...", value_delimiter = ',', default_value = "rsa,ecdsa")]
+    #[arg(ignore_case = true)]
+    keys: Vec<KeyType>,
+    /// The kinds of handshake
+    #[arg(long, value_name = "KIND,...", value_delimiter = ',', default_value = "full,resumed")]
+    #[arg(ignore_case = true)]
+    handshakes: Vec<Handshake>,
+    /// Requests that are counted in each case; fewer where they would pass 64 MB in all
+    #[arg(short = 'n', long, value_name = "N", default_value_t = 64)]
+    #[arg(value_parser = value_parser!(u64).range(1..=100_000))]
+    requests: u64,
+    /// What counts instructions and cache misses [default: the first that this machine has]
+    #[arg(long, value_name = "KIND", ignore_case = true)]
+    counters: Option<Counters>,
+    /// How long a request may take, under valgrind too
+    #[arg(long, value_name = "TIME", default_value = "120s", value_parser = options::time)]
+    timeout: Duration,
+    #[command(flatten)]
+    outputs: Outputs,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, ValueEnum)]
+#[serde(rename_all = "snake_case")]
+enum Counters {
+    /// The processor's own
+    Hardware,
+    /// Callgrind, with simulated caches
+    Valgrind,
+    /// Nothing: show them as missing
+    None,
+}
+
+impl Cost {
+    pub(crate) fn run(self) -> Result<(), Error> {
+        let counters = Counters::choose(self.counters)?;
+        let title = "What an enclave adds to the cost of TLS".into();
+        let mut report = Report::begin(title, Environment::here(Place::Simulated, 1, Some(1)));
+        let cases = self.cases();
+        let mut figures = Figures::new(counters);
+        for key in distinct(&self.keys) {
+            let passes = DESIGNS.into_iter().map(|design| {
+                console::note(format_args!("  {key}, {design}"));
+                let pass = Pass { design, key, cases: &cases, timeout: self.timeout };
+                let (counter, has_enclave) = (counters.observer(), design != Design::Plain);
+                Ok(Passes {
+                    design,
+                    timed: pass.run(Observer::Kernel, TIMED_REPEATS)?,
+                    tapped: has_enclave.then(|| pass.run(Observer::Tap, 1)).transpose()?,
+                    counted: counter.map(|counter| pass.run(counter, 1)).transpose()?,
+                })
+            });
+            figures.add(key, &cases, &passes.collect::<Result<Vec<_>, Error>>()?);
+        }
+        tables::describe(&figures, &mut report);
+        console::result(&report)?;
+        self.outputs.save(&report, &figures, "cost", Format::USUAL)
+    }
+
+    fn cases(&self) -> Vec<Case> {
+        let cases = distinct(&self.sizes).flat_map(|bytes| {
+            let requests = (BYTES_PER_CASE / bytes).clamp(1, self.requests);
+            distinct(&self.handshakes).map(move |handshake| Case { bytes, handshake, requests })
+        });
+        cases.collect()
+    }
+}
+
+impl Counters {
+    fn choose(wanted: Option<Self>) -> Result<Self, Error> {
+        let has_hardware = || HardwareCounters::start().is_ok_and(|mut it| it.read().is_some());
+        match wanted {
+            None | Some(Self::Hardware) if has_hardware() => Ok(Self::Hardware),
+            None | Some(Self::Valgrind) if Callgrind::is_installed() => Ok(Self::Valgrind),
+            None | Some(Self::None) => Ok(Self::None),
+            Some(Self::Valgrind) => Err(Error::unusable("valgrind is not installed")),
+            Some(Self::Hardware) => Err(Error::unusable(
+                "this machine has no hardware counters, or kernel.perf_event_paranoid is above 2",
+            )),
+        }
+    }
+
+    fn observer(self) -> Option<Observer> {
+        match self {
+            Self::Hardware => Some(Observer::Hardware),
+            Self::Valgrind => Some(Observer::Valgrind),
+            Self::None => None,
+        }
+    }
+}
+
+fn distinct<T: Copy + PartialEq>(all: &[T]) -> impl Iterator<Item = T> {
+    all.iter().enumerate().filter(|&(index, it)| !all[..index].contains(it)).map(|(_, &it)| it)
+}

@@ -1,0 +1,95 @@
+//! One launch of one design: its start-up, and then each case, one request at a time.
+
+use std::thread;
+use std::time::{Duration, Instant};
+
+use serde::Serialize;
+use tokio::runtime::Runtime;
+
+use crate::client::{Handshake, Visitor};
+use crate::error::Error;
+use crate::load::{self, Failure};
+use crate::stack::{Design, KeyType, Observer, Reading, Rig};
+use crate::{console, units};
+
+/// The servers' time to close the last connection, or to open their links.
+const SETTLING_TIME: Duration = Duration::from_millis(50);
+
+/// The first gets a ticket, and the second is the first of its kind.
+const WARM_UPS: usize = 2;
+/// Enough to grow every window and buffer.
+const LARGEST_WARM_UP: u64 = 1_000_000;
+
+#[derive(Clone, Copy, Debug, Serialize)]
+pub(super) struct Case {
+    pub(super) bytes: u64,
+    pub(super) handshake: Handshake,
+    pub(super) requests: u64,
+}
+
+pub(super) struct Pass<'a> {
+    pub(super) design: Design,
+    pub(super) key: KeyType,
+    pub(super) cases: &'a [Case],
+    pub(super) timeout: Duration,
+}
+
+impl Pass<'_> {
+    /// What start-up used, and then what a request used in each case.
+    pub(super) fn run(&self, observer: Observer, repeats: u64) -> Result<Vec<Reading>, Error> {
+        let (mut rig, event_loop) =
+            (Rig::start(self.design, self.key, observer)?, load::event_loop()?);
+        self.first_reply(&event_loop, &Visitor::new(rig.target.clone(), Handshake::Full))?;
+        let mut readings = vec![settled(&mut rig)?];
+        for &Case { bytes, handshake, requests } in self.cases {
+            console::status(format_args!("    {}, {handshake}", units::bytes(bytes as f64)));
+            let visitor = Visitor::new(rig.target.clone(), handshake);
+            let visit = |bytes| self.visit(&event_loop, &visitor, bytes);
+            for _ in 0..WARM_UPS {
+                visit(bytes.min(LARGEST_WARM_UP))?;
+            }
+            let (before, requests) = (settled(&mut rig)?, requests * repeats);
+            for _ in 0..requests {
+                let actual = visit(bytes)?;
+                if actual != handshake {
+                    return Err(self.failed(format!("a handshake was {actual}, not {handshake}")));
+                }
+            }
+            readings.push(settled(&mut rig)?.since(before, requests));
+        }
+        Ok(readings)
+    }
+
+    /// The proxy listens before it has a link, and turns clients away until it has the key.
+    fn first_reply(&self, event_loop: &Runtime, visitor: &Visitor) -> Result<(), Error> {
+        let start = Instant::now();
+        loop {
+            thread::sleep(SETTLING_TIME.max(start.elapsed() / 2));
+            match self.visit(event_loop, visitor, 1) {
+                Err(_) if start.elapsed() < self.timeout => {}
+                outcome => return outcome.map(drop),
+            }
+        }
+    }
+
+    fn visit(
+        &self,
+        event_loop: &Runtime,
+        visitor: &Visitor,
+        bytes: u64,
+    ) -> Result<Handshake, Error> {
+        event_loop
+            .block_on(async { tokio::time::timeout(self.timeout, visitor.visit(bytes)).await })
+            .unwrap_or(Err(Failure::TimedOut))
+            .map_err(|failure| self.failed(failure.to_string()))
+    }
+
+    fn failed(&self, cause: String) -> Error {
+        Error::Failed(format!("{}, {}: {cause}", self.key, self.design))
+    }
+}
+
+fn settled(rig: &mut Rig) -> Result<Reading, Error> {
+    thread::sleep(SETTLING_TIME);
+    rig.read()
+}
