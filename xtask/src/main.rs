@@ -3,6 +3,7 @@
 mod cargo;
 mod eif;
 mod fleet;
+mod instructions;
 mod kubernetes;
 mod lab;
 mod packages;
@@ -33,6 +34,8 @@ enum Task {
     Peers(peers::Options),
     /// Runs nginx, curl, telnet, psql and iperf3 under the supervisor, and beside native runs
     Programs(programs::Options),
+    /// Counts the instructions of the link, the relay and verification, and fails if they have grown
+    Instructions(instructions::Options),
     /// Holds idle connections, kills either side under traffic, and sends crowds of bad clients
     Soak,
     /// Restarts three enclaves in turn under load, with key sync, ACME and peers that must get nothing
@@ -47,6 +50,7 @@ fn main() -> ExitCode {
         Task::Fleet => fleet::run(),
         Task::Programs(options) => programs::run(&options),
         Task::Kubernetes(options) => kubernetes::run(&options),
+        Task::Instructions(options) => instructions::run(&options),
         Task::Soak => soak::run(),
         Task::Peers(options) => peers::run(&options),
     };
