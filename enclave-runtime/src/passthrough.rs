@@ -77,9 +77,11 @@ impl Passthrough {
         };
         Box::pin(async {
             let client = timeout(handshake_timeout, acceptor.accept(client)).await??;
-            let program = network.connect(&self.program).await?;
+            let mut program = network.connect(&self.program).await?;
             program.reset_unless_finished()?;
-            Ok(bridge(client, program, &relay).await?)
+            let Err(error) = bridge(client, &mut program, &relay).await else { return Ok(()) };
+            relay.see_out(&error, &program).await;
+            Err(error.into())
         })
         .await
     }

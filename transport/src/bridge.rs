@@ -15,7 +15,8 @@ const BUFFER_SIZE: usize = 32 * 1024;
 /// Copies both ways, with the time-outs of `limits`, until both directions have ended.
 ///
 /// A clean end is passed on as a shutdown. If a source is cut, its sink is not shut down. If a
-/// sink leaves, what it had sent is still delivered.
+/// sink leaves, what it had sent is still delivered. After an error, [`Relay::see_out`] lets the
+/// other end have what was written to it.
 pub async fn bridge(
     client: impl AsyncRead + AsyncWrite,
     target: impl AsyncRead + AsyncWrite,
@@ -67,7 +68,14 @@ async fn copy(
 ) -> Result<(), RelayError> {
     let mut buffer = Vec::with_capacity(BUFFER_SIZE);
     let mut has_sink = true;
-    while source.read_buf(&mut buffer).await.map_err(|cause| RelayError { side, cause })? > 0 {
+    loop {
+        match source.read_buf(&mut buffer).await {
+            Ok(0) => break,
+            Ok(_) => {}
+            // Many TLS clients end their TCP stream cleanly, and send no alert before that.
+            Err(cause) if cause.kind() == io::ErrorKind::UnexpectedEof => break,
+            Err(cause) => return Err(RelayError { side, cause }),
+        }
         if has_sink && sink.write_all(&buffer).await.is_ok() && sink.flush().await.is_ok() {
             progress.moved.store(true, Relaxed);
         } else if side == Side::Target {

@@ -95,6 +95,11 @@ impl Schedule {
         lateness
     }
 
+    /// At a fixed rate, the time over which the requests fall due.
+    pub(super) fn offered_time(&self) -> Option<Duration> {
+        Some(offset(self.count?, self.rate?))
+    }
+
     pub(super) fn abandon(&self) {
         self.abandoned.store(true, Relaxed);
         self.due.close();

@@ -33,7 +33,7 @@ pub(crate) struct Tally {
     pub(crate) cpu: Duration,
     /// At a fixed rate, how late requests went through the generator's own doing.
     pub(crate) lag: Distribution,
-    /// From the start to the end of the last request.
+    /// From the start to the end of the last request; at a fixed rate, less the least latency.
     pub(crate) elapsed: Duration,
 }
 
@@ -126,6 +126,10 @@ impl Distribution {
 
     pub(crate) fn count(&self) -> u64 {
         self.nanos.len()
+    }
+
+    pub(super) fn least(&self) -> Duration {
+        Duration::from_nanos(self.nanos.min())
     }
 
     pub(crate) fn mean(&self) -> f64 {

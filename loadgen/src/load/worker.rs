@@ -46,7 +46,13 @@ impl<C: Client> Worker<C> {
                 .map(|client| drive(client, Arc::clone(schedule), *plan, Arc::clone(&tally)));
             tasks.collect::<JoinSet<C>>().join_all().await
         });
-        Tally { cpu: thread_time() - before, ..std::mem::take(&mut lock(&tally)) }
+        let mut tally = Tally { cpu: thread_time() - before, ..std::mem::take(&mut lock(&tally)) };
+        // Replies that keep up with a rate trail its requests by their latency, which is no delay.
+        if let Some(offered) = schedule.offered_time() {
+            let paced = tally.elapsed.saturating_sub(tally.latency.least());
+            tally.elapsed = paced.max(offered.min(tally.elapsed));
+        }
+        tally
     }
 }
 

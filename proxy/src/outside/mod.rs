@@ -20,6 +20,7 @@ use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 use vestibule_manifest::Outside;
+use vestibule_transport::relay::Side;
 use vestibule_transport::{Socket, bridge};
 
 pub(crate) use self::certificates::Certificates;
@@ -118,12 +119,15 @@ impl Terminator {
         greeted: Box<(ServerConnection, SocketAddr)>,
     ) -> Result<(), Fault> {
         let (tls, address) = *greeted;
-        let handshake = TlsAcceptor::from(self.base.clone()).accept_with(client, |new| *new = tls);
-        let client = timeout(HANDSHAKE_TIME, handshake).await.map_err(failed)?.map_err(failed)?;
-        let backend = self.backend.connect(proxy, address, client.get_ref().0).await?;
+        let acceptor = TlsAcceptor::from(self.base.clone());
+        let handshake = acceptor.accept_with(&mut *client, |new| *new = tls);
+        let session = timeout(HANDSHAKE_TIME, handshake).await.map_err(failed)?.map_err(failed)?;
+        let mut backend = self.backend.connect(proxy, address, session.get_ref().0).await?;
         let _ = backend.reset_unless_finished();
-        let ended = bridge(client, backend, &proxy.relay(worker)).await;
-        ended.map_err(|error| because((&error).into(), error))
+        let relay = proxy.relay(worker);
+        let Err(error) = bridge(session, &mut backend, &relay).await else { return Ok(()) };
+        relay.see_out(&error, if error.side == Side::Client { &backend } else { client }).await;
+        Err(because((&error).into(), error))
     }
 }
 

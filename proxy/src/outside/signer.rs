@@ -1,6 +1,8 @@
 //! An enclave's key, as rustls sees it: each signature is a question on one link's control stream.
 
-use std::sync::mpsc::{SyncSender, sync_channel};
+use std::collections::VecDeque;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::mpsc::{RecvTimeoutError, SyncSender, sync_channel};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
@@ -27,13 +29,15 @@ pub(crate) struct Signer {
     ask: mpsc::Sender<(SignRequest, Reply)>,
     asked: tokio::sync::Mutex<mpsc::Receiver<(SignRequest, Reply)>>,
     /// The enclave answers in order.
-    unanswered: Mutex<std::collections::VecDeque<Reply>>,
+    unanswered: Mutex<VecDeque<Reply>>,
+    /// While an answer is overdue, other handshakes fail at once and hold no thread.
+    is_overdue: Arc<AtomicBool>,
 }
 
 impl Signer {
     pub(crate) fn new() -> Self {
         let (ask, asked) = mpsc::channel(MAX_QUESTIONS);
-        Self { ask, asked: asked.into(), unanswered: Mutex::default() }
+        Self { ask, asked: asked.into(), unanswered: Mutex::default(), is_overdue: Arc::default() }
     }
 
     /// The configuration that serves `offer`'s key, under the operator's certificate once there is one.
@@ -72,6 +76,7 @@ impl Signer {
     pub(crate) fn answer(&self, signature: Vec<u8>) {
         let oldest = self.unanswered.lock().unwrap_or_else(PoisonError::into_inner).pop_front();
         let _ = oldest.map(|reply| reply.try_send(signature));
+        self.is_overdue.store(false, SeqCst);
     }
 }
 
@@ -90,18 +95,19 @@ impl ResolvesServerCert for Resolver {
 }
 
 /// With one scheme, it is also that scheme's signer.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 struct RemoteKey {
     port: u16,
     hash: [u8; 32],
     schemes: Vec<SignatureScheme>,
     ask: mpsc::Sender<(SignRequest, Reply)>,
+    is_overdue: Arc<AtomicBool>,
 }
 
 impl SigningKey for RemoteKey {
     fn choose_scheme(&self, offered: &[SignatureScheme]) -> Option<Box<dyn sign::Signer>> {
         let scheme = *self.schemes.iter().find(|scheme| offered.contains(scheme))?;
-        Some(Box::new(Self { schemes: vec![scheme], ask: self.ask.clone(), ..*self }))
+        Some(Box::new(Self { schemes: vec![scheme], ..self.clone() }))
     }
 
     fn algorithm(&self) -> SignatureAlgorithm {
@@ -114,15 +120,26 @@ impl SigningKey for RemoteKey {
 
 impl sign::Signer for RemoteKey {
     fn sign(&self, message: &[u8]) -> Result<Vec<u8>, rustls::Error> {
+        let fail = |why: &str| Err(rustls::Error::General(format!("the enclave {why}")));
+        if self.is_overdue.load(SeqCst) {
+            return fail("has yet to answer an earlier handshake");
+        }
         let (scheme, message) = (self.scheme().into(), message.to_vec());
+        let request = SignRequest { port: self.port, key: self.hash, scheme, message };
         let (reply, answer) = sync_channel(1);
-        let _ = self
-            .ask
-            .try_send((SignRequest { port: self.port, key: self.hash, scheme, message }, reply));
+        let _ = self.ask.try_send((request, reply));
         match answer.recv_timeout(SIGNING_TIME) {
             Ok(signature) if !signature.is_empty() => Ok(signature),
-            Ok(_) => Err(rustls::Error::General("the enclave refused to sign".to_owned())),
-            Err(_) => Err(rustls::Error::General("the enclave did not answer".to_owned())),
+            Ok(_) => fail("refused to sign"),
+            Err(RecvTimeoutError::Disconnected) => fail("has gone"),
+            Err(RecvTimeoutError::Timeout) => {
+                self.is_overdue.store(true, SeqCst);
+                // An answer that came just now has missed that, and no later one may come.
+                if answer.try_recv().is_ok() {
+                    self.is_overdue.store(false, SeqCst);
+                }
+                fail("did not answer")
+            }
         }
     }
 

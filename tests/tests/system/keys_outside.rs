@@ -229,3 +229,23 @@ async fn the_enclave_signs_only_handshakes_only_with_the_outside_key_and_only_so
     }
     assert!(signed <= 5 * (start.elapsed().as_secs() + 2), "{signed} were signed");
 }
+
+#[test]
+#[ignore = "needs python3"]
+fn a_client_that_closes_with_no_alert_loses_no_byte_and_still_gets_its_reply() {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let outside = Outside::start(listener.local_addr().unwrap(), "");
+    thread::spawn(move || {
+        let mut socket = listener.accept().unwrap().0;
+        thread::sleep(Duration::from_millis(300));
+        let count = std::io::copy(&mut socket, &mut std::io::sink()).unwrap();
+        write!(socket, "{count}").unwrap();
+    });
+    let client = "import os, socket, ssl
+tls = ssl._create_unverified_context().wrap_socket(socket.create_connection(('127.0.0.1', os.environ['PORT'])))
+tls.sendall(bytes(1000000))
+socket.socket.shutdown(tls, socket.SHUT_WR)
+print(tls.recv(100).decode())";
+    assert_eq!(outside.shell(&format!("python3 -c \"{client}\"")).unwrap(), "1000000\n");
+    assert_eq!(outside.proxy.errors("client", "reset"), 0);
+}

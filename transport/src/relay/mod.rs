@@ -98,6 +98,15 @@ impl<'a> Relay<'a> {
         let down = Half::new(Side::Target, IntoLink::new(target, client), Some(target));
         Halves::new(Half::new(Side::Client, up, None), down, &self).run().await
     }
+
+    /// After a [`bridge`](crate::bridge()) has failed, waits until its other end has taken what was
+    /// written to it. Dropping the socket is then a reset that takes nothing back.
+    pub async fn see_out(self, error: &RelayError, socket: &Socket) {
+        let _ = socket.reset_unless_finished();
+        if error.cause.kind() != io::ErrorKind::TimedOut {
+            Leg::new(Some(socket)).see_out(false, self.half_closed_timeout).await;
+        }
+    }
 }
 
 /// One direction, with the end that it reads from.

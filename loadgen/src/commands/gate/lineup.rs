@@ -25,6 +25,8 @@ pub(super) struct Side {
     endpoint: String,
     command: Option<String>,
     path: Option<String>,
+    /// What it is asked for if it is a bare address.
+    usual: Url,
 }
 
 pub(super) struct Lineup {
@@ -62,13 +64,25 @@ impl Side {
             ));
         }
         let [command, path] = [command, path].map(|text| text.map(String::from));
-        Ok(Some(Self { endpoint: url.into(), command, path }))
+        Ok(Some(Self { endpoint: url.into(), command, path, usual: Url::hello_world() }))
+    }
+
+    /// Has a side that is a bare address serve the other's URL, so that both do the same work.
+    pub(super) fn pair(
+        mut base: Self,
+        mut candidate: Self,
+        base_is_direct: bool,
+    ) -> Result<(Self, Self), Error> {
+        let (of_base, of_candidate) = (base.resolve(1)?.0, candidate.resolve(1)?.0);
+        base.usual = if base_is_direct { of_candidate.without_tls() } else { of_candidate };
+        candidate.usual = of_base;
+        Ok((base, candidate))
     }
 
     pub(super) fn resolve(&self, port: u16) -> Result<(Url, Address), Error> {
         let endpoint = self.endpoint.replace(PORT, &port.to_string()).parse::<Endpoint>();
         let endpoint = endpoint.cannot(format_args!("use {}", self.endpoint))?;
-        endpoint.resolve(&Url::hello_world(), self.path.as_deref())
+        endpoint.resolve(&self.usual, self.path.as_deref())
     }
 
     /// Its command or else its URL, for the report.

@@ -154,6 +154,8 @@ impl Gate {
         let sides = side(&self.base, &self.base_command)?
             .zip(side(&self.candidate, &self.candidate_command)?);
         let base_is_direct = self.min_ratio.is_some();
+        let sides = sides.map(|(base, candidate)| Side::pair(base, candidate, base_is_direct));
+        let sides = sides.transpose()?;
         let dialer = match &sides {
             // Any port shows whether the URLs are usable, and what their schemes are.
             Some((base, candidate)) => match (&base.resolve(1)?.0, &candidate.resolve(1)?.0) {

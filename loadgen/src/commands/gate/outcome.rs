@@ -137,7 +137,7 @@ impl Outcome {
         let reasons = deciding.map(|it| {
             let standing = match it.verdict {
                 Verdict::Pass => "within",
-                Verdict::Inconclusive => "too noisy to hold against",
+                Verdict::Inconclusive => "from rounds too few or too noisy to hold against",
                 Verdict::Regression => "beyond",
             };
             let (name, base) = (it.name(), &self.runs[BASE].name);
