@@ -27,7 +27,7 @@ const WAYS: [(&str, &str, usize); 6] = [
 const TARGET: f64 = 0.7;
 const RATE_ROUNDS: usize = 7;
 
-const OFFERS: [&str; 4] = ["1000", "5000", "10000", "20000"];
+const OFFERS: [&str; 4] = ["1000", "2000", "4000", "8000"];
 const LATENCY_ROUNDS: usize = 3;
 
 fn start(stage: &Stage<'_>) -> Result<(Server, Stack)> {
@@ -62,20 +62,24 @@ pub(super) fn measure_rate(stage: &Stage<'_>) -> Result<()> {
 
 pub(super) fn measure_latency(stage: &Stage<'_>) -> Result<()> {
     let _servers = start(stage)?;
-    let mut columns = Vec::new();
-    for offer in OFFERS {
-        columns.push(Rounds::take(LATENCY_ROUNDS, &mut { WAYS }, |&mut (_, url, _)| {
-            let run = generate(stage, url, &["-c", "32", "-d", "400ms", "--rate", offer])?;
-            let [p50, p99] = ["p50", "p99"].map(|key| run["latency_us"][key].as_f64());
+    let rounds = Rounds::take(LATENCY_ROUNDS, &mut { WAYS }, |&mut (_, url, _)| {
+        let sweep =
+            generate(stage, url, &["-c", "32", "-d", "400ms", "--rate", &OFFERS.join(",")])?;
+        let steps = (0..OFFERS.len()).map(|step| {
+            let [p50, p99] =
+                ["p50", "p99"].map(|key| sweep["steps"][step]["latency_us"][key].as_f64());
             p50.zip(p99).context("no latency was reported")
-        })?);
-    }
+        });
+        steps.collect::<Result<Vec<_>>>()
+    })?;
     println!("| nginx, p50 / p99 in µs | {} req/s |", OFFERS.join(" req/s | "));
     println!("|---|{}", "---|".repeat(OFFERS.len()));
     for (way, (name, ..)) in WAYS.into_iter().enumerate() {
-        let cells = columns.iter().map(|rounds| {
-            let (p50, p99) =
-                (rounds.median_of(way, |run| run.0), rounds.median_of(way, |run| run.1));
+        let cells = (0..OFFERS.len()).map(|step| {
+            let (p50, p99) = (
+                rounds.median_of(way, |run| run[step].0),
+                rounds.median_of(way, |run| run[step].1),
+            );
             format!(" {p50:.0} / {p99:.0} |")
         });
         println!("| {name} |{}", cells.collect::<String>());
