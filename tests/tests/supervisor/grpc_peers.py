@@ -47,24 +47,33 @@ def call() -> None:
     channel = grpc.secure_channel("localhost:443", trust, [("grpc.http2.bdp_probe", 0)])
 
     # Calls that nobody reads must hold up no other.
-    flooded: grpc.UnaryStreamMultiCallable[bytes, bytes] = channel.unary_stream("/Test/Flood")
+    flooded: grpc.UnaryStreamMultiCallable[bytes, bytes] = channel.unary_stream(
+        "/Test/Flood"
+    )
     unread = [flooded(b"") for _ in range(8)]
     for stream in unread:
         next(stream)
     time.sleep(0.5)
 
-    echoed: grpc.UnaryUnaryMultiCallable[bytes, bytes] = channel.unary_unary("/Test/Echo")
+    echoed: grpc.UnaryUnaryMultiCallable[bytes, bytes] = channel.unary_unary(
+        "/Test/Echo"
+    )
     message = bytes(range(251)) * 10_000
     reply, outcome = echoed.with_call(message, timeout=TIME_LIMIT)
     assert reply == message
     assert tuple(outcome.trailing_metadata()[0]) == ("length", str(len(message)))
 
     failure = echoed.future(b"", timeout=TIME_LIMIT)
-    assert (failure.code(), failure.details()) == (grpc.StatusCode.NOT_FOUND, "nothing to echo")
+    assert (failure.code(), failure.details()) == (
+        grpc.StatusCode.NOT_FOUND,
+        "nothing to echo",
+    )
 
     # Each message is sent only when the last has been answered.
     outbox: queue.Queue[bytes] = queue.Queue()
-    chatted: grpc.StreamStreamMultiCallable[bytes, bytes] = channel.stream_stream("/Test/Chat")
+    chatted: grpc.StreamStreamMultiCallable[bytes, bytes] = channel.stream_stream(
+        "/Test/Chat"
+    )
     answers = chatted(iter(outbox.get, b""), timeout=TIME_LIMIT)
     for word in (b"one", b"two", b"three"):
         outbox.put(word)
