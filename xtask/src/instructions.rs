@@ -17,7 +17,7 @@ use crate::packages;
 
 const BASELINE: &str = "benches/instructions.json";
 
-/// How far a count may exceed its baseline. Hash seeds and addresses move one by far less.
+/// How far a count may exceed its baseline. Hash seeds and addresses move one by up to 0.5%.
 const TOLERANCE: f64 = 0.02;
 
 type Counts = BTreeMap<String, u64>;

@@ -41,8 +41,16 @@ impl Callgrind {
             .args(["--tool=callgrind", "--quiet", "--vgdb=no", "--cache-sim=yes"])
             .args(CACHES)
             .args(["--dump-before=getrusage", &format!("--callgrind-out-file={folder}/counts")])
+            // It warns that it will use the machine's cache, even when it has been given another.
+            .arg(format!("--log-file={folder}/log"))
             .arg(program);
         valgrind
+    }
+
+    /// Adds what valgrind has said, since the cause may be there.
+    pub(super) fn explain(&self, error: Error) -> Error {
+        let log = fs::read_to_string(self.folder.join("log")).unwrap_or_default();
+        Error::Unusable(format!("{error}, under valgrind\n{}", log.trim_end()))
     }
 
     /// The work up to the child's latest answer.
@@ -50,7 +58,7 @@ impl Callgrind {
         const STEP: &str = "read valgrind's counts";
         let before = self.total;
         for entry in fs::read_dir(&self.folder).cannot(STEP)? {
-            // Dumps are numbered. The file without a number is for the exit.
+            // Dumps are numbered. The other files are the log, and the dump at the exit.
             let file = entry.cannot(STEP)?.path();
             if file.extension().is_some() {
                 let dump = String::from_utf8_lossy(&fs::read(&file).cannot(STEP)?).into_owned();

@@ -73,7 +73,8 @@ impl Child {
                 RecvTimeoutError::Timeout => format!("it was not ready after {PATIENCE:?}"),
                 RecvTimeoutError::Disconnected => "it stopped before it was ready".to_owned(),
             })
-            .cannot(&step)?;
+            .cannot(&step)
+            .map_err(|error| child.meter.explain(error))?;
         Ok(child)
     }
 
@@ -90,7 +91,8 @@ impl Child {
     pub(super) fn usage(&mut self) -> Result<Usage, Error> {
         let step = format!("ask {} what it has used", self.role);
         writeln!(self.process.stdin.as_ref().expect("standard input is piped")).cannot(&step)?;
-        let answer = self.answers.recv_timeout(PATIENCE).cannot(&step)?;
+        let answer = self.answers.recv_timeout(PATIENCE).cannot(&step);
+        let answer = answer.map_err(|error| self.meter.explain(error))?;
         let mut usage: Usage = serde_json::from_str(&answer).cannot(&step)?;
         if let Meter::Valgrind(callgrind) = &mut self.meter {
             usage.work = Some(callgrind.total()?);
@@ -101,6 +103,15 @@ impl Child {
     /// How it ended, if it has.
     pub(super) fn status(&mut self) -> Option<ExitStatus> {
         self.process.try_wait().ok().flatten()
+    }
+}
+
+impl Meter {
+    fn explain(&self, error: Error) -> Error {
+        match self {
+            Self::Valgrind(callgrind) => callgrind.explain(error),
+            Self::Kernel | Self::Hardware => error,
+        }
     }
 }
 

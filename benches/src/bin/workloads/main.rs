@@ -7,6 +7,7 @@ mod transport;
 mod verification;
 
 use std::hint::black_box;
+use std::io::{self, Write};
 
 type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
 type Workload = fn() -> Result;
@@ -25,9 +26,8 @@ const WORKLOADS: [(&str, Workload); 9] = [
 
 fn main() -> Result {
     let Some(name) = std::env::args().nth(1) else {
-        println!("{}", features().join(" "));
-        WORKLOADS.iter().for_each(|(name, _)| println!("{name}"));
-        return Ok(());
+        let names = WORKLOADS.map(|(name, _)| name).join("\n");
+        return Ok(writeln!(io::stdout(), "{}\n{names}", features().join(" "))?);
     };
     WORKLOADS.iter().find(|(known, _)| *known == name).ok_or("there is no such workload")?.1()
 }

@@ -4,6 +4,7 @@ mod figures;
 mod pass;
 mod tables;
 
+use std::thread;
 use std::time::Duration;
 
 use clap::{Args, ValueEnum, value_parser};
@@ -16,13 +17,13 @@ use crate::client::Handshake;
 use crate::console;
 use crate::error::Error;
 use crate::report::{Environment, Place, Report};
-use crate::stack::{Callgrind, Design, HardwareCounters, KeyType, Observer};
+use crate::stack::{Callgrind, Design, HardwareCounters, KeyType, Observer, Reading};
 
 /// Plain TLS comes first, since the others are compared with it.
 const DESIGNS: [Design; 3] = [Design::Plain, Design::KeysOutside, Design::KeysInside];
 
 /// Large objects get fewer requests, so that a case moves about this much.
-const BYTES_PER_CASE: u64 = 64_000_000;
+const BYTES_PER_CASE: u64 = 32_000_000;
 
 /// CPU time is noisier than a count, and far cheaper to take, so it gets this many times the requests.
 const TIMED_REPEATS: u64 = 8;
@@ -41,8 +42,8 @@ pub(crate) struct Cost {
     #[arg(long, value_name = "KIND,...", value_delimiter = ',', default_value = "full,resumed")]
     #[arg(ignore_case = true)]
     handshakes: Vec<Handshake>,
-    /// Requests that are counted in each case; fewer where they would pass 64 MB in all
-    #[arg(short = 'n', long, value_name = "N", default_value_t = 64)]
+    /// Requests that are counted in each case; fewer where they would pass 32 MB in all
+    #[arg(short = 'n', long, value_name = "N", default_value_t = 32)]
     #[arg(value_parser = value_parser!(u64).range(1..=100_000))]
     requests: u64,
     /// What counts instructions and cache misses [default: the first that this machine has]
@@ -74,15 +75,16 @@ impl Cost {
         let cases = self.cases();
         let mut figures = Figures::new(counters);
         for key in distinct(&self.keys) {
-            let passes = DESIGNS.into_iter().map(|design| {
-                console::note(format_args!("  {key}, {design}"));
-                let pass = Pass { design, key, cases: &cases, timeout: self.timeout };
-                let (counter, has_enclave) = (counters.observer(), design != Design::Plain);
+            let passes =
+                DESIGNS.map(|design| Pass { design, key, cases: &cases, timeout: self.timeout });
+            let passes = passes.iter().zip(counters.count(&passes)?).map(|(pass, counted)| {
+                console::note(format_args!("  {key}, {}: timing", pass.design));
+                let has_enclave = pass.design != Design::Plain;
                 Ok(Passes {
-                    design,
+                    design: pass.design,
                     timed: pass.run(Observer::Kernel, TIMED_REPEATS)?,
                     tapped: has_enclave.then(|| pass.run(Observer::Tap, 1)).transpose()?,
-                    counted: counter.map(|counter| pass.run(counter, 1)).transpose()?,
+                    counted,
                 })
             });
             figures.add(key, &cases, &passes.collect::<Result<Vec<_>, Error>>()?);
@@ -115,11 +117,25 @@ impl Counters {
         }
     }
 
-    fn observer(self) -> Option<Observer> {
+    /// The readings of each of `passes`, if anything counts.
+    fn count(self, passes: &[Pass<'_>; 3]) -> Result<Vec<Option<Vec<Reading>>>, Error> {
+        let count = |pass: &Pass<'_>, observer| {
+            console::note(format_args!("  {}, {}: counting", pass.key, pass.design));
+            pass.run(observer, 1).map(Some)
+        };
         match self {
-            Self::Hardware => Some(Observer::Hardware),
-            Self::Valgrind => Some(Observer::Valgrind),
-            Self::None => None,
+            Self::Hardware => passes.iter().map(|pass| count(pass, Observer::Hardware)).collect(),
+            // It is slow, and its caches are simulated, so the designs may as well run together.
+            Self::Valgrind => thread::scope(|scope| {
+                let running = passes
+                    .each_ref()
+                    .map(|pass| scope.spawn(move || count(pass, Observer::Valgrind)));
+                running
+                    .into_iter()
+                    .map(|pass| pass.join().expect("a pass does not panic"))
+                    .collect()
+            }),
+            Self::None => Ok(vec![None; passes.len()]),
         }
     }
 }

@@ -20,6 +20,9 @@ const WARM_UPS: usize = 2;
 /// Enough to grow every window and buffer.
 const LARGEST_WARM_UP: u64 = 1_000_000;
 
+/// On a busy machine, a server under valgrind can miss the proxy's time limits for a handshake.
+const VALGRIND_RETRIES: usize = 2;
+
 #[derive(Clone, Copy, Debug, Serialize)]
 pub(super) struct Case {
     pub(super) bytes: u64,
@@ -41,30 +44,45 @@ impl Pass<'_> {
             (Rig::start(self.design, self.key, observer)?, load::event_loop()?);
         self.first_reply(&event_loop, &Visitor::new(rig.target.clone(), Handshake::Full))?;
         let mut readings = vec![settled(&mut rig)?];
-        for &Case { bytes, handshake, requests } in self.cases {
-            console::status(format_args!("    {}, {handshake}", units::bytes(bytes as f64)));
-            let visitor = Visitor::new(rig.target.clone(), handshake);
-            let visit = |bytes| self.visit(&event_loop, &visitor, bytes);
-            for _ in 0..WARM_UPS {
-                visit(bytes.min(LARGEST_WARM_UP))?;
+        for &case in self.cases {
+            let case = Case { requests: case.requests * repeats, ..case };
+            console::status(format_args!(
+                "    {}, {}",
+                units::bytes(case.bytes as f64),
+                case.handshake
+            ));
+            let mut outcome = self.measure(&mut rig, &event_loop, case);
+            for _ in (0..VALGRIND_RETRIES).filter(|_| observer == Observer::Valgrind) {
+                let Err(Error::Failed(cause)) = &outcome else { break };
+                console::note(format_args!("  {cause}; counting this case again"));
+                outcome = self.measure(&mut rig, &event_loop, case);
             }
-            let (before, requests) = (settled(&mut rig)?, requests * repeats);
-            for _ in 0..requests {
-                let actual = visit(bytes)?;
-                if actual != handshake {
-                    return Err(self.failed(format!("a handshake was {actual}, not {handshake}")));
-                }
-            }
-            readings.push(settled(&mut rig)?.since(before, requests));
+            readings.push(outcome?);
         }
         Ok(readings)
+    }
+
+    fn measure(&self, rig: &mut Rig, event_loop: &Runtime, case: Case) -> Result<Reading, Error> {
+        let Case { bytes, handshake, requests } = case;
+        let visitor = Visitor::new(rig.target.clone(), handshake);
+        for _ in 0..WARM_UPS {
+            self.visit(event_loop, &visitor, bytes.min(LARGEST_WARM_UP))?;
+        }
+        let before = settled(rig)?;
+        for _ in 0..requests {
+            let actual = self.visit(event_loop, &visitor, bytes)?;
+            if actual != handshake {
+                return Err(self.failed(format!("a handshake was {actual}, not {handshake}")));
+            }
+        }
+        Ok(settled(rig)?.since(before, requests))
     }
 
     /// The proxy listens before it has a link, and turns clients away until it has the key.
     fn first_reply(&self, event_loop: &Runtime, visitor: &Visitor) -> Result<(), Error> {
         let start = Instant::now();
         loop {
-            thread::sleep(SETTLING_TIME.max(start.elapsed() / 2));
+            thread::sleep(SETTLING_TIME.max(start.elapsed() / 8));
             match self.visit(event_loop, visitor, 1) {
                 Err(_) if start.elapsed() < self.timeout => {}
                 outcome => return outcome.map(drop),
