@@ -42,7 +42,8 @@ where
         // A body that fails must not end like one that is whole.
         let _ = client.reset_unless_finished();
         let mut http = http1::Builder::new();
-        http.half_close(true).preserve_header_case(true);
+        // With half-close allowed, a request would outlive a program that has given up on it.
+        http.half_close(false).preserve_header_case(true);
         let connection = http.serve_connection(TokioIo::new(client), service).with_upgrades();
         async move {
             if let Err(error) = connection.await {

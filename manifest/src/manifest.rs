@@ -72,6 +72,12 @@ impl Manifest {
         &self.ingress
     }
 
+    /// The ports that the parent listens on: each ingress's, and key sync's.
+    pub fn public_ports(&self) -> Vec<u16> {
+        let ingress = self.ingress.iter().map(|ingress| ingress.listen_port);
+        ingress.chain(self.sync.as_ref().map(|sync| sync.listen_port)).collect()
+    }
+
     /// The egress rules. Without an `egress` block they deny everything.
     pub fn egress(&self) -> &Egress {
         &self.egress

@@ -13,7 +13,9 @@ use vestibule_transport::link::{OpenError, Stream, StreamHeader};
 use vestibule_transport::{Address, Socket, proxy_protocol};
 
 use crate::counts::Fault;
+use crate::decisions::{Subject, UNLISTED, Verdict};
 use crate::outside::{Greeted, Terminator};
+use crate::program::{self, Pass, Program};
 use crate::worker::{Proxy, Worker};
 
 const PROXY_HEADER_TIMEOUT: Duration = Duration::from_secs(10);
@@ -44,7 +46,8 @@ pub(crate) struct RawRoute {
 }
 
 enum Target<'a> {
-    Stream(Stream),
+    /// With the ingress port, and what a gateway says of the link.
+    Stream(Stream, u16, Pass),
     Socket(Socket),
     Tls(&'a Terminator, Box<(ServerConnection, SocketAddr)>),
 }
@@ -60,7 +63,20 @@ pub(crate) async fn serve(proxy: Arc<Proxy>, index: usize, route: Arc<Route>, mu
     };
     worker.counts.settled.fetch_add(1, Relaxed);
     let outcome = match target {
-        Ok(Target::Stream(stream)) => proxy.relay(worker).over_link(&client, &stream).await,
+        Ok(Target::Stream(stream, port, pass)) if proxy.gateway.is_some() => {
+            let guarded = async {
+                tokio::select! {
+                    biased;
+                    () = revoked(&proxy, port, pass) => {
+                        let _ = client.reset_unless_finished();
+                        Ok(())
+                    }
+                    ended = proxy.relay(worker).over_link(&client, &stream) => ended,
+                }
+            };
+            Box::pin(guarded).await
+        }
+        Ok(Target::Stream(stream, ..)) => proxy.relay(worker).over_link(&client, &stream).await,
         Ok(Target::Socket(socket)) => proxy.relay(worker).sockets(&client, &socket).await,
         Ok(Target::Tls(terminator, greeted)) => {
             let relay = terminator.relay(&proxy, worker, &mut client, greeted);
@@ -72,6 +88,22 @@ pub(crate) async fn serve(proxy: Arc<Proxy>, index: usize, route: Arc<Route>, mu
         tracing::debug!(%error, "a connection was cut");
         worker.counts.add((&error).into());
     }
+}
+
+/// Waits until a new gateway file takes `port` from the program.
+async fn revoked(proxy: &Proxy, port: u16, mut pass: Pass) {
+    let name = pass.borrow_and_update().as_ref().map_or(UNLISTED, |it| &it.name).to_owned();
+    let objection =
+        |now: &Program| (!now.takes_clients_of(port)).then(|| "it is not listed".into());
+    // A reload may have come since the link was chosen.
+    pass.mark_changed();
+    let reason = program::revoked(&mut pass, objection).await;
+    proxy.decisions.record(
+        &name,
+        Subject::Ingress,
+        Verdict::Revoked,
+        format_args!("port {port}: {reason}"),
+    );
 }
 
 /// The client gets a reset, which it cannot take for an empty reply.
@@ -105,7 +137,7 @@ async fn connect<'a>(
 
 async fn open(worker: &Worker, port: u16, opening: &[u8]) -> Result<Target<'static>, Fault> {
     match worker.links.open(port, opening).await {
-        Ok(stream) => Ok(Target::Stream(stream)),
+        Ok((stream, pass)) => Ok(Target::Stream(stream, port, pass)),
         Err(error @ OpenError::Closed) => Err(because(Fault::Unreachable, error)),
         Err(error) => Err(because(Fault::StreamLimit, error)),
     }

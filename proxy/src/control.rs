@@ -103,7 +103,8 @@ impl Control<'_> {
                 }
                 Message::Status(status) => {
                     let (cid, link, tls) = (*cid, link.clone(), tls.clone());
-                    worker.links.update(Member { cid, link, status, program, tls });
+                    let pass = admission.standing.subscribe();
+                    worker.links.update(Member { cid, link, status, pass, tls });
                 }
                 Message::Offer(offer) => {
                     if let Some(terminator) = proxy.terminators.get(&offer.port) {

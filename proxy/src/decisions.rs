@@ -10,6 +10,7 @@ pub(crate) const UNLISTED: &str = "(unlisted)";
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Subject {
     Link,
+    Ingress,
     Egress,
     LookUp,
 }
@@ -65,6 +66,7 @@ impl Subject {
     pub(crate) fn label(self) -> &'static str {
         match self {
             Self::Link => "link",
+            Self::Ingress => "ingress",
             Self::Egress => "egress",
             Self::LookUp => "lookup",
         }

@@ -4,7 +4,6 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::watch;
 use tokio::time::timeout;
 use vestibule_manifest::Destination;
 use vestibule_transport::Socket;
@@ -12,7 +11,7 @@ use vestibule_transport::link::egress::{Answer, MAX_ADDRESSES};
 use vestibule_transport::link::{Stream, StreamHeader};
 
 use crate::decisions::{Subject, UNLISTED, Verdict};
-use crate::program::Program;
+use crate::program::{self, NOT_LISTED, Pass, Program};
 use crate::worker::Proxy;
 
 const HEADER_TIME: Duration = Duration::from_secs(10);
@@ -25,12 +24,7 @@ struct Request<'a> {
     destination: Destination,
 }
 
-pub(crate) async fn serve(
-    proxy: Arc<Proxy>,
-    index: usize,
-    mut standing: watch::Receiver<Option<Arc<Program>>>,
-    mut stream: Stream,
-) {
+pub(crate) async fn serve(proxy: Arc<Proxy>, index: usize, mut standing: Pass, mut stream: Stream) {
     let (subject, destination, only) =
         match timeout(HEADER_TIME, StreamHeader::read(&mut stream)).await {
             Ok(Ok(StreamHeader::Connect { destination, address })) => {
@@ -46,7 +40,7 @@ pub(crate) async fn serve(
         }
         (program, parsed) => {
             let name = program.as_ref().map_or(UNLISTED, |program| &program.name);
-            let reason = parsed.map_or_else(|error| error.to_string(), |_| unlisted());
+            let reason = parsed.map_or_else(|error| error.to_string(), |_| NOT_LISTED.to_owned());
             let detail = format!("{destination:?}: {reason}");
             proxy.decisions.record(name, subject, Verdict::Denied, detail);
             return drop(Answer::Denied(reason).write(&mut stream).await);
@@ -72,10 +66,6 @@ pub(crate) async fn serve(
             }
         }
     }
-}
-
-fn unlisted() -> String {
-    "denied: the gateway does not list this enclave".to_owned()
 }
 
 impl Request<'_> {
@@ -125,27 +115,12 @@ impl Request<'_> {
     }
 
     /// Waits until a new gateway file no longer permits the connection as it was made.
-    async fn revoked(
-        &self,
-        address: SocketAddr,
-        standing: &mut watch::Receiver<Option<Arc<Program>>>,
-    ) {
-        let reason = loop {
-            if standing.changed().await.is_err() {
-                // The link has ended, and the relay still delivers what did arrive.
-                std::future::pending::<()>().await;
-            }
-            match &*standing.borrow_and_update() {
-                None => break unlisted(),
-                Some(now) if now.source_address != self.program.source_address => {
-                    break "the program's source address has changed".to_owned();
-                }
-                Some(now) => match now.check(&self.destination, address) {
-                    Ok(()) => {}
-                    Err(reason) => break reason,
-                },
-            }
+    async fn revoked(&self, address: SocketAddr, standing: &mut Pass) {
+        let objection = |now: &Program| match now.source_address == self.program.source_address {
+            true => now.check(&self.destination, address).err(),
+            false => Some("the program's source address has changed".to_owned()),
         };
+        let reason = program::revoked(standing, objection).await;
         self.record(Verdict::Revoked, reason);
     }
 

@@ -50,7 +50,7 @@ pub fn main(args: impl IntoIterator<Item = OsString>) -> ExitCode {
     let mut args: Vec<_> = args.into_iter().collect();
     // A link of this name stands in for AWS's program, in units and scripts that stay as they are.
     if args.first().is_some_and(|name| Path::new(name).ends_with(vsock_proxy::NAME)) {
-        args.insert(1, vsock_proxy::NAME.into());
+        args.splice(..1, ["vestibule-proxy", vsock_proxy::NAME].map(Into::into));
     }
     let cli = Cli::parse_from(args);
     let outcome = match cli.command {

@@ -11,7 +11,7 @@ use tokio::time::timeout;
 use vestibule_transport::link::control::Status;
 use vestibule_transport::link::{Link, OpenError, Stream};
 
-use crate::program::Program;
+use crate::program::Pass;
 
 /// How long a new client waits for a ready enclave, which bridges a quick restart.
 const LINK_WAIT: Duration = Duration::from_secs(3);
@@ -28,7 +28,7 @@ pub(crate) struct Member {
     pub(crate) cid: u32,
     pub(crate) link: Arc<Link>,
     pub(crate) status: Status,
-    pub(crate) program: Arc<Program>,
+    pub(crate) pass: Pass,
     /// For each port whose sessions end here, what serves it with this enclave's key.
     pub(crate) tls: BTreeMap<u16, Arc<ServerConfig>>,
 }
@@ -39,13 +39,17 @@ impl Member {
     }
 
     fn serves(&self, port: u16) -> bool {
-        self.is_ready() && self.program.takes_clients_of(port)
+        self.is_ready() && self.pass.borrow().as_ref().is_some_and(|it| it.takes_clients_of(port))
     }
 }
 
 impl Links {
     /// Opens a stream on the least loaded link of any ready enclave, and a full one last.
-    pub(crate) async fn open(&self, port: u16, opening: &[u8]) -> Result<Stream, OpenError> {
+    pub(crate) async fn open(
+        &self,
+        port: u16,
+        opening: &[u8],
+    ) -> Result<(Stream, Pass), OpenError> {
         let when_ready = async {
             loop {
                 let changed = pin!(self.changed.notified());
@@ -58,13 +62,13 @@ impl Links {
         timeout(LINK_WAIT, when_ready).await.unwrap_or(Err(OpenError::Closed))
     }
 
-    fn try_open(&self, port: u16, opening: &[u8]) -> Result<Stream, OpenError> {
+    fn try_open(&self, port: u16, opening: &[u8]) -> Result<(Stream, Pass), OpenError> {
         let mut members = self.members();
         let ready = members.iter().enumerate().filter(|(_, member)| member.serves(port));
         let (index, member) = ready
             .min_by_key(|(_, member)| (member.status.full, member.link.stream_count()))
             .ok_or(OpenError::Closed)?;
-        let stream = member.link.open(opening);
+        let stream = member.link.open(opening).map(|stream| (stream, member.pass.clone()));
         // To the back, so that equally loaded links take turns.
         members[index..].rotate_left(1);
         stream

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::net::{Ipv4Addr, SocketAddr};
 
-use vestibule_manifest::Manifest;
+use vestibule_manifest::{Ingress, Manifest};
 use vestibule_transport::{Address, Listener, Network};
 
 use crate::cli::Serve;
@@ -40,12 +40,7 @@ fn plan_ingress(
     manifest: &Manifest,
     proxy: &Proxy,
 ) -> Result<Vec<(Job, Address)>, Error> {
-    let ingress =
-        manifest.ingress().iter().map(|entry| (entry.listen_port, entry.hide_client_address));
-    // To the proxy, key sync's port is one more ingress.
-    let ingress: Vec<_> =
-        ingress.chain(manifest.sync().map(|sync| (sync.listen_port, false))).collect();
-    let known: Vec<u16> = ingress.iter().map(|&(port, _)| port).collect();
+    let known = manifest.public_ports();
     if known.is_empty() && manifest.egress().is_closed() && proxy.gateway.is_none() {
         return Err(Error::NoIngress);
     }
@@ -60,7 +55,9 @@ fn plan_ingress(
     let ip = args.bind.unwrap_or(default_ip.into());
 
     let mut jobs = Vec::new();
-    for (listen_port, hide_client_address) in ingress {
+    for listen_port in known {
+        let hides = |entry: &Ingress| entry.listen_port == listen_port && entry.hide_client_address;
+        let hide_client_address = manifest.ingress().iter().any(hides);
         let published = args.publish.iter().filter(|publish| publish.ingress == listen_port);
         let mut ports: Vec<u16> = published.map(|publish| publish.port).collect();
         if ports.is_empty() {

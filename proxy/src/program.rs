@@ -11,6 +11,28 @@ use vestibule_transport::Family;
 /// it changes when the gateway file does.
 pub(crate) type Standing = watch::Sender<Option<Arc<Program>>>;
 
+/// Follows a [`Standing`].
+pub(crate) type Pass = watch::Receiver<Option<Arc<Program>>>;
+
+/// Waits until `objection` has one to the link's program of the moment, and returns it.
+pub(crate) async fn revoked(
+    pass: &mut Pass,
+    objection: impl Fn(&Program) -> Option<String>,
+) -> String {
+    loop {
+        if pass.changed().await.is_err() {
+            // The link has ended, and its relays still deliver what did arrive.
+            std::future::pending::<()>().await;
+        }
+        let program = pass.borrow_and_update().clone();
+        if let Some(reason) = program.map_or(Some(NOT_LISTED.to_owned()), |now| objection(&now)) {
+            return reason;
+        }
+    }
+}
+
+pub(crate) const NOT_LISTED: &str = "denied: the gateway does not list this enclave";
+
 #[derive(Debug)]
 pub(crate) struct Program {
     pub(crate) name: String,

@@ -18,6 +18,7 @@ pub(crate) const NAME: &str = "vsock-proxy";
 const PARENT_CID: u32 = 3;
 
 #[derive(Debug, Args)]
+#[command(version)]
 pub(crate) struct VsockProxy {
     /// The VSOCK port that enclaves connect to
     local_port: u32,

@@ -62,7 +62,10 @@ impl Proxy {
         manifest: &Manifest,
         workers: usize,
     ) -> Result<Arc<Self>, Error> {
-        let gateway = args.gateway.clone().map(|path| Gateway::load(path, args.simulate.clone()));
+        let gateway = args
+            .gateway
+            .clone()
+            .map(|path| Gateway::load(path, args.simulate.clone(), manifest.public_ports()));
         let mut terminators = BTreeMap::new();
         for (port, outside) in manifest
             .ingress()

@@ -136,7 +136,7 @@ pub(crate) fn destination_of(uri: &Uri) -> Result<Destination, InvalidDestinatio
     let (host, default) = (uri.host().unwrap_or_default(), uri.scheme_str());
     // `Uri::port` would read a port that is out of range as no port at all.
     match authority.rsplit('@').next().unwrap_or_default() {
-        with_port if with_port != host => with_port.parse(),
+        with_port if with_port.strip_suffix(':').unwrap_or(with_port) != host => with_port.parse(),
         _ if matches!(default, Some("https" | "wss")) => Destination::new(host, 443),
         _ => Destination::new(host, 80),
     }
@@ -174,6 +174,7 @@ mod tests {
         let lead = |url: &str| Some(destination_of(&url.parse().unwrap()).ok()?.to_string());
         assert_eq!(lead("https://A.test/x").unwrap(), "a.test:443");
         assert_eq!(lead("http://b.test:1@[::1]").unwrap(), "[::1]:80");
+        assert_eq!(lead("http://a.test:/").unwrap(), "a.test:80");
         assert_eq!(lead("http://a.test:81").unwrap(), "a.test:81");
         assert_eq!([lead("http://a.test:65616"), lead("/path")], [None, None]);
     }

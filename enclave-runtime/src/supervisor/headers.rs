@@ -7,17 +7,27 @@ use http::header::{
 use http::{HeaderMap, HeaderName, HeaderValue, Request};
 use hyper::body::{Body, Incoming};
 
+/// hyper undoes only chunking, so a body in any other coding would go on without its label.
+#[derive(Debug, thiserror::Error)]
+#[error("a transfer coding other than chunked cannot be passed on")]
+pub(super) struct OtherCoding;
+
 /// As [`pass_on`]. Unless it is told of a body of unknown length, hyper drops that of a GET.
-pub(super) fn pass_on_request(request: &mut Request<Incoming>) {
-    pass_on(request.headers_mut());
+pub(super) fn pass_on_request(request: &mut Request<Incoming>) -> Result<(), OtherCoding> {
+    pass_on(request.headers_mut())?;
     if !request.body().is_end_stream() && !request.headers().contains_key(CONTENT_LENGTH) {
         request.headers_mut().insert(TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
     }
+    Ok(())
 }
 
 /// Removes the headers that concern one connection only (RFC 9110, section 7.6.1), but for a
 /// request to upgrade and gRPC's `te: trailers`, which the next hop has to see.
-pub(super) fn pass_on(headers: &mut HeaderMap) {
+pub(super) fn pass_on(headers: &mut HeaderMap) -> Result<(), OtherCoding> {
+    let mut codings = headers.get_all(TRANSFER_ENCODING).iter();
+    if codings.any(|coding| !coding.as_bytes().eq_ignore_ascii_case(b"chunked")) {
+        return Err(OtherCoding);
+    }
     let named: Vec<_> = (headers.get_all(CONNECTION).iter())
         .flat_map(|value| value.as_bytes().split(|&byte| byte == b','))
         .filter_map(|name| HeaderName::from_bytes(name.trim_ascii()).ok())
@@ -41,6 +51,7 @@ pub(super) fn pass_on(headers: &mut HeaderMap) {
         headers.insert(UPGRADE, protocol);
     }
     headers.extend(trailers.map(|value| (TE, value)));
+    Ok(())
 }
 
 fn is_h2c(protocols: &HeaderValue) -> bool {
@@ -56,10 +67,18 @@ mod tests {
         let pair =
             |&(name, value)| (HeaderName::from_static(name), HeaderValue::from_static(value));
         let mut headers = headers.iter().map(pair).collect();
-        pass_on(&mut headers);
+        pass_on(&mut headers).unwrap();
         let mut names: Vec<_> = headers.keys().map(ToString::to_string).collect();
         names.sort();
         names
+    }
+
+    #[test]
+    fn a_body_in_a_coding_that_we_do_not_undo_is_refused() {
+        let coded =
+            |coding| HeaderMap::from_iter([(TRANSFER_ENCODING, HeaderValue::from_static(coding))]);
+        assert!(pass_on(&mut coded("Chunked")).is_ok());
+        assert!(pass_on(&mut coded("gzip, chunked")).is_err());
     }
 
     #[test]

@@ -61,10 +61,10 @@ async fn forward(
 ) -> Result<Response<Body>, BoxError> {
     let authority = request.uri().authority().map_or("", |authority| authority.as_str());
     let host = HeaderValue::try_from(authority.rsplit('@').next().unwrap_or_default())?;
-    *request.uri_mut() =
-        request.uri().path_and_query().map_or("/", |path| path.as_str()).parse()?;
+    let query = request.uri().query().map(|query| format!("?{query}")).unwrap_or_default();
+    *request.uri_mut() = format!("{}{query}", request.uri().path()).parse()?;
     *request.version_mut() = Version::HTTP_11;
-    headers::pass_on_request(&mut request);
+    headers::pass_on_request(&mut request)?;
     request.headers_mut().insert(HOST, host);
     let upgrade = upgrade::on(&mut request);
 
@@ -74,6 +74,6 @@ async fn forward(
     tokio::spawn(connection.with_upgrades());
     let mut response = sender.send_request(request).await?;
     join_upgrades(upgrade, &mut response);
-    headers::pass_on(response.headers_mut());
+    headers::pass_on(response.headers_mut())?;
     Ok(response.map(Either::Left))
 }

@@ -8,9 +8,11 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use http::header::{CONTENT_TYPE, COOKIE, EXPECT, FORWARDED, HOST};
+use http::header::{CONTENT_TYPE, COOKIE, EXPECT, HOST};
 use http::uri::{Authority, Scheme};
-use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode, Uri, Version};
+use http::{
+    HeaderMap, HeaderName, HeaderValue, Method, Request, Response, StatusCode, Uri, Version,
+};
 use http_body_util::Either;
 use hyper::body::Incoming;
 use hyper::upgrade::{self, OnUpgrade};
@@ -37,8 +39,14 @@ const GRPC_CONNECTION_WINDOW: u32 = (1 << 31) - 1;
 const GRPC_CALL_WINDOW: u32 = 256 * 1024;
 
 /// A client must not be able to tell the program where it came from.
-const CLAIMS_OF_ORIGIN: [&str; 4] =
-    ["x-forwarded-for", "x-forwarded-host", "x-forwarded-port", "x-real-ip"];
+const CLAIMS_OF_ORIGIN: [&str; 6] = [
+    "forwarded",
+    "x-forwarded-for",
+    "x-forwarded-host",
+    "x-forwarded-port",
+    "x-forwarded-proto",
+    "x-real-ip",
+];
 
 type Pools = BTreeMap<(u16, Version), Pool<Dialler, Incoming>>;
 
@@ -70,7 +78,7 @@ impl ReverseProxy {
         });
         let mut response = sent.await?;
         join_upgrades(upgrade, &mut response);
-        headers::pass_on(response.headers_mut());
+        headers::pass_on(response.headers_mut())?;
         *response.version_mut() = Version::HTTP_11;
         Ok(response.map(Either::Left))
     }
@@ -100,9 +108,12 @@ impl Service<Request<Incoming>> for ReverseProxy {
 fn rewrite(request: &mut Request<Incoming>, client: Client) -> Result<(), BoxError> {
     let is_grpc = request.version() == Version::HTTP_2 && is_grpc(request.headers());
     let mut uri = std::mem::take(request.uri_mut()).into_parts();
-    headers::pass_on_request(request);
+    headers::pass_on_request(request)?;
     let headers = request.headers_mut();
-    for name in CLAIMS_OF_ORIGIN.into_iter().chain([FORWARDED.as_str(), EXPECT.as_str()]) {
+    // CGI and its heirs read an underscore as a dash.
+    let is_claim =
+        |name: &&HeaderName| CLAIMS_OF_ORIGIN.contains(&&*name.as_str().replace('_', "-"));
+    for name in headers.keys().filter(is_claim).cloned().chain([EXPECT]).collect::<Vec<_>>() {
         headers.remove(name);
     }
     headers.insert("x-forwarded-proto", HeaderValue::from_static("https"));

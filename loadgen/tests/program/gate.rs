@@ -104,3 +104,12 @@ fn no_process_of_a_command_outlives_a_killed_gate() {
     kill_process(Pid::from_child(&running.process), Signal::KILL).unwrap();
     assert_eq!(running.finish().stdout, "");
 }
+
+#[test]
+fn a_bare_address_is_asked_for_the_other_sides_page() {
+    let (direct, full) = (Scripted::taking(0), Scripted::taking(0));
+    let sides = format!("--direct tcp:{} --full {} --path /page", direct.address, full.url);
+    run(&format!("{QUICK} {sides} --min-ratio 0.5 --max-time 1ms")).inconclusive();
+    let host = format!("host: {}", full.address);
+    assert!(direct.seen()[0].head.iter().any(|line| line.to_lowercase() == host));
+}

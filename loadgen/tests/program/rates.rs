@@ -76,3 +76,12 @@ fn a_sweep_chooses_rates_of_its_own_around_the_peak() {
     // The server cannot do over 400, so nothing much over that is ever offered.
     assert!(rates.len() > 5 && rates.is_sorted() && rates[rates.len() - 1] <= 530.0, "{rates:?}");
 }
+
+#[test]
+fn a_slow_server_that_keeps_up_is_not_charged_for_its_latency() {
+    let server = Scripted::taking(1000);
+    let run = run(&format!("http {} --rate 10 -d 1s -c 20 --json out.json", server.url));
+    // Counted to the last reply, it would be 5.3.
+    let rate = number(&run.succeeded().json("out.json")["requests_per_second"]);
+    assert!((6.0..=10.0).contains(&rate), "{rate}");
+}

@@ -7,7 +7,7 @@ use std::net::{IpAddr, TcpListener};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer};
 use vestibule_attest::{PcrSet, Policy, Verifier, danger};
 use vestibule_manifest::{Egress, Rule};
 
@@ -35,6 +35,7 @@ struct Entry {
     policy: Option<PathBuf>,
     egress: Option<Rules>,
     source_address: Option<IpAddr>,
+    #[serde(default, deserialize_with = "listed")]
     ingress: Option<Vec<u16>>,
 }
 
@@ -45,15 +46,22 @@ struct Rules {
     deny: Option<Vec<Rule>>,
 }
 
-pub(super) fn load(path: &Path, simulation: Option<&Path>) -> Result<Roster, Error> {
+/// A key whose last entry has been commented out lists no port. It does not mean all of them.
+fn listed<'de, D: Deserializer<'de>>(yaml: D) -> Result<Option<Vec<u16>>, D::Error> {
+    Option::deserialize(yaml).map(|ports| Some(ports.unwrap_or_default()))
+}
+
+/// `ports` are those that the proxy listens on.
+pub(super) fn load(path: &Path, simulation: Option<&Path>, ports: &[u16]) -> Result<Roster, Error> {
     let contents: Contents = yaml::load(path)?;
     let fault = |problem: String| Error::File { path: path.to_owned(), problem };
     let (folder, mut names) = (path.parent().unwrap_or(path), HashSet::new());
     let programs = contents.programs.into_iter().map(|entry| {
         let name = entry.name.clone();
-        let listed = match names.insert(name.clone()) {
-            true => entry.check(folder, simulation),
-            false => Err("this name is listed twice".to_owned()),
+        let listed = match entry.ingress.iter().flatten().find(|port| !ports.contains(port)) {
+            _ if !names.insert(name.clone()) => Err("this name is listed twice".to_owned()),
+            Some(port) => Err(format!("the manifest has no port {port}, only {ports:?}")),
+            None => entry.check(folder, simulation),
         };
         listed.map_err(|problem| fault(format!("the program {name:?}: {problem}")))
     });
@@ -68,8 +76,8 @@ fn instance(given: Option<String>, simulation: Option<&Path>) -> Result<String, 
     let id = given.map_or_else(|| fs::read_to_string(&file), Ok);
     let id = id.map_err(|error| format!("cannot read {file:?} ({error}), so give `instance`"))?;
     let id = id.trim().to_ascii_lowercase();
-    match id.strip_prefix("i-").is_some_and(|digits| digits.bytes().all(|b| b.is_ascii_hexdigit()))
-    {
+    let is_id = |digits: &str| !digits.is_empty() && digits.bytes().all(|b| b.is_ascii_hexdigit());
+    match id.strip_prefix("i-").is_some_and(is_id) {
         true => Ok(id),
         false => Err(format!("{id:?} is no instance id; give one such as i-0abc12 as `instance`")),
     }
@@ -86,6 +94,9 @@ impl Entry {
             return Err("a name is 1 to 64 letters, digits, dots, dashes or underscores".into());
         }
         if let Some(address) = self.source_address {
+            if address.is_unspecified() {
+                return Err(format!("the source address {address} is no address of its own"));
+            }
             TcpListener::bind((address, 0))
                 .map_err(|error| format!("cannot use the source address {address}: {error}"))?;
         }

@@ -15,18 +15,24 @@ use crate::error::Error;
 pub(crate) struct Gateway {
     path: PathBuf,
     simulation: Option<PathBuf>,
+    ports: Vec<u16>,
     roster: watch::Sender<Arc<Roster>>,
 }
 
 impl Gateway {
-    pub(crate) fn load(path: PathBuf, simulation: Option<PathBuf>) -> Result<Self, Error> {
-        let roster = watch::Sender::new(Arc::new(file::load(&path, simulation.as_deref())?));
-        Ok(Self { path, simulation, roster })
+    pub(crate) fn load(
+        path: PathBuf,
+        simulation: Option<PathBuf>,
+        ports: Vec<u16>,
+    ) -> Result<Self, Error> {
+        let roster =
+            watch::Sender::new(Arc::new(file::load(&path, simulation.as_deref(), &ports)?));
+        Ok(Self { path, simulation, ports, roster })
     }
 
     /// A file with a fault changes nothing.
     pub(crate) fn reload(&self) {
-        match file::load(&self.path, self.simulation.as_deref()) {
+        match file::load(&self.path, self.simulation.as_deref(), &self.ports) {
             Ok(roster) => {
                 self.roster.send_replace(Arc::new(roster));
                 tracing::info!("reloaded the gateway file");

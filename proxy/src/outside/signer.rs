@@ -53,6 +53,7 @@ impl Signer {
             hash: offer.key,
             schemes,
             ask: self.ask.clone(),
+            is_overdue: self.is_overdue.clone(),
         });
         let own_chain = offer.chain.into_iter().map(CertificateDer::from).collect();
         let mut config = ServerConfig::clone(&terminator.base);

@@ -107,8 +107,10 @@ fn a_reload_ends_only_what_is_no_longer_permitted() {
     release.wait();
     assert_eq!(first.reply().unwrap().text(), "kept");
 
-    reload(&simulation, &proxy, "programs: []");
+    reload(&simulation, &proxy, "programs: [{name: billing, policy: billing.yaml, ingress: }]");
     assert_eq!(first.rest().1, Err(std::io::ErrorKind::ConnectionReset));
+    assert!(proxy.is_ready() && proxy.decisions("billing", "ingress", "revoked") > 0);
+    reload(&simulation, &proxy, "programs: []");
     proxy.wait_until_ready(false);
     reload(&simulation, &proxy, &file(String::new()));
     proxy.wait_until_ready(true);
@@ -168,6 +170,9 @@ fn a_faulty_gateway_file_is_refused_with_its_cause() {
     let _enclave = program(&simulation, "a", 16);
     for (file, cause) in [
         ("", "it is empty"),
+        ("instance: i-\nprograms: []", "no instance id"),
+        ("programs: [{name: a, policy: a.yaml, ingress: [9]}]", "no port 9"),
+        ("programs: [{name: a, policy: a.yaml, source_address: 0.0.0.0}]", "of its own"),
         ("programs: [{name: a}]", "either `accept` or `policy`"),
         ("programs: [{name: a, accept: [{PCR0: abc}]}]", "3 hex digits"),
         ("programs: [{name: a, accept: []}]", "lists no PCRs"),

@@ -25,10 +25,7 @@ pub(super) fn start(tunnel: Arc<Tunnel>, worker: &Handle) -> io::Result<()> {
         _ if tunnel.way_out.state.egress.rules().permits_name(name) => {
             Some(lock(&tunnel.names).address(name))
         }
-        _ => {
-            tracing::debug!(name, "no egress rule permits this name");
-            None
-        }
+        _ => None,
     };
     worker.spawn(async move {
         let mut query = [0; 1500];
@@ -50,9 +47,17 @@ fn answer(query: &[u8], address_of: impl Fn(&str) -> Option<Ipv4Addr>) -> Option
     let mut reply = Packet::new_reply(query.id());
     reply.set_flags(PacketFlag::RECURSION_DESIRED | PacketFlag::RECURSION_AVAILABLE);
     reply.questions.push(question.clone());
-    match address_of(&question.qname.to_string().to_ascii_lowercase()) {
-        None => *reply.rcode_mut() = RCODE::NameError,
-        Some(address) if question.qtype == QTYPE::TYPE(TYPE::A) => {
+    let name = question.qname.to_string().to_ascii_lowercase();
+    let wants_address = question.qtype == QTYPE::TYPE(TYPE::A);
+    match address_of(&name) {
+        None => {
+            // Programs ask for several kinds of record at once.
+            if wants_address {
+                tracing::info!("no egress rule permits the name {name:?}");
+            }
+            *reply.rcode_mut() = RCODE::NameError;
+        }
+        Some(address) if wants_address => {
             let (name, data) = (question.qname.clone(), RData::A(address.into()));
             reply.answers.push(ResourceRecord::new(name, CLASS::IN, TTL_SECONDS, data));
         }
