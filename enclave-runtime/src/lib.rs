@@ -27,6 +27,7 @@
 //! many replies can share one write. A handler that blocks stalls its worker's other clients, and
 //! after four seconds the proxy resets them: move such work to `tokio::task::spawn_blocking`.
 
+mod allowance;
 mod app;
 mod builder;
 mod client;

@@ -74,9 +74,10 @@ impl Server {
     }
 
     pub(crate) async fn see_clients_out(&mut self) {
-        tracing::info!(connections = self.state.open_connections(), "draining");
         self.state.advance(Phase::Draining);
-        self.state.closing.store(true, Relaxed);
+        if !self.state.closing.swap(true, Relaxed) {
+            tracing::info!(connections = self.state.open_connections(), "draining");
+        }
         for listener in self.listeners.drain(..) {
             listener.stop().await;
         }

@@ -1,6 +1,6 @@
 //! The commands that ask one thing of an enclave, over a link of their own.
 
-use std::io;
+use std::io::{self, Write};
 
 use vestibule_transport::link::control::{Figure, Message};
 use vestibule_transport::link::{Budget, Config, Stream, StreamHeader};
@@ -33,10 +33,16 @@ pub(crate) fn drain(args: &Errand) -> Result<(), Error> {
 }
 
 pub(crate) fn create_keys(args: &Errand) -> Result<(), Error> {
-    let until_it_has_keys = async |stream: &mut Stream| loop {
-        match Message::read(stream).await?.ok_or(io::ErrorKind::UnexpectedEof)? {
-            Message::Status(status) if !status.lacks_keys => return Ok(()),
-            _ => {}
+    let until_it_has_keys = async |stream: &mut Stream| {
+        let mut outcome = "it had keys already";
+        loop {
+            match Message::read(stream).await?.ok_or(io::ErrorKind::UnexpectedEof)? {
+                Message::Status(status) if status.lacks_keys => {
+                    outcome = "it has keys now; the proxy's log says whether it created or joined";
+                }
+                Message::Status(_) => return writeln!(io::stdout(), "{outcome}"),
+                _ => {}
+            }
         }
     };
     run(args, Message::CreateKeys, until_it_has_keys).map_err(Error::NoKeys)

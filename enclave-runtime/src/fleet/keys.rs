@@ -12,9 +12,6 @@ use crate::Error;
 use crate::keys::KeySlot;
 use crate::state::State;
 
-/// The lowest, so that a key that is made for lack of one never displaces a certified one.
-const FIRST_VERSION: u64 = 1;
-
 /// The name of a slot's key in the ledger. An image that asks for another role, algorithm, issuer
 /// or set of names gets another key.
 pub(super) fn entry_name(slot: &KeySlot, acme_directory: Option<&str>) -> String {
@@ -41,7 +38,7 @@ pub(super) async fn follow(store: &Store, state: &State, acme_directory: Option<
             let update = async {
                 if store.get(&name).is_none() {
                     let key = danger::export_key(&generate(slot).await?).into();
-                    store.put_if(&name, key, FIRST_VERSION, |present| present.is_none());
+                    store.put_first(&name, key);
                 }
                 let key = store.get(&name).unwrap_or_default();
                 if installed.insert(slot.port, key.clone()).as_ref() != Some(&key) {

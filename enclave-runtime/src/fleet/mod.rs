@@ -66,10 +66,7 @@ impl Fleet {
             is_creator: false.into(),
             acme_directory: manifest.acme().map(|block| block.directory.clone()),
             #[cfg(feature = "acme")]
-            authority: manifest
-                .acme()
-                .map(|block| acme::Authority::new(block, egress))
-                .transpose()?,
+            authority: acme::Authority::new(manifest, egress)?,
         })))
     }
 
@@ -94,16 +91,14 @@ impl Fleet {
     async fn join(&self) {
         if let Some(peers) = &self.peers {
             let joined = async {
+                // Rounds overlap, so that a peer that stalls one delays no other.
                 let mut pause = FIRST_RETRY;
-                loop {
-                    let may_create = self.may_create.load(Relaxed);
-                    peers.ask_all(false).await;
-                    if may_create {
-                        return;
-                    }
+                while !self.may_create.load(Relaxed) {
+                    peers.begin_round();
                     sleep(pause).await;
                     pause = LONGEST_RETRY.min(pause * 2);
                 }
+                peers.ask_all(false).await;
             };
             tokio::select! {
                 () = joined => {}
@@ -111,6 +106,8 @@ impl Fleet {
             }
         }
         self.store.create(|_| self.is_creator.store(true, Relaxed));
+        #[cfg(feature = "acme")]
+        self.provide_account_key();
         if let (Some(lineage), Some(_)) = (self.store.read(|ledger| ledger.lineage), &self.peers) {
             let how = if self.is_creator.load(Relaxed) { "created" } else { "joined" };
             logs::announce(&format!("key sync: {how} lineage {lineage}"));

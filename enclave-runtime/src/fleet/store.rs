@@ -48,8 +48,13 @@ impl Store {
         self.put_if(name, value.into(), now_in_milliseconds(), |_| true)
     }
 
-    /// Writes a value at `version` or later, if `is_wanted` says so of the present one.
-    pub(super) fn put_if(
+    /// Writes a value that the ledger lacks, at the lowest version, so that it displaces nothing
+    /// that a peer has [`put`](Self::put).
+    pub(super) fn put_first(&self, name: &str, value: Bytes) {
+        self.put_if(name, value, 1, |present| present.is_none());
+    }
+
+    fn put_if(
         &self,
         name: &str,
         value: Bytes,

@@ -4,7 +4,7 @@ use vestibule_manifest::Destination;
 
 use super::Error;
 use super::fields::Fields;
-use super::pin::Pins;
+use super::pin::{CHECKED_BY_REPLY, Pins};
 
 /// The fields that the checks read.
 const GUARDED: [&str; 7] = [
@@ -58,6 +58,11 @@ pub(super) fn sealed_field(action: &str) -> Option<&'static str> {
 fn check_fields(action: &str, request: &Fields) -> Result<(), String> {
     if action.is_empty() || !action.bytes().all(|byte| byte.is_ascii_alphanumeric()) {
         return Err(format!("{action:?} is not the name of an action"));
+    }
+    let others = ["CreateAlias", "Encrypt", "GenerateRandom", "ReEncrypt", "UpdateAlias"];
+    let is_lookalike = |known: &&str| action != *known && action.eq_ignore_ascii_case(known);
+    if let Some(known) = CHECKED_BY_REPLY.into_iter().chain(others).find(is_lookalike) {
+        return Err(format!("the action {action:?} must be written {known}"));
     }
     // Whether KMS would take `keyid` for `KeyId` is not for us to rely on.
     for name in request.names() {

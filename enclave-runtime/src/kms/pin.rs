@@ -10,7 +10,7 @@ use super::{Error, KeyArn};
 
 /// The actions whose reply names the key, and that give that key nothing and change nothing. So
 /// their key can be checked afterwards.
-const CHECKED_BY_REPLY: [&str; 14] = [
+pub(super) const CHECKED_BY_REPLY: [&str; 14] = [
     "Decapsulate",
     "Decrypt",
     "DeriveSharedSecret",

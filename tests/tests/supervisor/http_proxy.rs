@@ -87,3 +87,15 @@ fn refusals_have_enclavers_statuses() {
     }
     assert!(has_no_client(&server));
 }
+
+#[test]
+#[ignore = "needs namespaces"]
+fn a_request_that_the_program_gives_up_on_is_cut() {
+    let world = World::new(MANIFEST);
+    let (server, enclave, _proxy) = (outside(80), world.enclave(), world.ready_proxy());
+    let program = ask(&enclave, "GET http://a.test?query HTTP/1.1\r\n\r\n");
+    let mut client = accept(&server);
+    assert!(request_head(&mut client).starts_with("get /?query "));
+    drop(program);
+    assert_ne!(client.rest().1, Err(std::io::ErrorKind::WouldBlock));
+}

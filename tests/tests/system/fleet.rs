@@ -124,7 +124,7 @@ fn two_creators_stay_apart_and_say_so() {
     first.proxy.wait_until_ready(true);
 
     assert_eq!(second.set_state(b"the second's"), 200);
-    second.proxy.wait_for_log("two enclaves have created keys");
+    first.proxy.wait_for_log("two enclaves have created keys");
     assert_eq!((first.state(), fleet.key_at(first.proxy.tls())), (Vec::new(), key.clone()));
     assert_ne!(fleet.key_at(second.proxy.tls()), key);
 }
@@ -166,4 +166,7 @@ fn certificates_are_renewed_under_load_whichever_enclave_the_ca_reaches() {
     let record = get(members[1].proxy.plain(), "/attestation/caa").unwrap().text();
     assert!(record.starts_with("localhost. CAA 0 issue") && record.contains("accounturi=https://"));
     assert_eq!(record.lines().count(), 1);
+    let logs = members.each_ref().map(|member| member.proxy.process.log()).concat();
+    let accounts = logs.split("accounturi=").skip(1).filter_map(|rest| rest.split(';').next());
+    assert_eq!(accounts.collect::<BTreeSet<_>>().len(), 1);
 }

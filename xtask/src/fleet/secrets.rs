@@ -13,19 +13,14 @@ use super::tap::{HELLO, Recording};
 
 /// In PKCS #8, a P-256 key's 32 secret bytes come after these.
 const BEFORE_KEY: &[u8] = b"\x03\x01\x07\x04\x6d\x30\x6b\x02\x01\x01\x04\x20";
-/// The ACME account keeps its key in base64, of which the first 48 characters never vary.
-const BEFORE_ACCOUNT: &[u8] = b"\"key_pkcs8\":\"";
 
 pub(super) fn check(recording: &Recording, enclave: u32, state: Vec<u8>) -> Result<()> {
     let memory = writable_memory(enclave)?;
-    let after = |marker: &[u8], range: std::ops::Range<usize>| -> BTreeSet<Vec<u8>> {
-        let found = memmem::find_iter(&memory, marker).map(|at| &memory[at + marker.len()..]);
-        found.filter_map(|rest| Some(rest.get(range.clone())?.to_vec())).collect()
-    };
-    let (keys, accounts) = (after(BEFORE_KEY, 0..32), after(BEFORE_ACCOUNT, 48..90));
-    ensure!(!keys.is_empty() && !accounts.is_empty(), "the enclave's keys were not found");
+    let found = memmem::find_iter(&memory, BEFORE_KEY).map(|at| &memory[at + BEFORE_KEY.len()..]);
+    let keys: BTreeSet<_> = found.filter_map(|rest| Some(rest.get(..32)?.to_vec())).collect();
+    ensure!(keys.len() >= 2, "the enclave's TLS key and its account's key were not both found");
     let in_hex = keys.iter().map(|key| hex::encode(key).into_bytes());
-    let secrets: Vec<_> = in_hex.chain(keys.clone()).chain(accounts).chain([state]).collect();
+    let secrets: Vec<_> = in_hex.chain(keys.clone()).chain([state]).collect();
 
     recording.with(|tracks| {
         let count = |wanted: &[u8]| -> usize {

@@ -1,74 +1,82 @@
-//! Whose turn it is to order, and how long all must wait after a failure.
+//! Whose turn it is to order one port's certificate.
 //!
-//! It only saves the CA's limits. If enclaves that cannot reach each other both hold it, both
-//! order, and the later certificate wins.
+//! A lease only saves the CA's limits. If two enclaves both order, the later certificate wins. And
+//! since a parent can make its own enclave fail or stall, nothing in the ledger holds another back
+//! for long: each counts its own failures, and runs out of patience.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::{Buf, Bytes};
 
 use crate::fleet::store::{Store, now_in_milliseconds, random};
 
-const ENTRY: &str = "acme/lease";
-
-/// Each failure waits four times as long, which stays within five failed validations an hour.
+/// Each failure waits four times as long as the last.
 const FIRST_PAUSE: Duration = Duration::from_secs(15);
 const LONGEST_PAUSE: Duration = Duration::from_secs(3600);
+/// How long an enclave lets others try before it orders anyway.
+const PATIENCE: Duration = Duration::from_secs(300);
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+/// One enclave's view of one port's lease.
+#[derive(Debug)]
 pub(super) struct Lease {
+    entry: String,
     holder: u64,
-    /// In milliseconds since 1970.
-    until: u64,
     failures: u32,
+    paused_until: Option<Instant>,
+    waiting_since: Option<Instant>,
 }
 
 impl Lease {
-    /// Takes the lease for `time` and a margin, unless another's still runs.
-    pub(super) fn claim(store: &Store, time: Duration) -> Option<Self> {
-        let (old, now) = (Self::read(store), now_in_milliseconds());
-        let new = Self { holder: u64::from_be_bytes(random()), ..old }.lasting(time + FIRST_PAUSE);
-        let is_unchanged = |present: Option<&Bytes>| Self::decode(present.cloned()) == old;
-        (old.until <= now && store.put_if(ENTRY, new.encode(), now, is_unchanged)).then_some(new)
+    /// `key_entry` is the name of the port's key in the ledger.
+    pub(super) fn new(key_entry: &str) -> Self {
+        let (entry, holder) = (format!("acme/lease/{key_entry}"), u64::from_be_bytes(random()));
+        Self { entry, holder, failures: 0, paused_until: None, waiting_since: None }
     }
 
-    /// Whether no later claim has arrived.
-    pub(super) fn is_held(&self, store: &Store) -> bool {
-        Self::read(store) == *self
+    /// Takes the lease for `time`, if our pause is over and no other's lease holds us back.
+    pub(super) fn claim(&mut self, store: &Store, time: Duration, now: Instant) -> bool {
+        if self.paused_until.is_some_and(|until| now < until) {
+            return false;
+        }
+        self.waiting_since.get_or_insert(now);
+        let is_our_turn = self.is_our_turn(store, now);
+        if is_our_turn {
+            self.write(store, time + FIRST_PAUSE);
+        }
+        is_our_turn
     }
 
-    pub(super) fn end(self, store: &Store, pause: Duration) {
-        store.put(ENTRY, Self { failures: 0, ..self }.lasting(pause).encode());
+    /// After a claim has spread: whether no later claim has come back.
+    pub(super) fn is_our_turn(&self, store: &Store, now: Instant) -> bool {
+        let read = |mut lease: Bytes| lease.try_get_u64().ok().zip(lease.try_get_u64().ok());
+        let (holder, until) = store.get(&self.entry).and_then(read).unwrap_or_default();
+        holder == self.holder
+            || until <= now_in_milliseconds()
+            || self.waiting_since.is_some_and(|since| now - since >= PATIENCE)
     }
 
-    /// Returns how long nobody will try again.
-    pub(super) fn fail(self, store: &Store) -> Duration {
+    pub(super) fn end(&self, store: &Store) {
+        self.write(store, Duration::ZERO);
+    }
+
+    /// The port has a good certificate, whoever ordered it.
+    pub(super) fn rest(&mut self) {
+        (self.failures, self.paused_until, self.waiting_since) = (0, None, None);
+    }
+
+    /// Returns how long this enclave will not try again. The others wait only a little.
+    pub(super) fn fail(&mut self, store: &Store, now: Instant) -> Duration {
         let pause =
             FIRST_PAUSE.saturating_mul(4u32.saturating_pow(self.failures)).min(LONGEST_PAUSE);
-        let failures = self.failures.saturating_add(1);
-        store.put(ENTRY, Self { failures, ..self }.lasting(pause).encode());
+        self.failures = self.failures.saturating_add(1);
+        (self.paused_until, self.waiting_since) = (Some(now + pause), None);
+        self.write(store, FIRST_PAUSE / 2);
         pause
     }
 
-    fn lasting(self, time: Duration) -> Self {
-        Self { until: now_in_milliseconds() + time.as_secs() * 1000, ..self }
-    }
-
-    fn read(store: &Store) -> Self {
-        Self::decode(store.get(ENTRY))
-    }
-
-    fn encode(self) -> Bytes {
-        let fields = [self.holder.to_be_bytes(), self.until.to_be_bytes()];
-        [fields.as_flattened(), &self.failures.to_be_bytes()].concat().into()
-    }
-
-    fn decode(bytes: Option<Bytes>) -> Self {
-        let decode = |mut bytes: Bytes| {
-            let (holder, until) = (bytes.try_get_u64().ok()?, bytes.try_get_u64().ok()?);
-            Some(Self { holder, until, failures: bytes.try_get_u32().ok()? })
-        };
-        bytes.and_then(decode).unwrap_or_default()
+    fn write(&self, store: &Store, time: Duration) {
+        let until = now_in_milliseconds() + time.as_secs() * 1000;
+        store.put(&self.entry, [self.holder.to_be_bytes(), until.to_be_bytes()].concat());
     }
 }
 
@@ -76,18 +84,37 @@ impl Lease {
 mod tests {
     use super::*;
 
-    #[test]
-    fn one_holder_at_a_time_and_a_failure_holds_everyone_back() {
-        let (store, time) = (Store::default(), Duration::from_secs(60));
-        store.create(drop);
-        let lease = Lease::claim(&store, time).unwrap();
-        assert!(lease.is_held(&store) && Lease::claim(&store, time).is_none());
-        lease.end(&store, Duration::ZERO);
+    const TIME: Duration = Duration::from_secs(60);
 
-        let lease = Lease::claim(&store, time).unwrap();
-        assert_eq!(lease.fail(&store), FIRST_PAUSE);
-        assert!(Lease::claim(&store, time).is_none());
-        assert_eq!(Lease::read(&store).fail(&store), FIRST_PAUSE * 4);
-        assert_eq!(Lease { failures: 99, ..lease }.fail(&store), LONGEST_PAUSE);
+    fn store() -> Store {
+        let store = Store::default();
+        store.create(drop);
+        store
+    }
+
+    #[test]
+    fn a_port_has_one_holder_at_a_time_and_holds_up_no_other_port() {
+        let (store, now) = (store(), Instant::now());
+        let [mut first, mut second, mut other_port] = ["a", "a", "b"].map(Lease::new);
+        assert!(first.claim(&store, TIME, now) && !second.claim(&store, TIME, now));
+        assert!(other_port.claim(&store, TIME, now));
+        first.end(&store);
+        assert!(second.claim(&store, TIME, now) && !first.is_our_turn(&store, now));
+    }
+
+    #[test]
+    fn a_peer_that_keeps_the_lease_is_waited_for_only_so_long() {
+        let (store, now) = (store(), Instant::now());
+        let [mut hog, mut healthy] = ["a", "a"].map(Lease::new);
+        assert!(hog.claim(&store, LONGEST_PAUSE, now) && !healthy.claim(&store, TIME, now));
+        assert!(!healthy.claim(&store, TIME, now + PATIENCE / 2));
+        assert!(healthy.claim(&store, TIME, now + PATIENCE));
+    }
+
+    #[test]
+    fn failures_lengthen_this_enclaves_own_pause() {
+        let (store, now, mut lease) = (store(), Instant::now(), Lease::new("a"));
+        assert_eq!([(); 5].map(|()| lease.fail(&store, now).as_secs()), [15, 60, 240, 960, 3600]);
+        assert!(!lease.claim(&store, TIME, now) && lease.claim(&store, TIME, now + LONGEST_PAUSE));
     }
 }

@@ -8,21 +8,26 @@ use bytes::Bytes;
 use http::Request;
 use http_body_util::{BodyExt, Full};
 use instant_acme::{
-    Account, AuthorizationStatus, BodyWrapper, BytesResponse, ChallengeType, HttpClient,
-    Identifier, NewAccount, NewOrder, Order, OrderStatus, RetryPolicy,
+    AuthorizationStatus, BodyWrapper, BytesResponse, ChallengeType, HttpClient, Identifier,
+    NewOrder, Order, OrderStatus, RetryPolicy,
 };
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use vestibule_attest::server::EnclaveKey;
 
-use super::{Authority, CAA_ENTRY};
+use super::Authority;
 use crate::app::BoxError;
 use crate::fleet::{Fleet, keys};
 use crate::keys::KeySlot;
-use crate::logs;
 use crate::web::Web;
 
 const POLLING: RetryPolicy = RetryPolicy::new().backoff(1.5).timeout(Duration::from_secs(60));
+
+#[derive(Clone, Copy)]
+enum Step {
+    Open,
+    Submit,
+}
 
 impl Fleet {
     /// Makes a new key, and has it certified.
@@ -33,22 +38,13 @@ impl Fleet {
     ) -> Result<EnclaveKey, BoxError> {
         let names = &slot.spec.names;
         let account = self.account(authority).await?;
-        self.publish_caa(authority, &account, names).await?;
         let identifiers: Vec<_> = names.iter().cloned().map(Identifier::Dns).collect();
         let mut order = account.new_order(&NewOrder::new(&identifiers)).await?;
 
-        let mut authorizations = order.authorizations();
-        while let Some(authorization) = authorizations.next().await {
-            let mut authorization = authorization?;
-            if authorization.status == AuthorizationStatus::Pending {
-                let challenge = authorization.challenge(ChallengeType::TlsAlpn01);
-                let mut challenge = challenge.ok_or("the CA does not offer TLS-ALPN-01")?;
-                let name = challenge.identifier().to_string();
-                self.open_challenge(&name, challenge.key_authorization().digest().as_ref());
-                self.spread().await;
-                challenge.set_ready().await?;
-            }
-        }
+        // Every enclave has all the answers before the CA is told to ask.
+        self.visit_challenges(&mut order, Step::Open).await?;
+        self.spread().await;
+        self.visit_challenges(&mut order, Step::Submit).await?;
         if !matches!(order.poll_ready(&POLLING).await, Ok(OrderStatus::Ready)) {
             return Err(why_not_ready(&mut order).await.into());
         }
@@ -60,50 +56,21 @@ impl Fleet {
         Ok(key.with_chain(chain)?)
     }
 
-    async fn account(&self, authority: &Authority) -> Result<Account, BoxError> {
-        let (directory, contact) = (&authority.block.directory, &authority.block.contact);
-        let builder = Account::builder_with_http(Box::new(authority.web.clone()));
-        let entry = format!("acme/account/{directory}");
-        if let Some(credentials) = self.store.get(&entry) {
-            return Ok(builder.from_credentials(serde_json::from_slice(&credentials)?).await?);
+    async fn visit_challenges(&self, order: &mut Order, step: Step) -> Result<(), BoxError> {
+        let mut authorizations = order.authorizations();
+        while let Some(authorization) = authorizations.next().await {
+            let mut authorization = authorization?;
+            if authorization.status == AuthorizationStatus::Pending {
+                let challenge = authorization.challenge(ChallengeType::TlsAlpn01);
+                let mut challenge = challenge.ok_or("the CA does not offer TLS-ALPN-01")?;
+                let (name, answer) =
+                    (challenge.identifier().to_string(), challenge.key_authorization());
+                match step {
+                    Step::Open => self.open_challenge(&name, answer.digest().as_ref()),
+                    Step::Submit => challenge.set_ready().await?,
+                }
+            }
         }
-        let contact: Vec<_> = contact.iter().map(String::as_str).collect();
-        let new = NewAccount {
-            contact: &contact,
-            terms_of_service_agreed: true,
-            only_return_existing: false,
-        };
-        let (account, credentials) = builder.create(&new, directory.clone(), None).await?;
-        self.store.put(&entry, serde_json::to_vec(&credentials)?);
-        Ok(account)
-    }
-
-    /// The parent owns the port, and could pass a challenge itself. These records stop that.
-    async fn publish_caa(
-        &self,
-        authority: &Authority,
-        account: &Account,
-        names: &[String],
-    ) -> Result<(), BoxError> {
-        let request = Request::get(&authority.block.directory).body(Bytes::new())?;
-        let directory: serde_json::Value =
-            serde_json::from_slice(authority.web.send(request).await?.body())?;
-        let issuer = directory["meta"]["caaIdentities"][0].as_str().unwrap_or("YOUR-CA");
-        let value = format!("{issuer}; accounturi={}; validationmethods=tls-alpn-01", account.id());
-
-        let known = self.store.get(CAA_ENTRY).unwrap_or_default();
-        let known = String::from_utf8_lossy(&known);
-        let is_other =
-            |line: &&str| !names.iter().any(|name| line.starts_with(&format!("{name}. ")));
-        let mut records: String = known.split_inclusive('\n').filter(is_other).collect();
-        for name in names {
-            let record = format!("{name}. CAA 0 issue {value:?}");
-            logs::announce(&format!(
-                "ACME: so that only this fleet gets certificates, add: {record}"
-            ));
-            records += &(record + "\n");
-        }
-        self.store.put(CAA_ENTRY, records);
         Ok(())
     }
 }

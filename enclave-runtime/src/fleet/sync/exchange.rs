@@ -29,8 +29,8 @@ const MAX_SEALED: usize = 2 * 1024 * 1024;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Outcome {
-    /// The peer has no state.
-    Empty,
+    /// The peer has no state, or none of our lineage.
+    Nothing,
     /// It has what we have.
     Level,
     /// It had something else, which we have merged.
@@ -77,15 +77,19 @@ pub(super) async fn pull(
         timeout(HELLO_TIME, Hello::read(&mut peer)).await.map_err(|_| Failure::Stalled)??;
     if theirs.state.is_none() || theirs.state == ours.state {
         peer.shutdown().await?;
-        return Ok(theirs.state.map_or(Outcome::Empty, |_| Outcome::Level));
+        return Ok(theirs.state.map_or(Outcome::Nothing, |_| Outcome::Level));
     }
-    same_lineage(&ours, &theirs)?;
 
     let (public_key, secret_key) = HPKE.generate_key_pair()?;
     let asked = request_hash(party, &ours, &theirs, &public_key.0);
     let version = ledger.map_or(0, |ledger| ledger.version());
     let document = party.attest(SyncRole::Receiver, asked, version, &theirs.nonce()).await?;
     write_fields(&mut peer, &[&public_key.0, &document]).await?;
+    if same_lineage(&ours, &theirs).is_err() {
+        // Our document lets the peer report the split. Its own hello proves nothing to us.
+        peer.shutdown().await?;
+        return Ok(Outcome::Nothing);
+    }
 
     let encapsulated = read_field(&mut peer, KEY_LEN).await.map_err(|_| Failure::Withheld)?;
     let sealed = read_field(&mut peer, MAX_SEALED).await?;
@@ -113,7 +117,6 @@ pub(super) async fn give(
     let ours = Hello::new(ledger.as_ref(), false);
     peer.write_all(&ours.encode()).await?;
     if let Some(ledger) = ledger.filter(|_| theirs.state != ours.state) {
-        same_lineage(&ours, &theirs)?;
         if theirs.is_urgent {
             urge();
         }
@@ -121,6 +124,7 @@ pub(super) async fn give(
         let document = read_field(&mut peer, Document::MAX_LEN).await?;
         let asked = request_hash(party, &theirs, &ours, &public_key);
         let receiver = party.admit(&document, SyncRole::Receiver, asked, &ours.nonce())?;
+        same_lineage(&ours, &theirs)?;
 
         let _transfer = party.begin_transfer(receiver)?;
         let (encapsulated, sealed) =

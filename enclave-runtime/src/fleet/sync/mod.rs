@@ -61,10 +61,14 @@ impl Peers {
     pub(super) async fn follow(self: &Arc<Self>) {
         loop {
             let _ = timeout(PERIOD, self.urged.notified()).await;
-            let peers = self.clone();
-            tokio::spawn(async move { peers.ask_all(false).await });
+            self.begin_round();
             sleep(PAUSE).await;
         }
+    }
+
+    pub(super) fn begin_round(self: &Arc<Self>) {
+        let peers = self.clone();
+        tokio::spawn(async move { peers.ask_all(false).await });
     }
 
     /// Has the next round begin now.
@@ -86,7 +90,10 @@ impl Peers {
         let mut exchanges = JoinSet::new();
         for name in &self.names {
             let found = self.egress.look_up(name).await;
-            for address in found.inspect_err(|error| self.complain(error)).unwrap_or_default() {
+            for address in found
+                .inspect_err(|error| self.complain(name.to_string(), error))
+                .unwrap_or_default()
+            {
                 exchanges.spawn(self.clone().ask(name.clone(), address, is_urgent));
             }
         }
@@ -123,18 +130,22 @@ impl Peers {
             Failure::Io(_) | Failure::Stalled | Failure::Busy => {
                 tracing::debug!("key sync {what}: {failure}");
             }
-            _ => self.complain(format_args!("{what}: {failure}")),
+            // The details are the peer's to vary.
+            _ => {
+                let topic = format!("{what} {:?}", std::mem::discriminant(failure));
+                self.complain(topic, format_args!("{what}: {failure}"));
+            }
         }
     }
 
-    /// Says each thing once, since rounds repeat.
-    fn complain(&self, message: impl Display) {
-        let (mut said, message) = (lock(&self.complaints), format!("key sync: {message}"));
+    /// Speaks once on each topic, since rounds repeat.
+    fn complain(&self, topic: String, message: impl Display) {
+        let mut said = lock(&self.complaints);
         if said.len() >= REMEMBERED_COMPLAINTS {
             said.clear();
         }
-        if said.insert(message.clone()) {
-            logs::announce(&message);
+        if said.insert(topic) {
+            logs::announce(&format!("key sync: {message}"));
         }
     }
 }

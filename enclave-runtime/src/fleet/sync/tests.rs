@@ -96,8 +96,12 @@ async fn a_peer_of_the_same_image_gets_the_state_and_the_parent_sees_none_of_it(
     assert_eq!(exchange(&receiver, &sender, [None; 2]).await.pulled.unwrap(), Outcome::Level);
 
     let stranger = boot().with_secret();
-    let pulled = exchange(&stranger, &sender, [None; 2]).await.pulled;
-    assert!(matches!(pulled, Err(Failure::Lineage(_))));
+    let Recording { pulled, given, down, .. } = exchange(&stranger, &sender, [None; 2]).await;
+    assert!(matches!((pulled, given), (Ok(Outcome::Nothing), Err(Failure::Lineage(_)))));
+    assert_eq!(down.len(), 90, "it sent more than its hello");
+    // A lineage that only the parent has changed is not reported as a split.
+    let given = exchange(&receiver, &sender, [Some(42), Some(58)]).await.given;
+    assert!(matches!(given, Err(Failure::Altered)));
 }
 
 #[tokio::test]

@@ -1,0 +1,84 @@
+//! The fleet's one account, and the CAA records that name it.
+//!
+//! Its key is made with the lineage, and a CA gives one key one account. So enclaves that cannot
+//! reach each other still agree on it, and no parent can have a second one replace it.
+
+use bytes::Bytes;
+use http::header::CONTENT_TYPE;
+use http::{HeaderValue, Request, Response, StatusCode, Uri};
+use instant_acme::{Account, Key};
+use rustls::pki_types::PrivatePkcs8KeyDer;
+
+use super::Authority;
+use crate::app::BoxError;
+use crate::fleet::Fleet;
+use crate::logs;
+
+const KEY_ENTRY: &str = "acme/account-key";
+/// Where an attested client can read the CAA records, without trusting the parent's log.
+const CAA_PATH: &str = "/attestation/caa";
+
+impl Authority {
+    fn caa_entry(&self) -> String {
+        format!("acme/caa/{}", self.block.directory)
+    }
+
+    fn caa_records(&self, value: &[u8]) -> impl Iterator<Item = String> {
+        let value = String::from_utf8_lossy(value);
+        self.names.iter().map(move |name| format!("{name}. CAA 0 issue {value:?}"))
+    }
+}
+
+impl Fleet {
+    /// Makes the account's key unless the ledger has one, even if this image has no use for it.
+    pub(in crate::fleet) fn provide_account_key(&self) {
+        if let Ok((_, key)) = Key::generate_pkcs8() {
+            self.store.put_first(KEY_ENTRY, key.secret_pkcs8_der().to_vec().into());
+        }
+    }
+
+    pub(super) async fn account(&self, authority: &Authority) -> Result<Account, BoxError> {
+        let secret = self.store.get(KEY_ENTRY).ok_or("the fleet has no account key")?;
+        let secret = PrivatePkcs8KeyDer::from(secret.to_vec());
+        let key = (Key::from_pkcs8_der(secret.clone_key())?, secret.into());
+        let builder = Account::builder_with_http(Box::new(authority.web.clone()));
+        let (account, _) = builder.create_from_key(key, authority.block.directory.clone()).await?;
+        let contact: Vec<_> = authority.block.contact.iter().map(String::as_str).collect();
+        if !contact.is_empty() {
+            account.update_contacts(&contact).await?;
+        }
+        self.publish_caa(authority, &account).await?;
+        Ok(account)
+    }
+
+    /// The parent owns the port, and could pass a challenge itself. These records stop that.
+    async fn publish_caa(&self, authority: &Authority, account: &Account) -> Result<(), BoxError> {
+        let request = Request::get(&authority.block.directory).body(Bytes::new())?;
+        let directory: serde_json::Value =
+            serde_json::from_slice(authority.web.send(request).await?.body())?;
+        let issuer = directory["meta"]["caaIdentities"][0].as_str().unwrap_or("YOUR-CA");
+        let value = format!("{issuer}; accounturi={}; validationmethods=tls-alpn-01", account.id());
+        for record in authority.caa_records(value.as_bytes()) {
+            logs::announce(&format!(
+                "ACME: so that only this fleet gets certificates, add: {record}"
+            ));
+        }
+        self.store.put(&authority.caa_entry(), value);
+        Ok(())
+    }
+
+    pub(crate) fn caa_page(&self, uri: &Uri) -> Option<Response<Bytes>> {
+        let authority = self.authority.as_ref().filter(|_| uri.path() == CAA_PATH)?;
+        let mut page = Response::new(Bytes::from_static(b"there is no ACME account yet\n"));
+        match self.store.get(&authority.caa_entry()) {
+            Some(value) => {
+                let records = authority.caa_records(&value).map(|record| record + "\n");
+                *page.body_mut() = records.collect::<String>().into();
+            }
+            None => *page.status_mut() = StatusCode::SERVICE_UNAVAILABLE,
+        }
+        page.headers_mut()
+            .insert(CONTENT_TYPE, HeaderValue::from_static("text/plain; charset=utf-8"));
+        Some(page)
+    }
+}
