@@ -82,7 +82,7 @@ fn simulators_that_start_at_once_share_one_root() {
     for document in documents {
         verifier.verify_archived(&document, None).unwrap();
     }
-    assert_eq!(fs::read_dir(dir.path()).unwrap().count(), 3);
+    assert_eq!(fs::read_dir(dir.path()).unwrap().count(), 4);
     let key = fs::metadata(dir.path().join("root.key")).unwrap();
     assert_eq!(key.permissions().mode() & 0o777, 0o600);
 }
