@@ -45,7 +45,7 @@ async fn listen(
     answer: mpsc::Sender<Message>,
 ) -> io::Result<()> {
     // Each is granted once, which bounds what a parent can make us hold or ask of the NSM.
-    let (mut outlet, mut may_challenge) = (Some(link.clone()), true);
+    let (mut may_add, mut may_challenge) = (true, true);
     while let Some(message) = Message::read(reader).await? {
         match message {
             Message::SendLogs => wishes.logs.notify_one(),
@@ -53,8 +53,8 @@ async fn listen(
             // The parent can stop the enclave at will, so this gives it no new power.
             Message::Drain => state.advance(Phase::Draining),
             Message::CreateKeys => state.parts.allow_creation(),
-            Message::TakesEgress => {
-                outlet.take().into_iter().for_each(|link| state.egress.add_link(link))
+            Message::TakesEgress if std::mem::take(&mut may_add) => {
+                state.egress.add_link(link.clone());
             }
             Message::Challenge(nonce) if std::mem::take(&mut may_challenge) => {
                 let nonce = Nonce::new(nonce).map_err(io::Error::other)?;

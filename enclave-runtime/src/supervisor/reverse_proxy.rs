@@ -111,8 +111,10 @@ fn rewrite(request: &mut Request<Incoming>, client: Client) -> Result<(), BoxErr
     headers::pass_on_request(request)?;
     let headers = request.headers_mut();
     // CGI and its heirs read an underscore as a dash.
-    let is_claim =
-        |name: &&HeaderName| CLAIMS_OF_ORIGIN.contains(&&*name.as_str().replace('_', "-"));
+    let is_claim = |name: &&HeaderName| {
+        let dashed = name.as_str().bytes().map(|byte| if byte == b'_' { b'-' } else { byte });
+        CLAIMS_OF_ORIGIN.iter().any(|claim| claim.bytes().eq(dashed.clone()))
+    };
     for name in headers.keys().filter(is_claim).cloned().chain([EXPECT]).collect::<Vec<_>>() {
         headers.remove(name);
     }
