@@ -103,6 +103,7 @@ impl Message {
     fn decode(kind: u8, body: Vec<u8>) -> Option<Self> {
         Some(match kind {
             1 => Self::Status(Status::decode(&body)),
+            2 | 3 if body.len() > MAX_RECORD => return None,
             2 => Self::Log(body),
             3 => Self::Panic(body),
             4 => Self::SendLogs,
