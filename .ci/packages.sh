@@ -38,6 +38,8 @@ for program in "${programs[@]}"; do
 done
 try_programs "$scratch/from-packages"
 
+# Cargo would take what it built from an earlier commit of this URL for this one.
+cargo clean --quiet --workspace --manifest-path "$checkout/Cargo.toml"
 cargo install --quiet --debug --locked --root from-git --git "file://$checkout" \
     --rev "$(git -C "$checkout" rev-parse HEAD)" "${programs[@]}"
 try_programs "$scratch/from-git"
