@@ -23,6 +23,7 @@ mod handover;
 mod keeper;
 mod links;
 mod listeners;
+mod lock;
 mod logging;
 mod metrics;
 mod outside;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::pin::pin;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use rustls::ServerConfig;
@@ -11,6 +11,7 @@ use tokio::time::timeout;
 use vestibule_transport::link::control::Status;
 use vestibule_transport::link::{Link, OpenError, Stream};
 
+use crate::lock::lock;
 use crate::program::Pass;
 
 /// How long a new client waits for a ready enclave, which bridges a quick restart.
@@ -111,6 +112,6 @@ impl Links {
     }
 
     pub(crate) fn members(&self) -> MutexGuard<'_, Vec<Member>> {
-        self.members.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.members)
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 use std::{fs, io};
 
@@ -13,6 +13,8 @@ use rustls::server::ParsedCertificate;
 use vestibule_attest::Sha256;
 use vestibule_attest::encoding::without_bom;
 use vestibule_transport::link::control::Offer;
+
+use crate::lock::lock;
 
 const PERIOD: Duration = Duration::from_millis(500);
 
@@ -115,8 +117,4 @@ impl Issued {
         }
         Ok(())
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

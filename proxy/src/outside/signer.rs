@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::mpsc::{RecvTimeoutError, SyncSender, sync_channel};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use rustls::pki_types::CertificateDer;
@@ -15,6 +15,8 @@ use vestibule_transport::link::control::{Offer, SignRequest};
 
 use super::Terminator;
 use super::certificates::Issued;
+
+use crate::lock::lock;
 
 /// An enclave that is frozen fails a handshake in this time, and one that has gone, at once.
 const SIGNING_TIME: Duration = Duration::from_secs(2);
@@ -66,7 +68,7 @@ impl Signer {
         let mut asked = self.asked.lock().await;
         loop {
             let (request, reply) = asked.recv().await.expect("we hold a sender");
-            let mut unanswered = self.unanswered.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut unanswered = lock(&self.unanswered);
             if unanswered.len() < MAX_QUESTIONS {
                 unanswered.push_back(reply);
                 return request;
@@ -75,7 +77,7 @@ impl Signer {
     }
 
     pub(crate) fn answer(&self, signature: Vec<u8>) {
-        let oldest = self.unanswered.lock().unwrap_or_else(PoisonError::into_inner).pop_front();
+        let oldest = lock(&self.unanswered).pop_front();
         let _ = oldest.map(|reply| reply.try_send(signature));
         self.is_overdue.store(false, SeqCst);
     }
