@@ -5,6 +5,7 @@
 //! which also covers the app's buffers and the kernel's, and cut the heaviest connections when it
 //! falls below a reserve.
 
+use std::cmp::Reverse;
 use std::sync::Weak;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
@@ -96,12 +97,14 @@ fn shed(state: &State, wanted: u64) -> bool {
     any
 }
 
-/// Picks from `(connection, weight, is_stalled)`. A stalled connection ranks as twice its weight.
+/// Picks from `(connection, weight, is_stalled)`, by what each holds beyond the weight that any
+/// has. That counts double for a stalled one. An idle one is stalled too, but holds nothing.
 fn heaviest<T>(mut connections: Vec<(T, u64, bool)>, wanted: u64) -> Vec<T> {
     let total: u64 = connections.iter().map(|&(_, weight, _)| weight).sum();
     let mut left = wanted.min(total.saturating_sub(HARMLESS));
-    connections
-        .sort_by_key(|&(_, weight, is_stalled)| std::cmp::Reverse(weight << u8::from(is_stalled)));
+    connections.sort_by_key(|&(_, weight, is_stalled)| {
+        Reverse(weight.saturating_sub(Tracker::BASE_WEIGHT) << u8::from(is_stalled))
+    });
     let picked = connections.into_iter().map_while(|(connection, weight, _)| {
         let is_needed = left > 0;
         left = left.saturating_sub(weight);
@@ -169,5 +172,12 @@ mod tests {
         assert_eq!(heaviest(connections.clone(), MIB), ["stalled"]);
         assert_eq!(heaviest(connections, 100 * MIB), ["stalled", "moving"]);
         assert!(heaviest(vec![("only", MIB, true)], 100 * MIB).is_empty());
+    }
+
+    #[test]
+    fn an_idle_connection_goes_after_one_that_has_only_begun_to_hoard() {
+        let mut connections = vec![("idle", Tracker::BASE_WEIGHT, true); 1000];
+        connections.push(("hoarder", Tracker::BASE_WEIGHT + 16 * 1024, false));
+        assert_eq!(heaviest(connections, 1), ["hoarder"]);
     }
 }

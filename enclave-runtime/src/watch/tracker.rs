@@ -45,6 +45,9 @@ pub(crate) enum Order {
 pub(crate) struct InFlight(Arc<Tracker>);
 
 impl Tracker {
+    /// What a connection holds while it does nothing.
+    pub(super) const BASE_WEIGHT: u64 = 32 * KIB;
+
     pub(super) fn new(slot: OwnedSemaphorePermit, closing: Arc<AtomicBool>) -> Self {
         Self {
             _slot: slot,
@@ -127,7 +130,8 @@ impl Tracker {
         let unsettled = self.read.load(Relaxed).saturating_sub(self.settled.load(Relaxed));
         let unsent = if self.write_blocked.load(Relaxed) { 128 * KIB } else { 0 };
         let each_request = if self.is_http2() { 32 * KIB } else { 4 * KIB };
-        32 * KIB + unsettled.min(2048 * KIB) + unsent + self.requests.load(Relaxed) * each_request
+        let requests = self.requests.load(Relaxed) * each_request;
+        Self::BASE_WEIGHT + unsettled.min(2048 * KIB) + unsent + requests
     }
 
     pub(super) fn settle(&self) {
