@@ -7,12 +7,9 @@
 //! # Ok(policy) }
 //! ```
 
-use rustls_pki_types::CertificateDer;
-use rustls_pki_types::pem::PemObject;
-
-use crate::certificate::Certificate;
-use crate::encoding::without_bom;
-use crate::{Policy, PolicyError, Sha256};
+#[cfg(feature = "policy-file")]
+use crate::policy::file;
+use crate::{Policy, PolicyError};
 
 /// Stops refusing enclaves in debug mode. Their code is unmeasured, and their parent can read
 /// their console.
@@ -26,17 +23,28 @@ pub fn allow_debug(mut policy: Policy) -> Policy {
 
 /// Trusts the one certificate in `pem` in place of AWS's root. Whoever has its key can then forge
 /// any document.
-pub fn trust_root(mut policy: Policy, pem: &[u8]) -> Result<Policy, PolicyError> {
-    let roots: Vec<_> = CertificateDer::pem_slice_iter(without_bom(pem))
-        .collect::<Result<_, _>>()
-        .map_err(|_| PolicyError::Root("its PEM is damaged".to_owned()))?;
-    let [root] = roots.as_slice() else {
-        let problem = format!("it holds {} PEM certificates, not one", roots.len());
-        return Err(PolicyError::Root(problem));
-    };
-    Certificate::parse(root).map_err(|fault| PolicyError::Root(format!("it {fault}")))?;
-    policy.root = Sha256::of(root);
-    Ok(policy)
+pub fn trust_root(policy: Policy, pem: &[u8]) -> Result<Policy, PolicyError> {
+    policy.with_root(pem)
+}
+
+/// As [`Policy::from_file`], but the file's `root`, if it has one, replaces AWS's. This is how a
+/// simulator's `policy.yaml` is read.
+///
+/// ```no_run
+/// let policy = vestibule_attest::danger::policy_from_file("/tmp/enclave/policy.yaml")?;
+/// # Ok::<(), vestibule_attest::PolicyFileError>(())
+/// ```
+#[cfg(feature = "policy-file")]
+pub fn policy_from_file(
+    path: impl AsRef<std::path::Path>,
+) -> Result<Policy, crate::PolicyFileError> {
+    file::load(path.as_ref(), parse_policy)
+}
+
+/// As [`Policy::parse`], but the text's `root`, if it has one, replaces AWS's.
+#[cfg(feature = "policy-file")]
+pub fn parse_policy(text: &str) -> Result<Policy, PolicyError> {
+    file::parse_with_root(text)
 }
 
 /// A key's secret, role and certificates, for [`import_key`] in another enclave.

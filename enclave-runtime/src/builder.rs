@@ -60,7 +60,8 @@ impl Builder {
     }
 
     /// Runs without Nitro: Unix sockets in `dir` stand in for VSOCK, and a simulator signs the
-    /// documents. `dir/policy.yaml` verifies them. Starting fails where `/dev/nsm` exists.
+    /// documents. `dir/policy.yaml` verifies them, with `--allow-simulated`. Starting fails where
+    /// `/dev/nsm` exists.
     pub fn simulate(self, dir: impl Into<PathBuf>) -> Self {
         Self { platform: Platform::Simulated(dir.into()), ..self }
     }

@@ -123,8 +123,8 @@ impl<A: App> Worker<A> {
             }
             Some(Service::Sync) => return Box::pin(self.state.parts.serve_peer(io, address)).await,
         };
-        let (io, client) =
-            (Metered::new(io, tracker.clone()), Client { address, port, tls: slot.is_some() });
+        let io = Metered::new(io, tracker.clone(), !self.state.is_supervisor);
+        let client = Client { address, port, tls: slot.is_some() };
         let Some(slot) = slot else {
             return self.serve_http(io, &tracker, client, Session::plain()).await;
         };

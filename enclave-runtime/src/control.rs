@@ -117,7 +117,6 @@ async fn report(
         };
         message.write(writer).await?;
     }
-    // It tells whoever asked for a drain whether any client was left.
-    Message::Status(state.status()).write(writer).await?;
+    Message::Status(state.last_status()).write(writer).await?;
     writer.shutdown().await
 }

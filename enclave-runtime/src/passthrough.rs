@@ -13,7 +13,7 @@ use vestibule_attest::encoding::without_bom;
 use vestibule_manifest::{Ingress, Tls};
 use vestibule_transport::link::Stream;
 use vestibule_transport::relay::{Relay, RelayError};
-use vestibule_transport::{Address, Network, Socket, bridge};
+use vestibule_transport::{Address, Network, Socket, Truncation, bridge};
 
 use crate::app::BoxError;
 use crate::watch::Wire;
@@ -79,7 +79,8 @@ impl Passthrough {
             let client = timeout(handshake_timeout, acceptor.accept(client)).await??;
             let mut program = network.connect(&self.program).await?;
             program.reset_unless_finished()?;
-            let Err(error) = bridge(client, &mut program, &relay).await else { return Ok(()) };
+            let bridged = bridge(client, &mut program, Truncation::Cut, &relay).await;
+            let Err(error) = bridged else { return Ok(()) };
             relay.see_out(&error, &program).await;
             Err(error.into())
         })

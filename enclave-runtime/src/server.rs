@@ -88,7 +88,9 @@ impl Server {
             }
         };
         if timeout(self.state.limits.drain_timeout, emptied).await.is_err() {
-            tracing::warn!(connections = self.state.open_connections(), "the drain's time is up");
+            let connections = self.state.open_connections();
+            self.state.undrained.fetch_max(connections as u64, Relaxed);
+            tracing::warn!(connections, "the drain's time is up");
         }
     }
 }

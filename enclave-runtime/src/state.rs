@@ -20,6 +20,7 @@ use crate::{Builder, Egress, Limits, Readiness, logs};
 
 pub(crate) struct State {
     pub(crate) limits: Limits,
+    pub(crate) is_supervisor: bool,
     pub(crate) ports: BTreeMap<u16, Port>,
     pub(crate) endpoint: Endpoint,
     pub(crate) egress: Egress,
@@ -42,6 +43,8 @@ pub(crate) struct State {
     pub(crate) refused: AtomicU64,
     pub(crate) timed_out: AtomicU64,
     pub(crate) shed: AtomicU64,
+    /// The connections that were open when a drain's time ran out.
+    pub(crate) undrained: AtomicU64,
 }
 
 #[derive(Debug, Default)]
@@ -81,6 +84,7 @@ impl State {
         limits.connections = limits.connections.min(Semaphore::MAX_PERMITS);
         Self {
             limits,
+            is_supervisor: settings.supervised.is_some(),
             ports,
             endpoint,
             egress,
@@ -98,6 +102,7 @@ impl State {
             refused: 0.into(),
             timed_out: 0.into(),
             shed: 0.into(),
+            undrained: 0.into(),
         }
     }
 
@@ -148,10 +153,20 @@ impl State {
     }
 
     pub(crate) fn status(&self) -> Status {
+        self.status_with(self.open_connections() as u64)
+    }
+
+    /// The last status tells whoever asked for a drain how many clients it did not wait for. Those
+    /// of a supervised program have ended by then, with the program.
+    pub(crate) fn last_status(&self) -> Status {
+        self.status_with(self.undrained.load(Relaxed).max(self.open_connections() as u64))
+    }
+
+    fn status_with(&self, connections: u64) -> Status {
         let sum = |read: fn(&WorkerState) -> u64| self.workers.iter().map(read).sum::<u64>();
         let mut status = Status::new(self.is_ready(), |figure| match figure {
             Figure::Requests => sum(|worker| worker.requests.load(Relaxed)),
-            Figure::Connections => self.open_connections() as u64,
+            Figure::Connections => connections,
             Figure::Refused => {
                 self.refused.load(Relaxed) + sum(|worker| worker.transport.refused_streams())
             }

@@ -13,7 +13,11 @@ use vestibule_attest::server::Session;
 use vestibule_manifest::ACME_PROTOCOL;
 
 use crate::keys::KeySlot;
+use crate::ports;
 use crate::state::State;
+
+/// A TLS record with the fatal alert `unrecognized_name`, which rustls never sends.
+const UNRECOGNIZED_NAME: [u8; 7] = [21, 3, 3, 0, 2, 2, 112];
 
 /// Named, since the app may enable a second provider, and rustls then has no default.
 pub(crate) fn provider() -> Arc<crypto::CryptoProvider> {
@@ -50,6 +54,16 @@ pub(crate) async fn accept<T: AsyncRead + AsyncWrite + Unpin>(
         let config = config.ok_or_else(|| io::Error::other("no such challenge is open"))?;
         start.into_stream(config).await?.shutdown().await?;
         return Ok(None);
+    }
+    // The parent chooses the port that a connection lands on, and the client chooses this name.
+    if let Some(name) = start.client_hello().server_name()
+        && let Some(owner) = ports::other_owner(&state.ports, slot.port, name)
+    {
+        let message = format!("{name} is a name of port {owner}, and not of port {}", slot.port);
+        let mut io = start.io;
+        io.write_all(&UNRECOGNIZED_NAME).await?;
+        io.shutdown().await?;
+        return Err(io::Error::other(message));
     }
     let missing = || io::Error::other("the port has no key for sessions that end here");
     let (key, config) = slot.attested().ok_or_else(missing)?;

@@ -110,7 +110,7 @@ struct Connector {
     tls: TlsConnector,
 }
 
-pub(crate) trait Io: AsyncRead + AsyncWrite + Unpin + Send {}
+trait Io: AsyncRead + AsyncWrite + Unpin + Send {}
 
 impl<T: AsyncRead + AsyncWrite + Unpin + Send> Io for T {}
 

@@ -3,10 +3,10 @@
 
 use std::sync::LazyLock;
 
-use vestibule_attest::{Document, Policy, Statement, Verifier, encoding};
+use vestibule_attest::{Document, Statement, Verifier, encoding, danger};
 
 static VERIFIER: LazyLock<Verifier> = LazyLock::new(|| {
-    Verifier::new(Policy::parse(include_str!("../../attest/testdata/policy.yaml")).unwrap())
+    Verifier::new(danger::parse_policy(include_str!("../../attest/testdata/policy.yaml")).unwrap())
 });
 const GENUINE: [&[u8]; 2] = [
     include_bytes!("../../attest/testdata/plain.cbor"),

@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value;
-use vestibule_attest::{Nonce, Policy, Proof, TlsBinding, Verifier};
+use vestibule_attest::{Nonce, Proof, TlsBinding, Verifier, danger};
 
 const DOCUMENT: &[u8] = include_bytes!("../../attest/testdata/batch.cbor");
 
@@ -25,7 +25,7 @@ static REQUEST: LazyLock<Request> = LazyLock::new(|| {
     let request = &vectors["batch"]["requests"][4];
     let bytes = |value: &Value| hex::decode(value.as_str().unwrap()).unwrap();
     let exporter = bytes(&request["exporter"]).try_into().unwrap();
-    let policy = Policy::parse(include_str!("../../attest/testdata/policy.yaml")).unwrap();
+    let policy = danger::parse_policy(include_str!("../../attest/testdata/policy.yaml")).unwrap();
     Request {
         verifier: Verifier::new(policy),
         nonce: Nonce::new(bytes(&request["nonce"])).unwrap(),

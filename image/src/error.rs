@@ -96,6 +96,9 @@ pub enum Error {
         /// Why not.
         fault: Unrunnable,
     },
+    /// The supervisor would refuse the manifest.
+    #[error(transparent)]
+    Manifest(#[from] vestibule_manifest::Error),
     /// The supervisor would lack the key or the certificate of an ingress.
     #[error("the manifest's port {port} needs {path:?}, which the enclave would not have")]
     TlsFile {

@@ -73,6 +73,9 @@ impl Recipe {
         output: &Path,
         observer: &mut dyn FnMut(Event<'_>),
     ) -> Result<Measurements> {
+        if self.supervisor.is_some() {
+            supervision::check_ingress(&self.manifest, observer)?;
+        }
         let folder = self.output_folder(output)?;
         let file = temporary_file(&folder).map_err(Error::write(output))?;
 

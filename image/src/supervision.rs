@@ -8,7 +8,7 @@ use crate::content::Content;
 use crate::error::{Error, Result};
 use crate::launch::Launch;
 use crate::program::{Needs, is_hidden};
-use crate::progress::Observer;
+use crate::progress::{Event, Observer};
 use crate::recipe::refuse_hidden;
 use crate::source::Config;
 use crate::tree::{Kind, Node, Tree};
@@ -33,6 +33,18 @@ pub(crate) fn install(
         failure.into_error(|fault| Error::Supervisor { supervisor: file.into(), fault })
     })?;
     needs.warn(observer);
+    Ok(())
+}
+
+/// Refuses what the supervisor would, and names the ports that an enclaver manifest leaves plain.
+pub(crate) fn check_ingress(manifest: &Manifest, observer: Observer<'_>) -> Result<()> {
+    manifest.check_supervised()?;
+    for ingress in manifest.ingress().iter().filter(|ingress| ingress.tls.is_none()) {
+        observer(Event::Warning(&format!(
+            "port {} has no TLS, as under enclaver, so the parent can read and change its bytes",
+            ingress.listen_port
+        )));
+    }
     Ok(())
 }
 

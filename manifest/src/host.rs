@@ -55,6 +55,11 @@ pub(crate) enum Invalid {
     NotAscii,
     #[error("`*` and `**` stand for whole parts of a name, as in *.example.com")]
     PartialWildcard,
+    #[error(
+        "a label before `**` would be ignored; write `*` for each unknown label, as in \
+         kms.*.amazonaws.com, or begin the rule with `**`"
+    )]
+    LabelBeforeStars,
     #[error("ACME's TLS-ALPN-01 challenge cannot prove a wildcard")]
     AcmeWildcard,
 }
@@ -93,7 +98,7 @@ pub(crate) fn name(text: &str) -> Result<String, Invalid> {
     if name.contains('*') { Err(Invalid::Character('*')) } else { Ok(name) }
 }
 
-/// As [`name`], but a label may also be `*` or `**`.
+/// As [`name`], but a label may also be `*`, and the first may be `**`.
 pub(crate) fn name_pattern(text: &str) -> Result<String, Invalid> {
     let name = text.strip_suffix('.').unwrap_or(text).to_ascii_lowercase();
     if name.contains(':') || looks_like_ipv4(&name) {
@@ -103,6 +108,9 @@ pub(crate) fn name_pattern(text: &str) -> Result<String, Invalid> {
         return Err(Invalid::TooLong);
     }
     name.split('.').filter(|label| !is_wildcard(label)).try_for_each(check_label)?;
+    if name.split('.').skip(1).any(|label| label == "**") {
+        return Err(Invalid::LabelBeforeStars);
+    }
     Ok(name)
 }
 

@@ -10,7 +10,7 @@ use serde::Deserialize;
 pub struct Ingress {
     /// The TCP port on the parent, and the VSOCK port in the enclave.
     pub listen_port: u16,
-    /// The key to end TLS with, if the manifest names one.
+    /// What the entry says of TLS, if anything.
     pub tls: Option<Tls>,
     /// Whether the enclave is kept from learning its clients' addresses.
     pub hide_client_address: bool,
@@ -21,8 +21,13 @@ pub struct Ingress {
 impl Ingress {
     /// How the parent serves this port, if its TLS sessions end there.
     pub fn outside(&self) -> Option<&Outside> {
+        self.key()?.outside.as_ref()
+    }
+
+    /// The key that the entry asks the enclave to make.
+    pub fn key(&self) -> Option<&KeySpec> {
         match &self.tls {
-            Some(Tls::Enclave(key)) => key.outside.as_ref(),
+            Some(Tls::Enclave(key)) => Some(key),
             _ => None,
         }
     }
@@ -31,6 +36,8 @@ impl Ingress {
 /// Where an ingress's TLS key comes from.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Tls {
+    /// There is none: a client's bytes reach the program as they are.
+    Passthrough,
     /// A key made in the enclave.
     Enclave(KeySpec),
     /// A key in the image. Whoever has the image has the key, so it cannot be attested.
@@ -60,6 +67,20 @@ impl KeySpec {
     /// An ECDSA key that certifies itself, for sessions that end in the enclave.
     pub fn self_signed(names: Vec<String>) -> Self {
         Self { names, issuer: Issuer::Itself, key_type: KeyType::Ecdsa, outside: None }
+    }
+
+    /// Whether its certificate is for the host `name`, which must be in lower case.
+    ///
+    /// ```
+    /// let key = vestibule_manifest::KeySpec::self_signed(vec!["*.example.com".into()]);
+    /// assert!(key.covers("api.example.com") && !key.covers("example.com"));
+    /// ```
+    pub fn covers(&self, name: &str) -> bool {
+        let parent = name.split_once('.').map(|(_, parent)| parent);
+        self.names.iter().any(|own| match own.strip_prefix("*.") {
+            Some(own) => Some(own) == parent,
+            None => own == name,
+        })
     }
 }
 

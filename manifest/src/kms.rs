@@ -9,7 +9,7 @@ use serde_saphyr::Spanned;
 
 use crate::error::Problem;
 use crate::validate::{Ports, each, one, problem};
-use crate::{Destination, Egress};
+use crate::{Decision, Destination, Egress};
 
 const EC2_METADATA: &str = "169.254.169.254:80";
 
@@ -134,7 +134,8 @@ pub(crate) struct Block {
 pub(crate) fn validate(
     own: Option<Spanned<Block>>,
     proxy: Option<ProxyBlock>,
-    rules: &Egress,
+    is_enclavers: bool,
+    rules: &mut Egress,
     ports: &mut Ports,
 ) -> Result<Option<Kms>, Problem> {
     if own.is_none() && proxy.is_none() {
@@ -148,13 +149,23 @@ pub(crate) fn validate(
         roots: None,
         metadata_endpoint: EC2_METADATA.parse().expect("it is an address and a port"),
     };
-    if let Some(block) = proxy {
+    if let Some(block) = &proxy {
         kms.proxy_port = Some(ports.claim_private(&block.listen_port, "kms_proxy.listen_port")?);
         kms.add_endpoints(&block.endpoints, "kms_proxy")?;
     }
     if let Some(block) = own {
         kms.add_block(&block.value)?;
         kms.check_egress(rules).map_err(|why| problem(&block, "kms", why))?;
+    }
+    if is_enclavers {
+        rules.open_to_wide_rules(&kms.metadata_endpoint);
+    }
+    if let Some(block) = &proxy
+        && let decision @ Decision::Local(_) = rules.decide(&kms.metadata_endpoint)
+    {
+        let message =
+            format!("the credentials are at {}, which is {decision}", kms.metadata_endpoint);
+        return Err(problem(&block.listen_port, "kms_proxy", message));
     }
     Ok(Some(kms))
 }
@@ -209,9 +220,10 @@ impl Kms {
         let regions = self.keys.iter().map(KeyArn::region).chain(self.region.as_deref());
         let endpoints = regions.filter_map(|region| self.endpoint(region));
         for destination in endpoints.chain([self.metadata_endpoint.clone()]) {
-            let decision = rules.decide(&destination);
-            if !decision.is_allowed() {
-                return Err(format!("{destination} is {decision}; allow `{destination}`"));
+            match rules.decide(&destination) {
+                Decision::Allowed(_) => {}
+                local @ Decision::Local(_) => return Err(format!("{destination} is {local}")),
+                other => return Err(format!("{destination} is {other}; allow `{destination}`")),
             }
         }
         Ok(())

@@ -15,6 +15,7 @@ pub struct Manifest {
     pub(crate) source: String,
     pub(crate) name: String,
     pub(crate) ingress: Vec<Ingress>,
+    pub(crate) unstated_tls: Option<Error>,
     pub(crate) egress: Egress,
     pub(crate) forwards_logs: bool,
     pub(crate) proxy_port: Option<u16>,
@@ -37,16 +38,16 @@ impl Manifest {
         };
         bytes
             .map_err(|cause| Problem::in_file(format!("cannot read the manifest: {cause}")))
-            .and_then(|bytes| Self::from_bytes(&bytes))
+            .and_then(|bytes| Self::from_bytes(&bytes, &origin))
             .map_err(|problem| Error::new(&origin, problem))
     }
 
     /// Reads a manifest from `text`. Errors name `origin` as its file.
     pub fn parse(text: &str, origin: &str) -> Result<Self, Error> {
-        Self::from_bytes(text.as_bytes()).map_err(|problem| Error::new(origin, problem))
+        Self::from_bytes(text.as_bytes(), origin).map_err(|problem| Error::new(origin, problem))
     }
 
-    fn from_bytes(bytes: &[u8]) -> Result<Self, Problem> {
+    fn from_bytes(bytes: &[u8], origin: &str) -> Result<Self, Problem> {
         if bytes.len() > MAX_SIZE {
             return Err(Problem::in_file(format!("a manifest has at most {MAX_SIZE} bytes")));
         }
@@ -54,7 +55,22 @@ impl Manifest {
             let line = bytes[..cause.valid_up_to()].split(|&byte| byte == b'\n').count();
             Problem::on_line(line as u64, "", "this is not UTF-8; save the file as UTF-8")
         })?;
-        validate::manifest(schema::read(text)?, text)
+        validate::manifest(schema::read(text)?, text, origin)
+    }
+
+    /// Refuses it for a supervised program if an ingress says nothing of TLS, unless the manifest
+    /// is enclaver's: one with `target` and `sources`, and none of our additions.
+    ///
+    /// ```
+    /// # use vestibule_manifest::Manifest;
+    /// assert!(Manifest::default().check_supervised().is_err());
+    ///
+    /// let text = "{version: v1, name: db, ingress: [{listen_port: 5432, tls: passthrough}]}";
+    /// Manifest::parse(text, "db.yaml")?.check_supervised()?;
+    /// # Ok::<(), vestibule_manifest::Error>(())
+    /// ```
+    pub fn check_supervised(&self) -> Result<(), Error> {
+        self.unstated_tls.clone().map_or(Ok(()), Err)
     }
 
     /// The service's name. It is only a label.

@@ -1,9 +1,11 @@
 //! The manifest as it is written: its keys and their types, with lines kept for later checks.
 
+use std::fmt;
 use std::path::PathBuf;
 
 use serde::Deserialize;
-use serde::de::IgnoredAny;
+use serde::de::value::MapAccessDeserializer;
+use serde::de::{self, Deserializer, IgnoredAny, MapAccess, Visitor};
 use serde_path_to_error::{Path, Segment, Track};
 use serde_saphyr::{Error as YamlError, MessageFormatter, Spanned, UserMessageFormatter};
 
@@ -23,8 +25,7 @@ pub(crate) struct Document {
     #[serde(rename = "version")]
     _version: String,
     pub(crate) name: Spanned<String>,
-    #[serde(rename = "target")]
-    _target: Option<String>,
+    pub(crate) target: Option<String>,
     pub(crate) sources: Option<Sources>,
     #[serde(rename = "signature")]
     _signature: Option<Signature>,
@@ -46,7 +47,7 @@ pub(crate) struct Document {
 #[serde(deny_unknown_fields)]
 pub(crate) struct Ingress {
     pub(crate) listen_port: Spanned<u16>,
-    pub(crate) tls: Option<Spanned<Tls>>,
+    pub(crate) tls: Option<Spanned<TlsSetting>>,
     pub(crate) hide_client_address: Option<bool>,
     pub(crate) forward_to: Option<Spanned<String>>,
 }
@@ -55,6 +56,39 @@ pub(crate) struct Ingress {
 #[serde(deny_unknown_fields)]
 pub(crate) struct Logs {
     pub(crate) forward: Option<bool>,
+}
+
+pub(crate) enum TlsSetting {
+    Passthrough,
+    Block(Box<Tls>),
+}
+
+// An untagged enum would lose the lines of the block's values.
+impl<'de> Deserialize<'de> for TlsSetting {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(TlsVisitor)
+    }
+}
+
+struct TlsVisitor;
+
+impl<'de> Visitor<'de> for TlsVisitor {
+    type Value = TlsSetting;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("`passthrough`, or a block such as {self_signed: [example.com]}")
+    }
+
+    fn visit_str<E: de::Error>(self, word: &str) -> Result<TlsSetting, E> {
+        match word.eq_ignore_ascii_case("passthrough") {
+            true => Ok(TlsSetting::Passthrough),
+            false => Err(E::invalid_value(de::Unexpected::Str(word), &self)),
+        }
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, block: A) -> Result<TlsSetting, A::Error> {
+        Box::deserialize(MapAccessDeserializer::new(block)).map(TlsSetting::Block)
+    }
 }
 
 #[derive(Deserialize)]

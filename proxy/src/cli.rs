@@ -86,6 +86,9 @@ pub(crate) struct Serve {
     /// Serve only the attested programs that this file lists, each by its own rules; SIGHUP reloads it
     #[arg(long, value_name = "FILE")]
     pub(crate) gateway: Option<PathBuf>,
+    /// DANGER: accept gateway policies with a root of their own, as --simulate does
+    #[arg(long, requires = "gateway")]
+    pub(crate) allow_simulated: bool,
     /// For session keys outside: write signing requests here, and serve the certificates put beside them
     #[arg(long, value_name = "DIR")]
     pub(crate) certificates: Option<PathBuf>,

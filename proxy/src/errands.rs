@@ -24,6 +24,7 @@ pub(crate) fn drain(args: &Errand) -> Result<(), Error> {
         }
         match open {
             0 => Ok(()),
+            1 => Err(io::Error::other("it stopped at its deadline, and cut 1 connection")),
             _ => Err(io::Error::other(format!(
                 "it stopped at its deadline, and cut {open} connections"
             ))),

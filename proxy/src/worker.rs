@@ -15,7 +15,7 @@ use crate::cli::{Limits, Serve};
 use crate::counts::Counts;
 use crate::decisions::Decisions;
 use crate::error::Error;
-use crate::gateway::Gateway;
+use crate::gateway::{Gateway, Source};
 use crate::links::Links;
 use crate::outside::{Certificates, Terminator};
 use crate::program::Program;
@@ -62,10 +62,14 @@ impl Proxy {
         manifest: &Manifest,
         workers: usize,
     ) -> Result<Arc<Self>, Error> {
-        let gateway = args
-            .gateway
-            .clone()
-            .map(|path| Gateway::load(path, args.simulate.clone(), manifest.public_ports()));
+        let gateway = args.gateway.clone().map(|path| {
+            Gateway::load(Source {
+                path,
+                simulation: args.simulate.clone(),
+                allow_simulated: args.allow_simulated,
+                ports: manifest.public_ports(),
+            })
+        });
         let mut terminators = BTreeMap::new();
         for (port, outside) in manifest
             .ingress()

@@ -12,6 +12,15 @@ use crate::relay::{Relay, RelayError, Side};
 /// Two TLS records. Pages that are never filled cost no memory.
 const BUFFER_SIZE: usize = 32 * 1024;
 
+/// What it means when a TLS client ends its stream with no `close_notify`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Truncation {
+    /// A cut, since anybody on the way can end a stream. In an enclave, the parent is on the way.
+    Cut,
+    /// A clean end, which is how many clients mean it.
+    CleanEnd,
+}
+
 /// Copies both ways, with the time-outs of `limits`, until both directions have ended.
 ///
 /// A clean end is passed on as a shutdown. If a source is cut, its sink is not shut down. If a
@@ -20,14 +29,15 @@ const BUFFER_SIZE: usize = 32 * 1024;
 pub async fn bridge(
     client: impl AsyncRead + AsyncWrite,
     target: impl AsyncRead + AsyncWrite,
+    truncation: Truncation,
     limits: &Relay<'_>,
 ) -> Result<(), RelayError> {
     let ((from_client, to_client), (from_target, to_target)) = (split(client), split(target));
     let progress = Progress::default();
     let both = async {
         tokio::try_join!(
-            copy(Side::Client, from_client, to_target, &progress),
-            copy(Side::Target, from_target, to_client, &progress),
+            copy(Side::Client, from_client, to_target, truncation, &progress),
+            copy(Side::Target, from_target, to_client, Truncation::Cut, &progress),
         )
     };
     tokio::select! {
@@ -64,6 +74,7 @@ async fn copy(
     side: Side,
     mut source: impl AsyncRead + Unpin,
     mut sink: impl AsyncWrite + Unpin,
+    truncation: Truncation,
     progress: &Progress,
 ) -> Result<(), RelayError> {
     let mut buffer = Vec::with_capacity(BUFFER_SIZE);
@@ -72,8 +83,12 @@ async fn copy(
         match source.read_buf(&mut buffer).await {
             Ok(0) => break,
             Ok(_) => {}
-            // Many TLS clients end their TCP stream cleanly, and send no alert before that.
-            Err(cause) if cause.kind() == io::ErrorKind::UnexpectedEof => break,
+            Err(cause)
+                if cause.kind() == io::ErrorKind::UnexpectedEof
+                    && truncation == Truncation::CleanEnd =>
+            {
+                break;
+            }
             Err(cause) => return Err(RelayError { side, cause }),
         }
         if has_sink && sink.write_all(&buffer).await.is_ok() && sink.flush().await.is_ok() {
@@ -113,11 +128,11 @@ mod tests {
             tokio::join!(reply, client.read_to_end(&mut received)).1.unwrap();
             assert_eq!(received, [7; 100_000]);
         };
-        tokio::join!(talk, bridge(near, far, &limits)).1.unwrap();
+        tokio::join!(talk, bridge(near, far, Truncation::Cut, &limits)).1.unwrap();
 
         limits.idle_timeout = Duration::from_millis(20);
         let ((_client, near), (far, _target)) = (duplex(1), duplex(1));
-        let error = bridge(near, far, &limits).await.unwrap_err();
+        let error = bridge(near, far, Truncation::Cut, &limits).await.unwrap_err();
         assert_eq!(error.cause.kind(), io::ErrorKind::TimedOut);
     }
 }

@@ -46,7 +46,7 @@ mod sys;
 mod workers;
 
 pub use address::{ANY_CID, Address, ParseAddressError};
-pub use bridge::bridge;
+pub use bridge::{Truncation, bridge};
 pub use counters::{BATCH_SIZES, Counters, Method, Route};
 pub use dial::Family;
 pub use listener::{Accepted, Acceptor, Listener};

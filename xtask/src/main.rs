@@ -10,6 +10,7 @@ mod packages;
 mod peers;
 mod programs;
 mod soak;
+mod stored;
 
 use std::process::ExitCode;
 
@@ -40,6 +41,8 @@ enum Task {
     Soak,
     /// Restarts three enclaves in turn under load, with key sync, ACME and peers that must get nothing
     Fleet,
+    /// Opens the files that users stored with earlier releases
+    Stored(stored::Options),
 }
 
 fn main() -> ExitCode {
@@ -52,6 +55,7 @@ fn main() -> ExitCode {
         Task::Kubernetes(options) => kubernetes::run(&options),
         Task::Instructions(options) => instructions::run(&options),
         Task::Soak => soak::run(),
+        Task::Stored(options) => stored::run(&options),
         Task::Peers(options) => peers::run(&options),
     };
     outcome.map(|()| ExitCode::SUCCESS).unwrap_or_else(|error| {

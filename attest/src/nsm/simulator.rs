@@ -163,7 +163,7 @@ fn policy_text(root_pem: &str, pcrs: &[Pcr]) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{Nonce, Policy, Verifier};
+    use crate::{Nonce, Verifier};
 
     #[test]
     fn refuses_to_start_where_the_device_exists() {
@@ -180,7 +180,8 @@ mod tests {
         let dir = dir.path();
         let mut simulator =
             Simulator::start(dir, &Measured::new(b"", b""), &dir.join("no-device")).unwrap();
-        let verifier = Verifier::new(Policy::from_file(dir.join("policy.yaml")).unwrap());
+        let verifier =
+            Verifier::new(crate::danger::policy_from_file(dir.join("policy.yaml")).unwrap());
         let nonce = Nonce::random();
         let request = Request { nonce: Some(nonce.as_bytes().to_vec()), ..Request::default() };
 

@@ -13,7 +13,7 @@ use serde::de::{
     DeserializeSeed, Deserializer, Error as _, IgnoredAny, MapAccess, SeqAccess, Visitor,
 };
 
-use crate::{PcrSet, Policy, PolicyError, danger};
+use super::{AWS_ROOT, PcrSet, Policy, PolicyError};
 
 /// Room for thousands of accepted images.
 const MAX_FILE_LEN: u64 = 1 << 20;
@@ -21,17 +21,14 @@ const MAX_FILE_LEN: u64 = 1 << 20;
 impl Policy {
     /// Reads a policy file. See [`parse`](Self::parse) for what it may hold.
     pub fn from_file(path: impl AsRef<Path>) -> Result<Self, PolicyFileError> {
-        let path = path.as_ref();
-        let text = read_text(path)
-            .map_err(|error| PolicyFileError::Read { path: path.to_owned(), error })?;
-        Self::parse(&text)
-            .map_err(|error| PolicyFileError::Invalid { path: path.to_owned(), error })
+        load(path.as_ref(), Self::parse)
     }
 
     /// Reads a policy in YAML, or the JSON of nitro-cli's `build-enclave`, `describe-eif` or
     /// `describe-enclaves`.
     ///
-    /// The YAML may name a `root`, which then replaces AWS's, as [`danger::trust_root`] does.
+    /// A policy whose `root` would replace AWS's is refused. A simulator's has one, and needs
+    /// [`danger::parse_policy`](crate::danger::parse_policy).
     ///
     /// ```
     /// # let (old, new) = ("a1".repeat(48), "b2".repeat(48));
@@ -43,15 +40,29 @@ impl Policy {
     /// # Ok::<(), vestibule_attest::PolicyError>(())
     /// ```
     pub fn parse(text: &str) -> Result<Self, PolicyError> {
-        let options = serde_saphyr::options! { with_snippet: false };
-        let contents: Contents = serde_saphyr::from_str_with_options(text, options)
-            .map_err(|error| PolicyError::Syntax(error.to_string()))?;
-        let policy = Self::new(contents.accepted)?;
-        match contents.root {
-            Some(pem) => danger::trust_root(policy, pem.as_bytes()),
-            None => Ok(policy),
-        }
+        let policy = parse_with_root(text)?;
+        if policy.root == AWS_ROOT { Ok(policy) } else { Err(PolicyError::OwnRoot) }
     }
+}
+
+pub(crate) fn parse_with_root(text: &str) -> Result<Policy, PolicyError> {
+    let options = serde_saphyr::options! { with_snippet: false };
+    let contents: Contents = serde_saphyr::from_str_with_options(text, options)
+        .map_err(|error| PolicyError::Syntax(error.to_string()))?;
+    let policy = Policy::new(contents.accepted)?;
+    match contents.root {
+        Some(pem) => policy.with_root(pem.as_bytes()),
+        None => Ok(policy),
+    }
+}
+
+pub(crate) fn load(
+    path: &Path,
+    parse: fn(&str) -> Result<Policy, PolicyError>,
+) -> Result<Policy, PolicyFileError> {
+    let text =
+        read_text(path).map_err(|error| PolicyFileError::Read { path: path.to_owned(), error })?;
+    parse(&text).map_err(|error| PolicyFileError::Invalid { path: path.to_owned(), error })
 }
 
 /// Why a policy file cannot be used.

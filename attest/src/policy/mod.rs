@@ -1,13 +1,17 @@
 #[cfg(feature = "policy-file")]
-mod file;
+pub(crate) mod file;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 #[cfg(feature = "policy-file")]
 pub use file::PolicyFileError;
+use rustls_pki_types::CertificateDer;
+use rustls_pki_types::pem::PemObject;
 
+use crate::certificate::Certificate;
 use crate::document::{PCR_COUNT, PCR_LENGTHS, is_zero};
+use crate::encoding::without_bom;
 use crate::{Document, Refusal, Sha256, Timestamp};
 
 /// The hash of the AWS Nitro Enclaves root certificate (G1, commercial regions), in DER.
@@ -73,6 +77,18 @@ impl Policy {
     #[must_use]
     pub fn with_clock_skew(self, clock_skew: Duration) -> Self {
         Self { clock_skew, ..self }
+    }
+
+    pub(crate) fn with_root(self, pem: &[u8]) -> Result<Self, PolicyError> {
+        let roots: Vec<_> = CertificateDer::pem_slice_iter(without_bom(pem))
+            .collect::<Result<_, _>>()
+            .map_err(|_| PolicyError::Root("its PEM is damaged".to_owned()))?;
+        let [root] = roots.as_slice() else {
+            let problem = format!("it holds {} PEM certificates, not one", roots.len());
+            return Err(PolicyError::Root(problem));
+        };
+        Certificate::parse(root).map_err(|fault| PolicyError::Root(format!("it {fault}")))?;
+        Ok(Self { root: Sha256::of(root), ..self })
     }
 
     pub(crate) fn check_fresh(&self, made: Timestamp, now: Timestamp) -> Result<(), Refusal> {
@@ -198,6 +214,13 @@ pub enum PolicyError {
     /// The root certificate cannot be read, for this reason.
     #[error("the root certificate is unusable: {0}")]
     Root(String),
+    /// It names a root of its own, and was not read through [`danger`](crate::danger).
+    #[error(
+        "the policy's `root` would replace AWS's, so whoever has its key could forge any document: \
+         remove it, or for a simulated enclave add --allow-simulated (in Rust, call \
+         `danger::policy_from_file` or `danger::parse_policy`)"
+    )]
+    OwnRoot,
     /// The text is not a policy. The message gives the line.
     #[error("{0}")]
     Syntax(String),

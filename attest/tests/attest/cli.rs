@@ -15,6 +15,8 @@ use crate::vectors::PLAIN;
 const DOCUMENT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/testdata/plain.cbor");
 const POLICY: &str = concat!("--policy=", env!("CARGO_MANIFEST_DIR"), "/testdata/policy.yaml");
 
+const SIMULATED: &str = "--allow-simulated";
+
 fn run(args: &[&str]) -> Run {
     Run::new(args, &[])
 }
@@ -25,12 +27,19 @@ fn policy_of(enclave: &Enclave) -> String {
 
 #[test]
 fn an_archived_document_verifies_and_says_what_that_does_not_prove() {
-    let args = ["verify", DOCUMENT, POLICY, "--archived"];
+    let args = ["verify", DOCUMENT, POLICY, SIMULATED, "--archived"];
     run(&args).succeeds(&["verified", "proves no freshness", "not AWS's", "PCR0"]);
     let report = run(&[&args[..], &["--json"]].concat()).json();
     assert_eq!((&report["verified"], &report["aws_root"]), (&true.into(), &false.into()));
     assert_eq!(report["assurance"], "archived");
     assert_eq!(report["statement"]["claim"], hex::encode("demo"));
+}
+
+#[test]
+fn a_policys_own_root_needs_a_flag() {
+    for command in [&["verify", DOCUMENT, "--archived"][..], &["request", "https://127.0.0.1:1"]] {
+        run(&[command, &[POLICY]].concat()).fails(2, &["policy.yaml", "`root`", SIMULATED]);
+    }
 }
 
 #[test]
@@ -41,7 +50,7 @@ fn standard_input_may_be_raw_hex_or_base64() {
     let base64 = BASE64_STANDARD.encode(PLAIN) + "\n";
     for input in [PLAIN, hex.as_bytes(), base64.as_bytes()] {
         assert_eq!(Run::new(&["inspect", "-"], input).stdout, expected.stdout);
-        Run::new(&["verify", "-", POLICY, "--archived"], input).succeeds(&[]);
+        Run::new(&["verify", "-", POLICY, SIMULATED, "--archived"], input).succeeds(&[]);
     }
 }
 
@@ -68,12 +77,15 @@ fn pcrs_and_a_root_may_be_given_as_flags() {
 
 #[test]
 fn a_refusal_exits_with_1_and_names_its_rule() {
-    let stale = run(&["verify", DOCUMENT, POLICY, "--json", "--nonce", &"10".repeat(16)]);
+    let stale =
+        run(&["verify", DOCUMENT, POLICY, SIMULATED, "--json", "--nonce", &"10".repeat(16)]);
     stale.fails(1, &["clock", "--archived"]);
     assert_eq!(stale.json()["verified"], false);
     assert_eq!(stale.json()["rule"], "freshness");
-    run(&["verify", DOCUMENT, POLICY, "--archived", "--nonce=00"]).fails(1, &["nonce is 1010"]);
-    Run::new(&["verify", "-", POLICY, "--archived"], b"what?").fails(1, &["hex or base64"]);
+    run(&["verify", DOCUMENT, POLICY, SIMULATED, "--archived", "--nonce=00"])
+        .fails(1, &["nonce is 1010"]);
+    Run::new(&["verify", "-", POLICY, SIMULATED, "--archived"], b"what?")
+        .fails(1, &["hex or base64"]);
 }
 
 #[test]
@@ -81,20 +93,23 @@ fn unusable_arguments_exit_with_2_and_name_the_fix() {
     let instance_only = format!("--pcr=4={}", "ab".repeat(48));
     for (args, evidence) in [
         (&["verify", DOCUMENT, "--archived"][..], "--policy"),
-        (&["verify", DOCUMENT, POLICY], "--archived"),
-        (&["verify", DOCUMENT, POLICY, "--nonce=0011"], "too short"),
-        (&["verify", DOCUMENT, POLICY, "--nonce=xy", "--archived"], "hex"),
+        (&["verify", DOCUMENT, POLICY, SIMULATED], "--archived"),
+        (&["verify", DOCUMENT, POLICY, SIMULATED, "--nonce=0011"], "too short"),
+        (&["verify", DOCUMENT, POLICY, SIMULATED, "--nonce=xy", "--archived"], "hex"),
         (&["verify", DOCUMENT, "--archived", &instance_only], "PCR0"),
-        (&["verify", DOCUMENT, "--archived", &instance_only, POLICY], "cannot be used with"),
+        (
+            &["verify", DOCUMENT, "--archived", &instance_only, POLICY, SIMULATED],
+            "cannot be used with",
+        ),
         (&["verify", DOCUMENT, "--archived", "--pcr=0=abcd"], "96"),
         (&["verify", DOCUMENT, "--archived", "--policy=absent.yaml"], "absent.yaml"),
-        (&["verify", DOCUMENT, "--archived", POLICY, "--root", DOCUMENT], "PEM"),
-        (&["verify", DOCUMENT, "--nitriding", POLICY], "for a URL"),
-        (&["verify", "absent.cbor", "--archived", POLICY], "absent.cbor"),
-        (&["verify", "https://127.0.0.1:1", "--archived", POLICY], "not a URL"),
-        (&["verify", "http://127.0.0.1:1", POLICY], "https://"),
-        (&["request", "http://127.0.0.1:1", POLICY], "https://"),
-        (&["request", "127.0.0.1:1", POLICY], "https://"),
+        (&["verify", DOCUMENT, "--archived", POLICY, SIMULATED, "--root", DOCUMENT], "PEM"),
+        (&["verify", DOCUMENT, "--nitriding", POLICY, SIMULATED], "for a URL"),
+        (&["verify", "absent.cbor", "--archived", POLICY, SIMULATED], "absent.cbor"),
+        (&["verify", "https://127.0.0.1:1", "--archived", POLICY, SIMULATED], "not a URL"),
+        (&["verify", "http://127.0.0.1:1", POLICY, SIMULATED], "https://"),
+        (&["request", "http://127.0.0.1:1", POLICY, SIMULATED], "https://"),
+        (&["request", "127.0.0.1:1", POLICY, SIMULATED], "https://"),
         (&["inspect", "-"], "empty"),
     ] {
         run(args).fails(2, &[evidence]);
@@ -103,7 +118,7 @@ fn unusable_arguments_exit_with_2_and_name_the_fix() {
 
 #[test]
 fn endless_input_is_refused_without_being_read_whole() {
-    run(&["verify", "/dev/zero", POLICY, "--archived"]).fails(1, &["is over"]);
+    run(&["verify", "/dev/zero", POLICY, SIMULATED, "--archived"]).fails(1, &["is over"]);
     run(&["inspect", "/dev/zero"]).fails(2, &["is over"]);
 }
 
@@ -129,7 +144,7 @@ async fn a_fresh_file_verifies_with_its_nonce() {
     let enclave = Enclave::new();
     let request = Request { nonce: Some(vec![0xab; 16]), ..Request::default() };
     let document = enclave.endpoint.attest(request).await.unwrap();
-    let args = ["verify", "-", &policy_of(&enclave), "--nonce", &"AB".repeat(16)];
+    let args = ["verify", "-", &policy_of(&enclave), SIMULATED, "--nonce", &"AB".repeat(16)];
     Run::new(&args, &document).succeeds(&["no connection was checked"]);
     Run::new(&[&args[..], &["--max-age=0s"]].concat(), &document).fails(1, &["freshness"]);
 }
@@ -139,21 +154,22 @@ async fn a_url_is_checked_with_its_connection() {
     let enclave = Enclave::new();
     let server = enclave.serve().await;
     let (url, policy) = (server.url(""), policy_of(&enclave));
-    run(&["verify", &url, &policy]).succeeds(&["this connection", "https-batch"]);
+    run(&["verify", &url, &policy, SIMULATED]).succeeds(&["this connection", "https-batch"]);
     let nonce = "cd".repeat(16);
-    run(&["verify", &url, &policy, "--no-batch", "--nonce", &nonce])
+    run(&["verify", &url, &policy, SIMULATED, "--no-batch", "--nonce", &nonce])
         .succeeds(&[&nonce, &enclave.key.hash().to_string()]);
 
     server.present(tls_key().certified());
-    run(&["verify", &url, &policy]).fails(1, &["relayed"]);
-    run(&["verify", &url, &policy, "--no-batch"]).fails(1, &["does not end in that enclave"]);
+    run(&["verify", &url, &policy, SIMULATED]).fails(1, &["relayed"]);
+    run(&["verify", &url, &policy, SIMULATED, "--no-batch"])
+        .fails(1, &["does not end in that enclave"]);
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
 async fn a_nitriding_enclave_is_checked_when_asked() {
     let enclave = Enclave::new();
     let server = nitriding(&enclave, multihash_layout).await;
-    let args = ["verify", &server.url("/"), &policy_of(&enclave), "--nitriding"];
+    let args = ["verify", &server.url("/"), &policy_of(&enclave), SIMULATED, "--nitriding"];
     run(&args).succeeds(&["this connection"]);
     server.present(tls_key().certified());
     run(&args).fails(1, &["TLS certificate"]);
@@ -165,7 +181,7 @@ async fn request_works_like_curl() {
     let server = enclave.serve().await;
     let policy = policy_of(&enclave);
     let request = |path, flags: &[&str]| {
-        Run::new(&[&["request", &server.url(path), &policy], flags].concat(), b"piped")
+        Run::new(&[&["request", &server.url(path), &policy, SIMULATED], flags].concat(), b"piped")
     };
 
     assert_eq!(request("", &[]).stdout, r#"GET / None b"""#);
@@ -183,7 +199,7 @@ async fn request_works_like_curl() {
 #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
 async fn request_sends_nothing_to_an_enclave_that_it_refuses() {
     let server = Enclave::new().serve().await;
-    let refused = run(&["request", &server.url("/secret"), POLICY]);
+    let refused = run(&["request", &server.url("/secret"), POLICY, SIMULATED]);
     refused.fails(1, &["refused (root)"]);
     assert_eq!(refused.stdout, "");
     assert_eq!(server.paths(), ["/attestation"]);
@@ -199,7 +215,7 @@ async fn a_request_that_gets_no_reply_is_still_reported_as_verified() {
         enclave.clone().answer(request, session)
     })
     .await;
-    let failed = run(&["request", &server.url("/hang-up"), &policy, "--json"]);
+    let failed = run(&["request", &server.url("/hang-up"), &policy, SIMULATED, "--json"]);
     failed.fails(1, &["no response"]);
     assert_eq!(server.paths(), ["/attestation", "/hang-up"]);
     assert_eq!(failed.json()["verified"], true);

@@ -1,4 +1,4 @@
-use vestibule_attest::{Policy, danger};
+use vestibule_attest::{Policy, PolicyError, danger};
 
 use crate::support::assert_says;
 use crate::support::forge::{Forge, pcr_set};
@@ -43,12 +43,21 @@ fn nitro_clis_json_is_read_as_it_is() {
 }
 
 #[test]
-fn a_root_replaces_awss() {
+fn a_root_replaces_awss_only_through_the_danger_loaders() {
     let pem = Forge::new().root_pem;
     let text = format!("root: |\n  {}\nPCR0: $A\nPCR1: $B\nPCR2: $C", pem.replace('\n', "\n  "));
     let trusting = danger::trust_root(expected(), pem.as_bytes()).unwrap();
     assert_ne!(trusting, expected());
-    assert_eq!(Policy::parse(&fill(&text)), Ok(trusting.clone()));
+    assert_eq!(danger::parse_policy(&fill(&text)), Ok(trusting.clone()));
+    assert_eq!(Policy::parse(&fill(&text)), Err(PolicyError::OwnRoot));
+    let beside_measurements = format!(r#"{{"Measurements": {{"PCR0": "$A"}}, "root": {pem:?}}}"#);
+    assert_eq!(Policy::parse(&fill(&beside_measurements)), Err(PolicyError::OwnRoot));
+
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, fill(&text)).unwrap();
+    assert_eq!(danger::policy_from_file(&file).unwrap(), trusting);
+    let ways = ["--allow-simulated", "danger::policy_from_file"];
+    assert_says(Policy::from_file(&file).unwrap_err(), &ways);
 
     let from_windows = format!("\u{feff}{}", pem.replace('\n', "\r\n"));
     assert_eq!(danger::trust_root(expected(), from_windows.as_bytes()), Ok(trusting));

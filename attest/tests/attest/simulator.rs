@@ -6,7 +6,7 @@ use std::time::{Duration, Instant, SystemTime};
 use std::{env, fs, thread};
 
 use vestibule_attest::nsm::{Measured, Nsm, Request};
-use vestibule_attest::{Document, PcrSet, Policy, Verifier};
+use vestibule_attest::{Document, PcrSet, Policy, Verifier, danger};
 
 use crate::support::{assert_refused, assert_says, outside_data};
 
@@ -34,7 +34,7 @@ fn an_unsigned_document_is_read_only_as_the_enclaves_own() {
     // As QEMU writes it: the algorithm is -1.
     let unsigned = [&[0x84, 0x43, 0xa1, 0x01, 0x20], &signed[6..]].concat();
     assert_eq!(Document::parse_own(&unsigned), Document::parse_unverified(&signed));
-    let verifier = Verifier::new(Policy::from_file(dir.path().join("policy.yaml")).unwrap());
+    let verifier = Verifier::new(danger::policy_from_file(dir.path().join("policy.yaml")).unwrap());
     assert_refused(verifier.verify_archived(&unsigned, None), "format", &["ES384"]);
 }
 
@@ -59,7 +59,7 @@ fn the_policy_file_accepts_the_newest_enclave_only() {
     let older = older.map(|measured| document(&dir, &measured));
     let newest = document(&dir, &app());
 
-    let verifier = Verifier::new(Policy::from_file(dir.join("policy.yaml")).unwrap());
+    let verifier = Verifier::new(danger::policy_from_file(dir.join("policy.yaml")).unwrap());
     verifier.verify_archived(&newest, None).unwrap();
     for document in older {
         assert_refused(verifier.verify_archived(&document, None), "pcr", &["PCR0"]);
@@ -78,7 +78,7 @@ fn simulators_that_start_at_once_share_one_root() {
         [(); 8].map(|()| scope.spawn(simulate)).map(|thread| thread.join().unwrap())
     });
 
-    let verifier = Verifier::new(Policy::from_file(dir.path().join("policy.yaml")).unwrap());
+    let verifier = Verifier::new(danger::policy_from_file(dir.path().join("policy.yaml")).unwrap());
     for document in documents {
         verifier.verify_archived(&document, None).unwrap();
     }

@@ -4,7 +4,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use serde_json::Value;
 use vestibule_attest::{
-    Assurance, Document, Nonce, Policy, Proof, Refusal, TlsBinding, VerifiedDocument, Verifier,
+    Assurance, Document, Nonce, Proof, Refusal, TlsBinding, VerifiedDocument, Verifier, danger,
 };
 
 use crate::support::assert_refused;
@@ -13,7 +13,7 @@ pub(crate) const PLAIN: &[u8] = include_bytes!("../../testdata/plain.cbor");
 pub(crate) const BATCH: &[u8] = include_bytes!("../../testdata/batch.cbor");
 
 pub(crate) fn verifier() -> Verifier {
-    Verifier::new(Policy::parse(include_str!("../../testdata/policy.yaml")).unwrap())
+    Verifier::new(danger::parse_policy(include_str!("../../testdata/policy.yaml")).unwrap())
 }
 
 /// One leaf of the batch. The first also asked for the plain document.
@@ -110,7 +110,7 @@ fn a_remembered_batch_still_goes_stale() {
 #[test]
 fn a_batch_must_match_the_policy_too() {
     let policy = include_str!("../../testdata/policy.yaml").replace("PCR1", "PCR3");
-    let verifier = Verifier::new(Policy::parse(&policy).unwrap());
+    let verifier = Verifier::new(danger::parse_policy(&policy).unwrap());
     assert_refused(Request::all()[0].batched(&verifier, BATCH), "pcr", &["PCR3"]);
 }
 

@@ -4,12 +4,12 @@ use std::time::SystemTime;
 
 use criterion::{BatchSize, Criterion};
 use vestibule_attest::nsm::{Measured, Nsm, Request};
-use vestibule_attest::{Nonce, Policy, Verifier};
+use vestibule_attest::{Nonce, Verifier, danger};
 
 pub(crate) fn verify(criterion: &mut Criterion) {
     let dir = tempfile::tempdir().unwrap();
     let mut nsm = Nsm::simulate(dir.path(), &Measured::current_exe(b"").unwrap()).unwrap();
-    let policy = Policy::from_file(dir.path().join("policy.yaml")).unwrap();
+    let policy = danger::policy_from_file(dir.path().join("policy.yaml")).unwrap();
     let nonce = Nonce::random();
     let request = Request { nonce: Some(nonce.as_bytes().to_vec()), ..Request::default() };
     let document = nsm.attest(request.clone()).unwrap();

@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use clap::Parser;
 use tracing::level_filters::LevelFilter;
@@ -32,12 +33,15 @@ pub(super) struct Cli {
     /// The CID to listen on [default: any, or 16 in simulation]
     #[arg(long, value_name = "N")]
     pub(super) cid: Option<u32>,
-    /// Run the program as this user and group, which keeps it from /dev/nsm
+    /// Run the program as this user and group, which keeps it from /dev/nsm and from VSOCK
     #[arg(long, value_name = "UID:GID", value_parser = user)]
     pub(super) user: Option<(u32, u32)>,
     /// Start the program in this folder
     #[arg(long, value_name = "DIR")]
     pub(super) chdir: Option<PathBuf>,
+    /// How long a drain waits for open connections before the program gets SIGTERM
+    #[arg(long, value_name = "TIME", default_value = "30s", value_parser = humantime::parse_duration)]
+    pub(super) drain_timeout: Duration,
     /// Worker threads [default: one for each core]
     #[arg(long, value_name = "N")]
     pub(super) workers: Option<NonZeroUsize>,
@@ -50,6 +54,13 @@ pub(super) struct Cli {
     /// The program and its arguments
     #[arg(last = true, required = true, value_name = "PROGRAM")]
     pub(super) command: Vec<OsString>,
+}
+
+impl Cli {
+    /// Whether the program is to run without root, and be kept from what root could do.
+    pub(super) fn confines_program(&self) -> bool {
+        self.user.is_some_and(|(user, _)| user != 0)
+    }
 }
 
 fn user(text: &str) -> Result<(u32, u32), &'static str> {

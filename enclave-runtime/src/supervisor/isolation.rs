@@ -1,6 +1,8 @@
 //! Making sure that the network and the files that the supervisor sets up are not a machine's.
 
+use std::fs::Permissions;
 use std::io::Write;
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::{fs, io};
 
@@ -13,6 +15,7 @@ use super::{Context, sys};
 use crate::app::BoxError;
 use crate::sys::bring_up;
 
+const NSM: &str = "/dev/nsm";
 const HOSTS: &str = "127.0.0.1 localhost\n::1 localhost\n";
 /// Through this, a program would ask the machine's own resolver.
 const NAME_CACHE: &str = "/var/run/nscd";
@@ -40,7 +43,15 @@ pub(super) enum Isolation {
 impl Isolation {
     pub(super) fn enter(cli: &Cli) -> Result<Self, BoxError> {
         let isolation = match (&cli.simulate, &cli.lab) {
-            (None, None) => crate::prepare().map(|()| Self::OwnMachine)?,
+            (None, None) => {
+                crate::prepare()?;
+                if cli.confines_program() {
+                    // The driver opens it to all, and it signs whatever it is asked to.
+                    fs::set_permissions(NSM, Permissions::from_mode(0o600))
+                        .cannot(format_args!("close {NSM} to --user"))?;
+                }
+                Self::OwnMachine
+            }
             (None, Some(_)) => {
                 lab::require_guest()?;
                 bring_up("lo").cannot("bring loopback up")?;
@@ -118,7 +129,7 @@ fn hide_name_services() -> io::Result<()> {
 /// Shows `contents` in place of a file, in this namespace only.
 fn cover(path: &str, contents: &str) -> io::Result<()> {
     let mut file = tempfile::NamedTempFile::new()?;
-    file.as_file().set_permissions(std::os::unix::fs::PermissionsExt::from_mode(0o644))?;
+    file.as_file().set_permissions(Permissions::from_mode(0o644))?;
     file.write_all(contents.as_bytes())?;
     Ok(mount_bind(file.path(), path)?)
 }

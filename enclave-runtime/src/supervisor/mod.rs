@@ -5,10 +5,13 @@ mod headers;
 mod http_proxy;
 mod isolation;
 mod listening;
+mod origin;
 mod program;
 mod reverse_proxy;
+mod seccomp;
 mod sys;
 mod transparent;
+mod upstream;
 mod way_out;
 
 use std::ffi::OsString;
@@ -54,6 +57,7 @@ pub fn main(args: impl IntoIterator<Item = OsString>) -> ExitCode {
         .try_init();
     let run = || {
         let manifest = Manifest::load(&cli.manifest)?;
+        manifest.check_supervised()?;
         let launch = Launch::find(&cli)?;
         let isolation = Isolation::enter(&cli)?;
         supervise(&cli, &manifest, launch, &isolation)
@@ -104,6 +108,7 @@ async fn supervise(
 
 fn builder(cli: &Cli, manifest: &Manifest, launch: &Launch) -> Result<Builder, BoxError> {
     let mut builder = crate::builder().manifest(manifest.clone()).write_cap(cli.write_cap);
+    builder.limits.drain_timeout = cli.drain_timeout;
     builder = match (&cli.simulate, &cli.lab) {
         (Some(dir), _) => builder.simulate(dir),
         (_, Some(dir)) => builder.lab(dir),

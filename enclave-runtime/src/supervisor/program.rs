@@ -21,7 +21,7 @@ use vestibule_manifest::Manifest;
 use vestibule_transport::link::control::{Exit, MAX_RECORD};
 
 use super::cli::Cli;
-use super::{Context, sys};
+use super::{Context, seccomp, sys};
 use crate::Readiness;
 use crate::app::BoxError;
 
@@ -50,6 +50,7 @@ pub(super) struct Launch {
     path: PathBuf,
     words: Vec<OsString>,
     user: Option<(u32, u32)>,
+    is_confined: bool,
     folder: PathBuf,
 }
 
@@ -77,7 +78,13 @@ impl Launch {
             _ => Some(folder.join(name)).filter(can_run).ok_or("it is not an executable file"),
         };
         let path = path.cannot(format_args!("start {name:?}"))?;
-        Ok(Self { path, words: cli.command.clone(), user: cli.user, folder })
+        Ok(Self {
+            path,
+            words: cli.command.clone(),
+            user: cli.user,
+            is_confined: cli.confines_program(),
+            folder,
+        })
     }
 
     /// Its file and each of its arguments.
@@ -92,6 +99,9 @@ impl Launch {
         command.current_dir(&self.folder);
         if let Some((user, group)) = self.user {
             command.uid(user).gid(group);
+        }
+        if self.is_confined {
+            sys::confine(&mut command, &seccomp::FILTER);
         }
         let shares_terminal = tcgetpgrp(io::stdin()) == Ok(process::getpgrp());
         if !shares_terminal {

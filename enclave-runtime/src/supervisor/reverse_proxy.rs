@@ -6,49 +6,32 @@ use std::convert::Infallible;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
-use std::time::Duration;
 
-use http::header::{CONTENT_TYPE, COOKIE, EXPECT, HOST};
+use http::header::{CONTENT_TYPE, COOKIE, EXPECT, HOST, UPGRADE};
 use http::uri::{Authority, Scheme};
-use http::{
-    HeaderMap, HeaderName, HeaderValue, Method, Request, Response, StatusCode, Uri, Version,
-};
+use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode, Uri, Version};
 use http_body_util::Either;
 use hyper::body::Incoming;
 use hyper::upgrade::{self, OnUpgrade};
-use hyper_util::client::legacy::Client as Pool;
-use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use hyper_util::rt::TokioIo;
 use tower_service::Service;
 use vestibule_manifest::Manifest;
 use vestibule_transport::relay::Relay;
-use vestibule_transport::{Address, Counters, Network, bridge};
+use vestibule_transport::{Address, Counters, Truncation, bridge};
 
-use super::headers;
+use super::upstream::Pool;
+use super::{headers, origin};
 use crate::Client;
 use crate::app::BoxError;
 use crate::loopback::{Body, text};
 use crate::passthrough::program_address;
-use crate::web::{self, Io};
+use crate::web;
 
-/// Shorter than any common server's own limit, so that we never write to a connection as it closes.
-const POOL_TIME: Duration = Duration::from_secs(1);
+/// WebSocket's own close frame tells an end from a cut. Other protocols may rely on the socket.
+const UPGRADE_NEEDS_TCP: &str = "a Unix socket cannot show the program a cut, so an upgrade other \
+                                 than WebSocket needs a port as the manifest's `forward_to`";
 
-/// All gRPC calls share a connection to the program. Its window is the largest there is, so that
-/// clients that have stopped reading cannot use it up, and each call's own bounds the memory.
-const GRPC_CONNECTION_WINDOW: u32 = (1 << 31) - 1;
-const GRPC_CALL_WINDOW: u32 = 256 * 1024;
-
-/// A client must not be able to tell the program where it came from.
-const CLAIMS_OF_ORIGIN: [&str; 6] = [
-    "forwarded",
-    "x-forwarded-for",
-    "x-forwarded-host",
-    "x-forwarded-port",
-    "x-forwarded-proto",
-    "x-real-ip",
-];
-
-type Pools = BTreeMap<(u16, Version), Pool<Dialler, Incoming>>;
+type Pools = BTreeMap<(u16, Version), Pool>;
 
 thread_local! {
     /// Each worker has its own connections to the program, so no request changes threads.
@@ -72,11 +55,15 @@ impl ReverseProxy {
             return Ok(text(StatusCode::BAD_REQUEST, "this request cannot be passed on"));
         }
         let (upgrade, version) = (upgrade::on(&mut request), request.version());
+        let program = &self.0[&port];
         let sent = POOLS.with_borrow_mut(|pools| {
-            let open = || pool(self.0[&port].clone(), version);
-            pools.entry((port, version)).or_insert_with(open).request(request)
+            let open = || Pool::new(program.clone(), version);
+            pools.entry((port, version)).or_insert_with(open).send(request)
         });
         let mut response = sent.await?;
+        if matches!(program, Address::Unix(_)) && leaves_http_and_websocket(&response) {
+            return Ok(text(StatusCode::BAD_GATEWAY, UPGRADE_NEEDS_TCP));
+        }
         join_upgrades(upgrade, &mut response);
         headers::pass_on(response.headers_mut())?;
         *response.version_mut() = Version::HTTP_11;
@@ -110,18 +97,8 @@ fn rewrite(request: &mut Request<Incoming>, client: Client) -> Result<(), BoxErr
     let mut uri = std::mem::take(request.uri_mut()).into_parts();
     headers::pass_on_request(request)?;
     let headers = request.headers_mut();
-    // CGI and its heirs read an underscore as a dash.
-    let is_claim = |name: &&HeaderName| {
-        let dashed = name.as_str().bytes().map(|byte| if byte == b'_' { b'-' } else { byte });
-        CLAIMS_OF_ORIGIN.iter().any(|claim| claim.bytes().eq(dashed.clone()))
-    };
-    for name in headers.keys().filter(is_claim).cloned().chain([EXPECT]).collect::<Vec<_>>() {
-        headers.remove(name);
-    }
-    headers.insert("x-forwarded-proto", HeaderValue::from_static("https"));
-    if let Some(address) = client.address {
-        headers.insert("x-forwarded-for", address.ip().to_string().try_into()?);
-    }
+    headers.remove(EXPECT);
+    origin::set(headers, client.address);
     if !is_grpc {
         if let Some(authority) = uri.authority.take() {
             headers.insert(HOST, authority.as_str().try_into()?);
@@ -149,47 +126,23 @@ fn join_cookies(headers: &mut HeaderMap) -> Result<(), BoxError> {
     Ok(())
 }
 
+fn leaves_http_and_websocket(response: &Response<Incoming>) -> bool {
+    let is_websocket = |name: &HeaderValue| name.as_bytes().eq_ignore_ascii_case(b"websocket");
+    response.status() == StatusCode::SWITCHING_PROTOCOLS
+        && !response.headers().get(UPGRADE).is_some_and(is_websocket)
+}
+
 /// If `response` switches protocols, copies between the two connections from then on.
 pub(super) fn join_upgrades(client: OnUpgrade, response: &mut Response<Incoming>) {
     if response.status() == StatusCode::SWITCHING_PROTOCOLS {
         let server = upgrade::on(response);
         tokio::spawn(async {
-            let (Ok((client, server)), counters) =
-                (tokio::try_join!(client, server), Counters::default())
-            else {
-                return;
-            };
+            let Ok((client, server)) = tokio::try_join!(client, server) else { return };
+            let counters = Counters::default();
+            let limits = Relay::new(&counters);
+            // After an error, dropping them resets both.
             let _ =
-                bridge(TokioIo::new(client), TokioIo::new(server), &Relay::new(&counters)).await;
+                bridge(TokioIo::new(client), TokioIo::new(server), Truncation::Cut, &limits).await;
         });
-    }
-}
-
-fn pool(program: Address, version: Version) -> Pool<Dialler, Incoming> {
-    let mut pool = Pool::builder(TokioExecutor::new());
-    pool.pool_timer(TokioTimer::new()).pool_idle_timeout(POOL_TIME);
-    pool.http2_initial_connection_window_size(GRPC_CONNECTION_WINDOW);
-    pool.http2_initial_stream_window_size(GRPC_CALL_WINDOW);
-    pool.http2_only(version == Version::HTTP_2).build(Dialler(program))
-}
-
-/// Connects to the program, whatever the URL.
-#[derive(Clone)]
-struct Dialler(Address);
-
-impl Service<Uri> for Dialler {
-    type Response = TokioIo<Box<dyn Io>>;
-    type Error = vestibule_transport::Error;
-    type Future = Pin<Box<dyn Future<Output = Result<Self::Response, Self::Error>> + Send>>;
-
-    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Self::Error>> {
-        Poll::Ready(Ok(()))
-    }
-
-    fn call(&mut self, _: Uri) -> Self::Future {
-        let program = self.0.clone();
-        Box::pin(async move {
-            Ok(TokioIo::new(Box::new(Network::real().connect(&program).await?) as Box<dyn Io>))
-        })
     }
 }

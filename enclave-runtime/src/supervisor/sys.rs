@@ -35,6 +35,20 @@ pub(super) fn tie_to_this_thread(command: &mut Command) {
     unsafe { command.pre_exec(|| Ok(set_parent_process_death_signal(Some(Signal::KILL))?)) };
 }
 
+/// The program and all that it starts run under `filter`, and gain nothing from set-user-id files.
+pub(super) fn confine(command: &mut Command, filter: &'static [libc::sock_filter]) {
+    let confine = move || {
+        let len = filter.len().try_into().map_err(|_| io::ErrorKind::InvalidInput)?;
+        let program = libc::sock_fprog { len, filter: filter.as_ptr().cast_mut() };
+        rustix::thread::set_no_new_privs(true)?;
+        let mode = libc::c_ulong::from(libc::SECCOMP_MODE_FILTER);
+        // SAFETY: the kernel only reads `program` and the `len` instructions that it points to.
+        check(unsafe { libc::prctl(libc::PR_SET_SECCOMP, mode, &raw const program) })
+    };
+    // SAFETY: the closure makes two system calls, and neither allocates nor locks.
+    unsafe { command.pre_exec(confine) };
+}
+
 /// From now on, this thread waits for its turn when it wakes, and interrupts no other.
 pub(super) fn stop_preempting() -> io::Result<()> {
     // SAFETY: `sched_param` is plain data, and zero is the one priority that this policy takes.

@@ -51,12 +51,15 @@ pub(crate) struct Metered<T: Wire> {
     io: T,
     tracker: Arc<Tracker>,
     is_shut_down: bool,
+    /// An app that takes over an upgraded connection ends it by dropping it, as it would a socket.
+    /// The supervisor drops one only when the program's end has been cut.
+    drop_ends_upgrade: bool,
 }
 
 impl<T: Wire> Drop for Metered<T> {
     fn drop(&mut self) {
-        // Code that takes over an upgraded connection ends it by dropping it, as it would a socket.
-        let app_is_done = self.tracker.is_upgraded()
+        let app_is_done = self.drop_ends_upgrade
+            && self.tracker.is_upgraded()
             && self.tracker.order() != Some(Order::Cut)
             && !std::thread::panicking();
         self.io.prepare_drop(self.is_shut_down || app_is_done);
@@ -64,8 +67,8 @@ impl<T: Wire> Drop for Metered<T> {
 }
 
 impl<T: Wire> Metered<T> {
-    pub(crate) fn new(io: T, tracker: Arc<Tracker>) -> Self {
-        Self { io, tracker, is_shut_down: false }
+    pub(crate) fn new(io: T, tracker: Arc<Tracker>, drop_ends_upgrade: bool) -> Self {
+        Self { io, tracker, is_shut_down: false, drop_ends_upgrade }
     }
 
     /// After an upgrade no task of ours is left to obey, so the app's reads and writes fail.

@@ -54,7 +54,7 @@ fn a_supervisor_or_a_program_that_would_not_start_is_refused() {
 #[test]
 fn a_ports_key_and_certificate_must_be_where_the_supervisor_looks() {
     let site = Site::new();
-    site.write("manifest", format!("{MANIFEST}    tls: {{key_file: k, cert_file: /srv/c}}\n"));
+    site.write("manifest", MANIFEST.replace("passthrough", "{key_file: k, cert_file: /srv/c}"));
     site.build(SUPERVISE).failed(2, "port 8443 needs \"/etc/enclaver/k\"");
     site.write("rootfs/etc/enclaver/k", "");
     site.build(SUPERVISE).failed(2, "\"/srv/c\"");
@@ -85,4 +85,17 @@ fn an_archives_workdir_and_user_are_kept() {
         .build("--supervise init")
         .failed(2, "\"ghost\", which is not in its /etc/passwd");
     site("/tmp/work", "").build("--supervise init").failed(2, "mount would hide it");
+}
+
+#[test]
+fn a_port_that_says_nothing_of_tls_is_refused_and_enclavers_are_named() {
+    let site = Site::new();
+    let plain = "version: v1\nname: test\ningress: [listen_port: 80, listen_port: 81]\n";
+    site.write("manifest", plain);
+    site.build(SUPERVISE).failed(2, "manifest:3: ingress[0]: port 80 says nothing of TLS");
+    assert_eq!(site.build("-q -- /app").passed().stderr, "");
+
+    site.write("manifest", format!("{plain}target: a\nsources: {{app: a}}"));
+    let warnings = site.build(SUPERVISE).passed().stderr;
+    assert!(warnings.contains("port 80 has no TLS") && warnings.contains("port 81"), "{warnings}");
 }

@@ -22,7 +22,7 @@ pub(crate) use self::device::Device;
 pub(crate) use self::documents::Documents;
 pub(crate) use self::request::{Expected, Header, Request};
 pub(crate) use self::requester::Requester;
-pub(crate) use self::security::{Security, verifier};
+pub(crate) use self::security::Security;
 pub(crate) use self::target::{Milestone, Target, Version};
 pub(crate) use self::url::Url;
 pub(crate) use self::visitor::{Handshake, Visitor};

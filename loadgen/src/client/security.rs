@@ -7,8 +7,8 @@ use rustls::client::Resumption;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use rustls::{ClientConfig, RootCertStore};
+use vestibule_attest::Verifier;
 use vestibule_attest::client::danger;
-use vestibule_attest::{Policy, Verifier};
 
 use crate::error::{Context, Error};
 
@@ -38,11 +38,6 @@ impl Security {
         config.resumption = Resumption::disabled();
         Ok(Self::Tls(Arc::new(config)))
     }
-}
-
-/// A verifier for the policy in `file`.
-pub(crate) fn verifier(file: &Path) -> Result<Arc<Verifier>, Error> {
-    Ok(Arc::new(Verifier::new(Policy::from_file(file).map_err(Error::unusable)?)))
 }
 
 fn system_roots() -> Result<RootCertStore, Error> {

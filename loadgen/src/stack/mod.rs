@@ -16,6 +16,7 @@ mod usage;
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
+use vestibule_attest::{Verifier, danger};
 use vestibule_transport::{Address, Network, SIMULATED_CID};
 
 pub(crate) use self::bare::KeyType;
@@ -27,7 +28,7 @@ pub(crate) use self::roles::{CHILD_COMMAND, ChildCommand};
 pub(crate) use self::service::{Service, first_reply};
 pub(crate) use self::tap::Crossings;
 pub(crate) use self::usage::{HardwareCounters, Usage, Work};
-use crate::client::{self, Milestone, Security, Target, Url, Version};
+use crate::client::{Milestone, Security, Target, Url, Version};
 use crate::error::{Context, Error};
 use crate::report::Place;
 
@@ -129,7 +130,8 @@ impl Stack {
 
     /// TLS through the proxy, to this hello-world and no other, under the simulator's root.
     pub(crate) fn attested(&self) -> Result<Target, Error> {
-        let security = Security::Attested(client::verifier(&self.folder.join("policy.yaml"))?);
+        let policy = danger::policy_from_file(self.folder.join("policy.yaml"));
+        let security = Security::Attested(Verifier::new(policy.map_err(Error::unusable)?).into());
         Ok(Target { address: self.proxied_tls.clone(), security, ..self.proxied.clone() })
     }
 }

@@ -42,6 +42,15 @@ fn one_connection_with_relayed_documents_voids_the_run() {
 }
 
 #[test]
+fn a_policys_own_root_needs_a_flag() {
+    let enclave = Enclave::start();
+    let policy = enclave.policy().replace("--allow-simulated", "");
+    for command in ["attest", "http"] {
+        run(&format!("{command} https://127.0.0.1:1/ {policy}")).failed(2, "--allow-simulated");
+    }
+}
+
+#[test]
 fn the_nsm_can_be_measured_alone() {
     let json = run("attest --nsm --simulate . -d 200ms").succeeded().json("vestibule-attest.json");
     assert_eq!(json["sources"].as_object().unwrap().keys().collect::<Vec<_>>(), ["nsm"]);

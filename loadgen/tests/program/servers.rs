@@ -126,7 +126,7 @@ impl Enclave {
 
     /// The arguments that trust it.
     pub(crate) fn policy(&self) -> String {
-        format!("--policy {}/policy.yaml", self.folder.path().display())
+        format!("--policy {}/policy.yaml --allow-simulated", self.folder.path().display())
     }
 
     /// A man in the middle, who ends TLS with a key of his own and relays true documents from the

@@ -1,14 +1,16 @@
 //! Which destinations the enclave may connect to.
 
 mod destination;
+mod local;
 mod rule;
 
 use std::fmt;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::net::IpAddr;
 
 pub use destination::{Destination, InvalidDestination};
 pub use rule::{InvalidRule, Rule};
 
+use self::local::{is_local, reached_by};
 use crate::host::Host;
 
 /// A manifest's egress rules. The default has none, and so denies everything.
@@ -31,20 +33,20 @@ impl Egress {
 
     /// Allows a destination that matches an `allow` rule and no `deny` rule, in whatever order.
     ///
-    /// The destination is judged as written: names by name rules, addresses by address rules.
-    /// No name is resolved.
+    /// Names are judged by name rules, and none is resolved. An address is judged as by
+    /// [`decide_address`](Self::decide_address).
     pub fn decide(&self, destination: &Destination) -> Decision {
-        let first_match = |rules: &[Rule]| rules.iter().find(|r| r.matches(destination)).cloned();
-        match first_match(&self.deny) {
-            Some(rule) => Decision::Denied(rule),
-            None => first_match(&self.allow).map_or(Decision::Unlisted, Decision::Allowed),
+        match destination.address() {
+            Some(address) => self.decide_address(destination, address),
+            None => self.decide_as_written(destination),
         }
     }
 
-    /// As [`decide`](Self::decide), and then judges the `address` that is about to be dialled.
+    /// Judges a destination, and then the `address` that is about to be dialled for it.
     ///
-    /// A `deny` rule that covers the address refuses it. So does a name that leads to the parent's
-    /// loopback or to a link-local address, unless an `allow` rule covers that too.
+    /// A `deny` rule that covers the address refuses it. A loopback, link-local or EC2 service
+    /// address also needs an `allow` rule that covers it and only such addresses, which
+    /// `0.0.0.0/0` does not.
     ///
     /// ```
     /// # use vestibule_manifest::{Egress, Rule};
@@ -55,15 +57,38 @@ impl Egress {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn decide_address(&self, destination: &Destination, address: IpAddr) -> Decision {
-        let (as_written, address) = (self.decide(destination), reached_by(address));
+        let as_written = self.decide_as_written(destination);
+        if !as_written.is_allowed() {
+            return as_written;
+        }
+        let address = reached_by(address);
         let covers = |rule: &&Rule| rule.covers(address, destination.port);
-        match self.deny.iter().find(covers) {
-            _ if !as_written.is_allowed() => as_written,
-            Some(rule) => Decision::Denied(rule.clone()),
-            None if is_local(address) && !self.allow.iter().any(|rule| covers(&rule)) => {
-                Decision::Local(address)
-            }
-            None => as_written,
+        if let Some(rule) = self.deny.iter().find(covers) {
+            return Decision::Denied(rule.clone());
+        }
+        if !is_local(address.into()) {
+            return as_written;
+        }
+        match self.allow.iter().filter(covers).find(|rule| rule.is_local()) {
+            Some(rule) => Decision::Allowed(rule.clone()),
+            None => Decision::Local(address),
+        }
+    }
+
+    fn decide_as_written(&self, destination: &Destination) -> Decision {
+        let first_match = |rules: &[Rule]| rules.iter().find(|r| r.matches(destination)).cloned();
+        match first_match(&self.deny) {
+            Some(rule) => Decision::Denied(rule),
+            None => first_match(&self.allow).map_or(Decision::Unlisted, Decision::Allowed),
+        }
+    }
+
+    /// Lets a wide rule such as `0.0.0.0/0` open this one local destination.
+    pub(crate) fn open_to_wide_rules(&mut self, destination: &Destination) {
+        if let Decision::Allowed(rule) = self.decide_as_written(destination)
+            && let Some(address) = destination.address()
+        {
+            self.allow.push(rule.narrowed_to(address, destination.port));
         }
     }
 
@@ -78,27 +103,6 @@ impl Egress {
     }
 }
 
-/// The address that a connection to `address` arrives at.
-fn reached_by(address: IpAddr) -> IpAddr {
-    match address.to_canonical() {
-        IpAddr::V4(Ipv4Addr::UNSPECIFIED) => Ipv4Addr::LOCALHOST.into(),
-        IpAddr::V6(Ipv6Addr::UNSPECIFIED) => Ipv6Addr::LOCALHOST.into(),
-        other => other,
-    }
-}
-
-fn is_local(address: IpAddr) -> bool {
-    /// Over IPv6, EC2 serves its instance metadata here and not on a link-local address.
-    const EC2_SERVICES: [u16; 2] = [0xfd00, 0xec2];
-    address.is_loopback()
-        || match address {
-            IpAddr::V4(address) => address.is_link_local(),
-            IpAddr::V6(address) => {
-                address.is_unicast_link_local() || address.segments().starts_with(&EC2_SERVICES)
-            }
-        }
-}
-
 /// What the rules say about one destination. It displays with the rule that decided.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[must_use]
@@ -110,7 +114,7 @@ pub enum Decision {
     Denied(Rule),
     /// No rule matches, so the destination is denied.
     Unlisted,
-    /// It leads to this loopback or link-local address, which no `allow` rule covers.
+    /// It leads to this local address, which no `allow` rule for local addresses covers.
     Local(IpAddr),
 }
 
@@ -129,7 +133,7 @@ impl fmt::Display for Decision {
             Self::Unlisted => f.write_str("denied: no egress.allow rule matches"),
             Self::Local(address) => write!(
                 f,
-                "denied: it leads to {address}, which is the parent's own and needs a rule that covers it"
+                "denied: it leads to {address}, which is the parent's own; to permit it, add `{address}` to egress.allow"
             ),
         }
     }

@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use ipnet::{IpNet, Ipv4Net};
 use serde::Deserialize;
 
-use super::Destination;
+use super::{Destination, local};
 use crate::host::{self, Host, Invalid};
 
 /// The name by which an enclave reaches its parent's loopback.
@@ -47,6 +47,19 @@ impl Rule {
         covers_host && self.matches_port(port)
     }
 
+    /// Whether it covers local addresses only, so that its author must have meant them.
+    pub(super) fn is_local(&self) -> bool {
+        match &self.hosts {
+            Hosts::Range(range) => local::is_local(*range),
+            Hosts::Names(pattern) => pattern == PARENT,
+        }
+    }
+
+    /// A rule for one address and port, which still displays as this one.
+    pub(super) fn narrowed_to(self, address: IpAddr, port: u16) -> Self {
+        Self { hosts: Hosts::Range(address.into()), port: Some(port), ..self }
+    }
+
     pub(super) fn matches_host(&self, host: &Host) -> bool {
         match (&self.hosts, host) {
             (Hosts::Range(range), Host::Address(address)) => range.contains(address),
@@ -57,7 +70,7 @@ impl Rule {
         }
     }
 
-    pub(super) fn port(&self) -> Option<u16> {
+    pub(crate) fn port(&self) -> Option<u16> {
         self.port
     }
 
@@ -106,7 +119,7 @@ fn range(address: &str, prefix: &str) -> Option<IpNet> {
     Some(range)
 }
 
-/// Compares from the right. As in enclaver, `**` takes all the labels that remain.
+/// Compares from the right. `**` takes all the labels that remain.
 fn name_matches(pattern: &str, name: &str) -> bool {
     let mut labels = name.rsplit('.');
     for wanted in pattern.rsplit('.') {

@@ -5,7 +5,7 @@ use serde_saphyr::Spanned;
 use super::{Ports, each, one, problem};
 use crate::error::Problem;
 use crate::host::{self, Host, Invalid};
-use crate::schema::{self, SessionKeys};
+use crate::schema::{self, SessionKeys, TlsSetting};
 use crate::{Destination, Ingress, Issuer, KeySpec, KeyType, Outside, Tls};
 
 /// With RSA, this is most of a core.
@@ -19,7 +19,13 @@ pub(super) fn ingress(
     has_acme: bool,
 ) -> Result<Ingress, Problem> {
     let listen_port = entry.listen_port.value;
-    let tls = entry.tls.as_ref().map(|block| tls(block, &format!("{key}.tls"), has_acme));
+    let tls = entry.tls.as_ref().map(|setting| match &setting.value {
+        TlsSetting::Passthrough => Ok(Tls::Passthrough),
+        TlsSetting::Block(block) => {
+            let block = Spanned::new(&**block, setting.referenced, setting.defined);
+            tls(&block, &format!("{key}.tls"), has_acme)
+        }
+    });
     let mut ingress = Ingress {
         listen_port,
         hide_client_address: entry.hide_client_address.unwrap_or(false),
@@ -48,8 +54,8 @@ fn is_unix(text: &str) -> bool {
     text.strip_prefix("unix:").is_some_and(|path| !path.is_empty())
 }
 
-fn tls(block: &Spanned<schema::Tls>, key: &str, has_acme: bool) -> Result<Tls, Problem> {
-    let tls = &block.value;
+fn tls(block: &Spanned<&schema::Tls>, key: &str, has_acme: bool) -> Result<Tls, Problem> {
+    let tls = block.value;
     let made_inside = |names, issuer| key_spec(block, key, names, issuer).map(Tls::Enclave);
     let message = match (&tls.self_signed, &tls.acme, &tls.key_file, &tls.cert_file) {
         (Some(names), None, None, None) => return made_inside(names, Issuer::Itself),
@@ -78,7 +84,7 @@ fn has_outside_keys(tls: &schema::Tls) -> bool {
 }
 
 fn key_spec(
-    block: &Spanned<schema::Tls>,
+    block: &Spanned<&schema::Tls>,
     tls_key: &str,
     names: &Spanned<Vec<Spanned<String>>>,
     issuer: Issuer,
@@ -98,7 +104,7 @@ fn key_spec(
     })?;
     let outside = match block.value.session_keys {
         Some(SessionKeys::Outside) => Some(outside(block, tls_key)?),
-        _ if has_outside_keys(&block.value) => {
+        _ if has_outside_keys(block.value) => {
             let message =
                 "`backend`, `alpn` and `signatures_per_second` need `session_keys: outside`";
             return Err(problem(block, tls_key, message));
@@ -108,8 +114,8 @@ fn key_spec(
     Ok(KeySpec { names, issuer, key_type: block.value.key_type.unwrap_or(KeyType::Ecdsa), outside })
 }
 
-fn outside(block: &Spanned<schema::Tls>, key: &str) -> Result<Outside, Problem> {
-    let schema::Tls { backend, alpn, signatures_per_second: rate, .. } = &block.value;
+fn outside(block: &Spanned<&schema::Tls>, key: &str) -> Result<Outside, Problem> {
+    let schema::Tls { backend, alpn, signatures_per_second: rate, .. } = block.value;
     let backend = backend.as_ref().ok_or_else(|| {
         problem(block, key, "session keys outside need a `backend`, such as 127.0.0.1:8080")
     })?;

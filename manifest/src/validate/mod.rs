@@ -1,5 +1,7 @@
 //! The checks that types alone cannot make, from a parsed document to a [`Manifest`].
 
+mod attested;
+mod enclaver;
 mod fleet;
 mod ingress;
 mod ports;
@@ -9,7 +11,7 @@ use std::fmt::Display;
 use serde_saphyr::Spanned;
 
 pub(crate) use self::ports::Ports;
-use crate::error::Problem;
+use crate::error::{Error, Problem};
 use crate::{Egress, Manifest, Nitriding, Rule, kms, schema};
 
 /// enclaver's.
@@ -17,7 +19,12 @@ const DEFAULT_PROXY_PORT: u16 = 10_000;
 /// nitriding's.
 const DEFAULT_INTERNAL_PORT: u16 = 8080;
 
-pub(crate) fn manifest(document: schema::Document, source: &str) -> Result<Manifest, Problem> {
+pub(crate) fn manifest(
+    document: schema::Document,
+    source: &str,
+    origin: &str,
+) -> Result<Manifest, Problem> {
+    let is_enclavers = enclaver::is_enclavers(&document);
     let name = document.name;
     if let Some(spire) = &document.spire {
         return Err(problem(spire, "spire", "SPIRE is not supported; remove this block"));
@@ -33,9 +40,10 @@ pub(crate) fn manifest(document: schema::Document, source: &str) -> Result<Manif
         ports.claim_public(&entry.listen_port, &format!("ingress[{index}].listen_port"))?;
     }
     let block = document.egress.as_ref();
-    let (egress, proxy_port) =
+    let (mut egress, proxy_port) =
         block.map(|block| egress(block, &mut ports)).transpose()?.unwrap_or_default();
-    let kms = kms::validate(document.kms, document.kms_proxy, &egress, &mut ports)?;
+    let kms =
+        kms::validate(document.kms, document.kms_proxy, is_enclavers, &mut egress, &mut ports)?;
     let api = document.api.map(|api| ports.claim_private(&api.listen_port, "api.listen_port"));
     let api_port = api.transpose()?;
     let nitriding = document.nitriding.map(|block| nitriding(&block, &mut ports)).transpose()?;
@@ -44,11 +52,15 @@ pub(crate) fn manifest(document: schema::Document, source: &str) -> Result<Manif
     let ingress = entries.iter().enumerate().map(|(index, entry)| {
         ingress::ingress(entry, &format!("ingress[{index}]"), &ports, acme.is_some())
     });
+    let ingress = ingress.collect::<Result<Vec<_>, _>>()?;
+    attested::check(&entries, &ingress)?;
+    let unstated_tls = unstated_tls(&entries).filter(|_| !is_enclavers);
 
     Ok(Manifest {
         source: source.to_owned(),
         name: name.value,
-        ingress: ingress.collect::<Result<_, _>>()?,
+        ingress,
+        unstated_tls: unstated_tls.map(|problem| Error::new(origin, problem)),
         has_transparent_egress: !egress.is_closed()
             && block.and_then(|block| block.value.transparent).unwrap_or(true),
         egress,
@@ -60,6 +72,18 @@ pub(crate) fn manifest(document: schema::Document, source: &str) -> Result<Manif
         sync,
         acme,
     })
+}
+
+/// What a supervisor has to say about the first entry that has no `tls`.
+fn unstated_tls(entries: &[schema::Ingress]) -> Option<Problem> {
+    let index = entries.iter().position(|entry| entry.tls.is_none())?;
+    let port = &entries[index].listen_port;
+    let message = format!(
+        "port {} says nothing of TLS, so the parent could read a supervised program's traffic; add \
+         `tls: {{self_signed: [NAME]}}` for attested TLS, or `tls: passthrough` to pass the bytes as they are",
+        port.value
+    );
+    Some(problem(port, &format!("ingress[{index}]"), message))
 }
 
 /// The rules, and the port of the HTTP proxy if they allow anything.

@@ -41,6 +41,9 @@ fn the_address_that_a_name_leads_to_is_judged_too() {
         ("'**', host:22", "", "127.0.0.1", false),
         ("'**', 169.254.7.7", "", "169.254.7.7", true),
         ("'**', 0.0.0.0/0", "host", "127.0.0.1", false),
+        ("'**', 0.0.0.0/0", "", "127.0.0.1", false),
+        ("'**', 0.0.0.0/0", "", "169.254.7.7", false),
+        ("'**', '::/0'", "", "fd00:ec2::7", false),
         ("0.0.0.0/0", "", "192.0.2.1", false),
     ] {
         let manifest = parse(&format!("egress: {{allow: [{allow}], deny: [{deny}]}}"));
@@ -67,13 +70,46 @@ fn one_star_is_exactly_one_label() {
 }
 
 #[test]
-fn two_stars_are_one_or_more_labels_and_end_the_comparison() {
+fn two_stars_are_one_or_more_labels_and_come_first() {
     assert_rule(
         "**.example.com",
         &["a.example.com:1", "a.b.example.com:1"],
         &["example.com:1", "a.badexample.com:1", "a.example.com.evil.org:1"],
     );
-    assert_rule("x.**.example.com", &["y.example.com:1"], &["example.com:1"]);
+    for rule in ["kms.**.amazonaws.com", "*.**.example.com:443", "**.**.example.com", "a.**"] {
+        for list in ["allow", "deny"] {
+            let error = parse(&format!("egress:\n  {list}: ['{rule}']")).unwrap_err();
+            assert_eq!((error.line(), error.key()), (Some(4), Some(&*format!("egress.{list}[0]"))));
+            assert!(error.to_string().contains("write `*` for each unknown label"), "{error}");
+        }
+    }
+}
+
+#[test]
+fn a_local_address_needs_a_rule_that_lies_wholly_inside_a_local_range() {
+    let wide = ["**", "0.0.0.0/0", "::/0", "126.0.0.0/7", "169.254.0.0/15", "fd00::/8", "fe00::/7"];
+    for (destination, rule) in [
+        ("127.0.0.1:80", "127.0.0.0/8"),
+        ("127.9.9.9:80", "127.9.9.9:80"),
+        ("0.0.0.0:80", "host"),
+        ("[::ffff:127.0.0.1]:80", "::ffff:127.0.0.0/104"),
+        ("169.254.7.7:80", "169.254.0.0/16"),
+        ("[::1]:80", "::1"),
+        ("[::]:80", "::1"),
+        ("[fe80::7]:80", "fe80::/10"),
+        ("[fd00:ec2::7]:80", "fd00:ec2::/32"),
+    ] {
+        let Decision::Local(address) = decide(&wide, &[], destination) else {
+            panic!("{destination}")
+        };
+        let named = address.to_string();
+        assert!(Decision::Local(address).to_string().contains(&format!("add `{named}`")));
+        for rule in [rule, &named] {
+            let decision = decide(&[&wide[..], &[rule]].concat(), &[], destination);
+            assert_eq!(decision.to_string(), format!("allowed by the egress.allow rule `{rule}`"));
+        }
+    }
+    assert!(decide(&wide, &[], "[fd00:1::7]:80").is_allowed());
 }
 
 #[test]

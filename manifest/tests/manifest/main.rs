@@ -1,6 +1,8 @@
 //! The manifest crate, through its public interface.
 
 mod egress;
+mod enclaver;
+mod ingress;
 mod kms;
 mod refusals;
 mod schema;

@@ -101,9 +101,10 @@ fn the_default_has_one_port_and_no_egress() {
 }
 
 #[test]
-fn the_manifests_in_the_repository_load() {
-    for file in ["enclaver.yaml", "enclaver.example.yaml"] {
+fn the_sample_manifests_load_and_send_the_parent_no_logs() {
+    for file in ["enclaver.yaml", "enclaver.example.yaml", "deploy/kubernetes/enclaver.yaml"] {
         let manifest = Manifest::load(format!("{}/../{file}", env!("CARGO_MANIFEST_DIR"))).unwrap();
         assert_eq!(manifest.ingress()[0].listen_port, DEFAULT_PORT);
+        assert!(!manifest.forwards_logs(), "{file}");
     }
 }

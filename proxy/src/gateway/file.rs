@@ -51,8 +51,19 @@ fn listed<'de, D: Deserializer<'de>>(yaml: D) -> Result<Option<Vec<u16>>, D::Err
     Option::deserialize(yaml).map(|ports| Some(ports.unwrap_or_default()))
 }
 
-/// `ports` are those that the proxy listens on.
-pub(super) fn load(path: &Path, simulation: Option<&Path>, ports: &[u16]) -> Result<Roster, Error> {
+/// A gateway file, and what it is read against.
+#[derive(Debug)]
+pub(crate) struct Source {
+    pub(crate) path: PathBuf,
+    pub(crate) simulation: Option<PathBuf>,
+    /// Whether a policy may replace AWS's root outside simulation.
+    pub(crate) allow_simulated: bool,
+    /// The ports that the proxy listens on.
+    pub(crate) ports: Vec<u16>,
+}
+
+pub(super) fn load(source: &Source) -> Result<Roster, Error> {
+    let Source { path, simulation, ports, .. } = source;
     let contents: Contents = yaml::load(path)?;
     let fault = |problem: String| Error::File { path: path.to_owned(), problem };
     let (folder, mut names) = (path.parent().unwrap_or(path), HashSet::new());
@@ -61,13 +72,13 @@ pub(super) fn load(path: &Path, simulation: Option<&Path>, ports: &[u16]) -> Res
         let listed = match entry.ingress.iter().flatten().find(|port| !ports.contains(port)) {
             _ if !names.insert(name.clone()) => Err("this name is listed twice".to_owned()),
             Some(port) => Err(format!("the manifest has no port {port}, only {ports:?}")),
-            None => entry.check(folder, simulation),
+            None => entry.check(folder, source),
         };
         listed.map_err(|problem| fault(format!("the program {name:?}: {problem}")))
     });
     Ok(Roster {
         programs: programs.collect::<Result<_, _>>()?,
-        instance: instance(contents.instance, simulation).map_err(fault)?,
+        instance: instance(contents.instance, simulation.as_deref()).map_err(fault)?,
     })
 }
 
@@ -84,11 +95,7 @@ fn instance(given: Option<String>, simulation: Option<&Path>) -> Result<String, 
 }
 
 impl Entry {
-    fn check(
-        self,
-        folder: &Path,
-        simulation: Option<&Path>,
-    ) -> Result<(Verifier, Arc<Program>), String> {
+    fn check(self, folder: &Path, source: &Source) -> Result<(Verifier, Arc<Program>), String> {
         let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte);
         if !(1..=64).contains(&self.name.len()) || !self.name.bytes().all(is_plain) {
             return Err("a name is 1 to 64 letters, digits, dots, dashes or underscores".into());
@@ -100,14 +107,17 @@ impl Entry {
             TcpListener::bind((address, 0))
                 .map_err(|error| format!("cannot use the source address {address}: {error}"))?;
         }
-        let policy = match (self.accept, self.policy, simulation) {
+        let policy = match (self.accept, self.policy, &source.simulation) {
             (Some(sets), None, None) => Policy::new(sets).map_err(text)?,
             (Some(sets), None, Some(dir)) => {
                 let root = fs::read(dir.join("root.pem"))
                     .map_err(|error| format!("cannot read the simulation's root.pem: {error}"))?;
                 danger::trust_root(Policy::new(sets).map_err(text)?, &root).map_err(text)?
             }
-            (None, Some(file), _) => Policy::from_file(folder.join(file)).map_err(text)?,
+            (None, Some(file), None) if !source.allow_simulated => {
+                Policy::from_file(folder.join(file)).map_err(text)?
+            }
+            (None, Some(file), _) => danger::policy_from_file(folder.join(file)).map_err(text)?,
             _ => return Err("give either `accept` or `policy`".into()),
         };
         let Rules { allow, deny } = self.egress.unwrap_or_default();

@@ -3,36 +3,29 @@
 mod file;
 mod roster;
 
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use tokio::sync::watch;
 
+pub(crate) use self::file::Source;
 pub(crate) use self::roster::{Evidence, Roster};
 use crate::error::Error;
 
 #[derive(Debug)]
 pub(crate) struct Gateway {
-    path: PathBuf,
-    simulation: Option<PathBuf>,
-    ports: Vec<u16>,
+    source: Source,
     roster: watch::Sender<Arc<Roster>>,
 }
 
 impl Gateway {
-    pub(crate) fn load(
-        path: PathBuf,
-        simulation: Option<PathBuf>,
-        ports: Vec<u16>,
-    ) -> Result<Self, Error> {
-        let roster =
-            watch::Sender::new(Arc::new(file::load(&path, simulation.as_deref(), &ports)?));
-        Ok(Self { path, simulation, ports, roster })
+    pub(crate) fn load(source: Source) -> Result<Self, Error> {
+        let roster = watch::Sender::new(Arc::new(file::load(&source)?));
+        Ok(Self { source, roster })
     }
 
     /// A file with a fault changes nothing.
     pub(crate) fn reload(&self) {
-        match file::load(&self.path, self.simulation.as_deref(), &self.ports) {
+        match file::load(&self.source) {
             Ok(roster) => {
                 self.roster.send_replace(Arc::new(roster));
                 tracing::info!("reloaded the gateway file");

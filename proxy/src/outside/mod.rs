@@ -21,7 +21,7 @@ use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 use vestibule_manifest::Outside;
 use vestibule_transport::relay::Side;
-use vestibule_transport::{Socket, bridge};
+use vestibule_transport::{Socket, Truncation, bridge};
 
 pub(crate) use self::certificates::Certificates;
 use self::hello::Opening;
@@ -125,7 +125,8 @@ impl Terminator {
         let mut backend = self.backend.connect(proxy, address, session.get_ref().0).await?;
         let _ = backend.reset_unless_finished();
         let relay = proxy.relay(worker);
-        let Err(error) = bridge(session, &mut backend, &relay).await else { return Ok(()) };
+        let bridged = bridge(session, &mut backend, Truncation::CleanEnd, &relay).await;
+        let Err(error) = bridged else { return Ok(()) };
         relay.see_out(&error, if error.side == Side::Client { &backend } else { client }).await;
         Err(because((&error).into(), error))
     }

@@ -81,7 +81,7 @@ class World(TestCase):
                 "endpoints": {REGION: endpoint} | (endpoints or {}),
             },
             "kms": {"metadata_endpoint": metadata, "roots": self.authority.pem.decode()} | kms,
-            "ingress": [{"listen_port": 8443}],
+            "ingress": [{"listen_port": 8443, "tls": {"self_signed": ["localhost"]}}],
         }
         self.manifest.write_text(json.dumps(manifest))
         self.start(*self.subject("proxy"), "--publish", "0:8443", "--admin", "127.0.0.1:0")

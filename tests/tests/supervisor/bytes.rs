@@ -13,9 +13,9 @@ use crate::world::{World, accept, answer_bulk, check_bulk, expect, local, reques
 fn bulk_and_half_closes_pass_to_each_kind_of_target() {
     let world = World::new(
         "ingress:
-          - {listen_port: 80}
-          - {listen_port: 81, forward_to: 3000}
-          - {listen_port: 82, forward_to: 'unix:app.sock'}",
+          - {listen_port: 80, tls: passthrough}
+          - {listen_port: 81, forward_to: 3000, tls: passthrough}
+          - {listen_port: 82, forward_to: 'unix:app.sock', tls: passthrough}",
     );
     let enclave = world.enclave();
     let (same, other) = (enclave.listen(80), enclave.listen(3000));
@@ -30,7 +30,9 @@ fn bulk_and_half_closes_pass_to_each_kind_of_target() {
 #[test]
 #[ignore = "needs namespaces"]
 fn the_program_may_speak_first_and_resets_pass_both_ways() {
-    let world = World::new("ingress: [{listen_port: 25}, {listen_port: 26}]");
+    let world = World::new(
+        "ingress: [{listen_port: 25, tls: passthrough}, {listen_port: 26, tls: passthrough}]",
+    );
     let enclave = world.enclave();
     let (listener, _proxy) = (enclave.listen(25), world.ready_proxy());
     for program_aborts in [true, false] {
@@ -48,7 +50,7 @@ fn the_program_may_speak_first_and_resets_pass_both_ways() {
 #[test]
 #[ignore = "needs namespaces"]
 fn a_reply_that_is_on_its_way_when_the_program_ends_still_arrives() {
-    let world = World::new("ingress: [{listen_port: 80}]");
+    let world = World::new("ingress: [{listen_port: 80, tls: passthrough}]");
     let mut enclave = world.enclave();
     let (listener, proxy) = (enclave.listen(80), world.ready_proxy());
     let (mut client, reply) = (Connection::open(local(80)).unwrap(), pattern(1 << 20));

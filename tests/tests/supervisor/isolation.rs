@@ -26,9 +26,10 @@ fn the_machines_files_routes_and_settings_are_untouched() {
 #[test]
 #[ignore = "needs namespaces and /dev/net/tun"]
 fn the_machines_loopback_and_addresses_cannot_be_reached() {
-    for (manifest, error) in
-        [("ingress: [{listen_port: 1}]", NetworkUnreachable), (EGRESS, ConnectionRefused)]
-    {
+    for (manifest, error) in [
+        ("ingress: [{listen_port: 1, tls: passthrough}]", NetworkUnreachable),
+        (EGRESS, ConnectionRefused),
+    ] {
         let world = World::new(manifest);
         let (server, enclave, _proxy) = (outside(80), world.enclave(), world.proxy(&[]));
         assert_eq!(enclave.connect(local(80)).unwrap_err().kind(), ConnectionRefused);
@@ -39,9 +40,11 @@ fn the_machines_loopback_and_addresses_cannot_be_reached() {
 }
 
 #[test]
-#[ignore = "needs user namespaces, and a /dev/net/tun that anybody may open"]
+#[ignore = "needs root, and user namespaces"]
 fn simulation_needs_no_root() {
     let world = World::new(EGRESS);
+    // The usual mode, which a machine without udev lacks. Only this test's namespace sees it.
+    world.shell("mount -t tmpfs tmpfs /dev/net; mknod -m 666 /dev/net/tun c 10 200");
     // The build's folder may be closed to other users.
     world.shell(&format!("touch subject; mount --bind '{SUBJECT}' subject"));
     let mut command = world.command("setpriv");

@@ -5,7 +5,7 @@ use std::time::SystemTime;
 
 use serde_json::json;
 use vestibule_attest::client::{Challenger, Mode};
-use vestibule_attest::{Nonce, Policy, Verifier};
+use vestibule_attest::{Nonce, Verifier, danger};
 use xtask::client::{Reply, fate};
 
 use crate::world::{Enclave, World, accept, local, request_head};
@@ -22,7 +22,7 @@ fn status(enclave: &Enclave, port: u16, path: &str) -> u16 {
 }
 
 fn verifier(world: &World) -> Verifier {
-    Verifier::new(Policy::from_file(world.file("policy.yaml")).unwrap())
+    Verifier::new(danger::policy_from_file(world.file("policy.yaml")).unwrap())
 }
 
 #[test]

@@ -5,6 +5,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod bytes;
+mod cuts;
 mod http_proxy;
 mod isolation;
 mod loopback;

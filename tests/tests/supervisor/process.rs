@@ -9,8 +9,8 @@ use xtask::process::{Process, Signal, output, wait_for};
 
 use crate::world::{SUBJECT, World, accept, expect, local};
 
-const INGRESS: &str = "ingress: [{listen_port: 80}]\n";
-const LOGS: &str = "ingress: [{listen_port: 80}]\nlogs: {forward: true}\n";
+const INGRESS: &str = "ingress: [{listen_port: 80, tls: passthrough}]\n";
+const LOGS: &str = "ingress: [{listen_port: 80, tls: passthrough}]\nlogs: {forward: true}\n";
 const WAIT: &str = "echo >started; while :; do sleep 0.05; done";
 
 #[test]
@@ -140,4 +140,37 @@ fn what_cannot_start_is_named_and_the_status_is_2() {
         assert_eq!(enclave.wait().unwrap().code(), Some(2));
         assert!(enclave.log().contains(cause), "{}", enclave.log());
     }
+}
+
+#[test]
+#[ignore = "needs namespaces"]
+fn a_port_that_says_nothing_of_tls_is_refused_unless_the_manifest_is_enclavers() {
+    let plain = "ingress: [{listen_port: 80}]\n";
+    let world = World::new(plain);
+    let mut refused = world.supervise("true");
+    assert_eq!(refused.wait().unwrap().code(), Some(2));
+    assert!(refused.log().contains("enclaver.yaml:3: ingress[0]: "), "{}", refused.log());
+    assert!(refused.log().contains("`tls: passthrough`"));
+
+    world.write(
+        "enclaver.yaml",
+        format!("version: v1\nname: a\ntarget: a\nsources: {{app: a}}\n{plain}"),
+    );
+    let enclave = world.enclave();
+    let (listener, _proxy) = (enclave.listen(80), world.ready_proxy());
+    let client = Connection::open(local(80)).unwrap();
+    client.send("in the clear").unwrap();
+    expect(&mut accept(&listener), "in the clear");
+}
+
+#[test]
+#[ignore = "needs namespaces and Python"]
+fn a_program_that_is_not_root_gains_no_privileges_and_runs_under_the_filter() {
+    let world = World::new(INGRESS);
+    let _proxy = world.proxy(&[]);
+    // io_uring_setup, with arguments that the kernel would refuse by another code.
+    let probe = "import ctypes; c = ctypes.CDLL(None, use_errno=True); c.syscall(425, 0, 0); \
+                 print(c.prctl(39, 0, 0, 0, 0), ctypes.get_errno())";
+    let options = ["--user", "1234:5678", "--", "/usr/bin/python3", "-c", probe];
+    assert_eq!(output(world.ours("init").args(options)).unwrap(), "1 1\n");
 }

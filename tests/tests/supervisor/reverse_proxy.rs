@@ -7,8 +7,8 @@ use futures_util::{SinkExt, StreamExt};
 use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio_tungstenite::tungstenite::{self, Message};
-use vestibule_attest::Policy;
 use vestibule_attest::client::{AttestedStream, Connector};
+use vestibule_attest::danger;
 use xtask::client::{pattern, sha256};
 use xtask::process::{Process, output};
 
@@ -18,7 +18,7 @@ const MANIFEST: &str =
     "ingress: [{listen_port: 443, forward_to: 8080, tls: {self_signed: [localhost]}}]";
 
 async fn attested(world: &World) -> BufReader<TokioIo<AttestedStream>> {
-    let connector = Connector::new(Policy::from_file(world.file("policy.yaml")).unwrap());
+    let connector = Connector::new(danger::policy_from_file(world.file("policy.yaml")).unwrap());
     let stream = connector.connect(&"https://127.0.0.1".parse().unwrap()).await;
     BufReader::new(TokioIo::new(stream.unwrap()))
 }
@@ -63,6 +63,7 @@ fn the_program_learns_the_host_and_the_client_and_no_client_can_forge_them() {
     let enclave = world.enclave();
     let (listener, _proxy) = (enclave.listen(8080), world.ready_proxy());
     let curl = "curl -sSk --interface 192.0.2.7 -H 'x-forwarded-for: 10.6.6.6' \
+                -H 'True-Client-IP: 10.6.6.6' -H 'X_Forwarded_Prefix: /10.6.6.6' \
                 -H 'x-real-ip: 10.6.6.6' -H 'forwarded: for=10.6.6.6' -H 'cookie: a=1' -H 'cookie: b=2' \
                 -w ' %{http_code} %{http_version}' https://localhost/path";
     for version in ["1.1", "2"] {
@@ -137,4 +138,38 @@ fn grpcs_own_client_and_server_work_through_it() {
     let _proxy = world.ready_proxy();
     let report = output(world.command(python.to_str().unwrap()).args(["peers.py", "call"]));
     assert_eq!(report.unwrap(), "all calls passed\n");
+}
+
+#[test]
+#[ignore = "needs namespaces and curl"]
+fn a_client_whose_address_is_hidden_does_not_look_local() {
+    let world =
+        World::new(&MANIFEST.replace("forward_to", "hide_client_address: true, forward_to"));
+    let enclave = world.enclave();
+    let (listener, _proxy) = (enclave.listen(8080), world.ready_proxy());
+    let _curl = Process::spawn(world.command("curl").args(["-k", "https://localhost/"])).unwrap();
+    let head = request_head(&mut accept(&listener));
+    assert!(head.contains("\r\nx-forwarded-for: 0.0.0.0\r\n"), "{head}");
+}
+
+#[test]
+#[ignore = "needs namespaces and curl"]
+fn a_client_that_the_parent_leads_to_another_port_than_its_names_is_refused() {
+    let world = World::new(
+        "ingress:
+          - {listen_port: 443, forward_to: 8080, tls: {self_signed: [a.test]}}
+          - {listen_port: 444, forward_to: 8081, tls: {self_signed: [b.test]}}",
+    );
+    let enclave = world.enclave();
+    let (_listener, _proxy) = (enclave.listen(8080), world.ready_proxy());
+    let curl = |host| {
+        let curl = format!("curl -sSk --connect-to ::127.0.0.1: https://{host}/attestation");
+        world.shell(&format!("{curl} 2>&1 || true"))
+    };
+    for host in ["a.test:444", "B.test:443"] {
+        assert!(curl(host).contains("unrecognized name"), "{}", curl(host));
+    }
+    for host in ["a.test:443", "b.test:444", "localhost:443", "127.0.0.1:444"] {
+        assert!(curl(host).contains("nonce"), "{}", curl(host));
+    }
 }

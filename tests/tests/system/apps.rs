@@ -8,15 +8,15 @@ use futures_util::{SinkExt, StreamExt};
 use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio_tungstenite::tungstenite::Message;
-use vestibule_attest::Policy;
 use vestibule_attest::client::{AttestedStream, Connector};
+use vestibule_attest::danger;
 use xtask::process::wait_for;
 
 use crate::stack::Simulation;
 use xtask::client::{Connection, get, pattern};
 
 async fn attested(dir: &Path, address: SocketAddr) -> TokioIo<AttestedStream> {
-    let connector = Connector::new(Policy::from_file(dir.join("policy.yaml")).unwrap());
+    let connector = Connector::new(danger::policy_from_file(dir.join("policy.yaml")).unwrap());
     TokioIo::new(connector.connect(&format!("https://{address}").parse().unwrap()).await.unwrap())
 }
 

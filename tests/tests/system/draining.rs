@@ -210,5 +210,5 @@ fn a_drain_that_cut_clients_says_so() {
     let (_enclave, proxy) = (simulation.enclave("strict"), simulation.proxy());
     let _websocket = open_websocket(proxy.plain());
     let failure = output(&mut drain(&simulation, 16)).unwrap_err().to_string();
-    assert!(failure.contains("cut 1 connections"), "{failure}");
+    assert!(failure.contains("cut 1 connection\n"), "{failure}");
 }

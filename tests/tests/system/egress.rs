@@ -59,7 +59,8 @@ fn a_permitted_destination_is_reached_with_every_byte_and_nothing_else_is() {
 #[test]
 fn the_parent_applies_its_own_rules_to_the_address_that_it_would_dial() {
     let port = pong();
-    let simulation = Simulation::with_manifest("egress:\n  allow: ['**', host, 0.0.0.0/0]\n");
+    let simulation =
+        Simulation::with_manifest("egress:\n  allow: ['**', host, 0.0.0.0/0, 127.0.0.0/8]\n");
     let _enclave = simulation.connected(16);
     for (rules, name, outcome) in [
         ("", "host", "no egress.allow rule matches"),
@@ -67,6 +68,8 @@ fn the_parent_applies_its_own_rules_to_the_address_that_it_would_dial() {
         ("egress: {allow: [localhost, 127.0.0.1]}", "localhost", "pong"),
         ("egress: {allow: [localhost, host]}", "localhost", "pong"),
         ("egress: {allow: ['**', host], deny: [127.0.0.0/8, '::1']}", "localhost", "egress.deny"),
+        ("egress: {allow: [0.0.0.0/0]}", "127.0.0.1", "the parent's own"),
+        ("egress: {allow: ['**', 0.0.0.0/0, '::/0']}", "localhost", "the parent's own"),
         ("egress: {allow: [0.0.0.0/0], deny: [127.0.0.0/8]}", "0.0.0.0", "egress.deny"),
     ] {
         simulation.rewrite_manifest(rules);

@@ -1,13 +1,13 @@
 //! Enclaves that share their keys and state, and get certificates.
 
 use std::collections::BTreeSet;
-use std::net::{Ipv4Addr, SocketAddr, TcpListener};
+use std::net::{Ipv4Addr, SocketAddr};
 use std::process::Command;
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 use std::time::Instant;
 
 use vestibule_attest::client::{Challenger, Mode};
-use vestibule_attest::{Nonce, Policy, Purpose, Verifier};
+use vestibule_attest::{Nonce, Purpose, Verifier, danger};
 use xtask::client::{Connection, get, pattern};
 use xtask::process::{Process, output, wait_for};
 
@@ -57,7 +57,7 @@ impl Fleet {
     /// The key that an attested client finds at `address`.
     fn key_at(&self, address: SocketAddr) -> String {
         let verifier =
-            Verifier::new(Policy::from_file(self.simulation.file("policy.yaml")).unwrap());
+            Verifier::new(danger::policy_from_file(self.simulation.file("policy.yaml")).unwrap());
         let attest = async {
             let mut client =
                 Challenger::connect(&format!("https://{address}").parse().unwrap()).await?;
@@ -130,15 +130,16 @@ fn two_creators_stay_apart_and_say_so() {
 }
 
 #[test]
-#[ignore = "needs pebble, openssl and curl"]
+#[ignore = "needs namespaces, pebble, openssl and curl"]
 fn certificates_are_renewed_under_load_whichever_enclave_the_ca_reaches() {
-    let free_port = || TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
-    let (directory, front) = (free_port(), free_port());
+    xtask::namespace::enter("127.0.0.1 keyless.test").unwrap();
+    let directory = 14000;
+    let front = 5001;
     let pebble = xtask::pebble::Pebble::start(directory, front, 6).unwrap();
     let backend = crate::egress::destination(|_| Vec::new());
     let fleet = Fleet::new(&format!(
         "  - {{listen_port: 443, tls: {{acme: [localhost]}}}}
-  - {{listen_port: 444, tls: {{acme: [localhost], session_keys: outside, backend: '{backend}'}}}}\n{}",
+  - {{listen_port: 444, tls: {{acme: [keyless.test], session_keys: outside, backend: '{backend}'}}}}\n{}",
         pebble.manifest_block()
     ));
     let ports = ["--publish", "0:443", "--publish", "0:444"];
@@ -164,8 +165,9 @@ fn certificates_are_renewed_under_load_whichever_enclave_the_ca_reaches() {
         assert!(shown.contains("issuer=CN = Pebble Intermediate"), "{shown}");
     }
     let record = get(members[1].proxy.plain(), "/attestation/caa").unwrap().text();
-    assert!(record.starts_with("localhost. CAA 0 issue") && record.contains("accounturi=https://"));
-    assert_eq!(record.lines().count(), 1);
+    let names = record.lines().map(|line| line.split_once(" CAA 0 issue").unwrap().0);
+    assert_eq!(names.collect::<BTreeSet<_>>(), ["keyless.test.", "localhost."].into());
+    assert!(record.lines().all(|line| line.contains("accounturi=https://")));
     let logs = members.each_ref().map(|member| member.proxy.process.log()).concat();
     let accounts = logs.split("accounturi=").skip(1).filter_map(|rest| rest.split(';').next());
     assert_eq!(accounts.collect::<BTreeSet<_>>().len(), 1);

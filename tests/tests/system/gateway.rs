@@ -12,11 +12,11 @@ use xtask::client::{Connection, get};
 use xtask::process::{Process, Signal};
 
 use crate::egress::{ask, destination};
-use crate::stack::{Proxy, Simulation};
+use crate::stack::{Proxy, Simulation, subject};
 
 /// Starts an enclave whose manifest permits all, and keeps its policy as `NAME.yaml`.
 fn program(simulation: &Simulation, name: &str, cid: u32) -> Process {
-    simulation.rewrite_manifest(&format!("egress: {{allow: [0.0.0.0/0]}} # {name}\n"));
+    simulation.rewrite_manifest(&format!("egress: {{allow: [127.0.0.0/8]}} # {name}\n"));
     let enclave = simulation.connected(cid);
     fs::copy(simulation.file("policy.yaml"), simulation.file(&format!("{name}.yaml"))).unwrap();
     enclave
@@ -150,7 +150,7 @@ async fn a_replayed_document_and_one_from_the_public_endpoint_get_nothing() {
     let public = simulation.forwarder();
     let fetch = |nonce| get(public.plain(), &format!("/attestation?nonce={}", hex::encode(nonce)));
 
-    let file = "programs: [{name: billing, policy: billing.yaml, egress: {allow: [0.0.0.0/0]}}]";
+    let file = "programs: [{name: billing, policy: billing.yaml, egress: {allow: [127.0.0.0/8]}}]";
     let forgeries: [(&dyn Fn(_) -> _, _); 2] = [
         (&|_| recorded.clone(), "the nonce is 0707"),
         (&|nonce| fetch(nonce).unwrap().body, "purpose is https, expected link"),
@@ -187,4 +187,21 @@ fn a_faulty_gateway_file_is_refused_with_its_cause() {
         let refusal = refusal.unwrap_err().to_string();
         assert!(refusal.contains(cause) && refusal.contains("gateway.yaml"), "{refusal}");
     }
+}
+
+#[test]
+fn outside_simulation_a_policys_own_root_needs_a_flag() {
+    let simulation = Simulation::new();
+    let _enclave = program(&simulation, "a", 16);
+    // The second entry's fault stops the proxy once the first has been read, before any socket.
+    let file = "instance: i-0a\nprograms: [{name: a, policy: a.yaml}, {name: b}]";
+    fs::write(simulation.file("gateway.yaml"), file).unwrap();
+    let refusal = |flags: &[&str]| {
+        let mut command = subject("proxy");
+        command.args(["--cid=16", "--gateway"]).arg(simulation.file("gateway.yaml"));
+        Process::start(command.args(flags)).unwrap_err().to_string()
+    };
+    let without = refusal(&[]);
+    assert!(without.contains("a.yaml") && without.contains("--allow-simulated"), "{without}");
+    assert!(refusal(&["--allow-simulated"]).contains("the program \"b\""));
 }

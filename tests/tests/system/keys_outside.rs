@@ -10,7 +10,7 @@ use http_body_util::{BodyExt, Empty};
 use hyper_util::client::legacy::Client;
 use hyper_util::rt::TokioExecutor;
 use vestibule_attest::client::{Challenger, Connector, Mode};
-use vestibule_attest::{Nonce, Policy, Verifier};
+use vestibule_attest::{Nonce, Verifier, danger};
 use vestibule_transport::link::control::{Message, SignRequest};
 use xtask::client::{get, pattern};
 use xtask::process::{Process, Signal, output, wait_for};
@@ -166,7 +166,7 @@ async fn a_parent_cannot_use_the_signer_to_pass_the_attested_client() {
     for (source, rule) in [(8080, "binds no TLS key"), (8443, "does not end in that enclave")] {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let outside = Outside::start(listener.local_addr().unwrap(), "");
-        let policy = Policy::from_file(outside.simulation.file("policy.yaml")).unwrap();
+        let policy = danger::policy_from_file(outside.simulation.file("policy.yaml")).unwrap();
         let (plain, tls, connector) =
             (outside.proxy.plain(), outside.proxy.tls(), Connector::new(policy.clone()));
         // The parent gets a true, fresh document for the client's nonce from another port.

@@ -96,7 +96,7 @@ pub(crate) fn run() -> Result<()> {
     ensure!(pebble.issued() == 1, "the CA issued {} certificates", pebble.issued());
     ensure!(fleet.certificate() == Some(certificate), "the certificate has changed");
     let mut caa = Command::new(fleet.built.path("vestibule-attest")?);
-    caa.args(["request", "https://fleet.test/attestation/caa", "--policy"])
+    caa.args(["request", "https://fleet.test/attestation/caa", "--allow-simulated", "--policy"])
         .arg(fleet.file("fleet.yaml"));
     print!("The CA issued 1 certificate. Its CAA record: {}", output(&mut caa)?);
 
@@ -158,7 +158,7 @@ impl Fleet {
         let mut load = Command::new(self.built.path("vestibule-loadgen")?);
         load.args(["http", "https://fleet.test/", "-c", "8", "-d", "5s", "--expect-body", "hello"]);
         load.args(flags)
-            .arg("--policy")
+            .args(["--allow-simulated", "--policy"])
             .arg(self.file("fleet.yaml"))
             .arg("--json")
             .arg(results.path());

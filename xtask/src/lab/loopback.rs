@@ -18,7 +18,9 @@ pub(super) fn run(kernel: &Kernel, built: &Built) -> Result<()> {
     {
         initramfs.add_program(program, built.path(program)?)?;
     }
-    initramfs.add_program("curl", &packages::find("curl")?)?;
+    for program in ["curl", "socat"] {
+        initramfs.add_program(program, &packages::find(program)?)?;
+    }
     let mut qemu = guest::qemu(kernel, &initramfs.pack(include_str!("loopback.sh"))?)?;
     guest::run(qemu.args(["-M", "q35", "-m", "1G", "-smp", "2"]))
 }

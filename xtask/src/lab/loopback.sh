@@ -49,5 +49,15 @@ kill "$server"
 cmp fetched upload
 echo "a 16 MiB download arrived whole"
 
+echo "== a supervised program that is not root cannot open VSOCK"
+printf 'version: v1\nname: lab\n' >closed.yaml
+dial_as() { # UID:GID
+    vestibule-init --lab sim --manifest closed.yaml --user "$1" --log-level warn -- \
+        socat /dev/null VSOCK-CONNECT:1:17010
+}
+dial_as 0:0
+if dial_as 1000:1000 2>refusal; then exit 1; fi
+grep 'socket(40.*not permitted' refusal
+
 echo "== the three paths"
 vestibule-loadgen compare --lab -n 20000 2>compare.log || { cat compare.log; exit 1; }

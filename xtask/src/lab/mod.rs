@@ -28,9 +28,10 @@ const EVERY_LEVEL: &[(&str, &str)] = &[
     ("cpio", "cpio"),
     ("xz", "xz-utils"),
     ("curl", "curl"),
+    ("socat", "socat"),
     ("dpkg-deb", "dpkg"),
 ];
-const ENCLAVE: &[(&str, &str)] = &[("openssl", "openssl"), ("socat", "socat")];
+const ENCLAVE: &[(&str, &str)] = &[("openssl", "openssl")];
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
 pub(crate) enum Level {

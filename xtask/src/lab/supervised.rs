@@ -16,8 +16,8 @@ use crate::packages;
 const MANIFEST: &str = "version: v1
 name: supervised
 ingress:
-  - {listen_port: 8080}
-  - {listen_port: 8443, forward_to: 8080, tls: {self_signed: [localhost]}}
+  - {listen_port: 8080, tls: passthrough}
+  - {listen_port: 8443, forward_to: 8081, tls: {self_signed: [localhost]}}
 egress: {allow: ['host:8000']}
 logs: {forward: true}
 ";
@@ -26,9 +26,11 @@ logs: {forward: true}
 /// `files` has busybox, and the libraries that the supervisor needs.
 pub(super) fn run(kernel: &Kernel, built: &Built, init: &Path, files: &Initramfs) -> Result<Pair> {
     files.add_file("/script", include_bytes!("supervised_enclave.sh"))?;
+    files.add_program("socat", &packages::find("socat")?)?;
     let supervisor = format!("--supervise={}", built.path("vestibule-init")?.display());
     let cap = format!("--supervisor-option=--write-cap={WRITE_CAP}");
-    let arguments = [&supervisor, &cap, "--", "busybox", "sh", "-e", "/script"];
+    let user = "--supervisor-option=--user=1000:1000";
+    let arguments = [&supervisor, &cap, user, "--", "busybox", "sh", "-e", "/script"];
     let image = Image::build(kernel, built, init, files, MANIFEST, &arguments)?;
 
     let parent = Initramfs::new()?;

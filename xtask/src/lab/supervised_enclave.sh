@@ -1,11 +1,23 @@
 #!/bin/sh
-# Runs inside a level 3 enclave, under `sh -e`, as the supervised program.
+# Runs inside a level 3 enclave, under `sh -e`, as the supervised program of a user that is not root.
 
-/bin/busybox --install -s /bin
 cd /tmp || exit
+/bin/busybox mkdir bin
+/bin/busybox --install -s bin
+PATH=/tmp/bin:/bin
+
+test "$(id -u)" = 1000
+test -c /dev/nsm
+if cat /dev/nsm 2>refusal; then exit 1; fi
+grep -q "can't open.*Permission denied" refusal
+if socat /dev/null VSOCK-CONNECT:3:8000 2>refusal; then exit 1; fi
+grep -q 'socket(40.*not permitted' refusal
+grep -q 'NoNewPrivs:.1' /proc/self/status
+echo "this user can open neither /dev/nsm nor VSOCK, and can gain no privileges"
 
 wget -q -O by-proxy http://host:8000/file
-env -i wget -q -O transparent http://host:8000/file
-if env -i wget -q http://host:8001/file; then exit 1; fi
+env -i /tmp/bin/wget -q -O transparent http://host:8000/file
+if env -i /tmp/bin/wget -q http://host:8001/file; then exit 1; fi
 echo "both ways out work, and a denied port does not"
+httpd -p 8081
 exec httpd -f -p 8080

@@ -30,7 +30,7 @@ fn serve(stage: &Stage<'_>) -> Result<()> {
     let words = nginx::configure(stage, "inside", &["80"])?;
     let _stack = stage.stack(manifest, &words.each_ref().map(String::as_str))?;
     let request = ["request", "--include", "--policy", "policy.yaml", "https://127.0.0.1:8443/"];
-    let reply = output(stage.ours("vestibule-attest")?.args(request))?;
+    let reply = output(stage.ours("vestibule-attest")?.args(request).arg("--allow-simulated"))?;
     ensure!(reply.contains("server: nginx") && reply.ends_with(&nginx::page()), "it sent {reply}");
     println!("nginx: its page came over an attested connection");
     Ok(())

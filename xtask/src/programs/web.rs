@@ -9,8 +9,8 @@ use super::rounds::{Rounds, verdict};
 use super::stage::{OUTER_CORE, PROGRAM_CORE, Server, Stack, Stage};
 
 const MANIFEST: &str = "ingress:
-  - {listen_port: 8080, forward_to: 80}
-  - {listen_port: 8081, forward_to: 'unix:nginx.sock'}
+  - {listen_port: 8080, forward_to: 81, tls: passthrough}
+  - {listen_port: 8081, forward_to: 'unix:plain.sock', tls: passthrough}
   - {listen_port: 8443, forward_to: 80, tls: {self_signed: [a.test]}}
   - {listen_port: 8444, forward_to: 'unix:nginx.sock', tls: {self_signed: [a.test]}}";
 
@@ -31,8 +31,9 @@ const OFFERS: [&str; 4] = ["1000", "2000", "4000", "8000"];
 const LATENCY_ROUNDS: usize = 3;
 
 fn start(stage: &Stage<'_>) -> Result<(Server, Stack)> {
-    let socket = format!("unix:{}", stage.file("nginx.sock").display());
-    let words = nginx::configure(stage, "inside", &["80", &socket])?;
+    let socket = |name| format!("unix:{}", stage.file(name).display());
+    let listen = ["80", "81", &socket("nginx.sock"), &socket("plain.sock")];
+    let words = nginx::configure(stage, "inside", &listen)?;
     let inside = stage.stack(MANIFEST, &words.each_ref().map(String::as_str))?;
     Ok((nginx::native(stage, PROGRAM_CORE)?, inside))
 }

@@ -125,6 +125,9 @@ pub(crate) struct PolicyArgs {
     /// DANGER: accept enclaves in debug mode. PCRs must still match; PCR0 is then all zeros
     #[arg(long)]
     allow_debug: bool,
+    /// DANGER: accept a policy with a root of its own, as a simulated enclave's has
+    #[arg(long)]
+    allow_simulated: bool,
     /// DANGER: trust this PEM certificate in place of AWS's root, or the policy's
     #[arg(long, value_name = "FILE")]
     root: Option<PathBuf>,
@@ -133,6 +136,10 @@ pub(crate) struct PolicyArgs {
 impl PolicyArgs {
     pub(crate) fn load(&self) -> Result<Policy, Failure> {
         let mut policy = match &self.policy {
+            // `--root` replaces whichever root the policy has.
+            Some(path) if self.allow_simulated || self.root.is_some() => {
+                danger::policy_from_file(path).map_err(Failure::unusable)?
+            }
             Some(path) => Policy::from_file(path).map_err(Failure::unusable)?,
             None => (self.pcrs.iter())
                 .try_fold(PcrSet::new(), |set, (index, value)| set.with_hex(*index, value))

@@ -52,9 +52,9 @@ impl Failure {
         match self {
             Self::Refused(Refusal::Stale { .. }) => Some("for a stored document, use --archived"),
             Self::Refused(Refusal::Debug) => Some("for development only, use --allow-debug"),
-            Self::Refused(Refusal::Root { .. }) => {
-                Some("a simulated enclave needs the policy.yaml in its own simulation directory")
-            }
+            Self::Refused(Refusal::Root { .. }) => Some(
+                "a simulated enclave needs its own folder's policy.yaml, and --allow-simulated",
+            ),
             _ => None,
         }
     }

@@ -17,9 +17,9 @@ use rustls::{HandshakeKind, ServerConfig};
 use tempfile::TempDir;
 use tokio::net::TcpListener;
 use tokio_rustls::TlsAcceptor;
-use vestibule_attest::Policy;
 use vestibule_attest::nsm::{Measured, Nsm};
 use vestibule_attest::server::{Endpoint, PATH, Session, TlsKey};
+use vestibule_attest::{Policy, danger};
 
 pub(crate) fn tls_key() -> TlsKey {
     TlsKey::generate(&["localhost".to_owned()]).unwrap()
@@ -46,7 +46,7 @@ impl Enclave {
     }
 
     pub(crate) fn policy(&self) -> Policy {
-        Policy::from_file(self.policy_path()).unwrap()
+        danger::policy_from_file(self.policy_path()).unwrap()
     }
 
     pub(crate) async fn serve(&self) -> Server {

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, UNIX_EPOCH};
 
-use vestibule_attest::{Nonce, Policy, Verifier};
+use vestibule_attest::{Nonce, Verifier, danger};
 
 use crate::{Result, measured};
 
@@ -18,7 +18,7 @@ const NOW: Duration = Duration::from_millis(1_767_225_660_000);
 pub(crate) fn first() -> Result {
     // AWS-LC sets itself up at its first use.
     used_verifier()?;
-    check(&Verifier::new(Policy::parse(POLICY)?))
+    check(&Verifier::new(danger::parse_policy(POLICY)?))
 }
 
 pub(crate) fn known_chain() -> Result {
@@ -26,7 +26,7 @@ pub(crate) fn known_chain() -> Result {
 }
 
 fn used_verifier() -> Result<Verifier> {
-    let verifier = Verifier::new(Policy::parse(POLICY)?);
+    let verifier = Verifier::new(danger::parse_policy(POLICY)?);
     verifier.verify_archived(BATCH, None)?;
     Ok(verifier)
 }

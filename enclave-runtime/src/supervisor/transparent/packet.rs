@@ -90,6 +90,9 @@ pub(super) fn port_unreachable(packet: &[u8]) -> Vec<u8> {
 
 #[cfg(test)]
 mod tests {
+    use etherparse::{NetSlice, SlicedPacket, TransportSlice};
+    use proptest::prelude::*;
+
     use super::*;
 
     fn packet(from: ([u8; 4], u16), to: ([u8; 4], u16)) -> Vec<u8> {
@@ -107,6 +110,78 @@ mod tests {
             let Packet::Tcp(segment) = Packet::parse(&bytes) else { panic!("it is TCP") };
             segment.turn_round(&mut bytes, (40_000, port));
             assert_eq!(bytes, packet((remote, 40_000), (own, port)));
+        }
+    }
+
+    /// A whole TCP packet, with options in both headers.
+    fn any_packet() -> impl Strategy<Value = Vec<u8>> {
+        let fields = any::<([u8; 4], [u8; 4], u16, u16, u32, bool)>();
+        let payload = prop::collection::vec(any::<u8>(), 0..64);
+        (fields, 0..=10_usize, 0..=10_usize, payload).prop_map(
+            |(fields, ip_words, tcp_words, payload)| {
+                let (from, to, source, destination, sequence, is_syn) = fields;
+                let mut ip = etherparse::Ipv4Header::new(0, TTL, IpNumber::TCP, from, to).unwrap();
+                ip.options = vec![1; 4 * ip_words][..].try_into().unwrap();
+                let mut tcp = etherparse::TcpHeader::new(source, destination, sequence, 1000);
+                tcp.syn = is_syn;
+                tcp.set_options_raw(&vec![1; 4 * tcp_words]).unwrap();
+                let mut bytes = Vec::new();
+                let builder =
+                    PacketBuilder::ip(etherparse::IpHeaders::Ipv4(ip, Default::default()));
+                builder.tcp_header(tcp).write(&mut bytes, &payload).unwrap();
+                bytes
+            },
+        )
+    }
+
+    proptest! {
+        #[test]
+        fn a_rewritten_packet_keeps_its_payload_and_has_true_checksums(
+            original in any_packet(),
+            ports: (u16, u16),
+        ) {
+            let Packet::Tcp(segment) = Packet::parse(&original) else { panic!("it is TCP") };
+            let mut bytes = original.clone();
+            segment.turn_round(&mut bytes, ports);
+
+            let sliced = SlicedPacket::from_ip(&bytes).unwrap();
+            let (Some(NetSlice::Ipv4(ip)), Some(TransportSlice::Tcp(tcp))) = (sliced.net, sliced.transport)
+            else {
+                panic!("it is no longer TCP")
+            };
+            let ip = ip.header().to_header();
+            prop_assert_eq!(ip.source, segment.destination.ip().octets());
+            prop_assert_eq!(ip.destination, segment.source.ip().octets());
+            prop_assert_eq!((tcp.source_port(), tcp.destination_port()), ports);
+            prop_assert!(original.ends_with(tcp.payload()));
+            prop_assert_eq!(ip.header_checksum, ip.calc_header_checksum());
+            // In ones' complement, 0 and 0xffff are the same number.
+            let checksum = tcp.calc_checksum_ipv4(ip.source, ip.destination).unwrap();
+            prop_assert_eq!(tcp.checksum() % 0xffff, checksum % 0xffff);
+        }
+
+        #[test]
+        fn a_damaged_packet_is_answered_to_its_own_source_or_ignored(
+            mut bytes in any_packet(),
+            edits in prop::collection::vec(any::<(prop::sample::Index, u8)>(), 0..8),
+            length in 0..200_usize,
+        ) {
+            for (index, byte) in edits {
+                *index.get_mut(&mut bytes) = byte;
+            }
+            bytes.truncate(length);
+            let source = bytes.get(12..16).map(<[u8]>::to_vec);
+            let answer = match Packet::parse(&bytes) {
+                Packet::Tcp(segment) => {
+                    segment.turn_round(&mut bytes, (1, 2));
+                    segment.refusal()
+                }
+                _ => port_unreachable(&bytes),
+            };
+            if !answer.is_empty() {
+                prop_assert!(SlicedPacket::from_ip(&answer).is_ok());
+                prop_assert_eq!(answer.get(16..20), source.as_deref());
+            }
         }
     }
 }

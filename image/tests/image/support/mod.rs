@@ -12,7 +12,8 @@ use tempfile::TempDir;
 
 use eif::Eif;
 
-pub(crate) const MANIFEST: &str = "version: v1\nname: test\ningress:\n  - listen_port: 8443\n";
+pub(crate) const MANIFEST: &str =
+    "version: v1\nname: test\ningress:\n  - listen_port: 8443\n    tls: passthrough\n";
 pub(crate) const X86_64: u8 = 62;
 pub(crate) const AARCH64: u8 = 183;
 pub(crate) const BUILD: &str = "build --kernel kernel --init init --manifest manifest -o out.eif";

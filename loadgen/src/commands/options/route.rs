@@ -2,12 +2,13 @@
 
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
+use std::sync::Arc;
 
 use clap::Args;
-use vestibule_attest::VerifiedDocument;
+use vestibule_attest::{Policy, VerifiedDocument, Verifier, danger};
 use vestibule_transport::{Address, Network};
 
-use crate::client::{self, Security, Target, Url, Version};
+use crate::client::{Security, Target, Url, Version};
 use crate::error::Error;
 use crate::report::Place;
 
@@ -18,6 +19,9 @@ pub(in crate::commands) struct Site {
     /// The folder of a simulation, which stands in for VSOCK and the NSM
     #[arg(long, value_name = "DIR")]
     pub(in crate::commands) simulate: Option<PathBuf>,
+    /// DANGER: accept a policy with a root of its own, as --simulate does
+    #[arg(long)]
+    allow_simulated: bool,
     /// What the server runs on, to label the figures [default: as its attestation shows]
     #[arg(long, value_name = "KIND")]
     environment: Option<Place>,
@@ -26,6 +30,14 @@ pub(in crate::commands) struct Site {
 impl Site {
     fn network(&self) -> Network {
         self.simulate.as_ref().map_or_else(Network::real, Network::simulated)
+    }
+
+    fn verifier(&self, policy: &Path) -> Result<Arc<Verifier>, Error> {
+        let policy = match self.allow_simulated || self.simulate.is_some() {
+            true => danger::policy_from_file(policy),
+            false => Policy::from_file(policy),
+        };
+        Ok(Arc::new(Verifier::new(policy.map_err(Error::unusable)?)))
     }
 
     /// An enclave at an `https` URL, or at `address` if there is one, that must meet `policy`.
@@ -39,7 +51,7 @@ impl Site {
             url: url.clone(),
             network: self.network(),
             address: address.cloned().unwrap_or_else(|| url.address()),
-            security: Security::Attested(client::verifier(policy)?),
+            security: Security::Attested(self.verifier(policy)?),
             version: Version::Http1,
         })
     }
@@ -88,7 +100,7 @@ impl Protocol {
         {
             return Err(Error::unusable("--policy, --ca and --insecure need an https:// URL"));
         }
-        let verifier = self.policy.as_deref().map(client::verifier).transpose()?;
+        let verifier = self.policy.as_deref().map(|policy| site.verifier(policy)).transpose()?;
         let unattested = enclaves.iter().filter(|_| verifier.is_none()).chain(&ordinary);
         let certified = match (unattested.copied().any(|url| url.is_https), self.insecure) {
             (true, true) => Security::insecure(),

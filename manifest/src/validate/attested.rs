@@ -1,0 +1,50 @@
+//! Keeps attested ports apart from those that the parent can read, since it chooses the port.
+
+use std::collections::HashMap;
+use std::path::{Component, Path};
+
+use super::problem;
+use crate::error::Problem;
+use crate::{Ingress, Issuer, KeySpec, schema};
+
+/// `ingress` is what `entries` have been read as.
+pub(super) fn check(entries: &[schema::Ingress], ingress: &[Ingress]) -> Result<(), Problem> {
+    let unattested = ingress.iter().filter(|port| port.key().is_none());
+    let targets: HashMap<_, _> = unattested.map(|port| (target(port), port.listen_port)).collect();
+    let keyless = ingress.iter().filter(|port| port.outside().is_some());
+    let keyless: Vec<_> =
+        keyless.filter_map(|port| Some((port.listen_port, port.key()?))).collect();
+
+    for (index, (entry, port)) in entries.iter().zip(ingress).enumerate() {
+        let Some(key) = port.key().filter(|key| key.outside.is_none()) else { continue };
+        let refuse =
+            |message| Err(problem(&entry.listen_port, &format!("ingress[{index}]"), message));
+        if let Some(other) = targets.get(&target(port)) {
+            return refuse(format!(
+                "this attested port and port {other}, which is not attested, both lead to {}, so \
+                 the program cannot tell their clients apart; give each a `forward_to` of its own",
+                port.forward_to
+            ));
+        }
+        for (other, keyless) in &keyless {
+            if let Some(name) = acme_name_in(key, keyless).or_else(|| acme_name_in(keyless, key)) {
+                return refuse(format!(
+                    "this attested port shares the ACME name {name} with port {other}, whose TLS \
+                     ends on the parent, so the parent could pass for it; give one of them another name"
+                ));
+            }
+        }
+    }
+    Ok(())
+}
+
+/// One spelling of `forward_to`, whatever dots and slashes a socket's path has.
+fn target(port: &Ingress) -> Vec<Component<'_>> {
+    let path = Path::new(port.forward_to.strip_prefix("unix:").unwrap_or(&port.forward_to));
+    path.components().filter(|part| *part != Component::CurDir).collect()
+}
+
+/// An ACME name of `key` that `other` is for too.
+fn acme_name_in<'a>(key: &'a KeySpec, other: &KeySpec) -> Option<&'a String> {
+    key.names.iter().find(|name| key.issuer == Issuer::Acme && other.covers(name))
+}

@@ -1,0 +1,188 @@
+//! A connection that is cut on one side of the supervisor must not end cleanly on the other.
+
+use std::io::ErrorKind::ConnectionReset;
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::{Shutdown, TcpListener, TcpStream};
+use std::os::unix::net::UnixListener;
+use std::sync::Arc;
+
+use rustls::{ClientConnection, StreamOwned};
+use vestibule_attest::client::danger::trust_anyone;
+use xtask::client::Connection;
+use xtask::process::Process;
+
+use crate::world::{SUBJECT, World, accept, expect, local, request_head};
+
+const ATTESTED: &str =
+    "ingress: [{listen_port: 443, forward_to: 8080, tls: {self_signed: [localhost]}}]";
+const UPGRADE: &str = "connection: upgrade\r\nupgrade: bytes\r\n\r\n";
+
+struct Client(StreamOwned<ClientConnection, TcpStream>);
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Ending {
+    CloseNotify,
+    /// A clean end of the stream under TLS, which the parent can make at any time.
+    Truncation,
+    Reset,
+}
+
+impl Client {
+    fn sending(text: &str) -> Self {
+        let session =
+            ClientConnection::new(Arc::new(trust_anyone()), "localhost".try_into().unwrap());
+        let socket = Connection::open(local(443)).unwrap().0.into_inner();
+        let mut client = Self(StreamOwned::new(session.unwrap(), socket));
+        client.send(text);
+        client
+    }
+
+    fn send(&mut self, text: &str) {
+        self.0.write_all(text.as_bytes()).and_then(|()| self.0.flush()).unwrap();
+    }
+
+    fn read_until(&mut self, end: &str) -> String {
+        let mut text = Vec::new();
+        while !text.ends_with(end.as_bytes()) {
+            let mut byte = [0];
+            self.0.read_exact(&mut byte).unwrap();
+            text.push(byte[0]);
+        }
+        String::from_utf8(text).unwrap()
+    }
+
+    /// Ends its direction, and says what the program then reads.
+    fn end(mut self, ending: Ending, program: &mut Connection) -> Result<(), std::io::ErrorKind> {
+        match ending {
+            Ending::CloseNotify => {
+                self.0.conn.send_close_notify();
+                self.0.flush().unwrap();
+            }
+            Ending::Truncation => self.0.sock.shutdown(Shutdown::Write).unwrap(),
+            Ending::Reset => Connection(BufReader::new(self.0.sock)).abort(),
+        }
+        program.rest().1
+    }
+}
+
+fn check_each_ending(mut connect: impl FnMut() -> (Client, Connection)) {
+    for ending in [Ending::CloseNotify, Ending::Truncation, Ending::Reset] {
+        let (mut client, mut program) = connect();
+        client.send("the first half");
+        expect(&mut program, "the first half");
+        let wanted = if ending == Ending::CloseNotify { Ok(()) } else { Err(ConnectionReset) };
+        assert_eq!(client.end(ending, &mut program), wanted, "{ending:?}");
+    }
+}
+
+fn upgrade(listener: &TcpListener) -> (Client, Connection) {
+    let mut client = Client::sending(&format!("GET / HTTP/1.1\r\nhost: a\r\n{UPGRADE}"));
+    let mut program = accept(listener);
+    request_head(&mut program);
+    program.send(format!("HTTP/1.1 101 Switching Protocols\r\n{UPGRADE}")).unwrap();
+    client.read_until("\r\n\r\n");
+    (client, program)
+}
+
+#[test]
+#[ignore = "needs namespaces and openssl"]
+fn bytes_inside_tls_end_cleanly_only_after_a_close_notify() {
+    let world = World::new("ingress: [{listen_port: 443, tls: {key_file: key, cert_file: cert}}]");
+    world.shell("openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=a -keyout key -out cert");
+    let enclave = world.enclave();
+    let (listener, _proxy) = (enclave.listen(443), world.ready_proxy());
+    check_each_ending(|| (Client::sending(""), accept(&listener)));
+}
+
+#[test]
+#[ignore = "needs namespaces"]
+fn an_upgraded_connection_passes_a_cut_on_as_a_reset_both_ways() {
+    let world = World::new(ATTESTED);
+    let enclave = world.enclave();
+    let (listener, _proxy) = (enclave.listen(8080), world.ready_proxy());
+    check_each_ending(|| upgrade(&listener));
+
+    let (mut client, program) = upgrade(&listener);
+    program.abort();
+    assert_eq!(client.0.read(&mut [0]).unwrap_err().kind(), ConnectionReset);
+    let (mut client, program) = upgrade(&listener);
+    drop(program);
+    assert_eq!(client.0.read(&mut [0]).unwrap(), 0);
+}
+
+#[test]
+#[ignore = "needs namespaces"]
+fn an_upload_that_is_cut_is_reset_and_a_whole_one_is_not() {
+    let world = World::new(ATTESTED);
+    let enclave = world.enclave();
+    let (listener, _proxy) = (enclave.listen(8080), world.ready_proxy());
+    let trailer = "0\r\nx-real-ip: 10.6.6.6\r\nx-sum: 1\r\n\r\n";
+    for (framing, half, rest, passed_on) in [
+        ("content-length: 8", "half", "rest", "rest"),
+        ("transfer-encoding: chunked", "4\r\nhalf\r\n", "0\r\n\r\n", "0\r\n\r\n"),
+        ("transfer-encoding: chunked", "4\r\nhalf\r\n", trailer, "0\r\nx-sum: 1\r\n\r\n"),
+    ] {
+        let begin = || {
+            let head =
+                format!("POST / HTTP/1.1\r\nhost: a\r\ntrailer: x-real-ip, x-sum\r\n{framing}");
+            let client = Client::sending(&format!("{head}\r\n\r\n{half}"));
+            let mut program = accept(&listener);
+            request_head(&mut program);
+            expect(&mut program, half);
+            (client, program)
+        };
+        for ending in [Ending::CloseNotify, Ending::Truncation, Ending::Reset] {
+            let (client, mut program) = begin();
+            assert_eq!(client.end(ending, &mut program), Err(ConnectionReset), "{ending:?}");
+        }
+        let (mut client, mut program) = begin();
+        client.send(rest);
+        expect(&mut program, passed_on);
+        program.send("HTTP/1.1 204 No Content\r\nconnection: close\r\n\r\n").unwrap();
+        assert_eq!(program.rest(), (Vec::new(), Ok(())));
+    }
+}
+
+#[test]
+#[ignore = "needs namespaces"]
+fn a_unix_socket_takes_no_upgrade_but_websocket_which_shows_its_own_end() {
+    let world = World::new(&ATTESTED.replace("8080", "'unix:app.sock'"));
+    let _enclave = world.enclave();
+    let listener = UnixListener::bind(world.file("app.sock")).unwrap();
+    let _proxy = world.ready_proxy();
+    for (protocol, end) in [("WebSocket", "101 Switching Protocols"), ("bytes", "`forward_to`")] {
+        let upgrade = UPGRADE.replace("bytes", protocol);
+        let mut client = Client::sending(&format!("GET / HTTP/1.1\r\nhost: a\r\n{upgrade}"));
+        let mut program = BufReader::new(listener.accept().unwrap().0);
+        assert!(program.by_ref().lines().any(|line| line.unwrap().is_empty()));
+        write!(program.get_mut(), "HTTP/1.1 101 Switching Protocols\r\n{upgrade}").unwrap();
+        client.read_until(end);
+    }
+}
+
+#[test]
+#[ignore = "needs namespaces"]
+fn a_drain_whose_deadline_cuts_an_event_stream_says_so() {
+    let world = World::new(ATTESTED);
+    let script = "trap 'echo >stopping; until test -e closed; do sleep 0.05; done; exit' TERM
+                  echo >started; while :; do sleep 0.05; done";
+    let options = ["--drain-timeout", "1s", "--", "sh", "-c", script];
+    let enclave = crate::world::Enclave(Process::spawn(world.ours("init").args(options)).unwrap());
+    world.wait_for_file("started");
+    let (listener, _proxy) = (enclave.listen(8080), world.ready_proxy());
+    let mut client = Client::sending("GET /events HTTP/1.1\r\nhost: a\r\n\r\n");
+    let mut program = accept(&listener);
+    request_head(&mut program);
+    program.send("HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n5\r\nevent\r\n").unwrap();
+    client.read_until("event");
+
+    // The time-out shows that the deadline is the option's, and not the default of 30 s.
+    let drain = ["proxy", "drain", "--simulate", ".", "--timeout", "25s"];
+    let mut drain = Process::spawn(world.command(SUBJECT).args(drain)).unwrap();
+    world.wait_for_file("stopping");
+    drop(program);
+    assert!(client.0.read_to_end(&mut Vec::new()).is_err());
+    world.write("closed", "");
+    assert_eq!(drain.wait().unwrap().code(), Some(1));
+    assert!(drain.log().contains("deadline, and cut 1 connection"), "{}", drain.log());
+}
