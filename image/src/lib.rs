@@ -34,7 +34,9 @@ mod tree;
 
 pub use arch::Arch;
 pub use boot::Boot;
-pub use eif::{Corrupt, Measurements, Pcr, SignatureFault, Signer, measure};
+pub use eif::{
+    Corrupt, Measurements, OutsideValidity, Pcr, SignatureFault, Signer, Validity, measure,
+};
 pub use error::Error;
 pub use program::Unrunnable;
 pub use progress::Event;

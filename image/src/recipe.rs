@@ -4,6 +4,7 @@ use std::fs::{self, Permissions};
 use std::io::{self, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use serde_json::json;
 use tempfile::NamedTempFile;
@@ -18,7 +19,7 @@ use crate::program::{MOUNT_POINTS, Needs};
 use crate::progress::{Event, Observer};
 use crate::source::{self, Config};
 use crate::tree::{EntryFault, Kind, Node, Tree};
-use crate::{Arch, Boot, Measurements, Signer, supervision};
+use crate::{Arch, Boot, Measurements, SignatureFault, Signer, supervision};
 
 /// All that goes into an image.
 #[derive(Debug)]
@@ -39,7 +40,7 @@ pub struct Recipe {
     pub supervisor: Option<PathBuf>,
     /// More of the supervisor's own options, such as `--user=1000:1000`. They are not checked.
     pub supervisor_options: Vec<String>,
-    /// Signs the image, which gives it a PCR8.
+    /// Signs the image, which gives it a PCR8. Its certificate must be valid now.
     pub signer: Option<Signer>,
     /// Where to write a policy that accepts the image. If that fails, the old image stays.
     pub policy: Option<PathBuf>,
@@ -75,6 +76,9 @@ impl Recipe {
     ) -> Result<Measurements> {
         if self.supervisor.is_some() {
             supervision::check_ingress(&self.manifest, observer)?;
+        }
+        if let Some(signer) = &self.signer {
+            signer.validity().check(SystemTime::now()).map_err(SignatureFault::from)?;
         }
         let folder = self.output_folder(output)?;
         let file = temporary_file(&folder).map_err(Error::write(output))?;

@@ -5,6 +5,7 @@ use std::fmt;
 use aws_lc_rs::digest::{Context, Digest, SHA384, digest};
 use serde_json::{Value, json};
 
+use super::Validity;
 use super::header::Section;
 
 /// An image's PCRs.
@@ -19,6 +20,8 @@ pub struct Measurements {
     pub pcr2: Pcr,
     /// The signer's certificate, if the image is signed.
     pub pcr8: Option<Pcr>,
+    /// The dates of that certificate.
+    pub validity: Option<Validity>,
 }
 
 /// One register's value. It prints as hex.
@@ -111,6 +114,6 @@ impl Meter {
     /// The measurements of an unsigned image that ends here.
     pub(super) fn measurements(&self) -> Measurements {
         let [pcr0, pcr1, pcr2] = self.hashes.clone().map(|hash| Pcr::extended(hash.finish()));
-        Measurements { pcr0, pcr1, pcr2, pcr8: None }
+        Measurements { pcr0, pcr1, pcr2, pcr8: None, validity: None }
     }
 }

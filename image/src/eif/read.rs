@@ -79,7 +79,8 @@ pub enum Corrupt {
 
 /// Checks the image at `path`, and computes the PCRs that an enclave will have if it boots it.
 ///
-/// PCR8 is given only if the signature is the certificate's, over this image's PCR0.
+/// PCR8 is given only if the signature is the certificate's, over this image's PCR0. The
+/// certificate's dates are reported, and not checked.
 pub fn measure(path: &Path, observer: &mut dyn FnMut(Event<'_>)) -> Result<Measurements> {
     let refuse = |fault| Error::Corrupt { path: path.to_owned(), fault };
     let file = Content::of_file(path)?;
@@ -120,11 +121,9 @@ pub fn measure(path: &Path, observer: &mut dyn FnMut(Event<'_>)) -> Result<Measu
     }
     check_layout(&sections, header.needs_metadata).map_err(refuse)?;
     let measurements = meter.measurements();
-    let pcr8 = signed.map(|section| signature::verify(&section, measurements.pcr0)).transpose();
-    Ok(Measurements {
-        pcr8: pcr8.map_err(|fault| refuse(Corrupt::Signature(fault)))?,
-        ..measurements
-    })
+    let signer = signed.map(|section| signature::verify(&section, measurements.pcr0)).transpose();
+    let (pcr8, validity) = signer.map_err(|fault| refuse(Corrupt::Signature(fault)))?.unzip();
+    Ok(Measurements { pcr8, validity, ..measurements })
 }
 
 fn read_header(start: &[u8], actual: u64) -> Result<Header, Corrupt> {

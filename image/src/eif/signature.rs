@@ -20,7 +20,7 @@ use rustls_pki_types::{CertificateDer, PrivateKeyDer};
 use x509_cert::Certificate;
 use x509_cert::der::Decode;
 
-use super::Pcr;
+use super::{OutsideValidity, Pcr, Validity};
 use crate::content::{self, Content};
 use crate::error::Error;
 
@@ -35,6 +35,7 @@ const ES512: &[u8] = &[0xa1, 0x01, 0x38, 0x23];
 pub struct Signer {
     key: SigningKey,
     certificate: CertificateDer<'static>,
+    validity: Validity,
 }
 
 /// Why a signature cannot be made, or does not hold.
@@ -59,6 +60,9 @@ pub enum SignatureFault {
     /// It was made for another image.
     #[error("it is not over this image's PCR0")]
     WrongImage,
+    /// The certificate has expired, or is not valid yet.
+    #[error(transparent)]
+    Dates(#[from] OutsideValidity),
 }
 
 impl Signer {
@@ -70,7 +74,8 @@ impl Signer {
     /// Only the first certificate goes into images, and nothing else from its text.
     pub fn from_pem(key: &str, certificate: &str) -> Result<Self, SignatureFault> {
         let key = parse_key(key).ok_or(SignatureFault::Key)?;
-        let signer = Self { key, certificate: parse_certificate(certificate.as_bytes())? };
+        let (certificate, parsed) = parse_certificate(certificate.as_bytes())?;
+        let signer = Self { key, certificate, validity: Validity::of(&parsed) };
         // A trial, so that a wrong pair is refused before a long build and not after it.
         let pcr0 = Pcr([0xff; 48]);
         verify(&signer.sign(pcr0), pcr0)?;
@@ -80,6 +85,11 @@ impl Signer {
     /// The PCR8 of every image that this signs.
     pub fn pcr8(&self) -> Pcr {
         Pcr::of(&self.certificate)
+    }
+
+    /// When the images that this signs can be launched.
+    pub fn validity(&self) -> Validity {
+        self.validity
     }
 
     /// Whether this signer's key could be read from `file`.
@@ -114,8 +124,8 @@ impl fmt::Debug for Signer {
     }
 }
 
-/// Checks a signature section, and returns PCR8.
-pub(super) fn verify(section: &[u8], pcr0: Pcr) -> Result<Pcr, SignatureFault> {
+/// Checks a signature section, and returns PCR8 and the certificate's dates.
+pub(super) fn verify(section: &[u8], pcr0: Pcr) -> Result<(Pcr, Validity), SignatureFault> {
     if section.len() > MAX_LEN {
         return Err(SignatureFault::TooLarge);
     }
@@ -128,14 +138,15 @@ pub(super) fn verify(section: &[u8], pcr0: Pcr) -> Result<Pcr, SignatureFault> {
         ES512 => &lc::ECDSA_P521_SHA512_FIXED,
         _ => return Err(SignatureFault::Malformed("its algorithm is not ECDSA".into())),
     };
-    let der = parse_certificate(&pem)?;
-    let certificate = Certificate::from_der(&der)
-        .map_err(|cause| SignatureFault::Certificate(cause.to_string()))?;
+    let (der, certificate) = parse_certificate(&pem)?;
     let key = &certificate.tbs_certificate().subject_public_key_info().subject_public_key;
     UnparsedPublicKey::new(algorithm, key.raw_bytes())
         .verify(&signed_bytes(protected, signed_payload), signature)
         .map_err(|_| SignatureFault::WrongKey)?;
-    (signed_payload == payload(pcr0)).then(|| Pcr::of(&der)).ok_or(SignatureFault::WrongImage)
+    if signed_payload != payload(pcr0) {
+        return Err(SignatureFault::WrongImage);
+    }
+    Ok((Pcr::of(&der), Validity::of(&certificate)))
 }
 
 fn parse_key(pem: &str) -> Option<SigningKey> {
@@ -145,9 +156,12 @@ fn parse_key(pem: &str) -> Option<SigningKey> {
     SigningKey::from_slice(pair.private_key().as_be_bytes().ok()?.as_ref()).ok()
 }
 
-fn parse_certificate(pem: &[u8]) -> Result<CertificateDer<'static>, SignatureFault> {
-    CertificateDer::from_pem_slice(pem)
-        .map_err(|cause| SignatureFault::Certificate(cause.to_string()))
+fn parse_certificate(pem: &[u8]) -> Result<(CertificateDer<'static>, Certificate), SignatureFault> {
+    let der = CertificateDer::from_pem_slice(pem)
+        .map_err(|cause| SignatureFault::Certificate(cause.to_string()))?;
+    let parsed = Certificate::from_der(&der)
+        .map_err(|cause| SignatureFault::Certificate(cause.to_string()))?;
+    Ok((der, parsed))
 }
 
 /// The certificate and the envelope of the first signature, which is the one that counts.

@@ -47,6 +47,7 @@ pub(crate) fn write(
     if let Some(signer) = parts.signer {
         body.add_bytes(Section::Signature, &signer.sign(measurements.pcr0))?;
         measurements.pcr8 = Some(signer.pcr8());
+        measurements.validity = Some(signer.validity());
     }
 
     let header = header::encode(parts.arch, &body.sizes);

@@ -1,5 +1,7 @@
 //! Signed images and PCR8.
 
+use std::time::{Duration, SystemTime};
+
 use rcgen::{CertificateParams, KeyPair, PKCS_ECDSA_P256_SHA256, PKCS_ECDSA_P384_SHA384};
 
 use crate::support::Site;
@@ -13,6 +15,80 @@ fn give_signer(site: &Site, algorithm: &'static rcgen::SignatureAlgorithm) -> [S
     site.write("key", &pair[0]);
     site.write("certificate", &pair[1]);
     pair
+}
+
+/// A certificate that is valid from the first day of one year to the first day of another.
+fn give_signer_for(site: &Site, from: i32, until: i32) {
+    let key = KeyPair::generate_for(&PKCS_ECDSA_P384_SHA384).unwrap();
+    let mut params = CertificateParams::default();
+    params.not_before = rcgen::date_time_ymd(from, 1, 1);
+    params.not_after = rcgen::date_time_ymd(until, 1, 1);
+    site.write("key", key.serialize_pem());
+    site.write("certificate", params.self_signed(&key).unwrap().pem());
+}
+
+fn overwrite(bytes: &mut [u8], old: &[u8], new: &[u8]) {
+    let start = bytes.windows(old.len()).position(|window| window == old).unwrap();
+    bytes[start..start + old.len()].copy_from_slice(new);
+}
+
+#[test]
+fn a_certificate_outside_its_dates_is_refused_before_the_build() {
+    let site = Site::new();
+    give_signer_for(&site, 2000, 2001);
+    site.build(SIGN).failed(2, "expired at 2001-01-01T00:00:00Z");
+    give_signer_for(&site, 3000, 3001);
+    site.build(SIGN).failed(2, "not valid before 3000-01-01T00:00:00Z");
+    assert!(!site.path("out.eif").exists() && !site.path("out.policy.yaml").exists());
+}
+
+#[test]
+fn build_and_measure_say_when_the_certificate_expires() {
+    let site = Site::new();
+    give_signer_for(&site, 2000, 3000);
+    for run in
+        [site.build(SIGN), site.run("measure out.eif"), site.run("measure -q --json out.eif")]
+    {
+        let run = run.passed();
+        assert!(run.stderr.contains("until 3000-01-01T00:00:00Z"), "{run:#?}");
+        assert!(!run.stderr.contains("warning") && !run.stdout.contains("3000-"), "{run:#?}");
+    }
+}
+
+#[test]
+fn an_image_whose_certificate_has_expired_is_measured_with_a_warning() {
+    let site = Site::new();
+    give_signer_for(&site, 2000, 3000);
+    let mut image = site.image(SIGN);
+    // Nothing checks the certificate's own signature, so its date can be rewritten in place.
+    let pem = site.read("certificate");
+    let (label, mut der) = pem_rfc7468::decode_vec(&pem).unwrap();
+    let as_stored = |der: &[u8]| {
+        let pem = pem_rfc7468::encode_string(label, pem_rfc7468::LineEnding::LF, der).unwrap();
+        minicbor::to_vec(pem.into_bytes()).unwrap()
+    };
+    let valid = as_stored(&der);
+    overwrite(&mut der, b"30000101000000Z", b"20010101000000Z");
+    overwrite(&mut image.0, &valid, &as_stored(&der));
+    image.mend_crc();
+    site.write("old.eif", image.0);
+
+    let run = site.run("measure old.eif").passed();
+    assert!(run.stdout.contains("PCR8: "), "{run:#?}");
+    assert!(run.stderr.contains("warning: the signing certificate expired at 2001-"), "{run:#?}");
+}
+
+#[test]
+#[ignore = "needs openssl"]
+fn the_documented_certificate_lasts_for_decades() {
+    let manual = include_str!("../../../docs/image.md");
+    let commands: Vec<_> = manual.lines().filter(|line| line.starts_with("openssl ")).collect();
+    let site = Site::new();
+    site.shell(&commands.join("\n"));
+    site.image("--private-key key.pem --signing-certificate certificate.pem -- /app");
+    let measurements = vestibule_image::measure(&site.path("out.eif"), &mut |_| {}).unwrap();
+    let fifty_years = Duration::from_secs(50 * 365 * 24 * 60 * 60);
+    measurements.validity.unwrap().check(SystemTime::now() + fifty_years).unwrap();
 }
 
 #[test]

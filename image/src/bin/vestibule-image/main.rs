@@ -7,9 +7,10 @@ use std::ffi::OsString;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::time::SystemTime;
 
 use clap::{CommandFactory, Parser};
-use vestibule_image::{Boot, Error, Measurements, Recipe, Signer};
+use vestibule_image::{Boot, Error, Event, Measurements, Recipe, Signer};
 use vestibule_manifest::Manifest;
 
 use args::{Args, Build, Command};
@@ -40,6 +41,13 @@ fn run(args: Args) -> Result<(), Failure> {
             return print(&script);
         }
     };
+    // On standard error, since scripts and policies read standard output as PCRs alone.
+    if let Some(validity) = measurements.validity {
+        console::note(format_args!("the signing certificate lets this image launch {validity}"));
+        if let Err(outside) = validity.check(SystemTime::now()) {
+            console.show(Event::Warning(&outside.to_string()));
+        }
+    }
     let text = if args.json { measurements.json() } else { measurements.to_string() };
     print(text.as_bytes())
 }
