@@ -2,7 +2,8 @@
 # Runs the regression gate on the release programs, which must be built already.
 #
 #   .ci/gate.sh [BASE]     this build against the programs in the folder BASE, or against itself,
-#                          and then the full path against direct. Only a regression fails it.
+#                          and then the full path against direct. Only a regression fails it,
+#                          which includes an unsure estimate that is far beyond its limit.
 #   .ci/gate.sh --tries N  tries the gate itself: N times on identical servers, and N times on one
 #                          that is 15% slower. It first needs `cargo build --release --example slowed`.
 # shellcheck disable=SC2016 # The gate's own shell expands the variables in its commands.

@@ -1,5 +1,6 @@
 //! `gate`, on servers so far apart that no noise can change the verdict.
 
+use std::sync::Mutex;
 use std::thread;
 use std::time::Duration;
 
@@ -9,6 +10,8 @@ use crate::program::{Finished, Running, number, run, run_with};
 use crate::servers::{Act, OK, Scripted};
 
 const QUICK: &str = "gate -c 2 --slice 20ms --json out.json";
+/// One round, under limits so wide that no noise takes an estimate far beyond them.
+pub(crate) const ONE_OPEN_ROUND: &str = "-d 1ms --max-rate-drop 99.9999% --max-p99-rise 999999%";
 
 fn gate(base: &Scripted, candidate: &Scripted, args: &str) -> Finished {
     run(&format!("{QUICK} --base {} --candidate {} {args}", base.url, candidate.url))
@@ -47,8 +50,40 @@ fn a_worse_tail_alone_fails() {
 
 #[test]
 fn running_out_of_time_is_inconclusive() {
-    let run = gate(&Scripted::taking(0), &Scripted::taking(20), "--max-time 1ms").inconclusive();
+    let run = gate(&Scripted::taking(0), &Scripted::taking(0), ONE_OPEN_ROUND).inconclusive();
     assert!(run.file("vestibule-gate.md").unwrap().contains("**Inconclusive: "));
+}
+
+#[test]
+fn running_out_of_time_far_beyond_the_limit_is_a_regression() {
+    let run = gate(&Scripted::taking(0), &Scripted::taking(500), "--max-time 1ms");
+    let json = run.failed(1, "far beyond the limit of 0.95").json("out.json");
+    assert_eq!((&json["verdict"], &json["rounds"]), (&"regression".into(), &1.into()));
+}
+
+#[test]
+fn a_slow_server_gets_one_slice_in_each_round() {
+    let candidate = Scripted::taking(600);
+    gate(&Scripted::taking(600), &candidate, ONE_OPEN_ROUND).inconclusive();
+    // For each of two clients: one request to connect, one to warm up, and one that counts.
+    assert!(candidate.requests() <= 6, "{}", candidate.requests());
+}
+
+#[test]
+#[ignore = "takes a minute"]
+fn the_defaults_catch_a_slowdown_of_a_slow_handler() {
+    let one_at_a_time = |micros| {
+        let turn = Mutex::new(());
+        Scripted::start(move |_| {
+            let _turn = turn.lock().unwrap();
+            thread::sleep(Duration::from_micros(micros));
+            Act::Reply(OK)
+        })
+    };
+    let base = one_at_a_time(20_000);
+    let candidate = one_at_a_time(28_800);
+    let run = run(&format!("gate --base {} --candidate {}", base.url, candidate.url));
+    run.failed(1, "of base's, beyond the limit of 0.95");
 }
 
 #[test]
@@ -70,7 +105,7 @@ fn the_full_path_is_held_to_a_share_of_direct() {
 
 #[test]
 fn without_servers_the_ratio_is_that_of_its_own_stack() {
-    let json = run(&format!("{QUICK} --min-ratio 0.5 -d 1ms")).inconclusive().json("out.json");
+    let json = run(&format!("{QUICK} --min-ratio 1e-6 -d 1ms")).inconclusive().json("out.json");
     assert!(number(&json["full"]["successes"]) > 0.0 && number(&json["direct"]["successes"]) > 0.0);
     assert_eq!(json["environment"]["kind"], "simulated");
 }
@@ -109,7 +144,7 @@ fn no_process_of_a_command_outlives_a_killed_gate() {
 fn a_bare_address_is_asked_for_the_other_sides_page() {
     let (direct, full) = (Scripted::taking(0), Scripted::taking(0));
     let sides = format!("--direct tcp:{} --full {} --path /page", direct.address, full.url);
-    run(&format!("{QUICK} {sides} --min-ratio 0.5 --max-time 1ms")).inconclusive();
+    run(&format!("{QUICK} {sides} --min-ratio 1e-6 --max-time 1ms")).inconclusive();
     let host = format!("host: {}", full.address);
     assert!(direct.seen()[0].head.iter().any(|line| line.to_lowercase() == host));
 }

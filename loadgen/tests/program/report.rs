@@ -1,5 +1,6 @@
 //! The HTML page stands alone, and users' text stays text.
 
+use crate::gate::ONE_OPEN_ROUND;
 use crate::program::{run, run_with};
 use crate::servers::Scripted;
 
@@ -11,7 +12,7 @@ fn saved_results_make_one_page_that_loads_nothing() {
         run(&format!("http {}?a&lt -n 5 --json out.json --html out.html", server.url)).succeeded();
     let command =
         format!("socat TCP-LISTEN:{{port}},bind=127.0.0.1,fork TCP:{} # <script>|", server.address);
-    let args = format!("gate -c 1 -d 1ms --json out.json --base {}", server.url);
+    let args = format!("gate -c 1 {ONE_OPEN_ROUND} --json out.json --base {}", server.url);
     let gate = run_with(&args, &["--candidate-command", &command]).inconclusive();
     assert!(gate.file("vestibule-gate.md").unwrap().contains(r"\<script\>\|"));
 

@@ -6,6 +6,9 @@
 //!
 //! Looking after every round would find "significance" in pure noise sooner or later. So there are
 //! at most ten looks, at counts fixed beforehand, and they share the risk of a wrong bound.
+//!
+//! A job may choose to let an inconclusive gate pass. So when the rounds run out, an estimate far
+//! beyond its limit is a regression, whatever its bounds.
 
 use serde::Serialize;
 
@@ -17,6 +20,17 @@ pub(super) const LOOKS: [usize; 9] = [12, 16, 22, 30, 42, 60, 90, 140, 240];
 /// The chance that a given bound is wrong at any look.
 const RISK: f64 = 0.01;
 const RISK_PER_LOOK: f64 = RISK / (LOOKS.len() + 1) as f64;
+
+/// A rate under this share of its limit is far beyond it, and so is a p99 over this multiple.
+const FAR_RATE: f64 = 0.95;
+const FAR_P99: f64 = 1.25;
+
+/// Whether more rounds can follow a look.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Look {
+    Interim,
+    Last,
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -53,6 +67,9 @@ pub(super) struct Finding {
     pub(super) interval: Option<[f64; 2]>,
     pub(super) limit: f64,
     pub(super) ratio_by_round: Vec<f64>,
+    /// The ratio that made this a regression, if the bounds left the question open.
+    #[serde(skip)]
+    pub(super) far_ratio: Option<f64>,
 }
 
 impl Criterion {
@@ -92,6 +109,7 @@ impl Criterion {
             interval: low.is_finite().then_some([a.min(b), a.max(b)]),
             limit: self.limit,
             ratio_by_round,
+            far_ratio: None,
         }
     }
 }
@@ -104,6 +122,23 @@ impl Finding {
     pub(super) fn unless_belied_by(mut self, total_ratio: f64) -> Self {
         if total_ratio < self.limit {
             self.verdict = self.verdict.max(Verdict::Inconclusive);
+        }
+        self
+    }
+
+    /// At the last look, settles an open question as a regression if the estimate is far beyond the
+    /// limit. For the rate, the ratio of all the rounds together counts as an estimate too.
+    pub(super) fn conclude(mut self, total_rate_ratio: f64) -> Self {
+        if self.verdict == Verdict::Inconclusive {
+            self.far_ratio = match self.measure {
+                Measure::Rate => [self.ratio, total_rate_ratio]
+                    .into_iter()
+                    .find(|&it| it < self.limit * FAR_RATE),
+                Measure::P99 => Some(self.ratio).filter(|&it| it > self.limit * FAR_P99),
+            };
+        }
+        if self.far_ratio.is_some() {
+            self.verdict = Verdict::Regression;
         }
         self
     }
@@ -158,6 +193,34 @@ mod tests {
     fn a_few_rounds_decide_nothing() {
         let finding = Criterion::floor(0.9).judge(vec![0.1; 9]);
         assert_eq!((finding.verdict, finding.interval), (Verdict::Inconclusive, None));
+    }
+
+    #[test]
+    fn at_the_last_look_an_estimate_far_beyond_the_limit_is_a_regression() {
+        use Verdict::{Inconclusive, Regression};
+        let last =
+            |criterion: Criterion, ratio| criterion.judge(vec![ratio; 5]).conclude(1.0).verdict;
+        let expected = [Inconclusive, Inconclusive, Regression, Regression];
+        let rate = Criterion::change(Measure::Rate, 0.95);
+        assert_eq!([1.0, 0.91, 0.9, 0.56].map(|ratio| last(rate, ratio)), expected);
+        let p99 = Criterion::change(Measure::P99, 1.25);
+        assert_eq!([0.5, 1.55, 1.6, 3.0].map(|ratio| last(p99, ratio)), expected);
+        let floor = Criterion::floor(0.7);
+        assert_eq!([0.9, 0.67, 0.66, 0.1].map(|ratio| last(floor, ratio)), expected);
+    }
+
+    #[test]
+    fn noise_does_not_excuse_an_estimate_far_beyond_the_limit() {
+        let finding = Criterion::change(Measure::Rate, 0.95).judge([0.1, 0.56, 3.0].repeat(4));
+        assert_eq!(finding.verdict, Verdict::Inconclusive);
+        assert_eq!(finding.conclude(1.0).verdict, Verdict::Regression);
+    }
+
+    #[test]
+    fn rare_stalls_that_cost_far_more_than_the_limit_are_a_regression() {
+        let finding = Criterion::floor(0.95).judge([vec![1.0; 28], vec![0.1; 2]].concat());
+        let finding = finding.unless_belied_by(0.6).conclude(0.6);
+        assert_eq!((finding.verdict, finding.far_ratio), (Verdict::Regression, Some(0.6)));
     }
 
     #[test]

@@ -4,13 +4,14 @@ mod cores;
 mod judge;
 mod lineup;
 mod outcome;
+mod pace;
 mod round;
 
 use std::time::{Duration, Instant};
 
 use clap::{ArgGroup, Args};
 
-use self::judge::{Criterion, LOOKS, Measure, Verdict};
+use self::judge::{Criterion, LOOKS, Look, Measure, Verdict};
 use self::lineup::{BASE, CANDIDATE, Lineup, Side};
 use self::outcome::Outcome;
 use self::round::{Pace, Round};
@@ -57,9 +58,9 @@ pub(crate) struct Gate {
     #[arg(long, value_name = "RATIO", value_parser = ratio)]
     #[arg(conflicts_with_all = ["max_rate_drop", "max_p99_rise"])]
     min_ratio: Option<f64>,
-    /// Start no round after this long, and call an open question inconclusive
-    #[arg(short = 'd', long, value_name = "TIME", default_value = "60s", value_parser = options::time)]
-    max_time: Duration,
+    /// Start no round after this long [default: 60s, or 60 rounds if those take longer]
+    #[arg(short = 'd', long, value_name = "TIME", value_parser = options::time)]
+    max_time: Option<Duration>,
     /// The load that each server gets, uncounted, at the start of each round
     #[arg(long, value_name = "TIME", default_value = "10ms", value_parser = options::time)]
     warm_up: Duration,
@@ -84,11 +85,13 @@ pub(crate) struct Gate {
 impl Gate {
     pub(crate) fn run(self) -> Result<(), Error> {
         let (lineup, request) = (self.lineup()?, self.asking.request()?);
-        let plan = self.generator.plan(self.clients, Limit::Time(self.max_time));
-        let pace = Pace { plan, warm_up: self.warm_up, slice: self.slice };
+        // Each slice brings its own limit.
+        let plan = self.generator.plan(self.clients, Limit::Time(self.warm_up));
+        let mut pace =
+            Pace { plan, warm_up: self.warm_up, slice: self.slice, latencies: Default::default() };
         let mut outcome = Outcome::new(lineup.names, self.criteria(), plan.clients);
         let mut place = self.site.place(None);
-        match self.play(&lineup, &request, &pace, &mut outcome, &mut place) {
+        match self.play(&lineup, &request, &mut pace, &mut outcome, &mut place) {
             // The summary has to say so, or a red job would have none.
             Err(Error::Failed(failure)) => outcome.fail(failure),
             other => other?,
@@ -114,23 +117,27 @@ impl Gate {
         &self,
         lineup: &Lineup,
         request: &Request,
-        pace: &Pace,
+        pace: &mut Pace,
         outcome: &mut Outcome,
         place: &mut Place,
     ) -> Result<(), Error> {
         let start = Instant::now();
-        for count in 1..=LOOKS[LOOKS.len() - 1] {
+        for count in 1.. {
             let field = lineup.field(request)?;
             if count == 1 {
                 *place =
                     self.site.place(field.targets[CANDIDATE].attest(pace.plan.timeout)?.as_ref());
             }
             outcome.add(Round::play(lineup, &field, request, pace)?);
-            let is_late = start.elapsed() >= self.max_time;
             console::status(format_args!("  round {count}"));
-            let verdict =
-                (is_late || LOOKS.contains(&count)).then(|| outcome.look(start.elapsed()));
-            if is_late || verdict.is_some_and(|verdict| verdict != Verdict::Inconclusive) {
+            let elapsed = start.elapsed();
+            if pace::is_last(count, elapsed, self.max_time) {
+                outcome.look(elapsed, Look::Last);
+                break;
+            }
+            if LOOKS.contains(&count)
+                && outcome.look(elapsed, Look::Interim) != Verdict::Inconclusive
+            {
                 break;
             }
         }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use super::judge::{Criterion, Finding, Measure, Verdict};
+use super::judge::{Criterion, Finding, Look, Measure, Verdict};
 use super::lineup::{BASE, CANDIDATE};
 use super::round::Round;
 use crate::console;
@@ -66,11 +66,15 @@ impl Outcome {
     }
 
     /// Judges the rounds so far. Each call spends some of the risk.
-    pub(super) fn look(&mut self, elapsed: Duration) -> Verdict {
+    pub(super) fn look(&mut self, elapsed: Duration, look: Look) -> Verdict {
         let total_ratio = self.runs[CANDIDATE].tally.rate() / self.runs[BASE].tally.rate();
         let findings = self.criteria.iter().map(|criterion| match criterion.measure {
             Measure::Rate => criterion.judge(self.rates.clone()).unless_belied_by(total_ratio),
             Measure::P99 => criterion.judge(self.p99s.clone()),
+        });
+        let findings = findings.map(|finding| match look {
+            Look::Interim => finding,
+            Look::Last => finding.conclude(total_ratio),
         });
         (self.findings, self.elapsed) = (findings.collect(), elapsed);
         let ratios: Vec<_> =
@@ -138,12 +142,16 @@ impl Outcome {
             let standing = match it.verdict {
                 Verdict::Pass => "within",
                 Verdict::Inconclusive => "from rounds too few or too noisy to hold against",
+                Verdict::Regression if it.far_ratio.is_some() => {
+                    "from rounds too few or too noisy to be sure of, but far beyond"
+                }
                 Verdict::Regression => "beyond",
             };
             let (name, base) = (it.name(), &self.runs[BASE].name);
             format!(
                 "{name} is {:.2} of {base}'s, {standing} the limit of {:.2}",
-                it.ratio, it.limit
+                it.far_ratio.unwrap_or(it.ratio),
+                it.limit
             )
         });
         self.failure.clone().unwrap_or_else(|| reasons.collect::<Vec<_>>().join("; "))

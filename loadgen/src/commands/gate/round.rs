@@ -6,18 +6,12 @@ use std::time::Duration;
 
 use super::cores::Confinement;
 use super::lineup::{BASE, CANDIDATE, Field, Lineup};
+use super::pace::Slices;
 use crate::client::{Request, Requester};
 use crate::error::Error;
 use crate::load::{Crew, Limit, Plan, Tally};
 use crate::{report, stats};
 
-/// Each server is measured for this long in a round, and in at least this many slices.
-const TIME_PER_ROUND: Duration = Duration::from_millis(80);
-const MIN_PAIRS: u128 = 4;
-const MIN_SLICE: Duration = Duration::from_millis(3);
-const MAX_SLICE: Duration = Duration::from_millis(250);
-/// A slice should last for this many requests of each client, or it is mostly its start and end.
-const REQUESTS_PER_SLICE: f64 = 10.0;
 /// Slices are put together until they have enough requests for a p99.
 const REQUESTS_PER_P99: u64 = 200;
 
@@ -26,6 +20,8 @@ pub(super) struct Pace {
     pub(super) warm_up: Duration,
     /// By default it follows the latency.
     pub(super) slice: Option<Duration>,
+    /// Each server's median latency in the last round, or zero before the first.
+    pub(super) latencies: [Duration; 2],
 }
 
 pub(super) struct Round {
@@ -42,7 +38,7 @@ impl Round {
         lineup: &Lineup,
         field: &Field,
         request: &Request,
-        pace: &Pace,
+        pace: &mut Pace,
     ) -> Result<Self, Error> {
         let prepare = |side: usize| {
             let client = Requester::new(field.targets[side].clone(), request.clone()).warmed_up();
@@ -59,11 +55,12 @@ impl Round {
             Ok::<_, Error>(tallies)
         };
 
-        let latency = pair(pace.warm_up)?.map(|tally| tally.latency.quantile(0.5) / 1e6);
-        let fitting =
-            Duration::from_secs_f64(latency[BASE].max(latency[CANDIDATE]) * REQUESTS_PER_SLICE);
-        let time = pace.slice.unwrap_or(fitting.clamp(MIN_SLICE, MAX_SLICE));
-        let pairs = MIN_PAIRS.max(TIME_PER_ROUND.as_nanos() / time.as_nanos());
+        // Each client has made one request. If that took as long as a warm-up, it was one.
+        if pace.latencies.iter().any(|&latency| latency < pace.warm_up) {
+            pace.latencies = latencies(&pair(pace.warm_up)?);
+        }
+        let slower = pace.latencies[BASE].max(pace.latencies[CANDIDATE]);
+        let Slices { time, pairs } = Slices::fit(slower, pace.slice);
         let (mut totals, mut group): ([Tally; 2], [Tally; 2]) = Default::default();
         let mut p99s = Vec::new();
         for left in (0..pairs).rev() {
@@ -74,9 +71,14 @@ impl Round {
                 append(&mut totals, std::mem::take(&mut group));
             }
         }
+        pace.latencies = latencies(&totals);
         let rate = totals[CANDIDATE].rate() / totals[BASE].rate();
         Ok(Self { tallies: totals, rate, p99: stats::median(&p99s).exp() })
     }
+}
+
+fn latencies(tallies: &[Tally; 2]) -> [Duration; 2] {
+    tallies.each_ref().map(|tally| Duration::from_secs_f64(tally.latency.quantile(0.5) / 1e6))
 }
 
 fn append(totals: &mut [Tally; 2], later: [Tally; 2]) {
