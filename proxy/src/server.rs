@@ -17,11 +17,12 @@ use vestibule_transport::link::Budget;
 use vestibule_transport::{Address, Listener, Serving, Workers};
 
 use crate::cli::Serve;
+use crate::discovery::Discovery;
 use crate::error::Error;
 use crate::handover::{Offer, Predecessor};
 use crate::listeners::{self, Job};
 use crate::worker::Proxy;
-use crate::{admin, clients, discovery, keeper, logging};
+use crate::{admin, clients, keeper, logging};
 
 /// What the proxy may promise to its enclaves' streams. It is used only for slow clients.
 const BUDGET: usize = 2048 * 1024 * 1024;
@@ -36,7 +37,8 @@ pub(crate) async fn run(args: &Serve) -> Result<ExitCode, Error> {
     let threads = Workers::start(args.workers)?;
     let proxy = Proxy::new(args, &manifest, threads.handles().len())?;
     let jobs = listeners::plan(args, &manifest, &proxy)?;
-    let cids = watch::Sender::new(discovery::enclaves(args).await?);
+    let mut discovery = Discovery::new(args);
+    let cids = watch::Sender::new(discovery.enclaves().await?);
 
     let handover_failed =
         |cause| Error::Handover { path: args.handover.clone().unwrap_or_default(), cause };
@@ -81,7 +83,7 @@ pub(crate) async fn run(args: &Serve) -> Result<ExitCode, Error> {
         never = proxy.certificates.follow() => match never {},
         () = signals.next() => false,
         () = taken(offer.as_ref()) => true,
-        never = discovery::follow(args, &cids) => match never {},
+        never = discovery.follow(&cids) => match never {},
     };
     let _ = sd_notify::notify(false, &[NotifyState::Stopping]);
     // With no successor the admin port stays, to say that we are draining, until one comes for it.
@@ -103,6 +105,7 @@ pub(crate) async fn run(args: &Serve) -> Result<ExitCode, Error> {
         () = signals.next() => {}
         () = release_admin => {}
     }
+    discovery.finish().await;
     let exit = exit.borrow().filter(|_| args.exit_with_program);
     Ok(exit.map_or(ExitCode::SUCCESS, |exit| exit.code().into()))
 }

@@ -1,7 +1,6 @@
 //! Readiness, failures, and several enclaves behind one proxy.
 
 use std::io::ErrorKind::ConnectionReset;
-use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::UnixDatagram;
 
 use xtask::process::{Process, Signal};
@@ -65,38 +64,6 @@ fn new_connections_go_to_the_least_loaded_enclave() {
         proxy.wait_for_metric(&format!(r#"enclave_connections_open{{cid="{cid}"}}"#), |open| {
             open == 20
         });
-    }
-}
-
-#[test]
-fn enclaves_are_found_by_name_as_their_cids_change() {
-    let simulation = Simulation::new();
-    let (program, listing) = (simulation.file("nitro-cli"), simulation.file("listing"));
-    let list = |cid: u32| {
-        let json =
-            format!(r#"[{{"EnclaveName": "api", "EnclaveCID": {cid}, "State": "RUNNING"}}]"#);
-        std::fs::write(&listing, json).unwrap();
-    };
-    list(20);
-    // Through a shell, so that no thread of ours holds the script open for writing when it runs.
-    let script =
-        format!("#!/bin/sh\ntest \"$1\" = describe-enclaves && cat '{}'\n", listing.display());
-    std::process::Command::new("sh")
-        .args(["-c", r#"printf %s "$1" >"$0""#])
-        .arg(&program)
-        .arg(script)
-        .status()
-        .unwrap();
-    std::fs::set_permissions(&program, std::fs::Permissions::from_mode(0o755)).unwrap();
-
-    let proxy = Proxy::start(
-        simulation.proxy_command().args(["--enclave-name", "api", "--nitro-cli"]).arg(program),
-    );
-    for cid in [20, 21] {
-        let _enclave = enclave_at(&simulation, cid);
-        list(cid);
-        wait_for_links(&proxy, cid);
-        assert_eq!(get(proxy.plain(), "/hello-world").unwrap().status, 200);
     }
 }
 

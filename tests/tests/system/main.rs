@@ -3,6 +3,7 @@
 
 mod addresses;
 mod apps;
+mod discovery;
 mod draining;
 mod egress;
 mod fleet;
