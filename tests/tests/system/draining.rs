@@ -159,7 +159,7 @@ fn replacing_enclaves_one_at_a_time_fails_no_request() {
     assert_eq!(drain(&simulation, 18).output().unwrap().status.code(), Some(1));
 }
 
-fn with_handover(simulation: &Simulation) -> Command {
+pub(crate) fn with_handover(simulation: &Simulation) -> Command {
     let mut command = simulation.proxy_command();
     command.arg("--handover").arg(simulation.file("handover"));
     command

@@ -8,6 +8,7 @@ mod draining;
 mod egress;
 mod fleet;
 mod gateway;
+mod handover;
 mod health;
 mod hostile;
 mod keys_outside;
