@@ -68,7 +68,8 @@ fn recipient<S: Source>(info: &mut Constructed<S>) -> Parsed<Vec<u8>, S> {
     info.skip_one()?;
     info.take_sequence(|algorithm| {
         RSAES_OAEP.skip_if(algorithm)?;
-        algorithm.skip_all()
+        // bcder's `skip_all` fails in a value of indefinite length.
+        algorithm.skip_opt(|_, _, _| Ok(()))
     })?;
     info.take_value_if(Tag::OCTET_STRING, octets)
 }
@@ -85,6 +86,9 @@ fn octets<S: Source>(content: &mut Content<S>) -> Parsed<Vec<u8>, S> {
     }
     Ok(joined)
 }
+
+#[cfg(test)]
+mod properties;
 
 #[cfg(test)]
 mod tests {
