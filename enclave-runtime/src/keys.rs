@@ -111,3 +111,57 @@ impl KeySlot {
         is_allowed.then(|| signer.sign(request.scheme.into(), &request.message))?
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use rustls::version::{TLS12, TLS13};
+    use rustls::{ClientConfig, HandshakeKind, RootCertStore};
+    use tokio::io::{AsyncReadExt, AsyncWriteExt, duplex};
+    use tokio_rustls::{TlsAcceptor, TlsConnector};
+    use vestibule_manifest::{Manifest, Tls};
+
+    use super::*;
+
+    async fn shake_hands(client: &TlsConnector, slot: &KeySlot) -> HandshakeKind {
+        let (near, far) = duplex(1 << 16);
+        let server = TlsAcceptor::from(slot.attested().unwrap().1);
+        let serve = async {
+            let mut session = server.accept(far).await.unwrap();
+            session.shutdown().await.unwrap();
+            session
+        };
+        let visit = async {
+            let mut session = client.connect("a.test".try_into().unwrap(), near).await.unwrap();
+            // TLS 1.3's tickets come after the handshake.
+            session.read_to_end(&mut Vec::new()).await.unwrap();
+            session
+        };
+        tokio::join!(serve, visit).0.get_ref().1.handshake_kind().unwrap()
+    }
+
+    #[tokio::test]
+    async fn no_session_resumes_across_a_key_rotation() {
+        let text =
+            "{version: v1, name: a, ingress: [{listen_port: 1, tls: {self_signed: [a.test]}}]}";
+        let manifest = Manifest::parse(text, "test").unwrap();
+        let Some(Tls::Enclave(spec)) = manifest.ingress()[0].tls.clone() else { panic!("no key") };
+        let slot = KeySlot::new(1, spec);
+        for version in [&TLS12, &TLS13] {
+            let keys = [(); 2].map(|()| slot.generate().unwrap());
+            let mut roots = RootCertStore::empty();
+            for key in &keys {
+                let Usage::Attested(key) = key.usage() else { panic!("not attested") };
+                roots.add(key.certified().cert[0].clone()).unwrap();
+            }
+            let client = ClientConfig::builder_with_provider(tls::provider());
+            let client = client.with_protocol_versions(&[version]).unwrap();
+            let client =
+                Arc::new(client.with_root_certificates(roots).with_no_client_auth()).into();
+            for key in &keys {
+                slot.install(key).unwrap();
+                assert_eq!(shake_hands(&client, &slot).await, HandshakeKind::Full);
+                assert_eq!(shake_hands(&client, &slot).await, HandshakeKind::Resumed);
+            }
+        }
+    }
+}
