@@ -9,6 +9,8 @@ use crate::{Builder, Error};
 
 /// `INDEX=HEX` pairs, between commas, that replace a simulated enclave's PCRs.
 const PCRS_VARIABLE: &str = "VESTIBULE_SIMULATED_PCRS";
+/// The ARN of a simulated parent's IAM role. If it is empty, the parent has none.
+const ROLE_VARIABLE: &str = "VESTIBULE_SIMULATED_ROLE";
 
 #[derive(Clone, Debug, Default)]
 pub(crate) enum Platform {
@@ -50,6 +52,9 @@ pub(crate) fn open_nsm(settings: &Builder) -> Result<Nsm, nsm::Error> {
     let mut measured = Measured::current_exe(settings.manifest.source())?;
     for part in settings.supervised.iter().flat_map(|supervised| &supervised.measured) {
         measured = measured.and(part);
+    }
+    if let Ok(arn) = std::env::var(ROLE_VARIABLE) {
+        measured = measured.with_role(Some(arn.as_str()).filter(|arn| !arn.is_empty()));
     }
     for pair in std::env::var(PCRS_VARIABLE).unwrap_or_default().split_terminator(',') {
         let parse = |(index, value): (&str, &str)| {

@@ -17,6 +17,9 @@ pub struct Measured {
 }
 
 impl Measured {
+    /// The IAM role of a simulated parent, unless [`with_role`](Self::with_role) gives another.
+    pub const ROLE: &str = "arn:aws:iam::000000000000:role/vestibule-simulator";
+
     /// Measures the running executable and its manifest.
     pub fn current_exe(manifest: &[u8]) -> Result<Self, Error> {
         let path =
@@ -37,8 +40,20 @@ impl Measured {
         self
     }
 
-    /// Reports `value` as one of the first 16 PCRs: to act as a signed image (8), under a role (3),
-    /// on another instance (4) or in debug mode (zeros for 0, 1 and 2).
+    /// Reports in PCR3 that the parent has the IAM role of this ARN, or that it has none.
+    ///
+    /// ```
+    /// # use vestibule_attest::nsm::Measured;
+    /// let stranger = Measured::new(b"program", b"manifest")
+    ///     .with_role(Some("arn:aws:iam::123456789012:role/other"));
+    /// ```
+    #[must_use]
+    pub fn with_role(self, arn: Option<&str>) -> Self {
+        self.with_pcr(3, arn.map_or([0; 48], |arn| extended_pcr(arn.as_bytes())))
+    }
+
+    /// Reports `value` as one of the first 16 PCRs: to act as a signed image (8), on another
+    /// instance (4) or in debug mode (zeros for 0, 1 and 2).
     #[must_use]
     pub fn with_pcr(mut self, index: u8, value: [u8; 48]) -> Self {
         self.replaced.push((index, value));

@@ -45,6 +45,7 @@ impl Simulator {
         let module_id = format!("{instance}-enc{}", hex::encode(enclave));
         let mut pcrs = [[0; 48]; 16];
         pcrs[..3].copy_from_slice(&measured.pcrs());
+        pcrs[3] = extended_pcr(Measured::ROLE.as_bytes());
         pcrs[4] = extended_pcr(instance.as_bytes());
         for &(index, value) in &measured.replaced {
             let missing = || Error::simulator(format_args!("it has no PCR{index}"));
