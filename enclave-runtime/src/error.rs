@@ -79,6 +79,13 @@ pub enum Error {
     /// The policy for key sync's peers cannot be made.
     #[error("cannot say which enclaves are peers: {0}")]
     Peers(#[from] vestibule_attest::PolicyError),
+    /// Key sync is to admit enclaves under this one's IAM role, and it has none.
+    #[error(
+        "key sync admits only enclaves under this one's IAM role, and its parent has none (PCR3 is \
+         zero): attach a role to the instance, or add `role: any` to the manifest's `sync` block, \
+         which lets anyone who has the image and can reach the port join the fleet"
+    )]
+    NoRole,
     /// The future given to [`Builder::serve_with`](crate::Builder::serve_with) failed.
     #[error("the app failed to start: {0}")]
     App(Box<dyn std::error::Error + Send + Sync>),

@@ -71,7 +71,7 @@ pub use client::Client;
 pub use egress::{Connection, Egress, EgressError};
 pub use error::Error;
 #[cfg(feature = "sync")]
-pub use fleet::{SharedState, StateError};
+pub use fleet::{SharedState, Snapshot, StateError, Written};
 pub use limits::Limits;
 pub use logs::log_writer;
 pub use prepare::prepare;

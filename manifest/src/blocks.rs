@@ -20,10 +20,21 @@ pub struct KeySync {
     pub listen_port: u16,
     /// Every address of each of these is a peer. The egress rules permit them all.
     pub peers: Vec<Destination>,
-    /// The ARN of the IAM role that a peer's parent must have.
-    pub role: Option<String>,
+    /// The IAM role that a peer's parent must have.
+    pub role: Role,
     /// Which other images are peers.
     pub upgrades: Option<Upgrades>,
+}
+
+/// The IAM role of a fleet's parents, which Nitro reports in PCR3.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Role {
+    /// That of this enclave's own parent, which must have one. It is the default.
+    Own,
+    /// The role of this ARN.
+    Named(String),
+    /// Any role or none, so anyone who has the image can run a peer.
+    Any,
 }
 
 /// Lets secrets pass to images of one signer, toward equal or higher versions.

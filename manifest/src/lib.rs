@@ -34,7 +34,7 @@ mod manifest;
 mod schema;
 mod validate;
 
-pub use blocks::{Acme, KeySync, Nitriding, Upgrades};
+pub use blocks::{Acme, KeySync, Nitriding, Role, Upgrades};
 pub use egress::{Decision, Destination, Egress, InvalidDestination, InvalidRule, Rule};
 pub use error::Error;
 pub use ingress::{Ingress, Issuer, KeySpec, KeyType, Outside, Tls};

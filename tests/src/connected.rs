@@ -4,11 +4,11 @@ use std::ffi::OsString;
 use std::process::ExitCode;
 
 use axum::Router;
-use axum::body::Bytes;
+use axum::body::{Body, Bytes, to_bytes};
 use axum::extract::{DefaultBodyLimit, Path, State};
 use axum::http::StatusCode;
-use axum::routing::get;
-use enclave_runtime::{Egress, Manifest, SharedState};
+use axum::routing::{get, post};
+use enclave_runtime::{Egress, Manifest, SharedState, StateError, Written};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 /// `connected DIR MANIFEST CID`, with port 8080 plain.
@@ -27,6 +27,8 @@ pub(crate) async fn run(args: impl Iterator<Item = OsString>) -> ExitCode {
         .with_state(runtime.egress());
     if let Some(shared) = runtime.shared_state() {
         let state = get(read).post(write).layer(DefaultBodyLimit::disable());
+        app = app.route("/append", post(append).with_state(shared.clone()));
+        app = app.route("/settle", post(settle).with_state(shared.clone()));
         app = app.route("/state", state.with_state(shared));
     }
     let running = runtime.start(app).expect("a server").run();
@@ -62,8 +64,29 @@ async fn read(State(shared): State<SharedState>) -> Bytes {
 }
 
 async fn write(State(shared): State<SharedState>, state: Bytes) -> (StatusCode, String) {
-    match shared.set(state).await {
-        Ok(()) => (StatusCode::OK, String::new()),
+    describe(shared.set(state).await)
+}
+
+/// Reads the state before the body.
+async fn append(State(shared): State<SharedState>, body: Body) -> (StatusCode, String) {
+    let state = shared.get().unwrap_or_default();
+    let more = to_bytes(body, SharedState::MAX_LEN).await.expect("a body");
+    describe(shared.set([state, more].concat()).await)
+}
+
+/// Waits for a conflict, and joins its sides in order.
+async fn settle(State(shared): State<SharedState>) -> (StatusCode, String) {
+    let read = shared.conflict().await;
+    let mut sides: Vec<&[u8]> = read.state.iter().chain(&read.conflicts).map(|s| &s[..]).collect();
+    sides.sort();
+    describe(shared.settle(&read, sides.join(&b'+')).await)
+}
+
+fn describe(outcome: Result<Written, StateError>) -> (StatusCode, String) {
+    match outcome {
+        Ok(Written { on_peer, conflicts, .. }) => {
+            (StatusCode::OK, format!("on a peer: {on_peer}, in conflict: {}", conflicts > 0))
+        }
         Err(error) => (StatusCode::BAD_REQUEST, error.to_string()),
     }
 }

@@ -23,6 +23,11 @@ impl Reply {
     pub fn text(&self) -> String {
         String::from_utf8_lossy(&self.body).into_owned()
     }
+
+    /// `name` is in lower case, and so is the value.
+    pub fn header(&self, name: &str) -> Option<&str> {
+        self.head.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(": "))
+    }
 }
 
 #[derive(Debug)]
@@ -77,6 +82,15 @@ impl Connection {
         self.reply()
     }
 
+    pub fn put(&mut self, path: &str, if_match: Option<&str>, body: &str) -> io::Result<Reply> {
+        let condition = if_match.map(|tag| format!("if-match: {tag}\r\n")).unwrap_or_default();
+        let length = body.len();
+        self.send(format!(
+            "PUT {path} HTTP/1.1\r\nhost: test\r\n{condition}content-length: {length}\r\n\r\n{body}"
+        ))?;
+        self.reply()
+    }
+
     /// Reads the head of a request or a reply, as it was sent.
     pub fn read_head(&mut self) -> io::Result<String> {
         let mut head = String::new();
@@ -100,7 +114,7 @@ impl Connection {
 
     pub fn reply(&mut self) -> io::Result<Reply> {
         let mut reply = self.head()?;
-        let length = reply.head.lines().find_map(|line| line.strip_prefix("content-length: "));
+        let length = reply.header("content-length");
         reply.body.resize(length.unwrap_or_default().parse().map_err(io::Error::other)?, 0);
         self.0.read_exact(&mut reply.body)?;
         Ok(reply)

@@ -2,6 +2,7 @@
 
 mod enclaver;
 mod nitriding;
+mod state;
 
 use std::sync::Arc;
 

@@ -9,10 +9,13 @@ use http::{Method, Request, Response, StatusCode};
 use hyper::body::Incoming;
 use vestibule_attest::server::{Endpoint, NITRIDING_PATH, Session};
 
+use super::state::{get, get_conflicts, put};
 use crate::loopback::{self, Body, text};
 use crate::parts::Reply;
 use crate::state::{State, lock};
 
+const STATE: &str = "/enclave/state";
+const CONFLICTS: &str = "/enclave/state/conflicts";
 /// A hash in base64, and a line break.
 const MAX_HASH_BODY: usize = 46;
 
@@ -63,42 +66,24 @@ impl Nitriding {
 pub(super) async fn respond(state: Arc<State>, request: Request<Incoming>) -> Response<Body> {
     let nitriding = state.parts.nitriding.as_ref().expect("the block opened this port");
     let (head, body) = request.into_parts();
-    match (head.uri.path(), head.method) {
+    match (head.uri.path(), head.method.clone()) {
         ("/enclave/ready", Method::GET) if nitriding.waits_for_app.swap(false, Relaxed) => {
             state.news.send_replace(());
             text(StatusCode::OK, "ok")
         }
         ("/enclave/ready", Method::GET) => text(StatusCode::GONE, "nothing waits for the app"),
         ("/enclave/hash", Method::POST) => nitriding.set_hash(body).await,
-        ("/enclave/state", method @ (Method::GET | Method::PUT)) => {
+        (STATE, Method::GET | Method::PUT) | (CONFLICTS, Method::GET) => {
             match state.parts.fleet.as_ref().and_then(|fleet| fleet.shared_state()) {
-                Some(shared) if method == Method::GET => get_state(&shared),
-                Some(shared) => put_state(&shared, body).await,
+                Some(shared) if head.uri.path() == CONFLICTS => get_conflicts(&shared),
+                Some(shared) if head.method == Method::GET => get(&shared),
+                Some(shared) => put(&shared, &head.headers, body).await,
                 None => text(StatusCode::FORBIDDEN, "the manifest has no `sync` block"),
             }
         }
-        ("/enclave/ready" | "/enclave/hash" | "/enclave/state", _) => {
+        ("/enclave/ready" | "/enclave/hash" | STATE | CONFLICTS, _) => {
             text(StatusCode::METHOD_NOT_ALLOWED, "this route takes another method")
         }
         _ => text(StatusCode::NOT_FOUND, "try /enclave/ready, /enclave/hash or /enclave/state"),
-    }
-}
-
-/// A 410 is how nitriding tells a program that it is the one to make the state.
-fn get_state(shared: &crate::SharedState) -> Response<Body> {
-    match shared.get() {
-        Some(state) => loopback::respond(StatusCode::OK, "application/octet-stream", state),
-        None if shared.is_creator() => text(StatusCode::GONE, "this enclave is to make the state"),
-        None => text(StatusCode::SERVICE_UNAVAILABLE, "no state has arrived yet"),
-    }
-}
-
-async fn put_state(shared: &crate::SharedState, body: Incoming) -> Response<Body> {
-    match loopback::read_body(body, crate::SharedState::MAX_LEN).await {
-        Ok(state) => match shared.set(state).await {
-            Ok(()) => text(StatusCode::OK, "ok"),
-            Err(error) => text(StatusCode::SERVICE_UNAVAILABLE, error),
-        },
-        Err(refusal) => refusal,
     }
 }

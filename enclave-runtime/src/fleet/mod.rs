@@ -20,7 +20,8 @@ use tokio::time::sleep;
 use vestibule_attest::server::Endpoint;
 use vestibule_manifest::Manifest;
 
-pub use self::shared_state::{SharedState, StateError};
+pub use self::shared_state::{SharedState, Snapshot, Written};
+pub use self::store::StateError;
 use self::store::Store;
 pub(crate) use self::sync::Identity;
 use self::sync::Peers;
@@ -84,7 +85,7 @@ impl Fleet {
             }
         };
         let keys = keys::follow(&self.store, &state, self.acme_directory.as_deref());
-        tokio::join!(follow_peers, keys, certify);
+        tokio::join!(follow_peers, keys, certify, shared_state::report_conflicts(&self.store));
     }
 
     /// Asks the peers until one gives its state. With leave to create, it asks them all once first.
@@ -106,8 +107,7 @@ impl Fleet {
             }
         }
         self.store.create(|_| self.is_creator.store(true, Relaxed));
-        #[cfg(feature = "acme")]
-        self.provide_account_key();
+        keys::provide_account_key(&self.store);
         if let (Some(lineage), Some(_)) = (self.store.read(|ledger| ledger.lineage), &self.peers) {
             let how = if self.is_creator.load(Relaxed) { "created" } else { "joined" };
             logs::announce(&format!("key sync: {how} lineage {lineage}"));
@@ -123,7 +123,7 @@ impl Fleet {
     }
 
     pub(crate) fn shared_state(self: &Arc<Self>) -> Option<SharedState> {
-        self.peers.as_ref().map(|_| SharedState(self.clone()))
+        self.peers.as_ref().map(|_| SharedState::new(self.clone()))
     }
 
     pub(crate) async fn serve_peer(&self, peer: impl Wire, address: Option<SocketAddr>) {

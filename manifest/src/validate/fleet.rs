@@ -2,7 +2,7 @@
 
 use super::{Ports, each, one, problem};
 use crate::error::Problem;
-use crate::{Acme, Destination, Egress, KeySync, Upgrades, schema};
+use crate::{Acme, Destination, Egress, KeySync, Role, Upgrades, schema};
 
 pub(super) fn sync(
     block: schema::KeySync,
@@ -13,21 +13,24 @@ pub(super) fn sync(
     if block.peers.value.is_empty() {
         return Err(problem(&block.peers, "sync.peers", "list at least one name"));
     }
-    let role = block.role.map(|role| {
-        one(&role, "sync.role", |arn| match arn.starts_with("arn:") && arn.contains(":role/") {
-            true => Ok(arn.to_owned()),
-            false => Err("expected a role's ARN, such as arn:aws:iam::123456789012:role/NAME"),
-        })
-    });
+    let role = block.role.map(|role| one(&role, "sync.role", parse_role));
     let upgrades = block.upgrades.map(|schema::Upgrades { signer, version }| {
         Ok(Upgrades { signer: one(&signer, "sync.upgrades.signer", signer_pcr)?, version })
     });
     Ok(KeySync {
         listen_port,
         peers: each(&block.peers.value, "sync.peers", |peer| permitted(peer, listen_port, rules))?,
-        role: role.transpose()?,
+        role: role.transpose()?.unwrap_or(Role::Own),
         upgrades: upgrades.transpose()?,
     })
+}
+
+fn parse_role(text: &str) -> Result<Role, &'static str> {
+    match text {
+        "any" => Ok(Role::Any),
+        arn if arn.starts_with("arn:") && arn.contains(":role/") => Ok(Role::Named(arn.to_owned())),
+        _ => Err("expected `any`, or a role's ARN such as arn:aws:iam::123456789012:role/NAME"),
+    }
 }
 
 fn signer_pcr(text: &str) -> Result<[u8; 48], &'static str> {

@@ -75,6 +75,8 @@ fn sync_and_acme_need_egress_and_a_real_signer() {
     let unsigned =
         format!("sync: {{listen_port: 1, peers: [p], {upgrades}}}\negress: {{allow: [p]}}");
     assert_refused(&unsigned, "3: sync.upgrades.signer");
+    let role = "sync: {listen_port: 1, peers: [p], role: all}\negress: {allow: [p]}";
+    assert_refused(role, "3: sync.role: `all`: expected `any`, or a role's ARN");
 }
 
 #[test]

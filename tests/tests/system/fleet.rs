@@ -1,23 +1,30 @@
 //! Enclaves that share their keys and state, and get certificates.
 
 use std::collections::BTreeSet;
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::process::Command;
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 use std::time::Instant;
 
 use vestibule_attest::client::{Challenger, Mode};
 use vestibule_attest::{Nonce, Purpose, Verifier, danger};
-use xtask::client::{Connection, get, pattern};
+use xtask::client::{Connection, Reply, get, pattern};
 use xtask::process::{Process, output, wait_for};
 
 use crate::stack::{Proxy, Simulation, subject};
+
+const ROLE_VARIABLE: &str = "VESTIBULE_SIMULATED_ROLE";
+const CONFLICT: &str = "the app's state has a conflict";
 
 /// Three loopback addresses that no other test uses, since peers must be known before they start.
 fn addresses() -> [Ipv4Addr; 3] {
     static NEXT: AtomicU8 = AtomicU8::new(1);
     let [.., high, low] = std::process::id().to_be_bytes();
     [(); 3].map(|()| Ipv4Addr::new(127, high | 0x80, low, NEXT.fetch_add(1, Relaxed)))
+}
+
+fn free_port() -> u16 {
+    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
 }
 
 struct Fleet {
@@ -33,19 +40,50 @@ struct Member {
 impl Fleet {
     /// `more` goes on the manifest's list of ingress.
     fn new(more: &str) -> Self {
-        let addresses = addresses();
-        let peers = addresses.map(|address| address.to_string()).join(", ");
-        let blocks = format!(
-            "{more}egress: {{allow: [localhost, 127.0.0.0/8]}}\nsync: {{listen_port: 19444, peers: [{peers}]}}\n"
-        );
-        Self { simulation: Simulation::with_manifest(&blocks), addresses }
+        let fleet = Self { simulation: Simulation::new(), addresses: addresses() };
+        fleet.rewrite_manifest(more, "");
+        fleet
+    }
+
+    /// `sync` goes into that block.
+    fn rewrite_manifest(&self, more: &str, sync: &str) {
+        let peers = self.addresses.map(|address| address.to_string()).join(", ");
+        self.simulation.rewrite_manifest(&format!(
+            "{more}egress: {{allow: [localhost, 127.0.0.0/8]}}\nsync: {{listen_port: 19444, peers: [{peers}], {sync}}}\n"
+        ));
+    }
+
+    fn enclave_command(&self, index: u8) -> Command {
+        let mut command = subject("connected");
+        command.arg(self.simulation.dir()).arg(self.simulation.file("enclaver.yaml"));
+        command.arg((16 + index).to_string());
+        command
+    }
+
+    fn proxy(&self, index: u8, flags: &[&str]) -> Proxy {
+        let ip = self.addresses[usize::from(index)].to_string();
+        let mut command = self.simulation.proxy_command();
+        Proxy::start(command.args(["--cid", &(16 + index).to_string(), "--bind", &ip]).args(flags))
     }
 
     fn start(&self, index: u8, flags: &[&str]) -> Member {
-        let (cid, ip) = (16 + u32::from(index), self.addresses[usize::from(index)].to_string());
-        let mut command = self.simulation.proxy_command();
-        command.args(["--cid", &cid.to_string(), "--bind", &ip]).args(flags);
-        Member { _enclave: self.simulation.connected(cid), proxy: Proxy::start(&mut command) }
+        self.start_with(index, flags, &[])
+    }
+
+    fn start_with(&self, index: u8, flags: &[&str], variables: &[(&str, &str)]) -> Member {
+        let mut command = self.enclave_command(index);
+        let enclave = Process::start(command.envs(variables.iter().copied())).unwrap();
+        Member { _enclave: enclave, proxy: self.proxy(index, flags) }
+    }
+
+    /// Leaves the member a raw route for its clients, and no link to reach its peers by.
+    fn cut_off(&self, index: u8, member: &mut Member) {
+        member.proxy = self.simulation.forwarder_to(16 + u32::from(index));
+    }
+
+    fn reconnect(&self, index: u8, member: &mut Member) {
+        member.proxy = self.proxy(index, &[]);
+        member.proxy.wait_until_ready(true);
     }
 
     fn join(&self, index: u8, flags: &[&str]) -> Member {
@@ -78,7 +116,15 @@ impl Member {
     }
 
     fn set_state(&self, state: &[u8]) -> u16 {
-        Connection::open(self.proxy.plain()).unwrap().post("/state", state).unwrap().status
+        self.post("/state", state).status
+    }
+
+    fn post(&self, path: &str, body: &[u8]) -> Reply {
+        Connection::open(self.proxy.plain()).unwrap().post(path, body).unwrap()
+    }
+
+    fn wait_for_state(&self, state: &[u8]) {
+        wait_for("the state to spread", || (self.state() == state).then_some(())).unwrap();
     }
 }
 
@@ -99,7 +145,7 @@ fn keys_and_state_pass_to_each_newcomer_and_outlive_their_creator() {
     let second = fleet.join(1, &["--create-keys"]);
     assert!(second.state() == largest);
     assert_eq!(second.set_state(b"newer"), 200);
-    wait_for("the update to spread", || (first.state() == b"newer").then_some(())).unwrap();
+    first.wait_for_state(b"newer");
 
     drop(first);
     let third = fleet.join(2, &[]);
@@ -127,6 +173,154 @@ fn two_creators_stay_apart_and_say_so() {
     first.proxy.wait_for_log("two enclaves have created keys");
     assert_eq!((first.state(), fleet.key_at(first.proxy.tls())), (Vec::new(), key.clone()));
     assert_ne!(fleet.key_at(second.proxy.tls()), key);
+}
+
+#[test]
+fn an_enclave_under_another_role_gets_nothing_by_default() {
+    let fleet = Fleet::new("");
+    let first = fleet.join(0, &["--create-keys"]);
+    let role = [(ROLE_VARIABLE, "arn:aws:iam::999999999999:role/stranger")];
+    let stranger = fleet.start_with(1, &[], &role);
+    let is_refused = || first.proxy.process.log().contains("PCR3");
+    wait_for("a verdict", || (is_refused() || stranger.proxy.is_ready()).then_some(())).unwrap();
+    assert!(!stranger.proxy.is_ready(), "it has joined");
+    assert!(first.proxy.process.log().contains("`role: any`"));
+}
+
+#[test]
+fn an_enclave_without_a_role_starts_only_with_role_any() {
+    let fleet = Fleet::new("");
+    let error = Process::start(fleet.enclave_command(0).env(ROLE_VARIABLE, "")).unwrap_err();
+    assert!(error.to_string().contains("add `role: any`"), "{error}");
+
+    fleet.rewrite_manifest("", "role: any");
+    let _first = fleet.start_with(0, &["--create-keys"], &[(ROLE_VARIABLE, "")]);
+    fleet.join(1, &[]);
+}
+
+#[test]
+fn a_write_to_an_old_state_replaces_no_newer_one_until_the_app_settles_them() {
+    let fleet = Fleet::new("");
+    let first = fleet.join(0, &["--create-keys"]);
+    // The enclave is among its own peers, and must not count itself.
+    let alone = first.post("/state", b"old").text();
+    let mut second = fleet.join(1, &[]);
+    fleet.cut_off(1, &mut second);
+    assert_eq!(first.set_state(b"new"), 200);
+    let cut_off = second.post("/state", &[&second.state()[..], b", changed"].concat()).text();
+
+    fleet.reconnect(1, &mut second);
+    let is_reported = || first.proxy.process.log().contains(CONFLICT);
+    wait_for("the two to meet", || (is_reported() || first.state() != b"new").then_some(()))
+        .unwrap();
+    assert_eq!(String::from_utf8_lossy(&first.state()), "new");
+    assert_eq!([alone, cut_off], ["on a peer: false, in conflict: false"; 2]);
+    second.proxy.wait_for_log(CONFLICT);
+    assert_eq!(second.state(), b"old, changed");
+
+    // To know of the conflict is not to settle it.
+    assert_eq!(second.post("/state", b"stale").text(), "on a peer: true, in conflict: true");
+    assert_eq!(first.state(), b"new");
+
+    let third = fleet.join(2, &[]);
+    assert_eq!(third.post("/settle", b"").text(), "on a peer: true, in conflict: false");
+    for member in [&first, &second, &third] {
+        member.wait_for_state(b"new+stale");
+    }
+    first.proxy.wait_for_log("the conflict in the app's state is settled");
+}
+
+#[test]
+fn a_task_cannot_write_over_a_state_that_only_another_task_has_read() {
+    let fleet = Fleet::new("");
+    let first = fleet.join(0, &["--create-keys"]);
+    assert_eq!(first.set_state(b"old"), 200);
+    let second = fleet.join(1, &[]);
+
+    // The app has read the state by the time that it asks for the body, which the parent holds.
+    let mut held = Connection::open(second.proxy.plain()).unwrap();
+    held.send(
+        "POST /append HTTP/1.1\r\nhost: test\r\nexpect: 100-continue\r\ncontent-length: 1\r\n\r\n",
+    )
+    .unwrap();
+    assert_eq!(held.head().unwrap().status, 100);
+    assert_eq!(first.set_state(b"new"), 200);
+    second.wait_for_state(b"new");
+    held.send("!").unwrap();
+    let refusal = held.reply().unwrap().text();
+    assert!(refusal.contains("read it again"), "{refusal}");
+
+    assert_eq!(second.post("/append", b"2").status, 200);
+    first.wait_for_state(b"new2");
+    assert_eq!(first.post("/append", b"1").status, 200);
+    second.wait_for_state(b"new21");
+}
+
+/// A supervised program's view: nitriding's routes, on this loopback port.
+struct Program(u16);
+
+impl Program {
+    fn get(&self, path: &str) -> Reply {
+        get((Ipv4Addr::LOCALHOST, self.0).into(), &format!("/enclave/{path}")).unwrap()
+    }
+
+    /// `read` is the reply that the new state was made from.
+    fn put(&self, read: Option<&Reply>, state: &str) -> Reply {
+        let mut connection = Connection::open((Ipv4Addr::LOCALHOST, self.0).into()).unwrap();
+        connection.put("/enclave/state", read.map(|read| header(read, "etag")), state).unwrap()
+    }
+
+    fn wait_for(&self, state: &str, conflicts: &str) -> Reply {
+        let is_wanted = |reply: &Reply| {
+            reply.text() == state && header(reply, "vestibule-conflicts") == conflicts
+        };
+        wait_for(state, || Some(self.get("state")).filter(is_wanted)).unwrap()
+    }
+}
+
+fn header<'a>(reply: &'a Reply, name: &str) -> &'a str {
+    reply.header(name).unwrap_or_else(|| panic!("no {name} in {reply:?}"))
+}
+
+#[test]
+fn a_supervised_program_writes_only_over_what_it_read_and_can_settle_a_conflict() {
+    let fleet = Fleet::new("");
+    // The enclaves share this machine's loopback, so their manifests differ in one port.
+    let image = format!("0={}", "1".repeat(96));
+    let join = |index, flags| {
+        let port = free_port();
+        fleet.rewrite_manifest(&format!("nitriding: {{internal_port: {port}}}\n"), "");
+        let member = fleet.start_with(index, flags, &[("VESTIBULE_SIMULATED_PCRS", &image)]);
+        member.proxy.wait_until_ready(true);
+        (member, Program(port))
+    };
+    let (_first, one) = join(0, &["--create-keys"]);
+    let (mut second, two) = join(1, &[]);
+    assert_eq!([one.get("state").status, two.get("state").status], [410, 503]);
+    assert_eq!(header(&one.put(None, "1"), "vestibule-on-peer"), "true");
+
+    // A peer's write arrives while one program holds what it read.
+    let outdated = one.get("state");
+    two.wait_for("1", "0");
+    assert_eq!(header(&two.put(None, "2"), "vestibule-on-peer"), "true");
+    let refusal = one.put(None, "1, changed");
+    assert!(refusal.status == 409 && refusal.text().contains("read it again"), "{refusal:?}");
+    one.wait_for("2", "0");
+    assert_eq!(one.put(Some(&outdated), "1, changed").status, 412);
+    assert_eq!(one.put(None, "3").status, 200);
+    let read = one.get("state");
+    two.wait_for("3", "0");
+
+    fleet.cut_off(1, &mut second);
+    assert_eq!(header(&one.put(Some(&read), "one"), "vestibule-on-peer"), "false");
+    assert_eq!(two.put(None, "two").status, 200);
+    fleet.reconnect(1, &mut second);
+    two.wait_for("two", "1");
+    one.wait_for("one", "1");
+    let both = one.get("state/conflicts");
+    assert_eq!(both.text(), r#"{"conflicts":["dHdv"],"state":"b25l"}"#);
+    assert_eq!(header(&one.put(Some(&both), "both"), "vestibule-conflicts"), "0");
+    two.wait_for("both", "0");
 }
 
 #[test]

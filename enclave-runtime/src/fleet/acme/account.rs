@@ -12,9 +12,9 @@ use rustls::pki_types::PrivatePkcs8KeyDer;
 use super::Authority;
 use crate::app::BoxError;
 use crate::fleet::Fleet;
+use crate::fleet::keys::ACCOUNT_KEY_ENTRY;
 use crate::logs;
 
-const KEY_ENTRY: &str = "acme/account-key";
 /// Where an attested client can read the CAA records, without trusting the parent's log.
 const CAA_PATH: &str = "/attestation/caa";
 
@@ -30,15 +30,8 @@ impl Authority {
 }
 
 impl Fleet {
-    /// Makes the account's key unless the ledger has one, even if this image has no use for it.
-    pub(in crate::fleet) fn provide_account_key(&self) {
-        if let Ok((_, key)) = Key::generate_pkcs8() {
-            self.store.put_first(KEY_ENTRY, key.secret_pkcs8_der().to_vec().into());
-        }
-    }
-
     pub(super) async fn account(&self, authority: &Authority) -> Result<Account, BoxError> {
-        let secret = self.store.get(KEY_ENTRY).ok_or("the fleet has no account key")?;
+        let secret = self.store.get(ACCOUNT_KEY_ENTRY).ok_or("the fleet has no account key")?;
         let secret = PrivatePkcs8KeyDer::from(secret.to_vec());
         let key = (Key::from_pkcs8_der(secret.clone_key())?, secret.into());
         let builder = Account::builder_with_http(Box::new(authority.web.clone()));

@@ -7,6 +7,9 @@
 //! ```
 //!
 //! HPKE does not say who sealed a message, so the sender's document does.
+//!
+//! Equal hellos end the exchange, unless the receiver has just written. A parent could forge a hello,
+//! so then the documents follow, around an empty message: they prove that the sender has the write.
 
 use std::io;
 use std::time::Duration;
@@ -24,8 +27,6 @@ use crate::fleet::store::Store;
 
 const HELLO_TIME: Duration = Duration::from_secs(2);
 const KEY_LEN: usize = 32;
-/// The app's 1 MiB, and as much again for keys.
-const MAX_SEALED: usize = 2 * 1024 * 1024;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Outcome {
@@ -51,6 +52,11 @@ pub(super) enum Failure {
     Malformed(&'static str),
     #[error(transparent)]
     Refused(#[from] Refusal),
+    #[error(
+        "{0}: its parent has another IAM role. Give every parent the same one, or add `role: any` \
+         to `sync`, which admits a stranger's enclave too"
+    )]
+    OtherRole(Refusal),
     #[error("its document is of another exchange: one was altered, or the manifests' names differ")]
     Altered,
     #[error("secrets do not pass from version {from} down to version {to}")]
@@ -75,14 +81,15 @@ pub(super) async fn pull(
     peer.write_all(&ours.encode()).await?;
     let theirs =
         timeout(HELLO_TIME, Hello::read(&mut peer)).await.map_err(|_| Failure::Stalled)??;
-    if theirs.state.is_none() || theirs.state == ours.state {
+    let is_level = theirs.state == ours.state;
+    if theirs.state.is_none() || (is_level && !is_urgent) {
         peer.shutdown().await?;
         return Ok(theirs.state.map_or(Outcome::Nothing, |_| Outcome::Level));
     }
 
     let (public_key, secret_key) = HPKE.generate_key_pair()?;
     let asked = request_hash(party, &ours, &theirs, &public_key.0);
-    let version = ledger.map_or(0, |ledger| ledger.version());
+    let version = ledger.as_ref().map_or(0, Ledger::version);
     let document = party.attest(SyncRole::Receiver, asked, version, &theirs.nonce()).await?;
     write_fields(&mut peer, &[&public_key.0, &document]).await?;
     if same_lineage(&ours, &theirs).is_err() {
@@ -91,8 +98,13 @@ pub(super) async fn pull(
         return Ok(Outcome::Nothing);
     }
 
-    let encapsulated = read_field(&mut peer, KEY_LEN).await.map_err(|_| Failure::Withheld)?;
-    let sealed = read_field(&mut peer, MAX_SEALED).await?;
+    let encapsulated = match read_field(&mut peer, KEY_LEN).await {
+        Ok(field) => field,
+        // It gives no proof, but there is nothing to wait for either.
+        Err(_) if is_level => return Ok(Outcome::Level),
+        Err(_) => return Err(Failure::Withheld),
+    };
+    let sealed = read_field(&mut peer, Ledger::MAX_ENCODED).await?;
     let document = read_field(&mut peer, Document::MAX_LEN).await?;
     let _ = peer.shutdown().await;
     let given = hash(&[&asked.0, &encapsulated, &sealed]);
@@ -100,9 +112,14 @@ pub(super) async fn pull(
 
     let opened =
         HPKE.open(&EncapsulatedSecret(encapsulated), &asked.0, &[], &sealed, &secret_key)?;
-    let ledger = Ledger::decode(&opened).ok().filter(|ledger| ledger.version() == sender.state);
-    store.merge(ledger.ok_or(Failure::Malformed("its state is not the one that it attested"))?)?;
-    Ok(Outcome::Pulled)
+    let ledger = if is_level { ledger } else { Ledger::decode(&opened).ok() };
+    let ledger = (ledger.filter(|ledger| ledger.version() == sender.state))
+        .ok_or(Failure::Malformed("its state is not the one that it attested"))?;
+    if !sender.is_us {
+        store.acknowledge(&ledger);
+    }
+    store.merge(ledger)?;
+    Ok(if is_level { Outcome::Level } else { Outcome::Pulled })
 }
 
 /// The sender's side. It calls `urge` if the peer says that it has news.
@@ -116,8 +133,9 @@ pub(super) async fn give(
     let ledger = store.read(Ledger::clone);
     let ours = Hello::new(ledger.as_ref(), false);
     peer.write_all(&ours.encode()).await?;
-    if let Some(ledger) = ledger.filter(|_| theirs.state != ours.state) {
-        if theirs.is_urgent {
+    let is_level = theirs.state == ours.state;
+    if let Some(ledger) = ledger.filter(|_| !is_level || theirs.is_urgent) {
+        if theirs.is_urgent && !is_level {
             urge();
         }
         let public_key = read_field(&mut peer, KEY_LEN).await?;
@@ -126,9 +144,11 @@ pub(super) async fn give(
         let receiver = party.admit(&document, SyncRole::Receiver, asked, &ours.nonce())?;
         same_lineage(&ours, &theirs)?;
 
-        let _transfer = party.begin_transfer(receiver)?;
+        let transfer = (!is_level).then(|| party.begin_transfer(receiver)).transpose()?;
+        let message = if transfer.is_some() { ledger.encode() } else { Vec::new() };
         let (encapsulated, sealed) =
-            HPKE.seal(&asked.0, &[], &ledger.encode(), &HpkePublicKey(public_key))?;
+            HPKE.seal(&asked.0, &[], &message, &HpkePublicKey(public_key))?;
+        drop(message);
         let given = hash(&[&asked.0, &encapsulated.0, &sealed]);
         let document =
             party.attest(SyncRole::Sender, given, ledger.version(), &theirs.nonce()).await?;

@@ -3,9 +3,9 @@
 use std::path::Path;
 
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, duplex, split};
-use vestibule_attest::nsm::{Measured, Nsm};
-use vestibule_attest::server::Endpoint;
-use vestibule_attest::{Refusal, extended_pcr};
+use vestibule_attest::nsm::{self, Measured, Nsm};
+use vestibule_attest::server::{Endpoint, Session};
+use vestibule_attest::{Nonce, Refusal, Sha256, SyncRole, extended_pcr};
 
 use super::exchange::{Failure, Outcome, give, pull};
 use super::{Identity, Party};
@@ -19,30 +19,36 @@ const SIGNER: [u8; 48] = [0xab; 48];
 struct Enclave {
     party: Party,
     store: Store,
+    endpoint: Endpoint,
 }
 
 impl Enclave {
     /// `more` goes into the manifest's `sync` block.
     fn boot(dir: &Path, measured: &Measured, more: &str) -> Self {
+        Self::boot_named(dir, measured, "test", more)
+    }
+
+    fn boot_named(dir: &Path, measured: &Measured, name: &str, more: &str) -> Self {
         let text = format!(
-            "{{version: v1, name: test, egress: {{allow: [p]}}, sync: {{listen_port: 1, peers: [p], {more}}}}}"
+            "{{version: v1, name: {name}, egress: {{allow: [p]}}, sync: {{listen_port: 1, peers: [p], {more}}}}}"
         );
         let manifest = Manifest::parse(&text, "test").unwrap();
         let mut nsm = Nsm::simulate(dir, measured).unwrap();
         let identity = Identity::read(&mut nsm, Some(dir)).unwrap();
         let endpoint = Endpoint::start(nsm, None).unwrap();
-        let party = Party::new("test", manifest.sync().unwrap(), &identity, endpoint).unwrap();
-        Self { party, store: Store::default() }
+        let block = manifest.sync().unwrap();
+        let party = Party::new(manifest.name(), block, &identity, endpoint.clone()).unwrap();
+        Self { party, store: Store::default(), endpoint }
     }
 
     fn with_secret(self) -> Self {
         self.store.create(drop);
-        self.store.put("app", SECRET);
+        self.store.write_app(None, SECRET.into()).unwrap();
         self
     }
 
     fn has_secret(&self) -> bool {
-        self.store.get("app").is_some_and(|value| value == SECRET)
+        self.store.peek_app().value().is_some_and(|value| value == SECRET)
     }
 }
 
@@ -73,10 +79,19 @@ async fn carry(
 }
 
 async fn exchange(receiver: &Enclave, sender: &Enclave, flips: [Option<usize>; 2]) -> Recording {
+    record(receiver, sender, flips, false).await
+}
+
+async fn record(
+    receiver: &Enclave,
+    sender: &Enclave,
+    flips: [Option<usize>; 2],
+    is_urgent: bool,
+) -> Recording {
     let ((near, parent_near), (parent_far, far)) = (duplex(1 << 16), duplex(1 << 16));
     let ((from_near, to_near), (from_far, to_far)) = (split(parent_near), split(parent_far));
     let (pulled, given, up, down) = tokio::join!(
-        pull(&receiver.party, &receiver.store, near, false),
+        pull(&receiver.party, &receiver.store, near, is_urgent),
         give(&sender.party, &sender.store, far, || {}),
         carry(from_near, to_far, flips[0]),
         carry(from_far, to_near, flips[1]),
@@ -111,11 +126,15 @@ async fn another_image_a_debug_enclave_and_another_role_get_nothing_and_give_not
     let ours = image("a").with_pcr(3, extended_pcr(ROLE.as_bytes()));
     let debug = (0..3).fold(ours.clone(), |measured, index| measured.with_pcr(index, [0; 48]));
     let other_image = image("b").with_pcr(3, extended_pcr(ROLE.as_bytes()));
-    for (theirs, rule) in [(other_image, "pcr"), (debug, "debug"), (image("a"), "pcr")] {
+    for (theirs, rule) in [(other_image, "pcr"), (debug, "debug"), (image("a"), "role")] {
         let boot = |measured| Enclave::boot(dir.path(), measured, &role);
         let (sender, stranger) = (boot(&ours).with_secret(), boot(&theirs));
         let given = exchange(&stranger, &sender, [None; 2]).await.given;
-        assert!(matches!(given, Err(Failure::Refused(refusal)) if refusal.rule() == rule));
+        match given.unwrap_err() {
+            Failure::Refused(refusal) => assert_eq!(refusal.rule(), rule),
+            Failure::OtherRole(_) => assert_eq!("role", rule),
+            other => panic!("{other}"),
+        }
         assert!(!stranger.store.has_joined());
 
         let newcomer = boot(&ours);
@@ -150,6 +169,95 @@ async fn a_signers_images_get_the_state_only_toward_equal_or_higher_versions() {
         let given = exchange(&receiver, &sender, [None; 2]).await.given;
         assert_eq!((given.is_ok(), receiver.has_secret()), (gets, gets), "version {version}");
     }
+}
+
+#[tokio::test]
+async fn by_default_a_signers_image_under_another_role_or_none_gets_nothing() {
+    let dir = tempfile::tempdir().unwrap();
+    let upgrades = format!("upgrades: {{signer: {}, version: 1}}", "ab".repeat(48));
+    let any = format!("{upgrades}, role: any");
+    for role in [Some(ROLE), None] {
+        for (block, gets) in [(&upgrades, false), (&any, true)] {
+            let sender = Enclave::boot(dir.path(), &image("a").with_pcr(8, SIGNER), block);
+            let theirs = image("b").with_pcr(8, SIGNER).with_role(role);
+            let receiver = Enclave::boot(dir.path(), &theirs, &any);
+            let given = exchange(&receiver, &sender.with_secret(), [None; 2]).await.given;
+            assert_eq!(matches!(given, Err(Failure::OtherRole(_))), !gets, "{given:?}");
+            assert_eq!(receiver.has_secret(), gets);
+        }
+    }
+}
+
+#[tokio::test]
+async fn the_same_signer_under_another_name_gets_nothing() {
+    let dir = tempfile::tempdir().unwrap();
+    let upgrades = format!("upgrades: {{signer: {}, version: 1}}", "ab".repeat(48));
+    let boot = |program, name| {
+        Enclave::boot_named(dir.path(), &image(program).with_pcr(8, SIGNER), name, &upgrades)
+    };
+    let sender = boot("a", "shop").with_secret();
+    let other = boot("b", "blog");
+    let Recording { given, down, .. } = exchange(&other, &sender, [None; 2]).await;
+    assert!(matches!(given, Err(Failure::Altered)), "{given:?}");
+    assert_eq!(down.len(), 90, "it sent more than its hello");
+
+    let upgrade = boot("b", "shop");
+    exchange(&upgrade, &sender, [None; 2]).await.given.unwrap();
+    assert!(upgrade.has_secret());
+}
+
+#[tokio::test]
+async fn a_true_peers_document_of_another_purpose_is_refused() {
+    let dir = tempfile::tempdir().unwrap();
+    let [ours, peer] = [(); 2].map(|()| Enclave::boot(dir.path(), &image("a"), ""));
+    let nonce = Nonce::random();
+    let transcript = Sha256::of(b"this exchange");
+
+    // A parent can get the first two for any nonce, and a supervised program the third.
+    let uri = format!("/attestation?nonce={}", hex::encode(nonce.as_bytes())).parse().unwrap();
+    let https = peer.endpoint.respond(&http::Method::GET, &uri, &Session::plain()).await;
+    let link = peer.endpoint.attest_link(&nonce).await.unwrap();
+    let request = nsm::Request {
+        nonce: Some(nonce.as_bytes().to_vec()),
+        user_data: Some(transcript.0.to_vec()),
+        ..nsm::Request::default()
+    };
+    let apps = peer.endpoint.attest(request).await.unwrap();
+    for document in [https.into_body(), link, apps] {
+        for role in [SyncRole::Receiver, SyncRole::Sender] {
+            let failure = ours.party.admit(&document, role, transcript, &nonce).err();
+            assert!(
+                matches!(failure, Some(Failure::Refused(Refusal::Purpose { .. }))),
+                "{failure:?}"
+            );
+        }
+    }
+
+    let sync = peer.party.attest(SyncRole::Receiver, transcript, 0, &nonce).await.unwrap();
+    assert!(ours.party.admit(&sync, SyncRole::Receiver, transcript, &nonce).is_ok());
+    let as_sender = ours.party.admit(&sync, SyncRole::Sender, transcript, &nonce);
+    assert!(matches!(as_sender, Err(Failure::Altered)));
+}
+
+#[tokio::test]
+async fn only_another_enclaves_document_shows_that_a_peer_has_a_write() {
+    let dir = tempfile::tempdir().unwrap();
+    let [writer, peer] = [(); 2].map(|()| Enclave::boot(dir.path(), &image("a"), ""));
+    writer.store.create(drop);
+    exchange(&peer, &writer, [None; 2]).await.pulled.unwrap();
+    let write = writer.store.write_app(None, SECRET.into()).unwrap();
+
+    // The peer lacks it; the writer asks itself; the parent forges a hello that claims it.
+    record(&writer, &peer, [None; 2], true).await.pulled.unwrap();
+    let Recording { pulled, down, .. } = record(&writer, &writer, [None; 2], true).await;
+    pulled.unwrap();
+    let forged = tokio::io::join(&down[..90], Vec::new());
+    assert_eq!(pull(&writer.party, &writer.store, forged, true).await.unwrap(), Outcome::Level);
+    assert!(!writer.store.is_on_peer(write));
+
+    exchange(&peer, &writer, [None; 2]).await.pulled.unwrap();
+    assert_eq!(record(&writer, &peer, [None; 2], true).await.pulled.unwrap(), Outcome::Level);
+    assert!(writer.store.is_on_peer(write));
 }
 
 #[tokio::test]
