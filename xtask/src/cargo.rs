@@ -7,7 +7,7 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result};
 use xtask::process::output;
 
-/// The executables of one release build, by target name.
+/// The executables of one build, by target name.
 #[derive(Debug)]
 pub(crate) struct Built(BTreeMap<String, PathBuf>);
 
@@ -15,19 +15,18 @@ impl Built {
     /// Builds every program and the transport's socket tests. All tasks share this one command,
     /// because each other choice of packages would compile the dependencies again.
     pub(crate) fn release() -> Result<Self> {
-        let mut cargo = Command::new(std::env::var_os("CARGO").unwrap_or("cargo".into()));
-        cargo.args([
-            "build",
-            "--release",
-            "--locked",
-            "--workspace",
-            "--bins",
-            "--test",
-            "sockets",
-        ]);
-        cargo.args(["--exclude", "xtask", "--exclude", "vestibule-tests"]);
-        cargo.arg("--message-format=json-render-diagnostics");
-        let messages = output(cargo.current_dir(workspace()).stderr(Stdio::inherit()))?;
+        let mut cargo = build_command(workspace());
+        Self::run(cargo.args(["--release", "--test", "sockets"]))
+    }
+
+    /// Builds every program of the workspace in `source`, without optimization.
+    pub(crate) fn debug(source: &Path, target_dir: Option<&Path>) -> Result<Self> {
+        let mut cargo = build_command(source);
+        Self::run(cargo.envs(target_dir.map(|dir| ("CARGO_TARGET_DIR", dir))))
+    }
+
+    fn run(cargo: &mut Command) -> Result<Self> {
+        let messages = output(cargo)?;
         let executables = messages.lines().filter_map(|line| {
             let message: serde_json::Value = serde_json::from_str(line).ok()?;
             Some((
@@ -41,6 +40,15 @@ impl Built {
     pub(crate) fn path(&self, name: &str) -> Result<&Path> {
         Ok(self.0.get(name).with_context(|| format!("cargo built no {name}"))?)
     }
+}
+
+fn build_command(source: &Path) -> Command {
+    let mut cargo = Command::new(std::env::var_os("CARGO").unwrap_or("cargo".into()));
+    cargo.args(["build", "--locked", "--workspace", "--bins"]);
+    cargo.args(["--exclude", "xtask", "--exclude", "vestibule-tests"]);
+    cargo.arg("--message-format=json-render-diagnostics");
+    cargo.current_dir(source).stderr(Stdio::inherit());
+    cargo
 }
 
 pub(crate) fn workspace() -> &'static Path {

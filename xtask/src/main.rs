@@ -9,6 +9,7 @@ mod lab;
 mod packages;
 mod peers;
 mod programs;
+mod released;
 mod soak;
 mod stored;
 
@@ -43,6 +44,8 @@ enum Task {
     Fleet,
     /// Opens the files that users stored with earlier releases
     Stored(stored::Options),
+    /// Runs the released commit's proxy and enclave with this checkout's, and upgrades its fleet
+    Released,
 }
 
 fn main() -> ExitCode {
@@ -51,6 +54,7 @@ fn main() -> ExitCode {
         Task::Syscalls => lab::check_syscalls(),
         Task::Eif => eif::run(),
         Task::Fleet => fleet::run(),
+        Task::Released => released::run(),
         Task::Programs(options) => programs::run(&options),
         Task::Kubernetes(options) => kubernetes::run(&options),
         Task::Instructions(options) => instructions::run(&options),

@@ -7,7 +7,7 @@ mod secrets;
 mod tap;
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;
@@ -104,6 +104,18 @@ pub(crate) fn run() -> Result<()> {
     secrets::check(&fleet.recording, members[0].enclave_id(), state)
 }
 
+/// Writes `nginx.conf`, for an enclave's program that says `hello` on port 443.
+pub(crate) fn configure_nginx(folder: &Path) -> Result<()> {
+    let dir = folder.display();
+    let temporary = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"];
+    let temporary = temporary.map(|kind| format!("{kind}_temp_path {dir};")).concat();
+    let nginx = format!(
+        "daemon off; master_process off; pid {dir}/nginx.pid; events {{}}
+        http {{ access_log off; {temporary} server {{ listen 443; return 200 hello; }} }}"
+    );
+    Ok(fs::write(folder.join("nginx.conf"), nginx)?)
+}
+
 impl Fleet {
     fn file(&self, name: &str) -> PathBuf {
         self.dir.path().join(name)
@@ -120,14 +132,7 @@ impl Fleet {
         );
         fs::write(self.file("enclaver.yaml"), manifest)?;
 
-        let dir = self.dir.path().display();
-        let temporary = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"];
-        let temporary = temporary.map(|kind| format!("{kind}_temp_path {dir};")).concat();
-        let nginx = format!(
-            "daemon off; master_process off; pid {dir}/nginx.pid; events {{}}
-            http {{ access_log off; {temporary} server {{ listen 443; return 200 hello; }} }}"
-        );
-        fs::write(self.file("nginx.conf"), nginx)?;
+        configure_nginx(self.dir.path())?;
 
         let servers = MEMBERS.map(|host| {
             format!("  server s{host} 192.0.2.{host}:443 check port {ADMIN_PORT} inter 50ms rise 1 fall 1\n")
