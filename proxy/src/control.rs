@@ -2,12 +2,11 @@
 
 use std::collections::BTreeMap;
 use std::io;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
+use std::time::Instant;
 
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::time::Instant;
+use vestibule_transport::RateLimiter;
 use vestibule_transport::link::control::Message;
 use vestibule_transport::link::{Link, StreamHeader};
 
@@ -18,7 +17,7 @@ use crate::outside::Signer;
 use crate::worker::{Proxy, Worker};
 
 /// A broken enclave must not fill the parent's disk.
-const LOG_BYTES_PER_SECOND: usize = 1024 * 1024;
+const LOG_BYTES_PER_SECOND: u32 = 1024 * 1024;
 
 /// What a line costs beside its text.
 const LINE_OVERHEAD: usize = 128;
@@ -31,7 +30,7 @@ pub(crate) async fn follow(
     link: Link,
     admission: &Admission<'_>,
 ) {
-    let control = Control { proxy, worker, cid, link: Arc::new(link), signer: Signer::new() };
+    let control = Control { proxy, worker, cid, link, signer: Signer::new() };
     if let Err(error) = control.run(admission).await {
         tracing::debug!(cid, %error, "a control stream has failed");
     }
@@ -41,7 +40,7 @@ struct Control<'a> {
     proxy: &'a Proxy,
     worker: &'a Worker,
     cid: u32,
-    link: Arc<Link>,
+    link: Link,
     signer: Signer,
 }
 
@@ -87,7 +86,8 @@ impl Control<'_> {
         admission: &Admission<'_>,
     ) -> io::Result<()> {
         let Self { proxy, worker, cid, link, signer } = self;
-        let mut allowance = Allowance { left: LOG_BYTES_PER_SECOND, since: Instant::now() };
+        let mut limiter = RateLimiter::new(LOG_BYTES_PER_SECOND, Instant::now());
+        let mut may_log = |record: &[u8]| limiter.try_acquire(cost_of(record), Instant::now());
         let mut tls = BTreeMap::new();
         while let Some(message) = Message::read(reader).await? {
             // Reading a stream that is never empty would not let the worker's clients run.
@@ -119,7 +119,7 @@ impl Control<'_> {
                     count.fetch_add(1, Relaxed);
                     signer.answer(signature);
                 }
-                Message::Log(record) | Message::Panic(record) if !allowance.spend(record.len()) => {
+                Message::Log(record) | Message::Panic(record) if !may_log(&record) => {
                     worker.counts.logs_dropped.fetch_add(1, Relaxed);
                 }
                 Message::Log(record) => {
@@ -129,7 +129,7 @@ impl Control<'_> {
                     tracing::error!(cid, line = printable(&record), "enclave failure")
                 }
                 Message::Exit(exit) => {
-                    if allowance.spend(0) {
+                    if may_log(&[]) {
                         tracing::info!(cid, program = program.name, "{exit}");
                     }
                     proxy.exit.send_replace(Some(exit));
@@ -141,16 +141,6 @@ impl Control<'_> {
     }
 }
 
-struct Allowance {
-    left: usize,
-    since: Instant,
-}
-
-impl Allowance {
-    fn spend(&mut self, bytes: usize) -> bool {
-        if self.since.elapsed() >= Duration::from_secs(1) {
-            *self = Self { left: LOG_BYTES_PER_SECOND, since: Instant::now() };
-        }
-        self.left.checked_sub(bytes + LINE_OVERHEAD).inspect(|&left| self.left = left).is_some()
-    }
+fn cost_of(record: &[u8]) -> u32 {
+    u32::try_from(record.len() + LINE_OVERHEAD).unwrap_or(u32::MAX)
 }

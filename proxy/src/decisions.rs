@@ -3,8 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::sync::{Mutex, MutexGuard};
-
-use crate::lock::lock;
+use vestibule_transport::lock;
 
 /// Stands for the name of an enclave that the gateway does not list. No program can have it.
 pub(crate) const UNLISTED: &str = "(unlisted)";

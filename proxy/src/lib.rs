@@ -23,7 +23,6 @@ mod handover;
 mod keeper;
 mod links;
 mod listeners;
-mod lock;
 mod logging;
 mod metrics;
 mod outside;

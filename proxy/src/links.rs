@@ -1,33 +1,26 @@
 //! One worker's links, and the choice of one for each client.
 
 use std::collections::BTreeMap;
-use std::pin::pin;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, MutexGuard};
 use std::time::Duration;
 
 use rustls::ServerConfig;
-use tokio::sync::Notify;
-use tokio::time::timeout;
 use vestibule_transport::link::control::Status;
-use vestibule_transport::link::{Link, OpenError, Stream};
+use vestibule_transport::link::{Link, OpenError, Pool, Stream};
 
-use crate::lock::lock;
 use crate::program::Pass;
 
 /// How long a new client waits for a ready enclave, which bridges a quick restart.
 const LINK_WAIT: Duration = Duration::from_secs(3);
 
 #[derive(Debug, Default)]
-pub(crate) struct Links {
-    members: Mutex<Vec<Member>>,
-    changed: Notify,
-}
+pub(crate) struct Links(Pool<Member>);
 
 /// A link whose enclave has said how it is.
 #[derive(Clone, Debug)]
 pub(crate) struct Member {
     pub(crate) cid: u32,
-    pub(crate) link: Arc<Link>,
+    pub(crate) link: Link,
     pub(crate) status: Status,
     pub(crate) pass: Pass,
     /// For each port whose sessions end here, what serves it with this enclave's key.
@@ -40,7 +33,13 @@ impl Member {
     }
 
     fn serves(&self, port: u16) -> bool {
-        self.is_ready() && self.pass.borrow().as_ref().is_some_and(|it| it.takes_clients_of(port))
+        self.status.ready && self.pass.borrow().as_ref().is_some_and(|it| it.takes_clients_of(port))
+    }
+}
+
+impl AsRef<Link> for Member {
+    fn as_ref(&self) -> &Link {
+        &self.link
     }
 }
 
@@ -51,38 +50,16 @@ impl Links {
         port: u16,
         opening: &[u8],
     ) -> Result<(Stream, Pass), OpenError> {
-        let when_ready = async {
-            loop {
-                let changed = pin!(self.changed.notified());
-                match self.try_open(port, opening) {
-                    Err(OpenError::Closed) => changed.await,
-                    outcome => return outcome,
-                }
-            }
+        let load = |member: &Member| {
+            member.serves(port).then(|| (member.status.full, member.link.stream_count()))
         };
-        timeout(LINK_WAIT, when_ready).await.unwrap_or(Err(OpenError::Closed))
-    }
-
-    fn try_open(&self, port: u16, opening: &[u8]) -> Result<(Stream, Pass), OpenError> {
-        let mut members = self.members();
-        let ready = members.iter().enumerate().filter(|(_, member)| member.serves(port));
-        let (index, member) = ready
-            .min_by_key(|(_, member)| (member.status.full, member.link.stream_count()))
-            .ok_or(OpenError::Closed)?;
-        let stream = member.link.open(opening).map(|stream| (stream, member.pass.clone()));
-        // To the back, so that equally loaded links take turns.
-        members[index..].rotate_left(1);
-        stream
+        self.0.open(opening, LINK_WAIT, load, |member| member.pass.clone()).await
     }
 
     /// The key of a ready enclave. They take turns.
     pub(crate) fn tls_config(&self, port: u16) -> Option<Arc<ServerConfig>> {
-        let mut members = self.members();
-        let index = members
-            .iter()
-            .position(|member| member.serves(port) && member.tls.contains_key(&port))?;
-        members[index..].rotate_left(1);
-        members.last()?.tls.get(&port).cloned()
+        let has_key = |member: &Member| member.serves(port) && member.tls.contains_key(&port);
+        self.0.pick(|member| has_key(member).then_some(()), |member| member.tls[&port].clone())
     }
 
     pub(crate) fn retire_all(&self) {
@@ -99,19 +76,14 @@ impl Links {
     }
 
     pub(crate) fn update(&self, member: Member) {
-        let mut members = self.members();
-        match members.iter_mut().find(|known| Arc::ptr_eq(&known.link, &member.link)) {
-            Some(known) => *known = member,
-            None => members.push(member),
-        }
-        self.changed.notify_waiters();
+        self.0.insert(member);
     }
 
-    pub(crate) fn remove(&self, link: &Arc<Link>) {
-        self.members().retain(|member| !Arc::ptr_eq(&member.link, link));
+    pub(crate) fn remove(&self, link: &Link) {
+        self.members().retain(|member| member.link != *link);
     }
 
     pub(crate) fn members(&self) -> MutexGuard<'_, Vec<Member>> {
-        lock(&self.members)
+        self.0.entries()
     }
 }

@@ -3,6 +3,7 @@
 mod cargo;
 mod eif;
 mod fleet;
+mod imports;
 mod instructions;
 mod kubernetes;
 mod lab;
@@ -42,6 +43,8 @@ enum Task {
     Soak,
     /// Restarts three enclaves in turn under load, with key sync, ACME and peers that must get nothing
     Fleet,
+    /// Checks that no two modules of a crate import each other
+    Imports,
     /// Opens the files that users stored with earlier releases
     Stored(stored::Options),
     /// Runs the released commit's proxy and enclave with this checkout's, and upgrades its fleet
@@ -58,6 +61,7 @@ fn main() -> ExitCode {
         Task::Programs(options) => programs::run(&options),
         Task::Kubernetes(options) => kubernetes::run(&options),
         Task::Instructions(options) => instructions::run(&options),
+        Task::Imports => imports::run(),
         Task::Soak => soak::run(),
         Task::Stored(options) => stored::run(&options),
         Task::Peers(options) => peers::run(&options),

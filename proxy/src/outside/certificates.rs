@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 use std::{fs, io};
+use vestibule_transport::lock;
 
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
@@ -13,8 +14,6 @@ use rustls::server::ParsedCertificate;
 use vestibule_attest::Sha256;
 use vestibule_attest::encoding::without_bom;
 use vestibule_transport::link::control::Offer;
-
-use crate::lock::lock;
 
 const PERIOD: Duration = Duration::from_millis(500);
 

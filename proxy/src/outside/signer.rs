@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::mpsc::{RecvTimeoutError, SyncSender, sync_channel};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
+use vestibule_transport::lock;
 
 use rustls::pki_types::CertificateDer;
 use rustls::server::{ClientHello, ResolvesServerCert};
@@ -15,8 +16,6 @@ use vestibule_transport::link::control::{Offer, SignRequest};
 
 use super::Terminator;
 use super::certificates::Issued;
-
-use crate::lock::lock;
 
 /// An enclave that is frozen fails a handshake in this time, and one that has gone, at once.
 const SIGNING_TIME: Duration = Duration::from_secs(2);

@@ -54,6 +54,7 @@ pub mod control;
 mod driver;
 pub mod egress;
 mod header;
+mod pool;
 mod record;
 mod shared;
 mod stream;
@@ -74,6 +75,7 @@ pub use self::driver::Driver;
 pub use self::error::{LinkError, OpenError, Violation};
 pub use self::header::{HeaderError, StreamHeader};
 use self::hello::{FIRST_WINDOWS, Hello, PREFIX_LEN};
+pub use self::pool::Pool;
 use self::session::{Session, Terms};
 use self::shared::Shared;
 pub use self::stream::{Stream, StreamWatch};
@@ -183,6 +185,13 @@ pub struct Link {
     shared: Shared,
     retiring: watch::Receiver<()>,
     peer_workers: u16,
+}
+
+/// Clones of one link are equal.
+impl PartialEq for Link {
+    fn eq(&self, other: &Self) -> bool {
+        self.retiring.same_channel(&other.retiring)
+    }
 }
 
 impl Link {
