@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result};
-use xtask::process::output;
+use test_support::process::output;
 
 /// The executables of one build, by target name.
 #[derive(Debug)]

@@ -7,7 +7,7 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Result, ensure};
 use serde_json::Value;
-use xtask::process::output;
+use test_support::process::output;
 
 use crate::cargo::{Built, workspace};
 use crate::{lab, packages};

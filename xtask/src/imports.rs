@@ -8,7 +8,7 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 use syn::visit::{self, Visit};
 use syn::{Attribute, Item, UseTree};
-use xtask::process::output;
+use test_support::process::output;
 
 use crate::cargo::workspace;
 

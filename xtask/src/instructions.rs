@@ -10,7 +10,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
-use xtask::process::output;
+use test_support::process::output;
 
 use crate::cargo::{Built, workspace};
 use crate::packages;

@@ -8,8 +8,8 @@ use std::process::Command;
 
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::Value;
+use test_support::process::{Process, output};
 use vestibule_manifest::Manifest;
-use xtask::process::{Process, output};
 
 use crate::cargo::Built;
 

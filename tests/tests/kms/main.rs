@@ -11,7 +11,7 @@ fn run(module: &str) {
     command.args(["-B", "-m", "unittest", module]);
     command.current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/kms"));
     command.env("SUBJECT", env!("CARGO_BIN_EXE_subject"));
-    if let Err(error) = xtask::process::output(&mut command) {
+    if let Err(error) = test_support::process::output(&mut command) {
         panic!("{error}");
     }
 }

@@ -3,8 +3,8 @@
 use std::io::ErrorKind::ConnectionReset;
 use std::os::unix::net::UnixListener;
 
-use xtask::client::{Connection, fate, pattern, sha256};
-use xtask::process::Signal;
+use test_support::client::{Connection, fate, pattern, sha256};
+use test_support::process::Signal;
 
 use crate::world::{World, accept, answer_bulk, check_bulk, expect, local, request_head};
 

@@ -7,9 +7,9 @@ use std::os::unix::net::UnixListener;
 use std::sync::Arc;
 
 use rustls::{ClientConnection, StreamOwned};
+use test_support::client::Connection;
+use test_support::process::Process;
 use vestibule_attest::client::danger::trust_anyone;
-use xtask::client::Connection;
-use xtask::process::Process;
 
 use crate::world::{SUBJECT, World, accept, expect, local, request_head};
 

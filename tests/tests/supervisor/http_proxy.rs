@@ -1,6 +1,6 @@
 //! The proxy variables, and the HTTP proxy that they name.
 
-use xtask::client::{Connection, pattern};
+use test_support::client::{Connection, pattern};
 
 use crate::world::{
     Enclave, World, accept, answer_bulk, check_bulk, expect, has_no_client, local, outside,

@@ -2,7 +2,7 @@
 
 use std::io::ErrorKind::{ConnectionRefused, NetworkUnreachable};
 
-use xtask::process::Process;
+use test_support::process::Process;
 
 use crate::world::{SUBJECT, World, accept, expect, has_no_client, local, outside};
 

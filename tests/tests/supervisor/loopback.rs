@@ -4,9 +4,9 @@ use std::io::ErrorKind::ConnectionReset;
 use std::time::SystemTime;
 
 use serde_json::json;
+use test_support::client::{Reply, fate};
 use vestibule_attest::client::{Challenger, Mode};
 use vestibule_attest::{Nonce, Verifier, danger};
-use xtask::client::{Reply, fate};
 
 use crate::world::{Enclave, World, accept, local, request_head};
 

@@ -3,9 +3,9 @@
 use std::net::TcpListener;
 use std::path::Path;
 
-use xtask::client::Connection;
-use xtask::namespace::on_network_of;
-use xtask::process::{Process, Signal, output, wait_for};
+use test_support::client::Connection;
+use test_support::namespace::on_network_of;
+use test_support::process::{Process, Signal, output, wait_for};
 
 use crate::world::{SUBJECT, World, accept, expect, local};
 

@@ -5,12 +5,12 @@ use std::thread;
 
 use futures_util::{SinkExt, StreamExt};
 use hyper_util::rt::TokioIo;
+use test_support::client::{pattern, sha256};
+use test_support::process::{Process, output};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio_tungstenite::tungstenite::{self, Message};
 use vestibule_attest::client::{AttestedStream, Connector};
 use vestibule_attest::danger;
-use xtask::client::{pattern, sha256};
-use xtask::process::{Process, output};
 
 use crate::world::{SUBJECT, World, accept, expect, request_head};
 

@@ -4,7 +4,7 @@ use std::io::ErrorKind::{ConnectionRefused, ConnectionReset};
 use std::net::{IpAddr, SocketAddr, TcpStream, UdpSocket};
 use std::time::Duration;
 
-use xtask::client::{Connection, pattern};
+use test_support::client::{Connection, pattern};
 
 use crate::world::{
     Enclave, World, accept, answer_bulk, check_bulk, expect, has_no_client, outside,
@@ -147,5 +147,5 @@ fn a_thousand_idle_connections_hold_up_nothing_and_leave_nothing_behind() {
     }
     // The port's door stays, and a link may have come since.
     let is_back = || (enclave.0.descriptors().unwrap() < before + 8).then_some(());
-    xtask::process::wait_for("descriptors to be closed", is_back).unwrap();
+    test_support::process::wait_for("descriptors to be closed", is_back).unwrap();
 }

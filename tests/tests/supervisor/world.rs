@@ -8,9 +8,9 @@ use std::process::Command;
 use std::{fs, thread};
 
 use tempfile::TempDir;
-use xtask::client::{Connection, get, metric, pattern, sha256};
-use xtask::namespace;
-use xtask::process::{Process, output, raise_descriptor_limit, wait_for};
+use test_support::client::{Connection, get, metric, pattern, sha256};
+use test_support::namespace;
+use test_support::process::{Process, output, raise_descriptor_limit, wait_for};
 
 pub(crate) const SUBJECT: &str = env!("CARGO_BIN_EXE_subject");
 

@@ -3,10 +3,10 @@
 use std::io::ErrorKind::ConnectionReset;
 use std::net::SocketAddr;
 
-use xtask::process::Process;
+use test_support::process::Process;
 
 use crate::stack::{Proxy, Simulation};
-use xtask::client::{Connection, get};
+use test_support::client::{Connection, get};
 
 const VERSION_1: &[u8] = b"PROXY TCP6 2001:db8::7 2001:db8::1 50000 443\r\n";
 const VERSION_2: &[u8] = b"\r\n\r\n\0\r\nQUIT\n\x21\x11\x00\x11\xc0\x00\x02\x07\xc0\x00\x02\x01\xc3\x50\x01\xbb\xea\x00\x02ab";

@@ -6,14 +6,14 @@ use std::path::Path;
 
 use futures_util::{SinkExt, StreamExt};
 use hyper_util::rt::TokioIo;
+use test_support::process::wait_for;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio_tungstenite::tungstenite::Message;
 use vestibule_attest::client::{AttestedStream, Connector};
 use vestibule_attest::danger;
-use xtask::process::wait_for;
 
 use crate::stack::Simulation;
-use xtask::client::{Connection, get, pattern};
+use test_support::client::{Connection, get, pattern};
 
 async fn attested(dir: &Path, address: SocketAddr) -> TokioIo<AttestedStream> {
     let connector = Connector::new(danger::policy_from_file(dir.join("policy.yaml")).unwrap());

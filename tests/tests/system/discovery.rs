@@ -7,8 +7,8 @@ use std::thread::sleep;
 use std::time::Duration;
 
 use rustix::process::{Pid, kill_process, kill_process_group};
-use xtask::client::get;
-use xtask::process::{Process, Signal, wait_for};
+use test_support::client::get;
+use test_support::process::{Process, Signal, wait_for};
 
 use crate::health::{enclave_at, wait_for_links};
 use crate::stack::{Proxy, Simulation};

@@ -5,12 +5,12 @@ use std::net::SocketAddr;
 use std::process::Command;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
-use xtask::process::{Process, Signal, output, wait_for};
+use test_support::process::{Process, Signal, output, wait_for};
 
 use crate::apps::open_websocket;
 use crate::health::{enclave_at, wait_for_links};
 use crate::stack::{Proxy, Simulation, subject};
-use xtask::client::{Connection, fate, get, pattern};
+use test_support::client::{Connection, fate, get, pattern};
 
 const DOWNLOAD: usize = 32 << 20;
 

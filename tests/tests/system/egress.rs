@@ -5,8 +5,8 @@ use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::os::unix::net::UnixStream;
 use std::thread;
 
-use xtask::client::{Connection, get, pattern};
-use xtask::process::{Process, Signal};
+use test_support::client::{Connection, get, pattern};
+use test_support::process::{Process, Signal};
 
 use crate::stack::{Proxy, Simulation, subject};
 

@@ -6,10 +6,10 @@ use std::process::Command;
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 use std::time::Instant;
 
+use test_support::client::{Connection, Reply, get, pattern};
+use test_support::process::{Process, output, wait_for};
 use vestibule_attest::client::{Challenger, Mode};
 use vestibule_attest::{Nonce, Purpose, Verifier, danger};
-use xtask::client::{Connection, Reply, get, pattern};
-use xtask::process::{Process, output, wait_for};
 
 use crate::stack::{Proxy, Simulation, subject};
 
@@ -326,10 +326,10 @@ fn a_supervised_program_writes_only_over_what_it_read_and_can_settle_a_conflict(
 #[test]
 #[ignore = "needs namespaces, pebble, openssl and curl"]
 fn certificates_are_renewed_under_load_whichever_enclave_the_ca_reaches() {
-    xtask::namespace::enter("127.0.0.1 keyless.test").unwrap();
+    test_support::namespace::enter("127.0.0.1 keyless.test").unwrap();
     let directory = 14000;
     let front = 5001;
-    let pebble = xtask::pebble::Pebble::start(directory, front, 6).unwrap();
+    let pebble = test_support::pebble::Pebble::start(directory, front, 6).unwrap();
     let backend = crate::egress::destination(|_| Vec::new());
     let fleet = Fleet::new(&format!(
         "  - {{listen_port: 443, tls: {{acme: [localhost]}}}}

@@ -3,13 +3,13 @@
 use std::fs;
 use std::sync::{Arc, Barrier};
 
+use test_support::client::{Connection, get};
+use test_support::process::{Process, Signal};
 use tokio::io::AsyncReadExt;
 use vestibule_transport::Network;
 use vestibule_transport::link::control::{Message, Status};
 use vestibule_transport::link::egress::Answer;
 use vestibule_transport::link::{self, Budget, Config, Role, StreamHeader};
-use xtask::client::{Connection, get};
-use xtask::process::{Process, Signal};
 
 use crate::egress::{ask, destination};
 use crate::stack::{Proxy, Simulation, subject};

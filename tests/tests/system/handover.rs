@@ -8,7 +8,7 @@ use std::path::Path;
 use std::thread;
 
 use rustix::process::Uid;
-use xtask::process::Process;
+use test_support::process::Process;
 
 use crate::draining::with_handover;
 use crate::stack::{Proxy, Simulation};

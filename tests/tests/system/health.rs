@@ -3,10 +3,10 @@
 use std::io::ErrorKind::ConnectionReset;
 use std::os::unix::net::UnixDatagram;
 
-use xtask::process::{Process, Signal};
+use test_support::process::{Process, Signal};
 
 use crate::stack::{Proxy, Simulation};
-use xtask::client::{Connection, get};
+use test_support::client::{Connection, get};
 
 #[test]
 fn readiness_follows_the_apps_word() {
@@ -96,5 +96,5 @@ fn metrics_show_the_link_and_the_inside_of_the_enclave() {
     assert!(proxy.metric(r#"enclave_memory_used_bytes{cid="16"}"#) > 1 << 20);
     let has_round_trip =
         || proxy.admin("/metrics").text().contains("link_round_trip_seconds{").then_some(());
-    xtask::process::wait_for("a round trip", has_round_trip).unwrap();
+    test_support::process::wait_for("a round trip", has_round_trip).unwrap();
 }

@@ -4,10 +4,10 @@ use std::io::{Read, Write};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::time::Duration;
 
-use xtask::process::{Process, wait_for};
+use test_support::process::{Process, wait_for};
 
 use crate::stack::{Proxy, Simulation};
-use xtask::client::{Connection, get};
+use test_support::client::{Connection, get};
 
 const HELLO: &[u8; 17] = b"VESTLINK\x01\x01\x06\x00\x00\x40\x00\x00\x01";
 const TO_PORT_8080: &[u8] =

@@ -9,11 +9,11 @@ use std::time::{Duration, Instant};
 use http_body_util::{BodyExt, Empty};
 use hyper_util::client::legacy::Client;
 use hyper_util::rt::TokioExecutor;
+use test_support::client::{get, pattern};
+use test_support::process::{Process, Signal, output, wait_for};
 use vestibule_attest::client::{Challenger, Connector, Mode};
 use vestibule_attest::{Nonce, Verifier, danger};
 use vestibule_transport::link::control::{Message, SignRequest};
-use xtask::client::{get, pattern};
-use xtask::process::{Process, Signal, output, wait_for};
 
 use crate::stack::{Proxy, Simulation};
 

@@ -5,11 +5,11 @@ use std::net::Shutdown;
 use std::time::Duration;
 
 use rustix::process::{Pid, Resource, Rlimit, prlimit};
-use xtask::process::{Process, wait_for};
+use test_support::process::{Process, wait_for};
 
 use crate::apps::{attested_get, open_websocket};
 use crate::stack::{Proxy, Simulation};
-use xtask::client::{Connection, fate, get, pattern, sha256};
+use test_support::client::{Connection, fate, get, pattern, sha256};
 
 fn served(proxy: &Proxy, path: &str) -> Connection {
     let mut connection = Connection::open(proxy.plain()).unwrap();

@@ -2,10 +2,10 @@
 
 use std::process::Stdio;
 
-use xtask::process::{Process, Signal};
+use test_support::process::{Process, Signal};
 
 use crate::stack::{Proxy, Simulation, subject};
-use xtask::client::{Connection, get};
+use test_support::client::{Connection, get};
 
 const FORWARD: &str = "logs:\n  forward: true\n";
 

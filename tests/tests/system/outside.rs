@@ -3,10 +3,10 @@
 use std::net::{TcpListener, TcpStream};
 use std::process::Command;
 
-use xtask::process::{Process, Signal, output, wait_for};
+use test_support::process::{Process, Signal, output, wait_for};
 
 use crate::stack::Simulation;
-use xtask::client::{Connection, pattern, sha256};
+use test_support::client::{Connection, pattern, sha256};
 
 #[test]
 #[ignore = "needs curl"]

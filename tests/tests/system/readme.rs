@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::process::Command;
 
-use xtask::process::{Process, output};
+use test_support::process::{Process, output};
 
 use crate::apps::{attested_get, check_websocket_echo};
 use crate::stack::{Proxy, Simulation, subject};

@@ -5,7 +5,7 @@ use std::net::Shutdown;
 use std::time::Duration;
 
 use crate::stack::Simulation;
-use xtask::client::{Connection, fate, get, pattern, sha256};
+use test_support::client::{Connection, fate, get, pattern, sha256};
 
 const BULK: usize = 16 << 20;
 

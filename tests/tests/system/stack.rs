@@ -5,10 +5,10 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use tempfile::TempDir;
+use test_support::process::{Process, wait_for};
 use vestibule_transport::{Network, link};
-use xtask::process::{Process, wait_for};
 
-use xtask::client;
+use test_support::client;
 
 /// Port 8080 is served plain, and 8443 with TLS.
 const MANIFEST: &str =
@@ -30,7 +30,7 @@ impl Simulation {
     /// `more` is added to the usual manifest.
     pub(crate) fn with_manifest(more: &str) -> Self {
         // Some tests hold thousands of connections.
-        xtask::process::raise_descriptor_limit().unwrap();
+        test_support::process::raise_descriptor_limit().unwrap();
         let simulation = Self(tempfile::tempdir().unwrap());
         simulation.rewrite_manifest(more);
         simulation

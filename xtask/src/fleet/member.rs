@@ -7,8 +7,8 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 use tempfile::TempDir;
-use xtask::client::get;
-use xtask::process::{Process, Signal, output, wait_for};
+use test_support::client::get;
+use test_support::process::{Process, Signal, output, wait_for};
 
 use super::tap::{self, Meddling};
 use super::{Fleet, NOTICE_TIME, PROGRAM};

@@ -15,9 +15,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use tempfile::TempDir;
-use xtask::namespace;
-use xtask::pebble::Pebble;
-use xtask::process::{Process, output, wait_for};
+use test_support::namespace;
+use test_support::pebble::Pebble;
+use test_support::process::{Process, output, wait_for};
 
 use self::member::{ADMIN_PORT, Member};
 use self::tap::Recording;

@@ -7,7 +7,7 @@ use std::process::Command;
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 use tempfile::TempDir;
-use xtask::process::{Process, output, wait_for};
+use test_support::process::{Process, output, wait_for};
 
 use super::free_ports;
 use crate::{lab, packages};

@@ -11,9 +11,9 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 use rustix::process::{Pid, kill_process, kill_process_group, test_kill_process};
 use tempfile::TempDir;
+use test_support::client::{self, Connection};
+use test_support::process::{Process, Signal, output, wait_for};
 use vestibule_manifest::Manifest;
-use xtask::client::{self, Connection};
-use xtask::process::{Process, Signal, output, wait_for};
 
 use super::wiring::Objects;
 use super::{free_ports, source};

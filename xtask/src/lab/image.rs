@@ -6,7 +6,7 @@ use std::process::Command;
 use anyhow::{Context, Result};
 use serde_json::Value;
 use tempfile::TempDir;
-use xtask::process::output;
+use test_support::process::output;
 
 use super::initramfs::Initramfs;
 use super::kernel::Kernel;

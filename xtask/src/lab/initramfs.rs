@@ -7,7 +7,7 @@ use std::process::Command;
 
 use anyhow::Result;
 use tempfile::TempDir;
-use xtask::process::output;
+use test_support::process::output;
 
 use super::guest::PASSED;
 use super::kernel::Kernel;

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result};
-use xtask::process::output;
+use test_support::process::output;
 
 /// Debian 12's own 6.1 lacks the NSM driver.
 const META_PACKAGE: &str = "linux-image-6.12-cloud-amd64";

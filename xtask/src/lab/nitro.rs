@@ -10,7 +10,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context, Result, bail, ensure};
 use serde_cbor::value::{Value, from_value};
-use xtask::process::output;
+use test_support::process::output;
 
 use super::guest::PASSED;
 use super::image::Image;

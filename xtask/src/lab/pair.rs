@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail};
 use rustix::process::{Pid, kill_process};
 use tempfile::TempDir;
-use xtask::process::{Process, Signal, wait_for};
+use test_support::process::{Process, Signal, wait_for};
 
 use super::guest::{self, PASSED};
 use super::initramfs::Initramfs;

@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use tempfile::TempDir;
-use xtask::client::get;
-use xtask::process::{Process, wait_for};
+use test_support::client::get;
+use test_support::process::{Process, wait_for};
 
 use super::load::{Direction, Work};
 use super::{CLIENT_CORE, SERVER_CORE, pinned};

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
-use xtask::process::output;
+use test_support::process::output;
 
 use super::contenders::{Contender, Running};
 use super::{CLIENT_CORE, pinned};

@@ -15,7 +15,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use clap::ValueEnum;
-use xtask::process::raise_descriptor_limit;
+use test_support::process::raise_descriptor_limit;
 
 use self::contenders::Stage;
 use self::load::Work;

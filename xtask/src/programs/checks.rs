@@ -1,8 +1,8 @@
 //! Each program does its job as the supervised program, with no proxy variables.
 
 use anyhow::{Result, ensure};
-use xtask::client::{pattern, sha256};
-use xtask::process::output;
+use test_support::client::{pattern, sha256};
+use test_support::process::output;
 
 use super::stage::{EGRESS, OUTER_CORE, Stage};
 use super::{nginx, postgres, telnet};

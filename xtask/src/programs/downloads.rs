@@ -3,7 +3,7 @@
 use std::fs::File;
 
 use anyhow::{Context, Result, ensure};
-use xtask::process::output;
+use test_support::process::output;
 
 use super::nginx;
 use super::rounds::Rounds;

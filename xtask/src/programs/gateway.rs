@@ -1,7 +1,7 @@
 //! Three enclaves with one manifest that allows everything, and a gateway that tells them apart.
 
 use anyhow::{Result, ensure};
-use xtask::process::{Process, wait_for};
+use test_support::process::{Process, wait_for};
 
 use super::stage::{EGRESS, OUTER_CORE, Server, Stage};
 use super::{nginx, postgres};

@@ -4,7 +4,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 use serde_json::Value;
-use xtask::process::{Process, output, wait_for};
+use test_support::process::{Process, output, wait_for};
 
 use super::rounds::{Rounds, verdict};
 use super::stage::{OUTER_CORE, Server, Stage};

@@ -15,8 +15,8 @@ mod web;
 
 use anyhow::Result;
 use clap::ValueEnum;
-use xtask::namespace;
-use xtask::process::raise_descriptor_limit;
+use test_support::namespace;
+use test_support::process::raise_descriptor_limit;
 
 use self::stage::Stage;
 use crate::cargo::Built;

@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use anyhow::{Context, Result};
-use xtask::process::{Process, output};
+use test_support::process::{Process, output};
 
 use super::stage::{OUTER_CORE, Server, Stage};
 

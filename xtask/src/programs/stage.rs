@@ -12,9 +12,9 @@ use std::process::{Command, Stdio};
 
 use anyhow::Result;
 use tempfile::TempDir;
-use xtask::client::get;
-use xtask::namespace::command_beside;
-use xtask::process::{Process, Signal, output, wait_for};
+use test_support::client::get;
+use test_support::namespace::command_beside;
+use test_support::process::{Process, Signal, output, wait_for};
 
 use crate::cargo::Built;
 

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
-use xtask::process::output;
+use test_support::process::output;
 
 use super::nginx;
 use super::rounds::{Rounds, verdict};

@@ -7,10 +7,10 @@ use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
-use xtask::client::{Connection, Reply, get};
-use xtask::namespace::on_network_of;
-use xtask::pebble::Pebble;
-use xtask::process::{Process, output, wait_for};
+use test_support::client::{Connection, Reply, get};
+use test_support::namespace::on_network_of;
+use test_support::pebble::Pebble;
+use test_support::process::{Process, output, wait_for};
 
 use super::{SIGNER, Version};
 use crate::packages;

@@ -3,8 +3,8 @@
 use std::fs;
 
 use anyhow::{Result, ensure};
-use xtask::client::{Connection, get, pattern, sha256};
-use xtask::process::{Process, output, wait_for};
+use test_support::client::{Connection, get, pattern, sha256};
+use test_support::process::{Process, output, wait_for};
 
 use super::Version;
 

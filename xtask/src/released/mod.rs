@@ -9,8 +9,8 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result};
-use xtask::namespace;
-use xtask::process::output;
+use test_support::namespace;
+use test_support::process::output;
 
 use crate::cargo::{self, Built};
 use crate::packages;

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use xtask::client::{Connection, get};
+use test_support::client::{Connection, get};
 
 use super::{Stack, mebibytes};
 
@@ -52,7 +52,9 @@ pub(super) fn dawdle(stack: &mut Stack) -> Result<()> {
             std::thread::sleep(Duration::from_millis(10));
         }
     }
-    ensure!(get(stack.address, "/bytes/50000000")?.body == xtask::client::pattern(50_000_000));
+    ensure!(
+        get(stack.address, "/bytes/50000000")?.body == test_support::client::pattern(50_000_000)
+    );
     ensure!(stack.metric("connections_open")? >= 2000, "slow clients were cut");
     latencies.sort();
     println!(

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use xtask::client::Connection;
+use test_support::client::Connection;
 
 use super::Stack;
 

@@ -6,8 +6,8 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
-use xtask::client::{Connection, get, pattern, sha256};
-use xtask::process::{Process, Signal, wait_for};
+use test_support::client::{Connection, get, pattern, sha256};
+use test_support::process::{Process, Signal, wait_for};
 
 use super::Stack;
 

@@ -9,8 +9,8 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 use tempfile::TempDir;
-use xtask::client::get;
-use xtask::process::{Process, raise_descriptor_limit, wait_for};
+use test_support::client::get;
+use test_support::process::{Process, raise_descriptor_limit, wait_for};
 
 use crate::cargo::Built;
 
@@ -67,7 +67,8 @@ impl Stack {
     }
 
     fn metric(&self, series: &str) -> Result<u64> {
-        xtask::client::metric(self.admin, series).with_context(|| format!("there is no {series}"))
+        test_support::client::metric(self.admin, series)
+            .with_context(|| format!("there is no {series}"))
     }
 
     /// Waits until neither side has a client.

@@ -1,0 +1,6 @@
+//! Starts, watches and calls the project's programs, for the tests and for xtask.
+
+pub mod client;
+pub mod namespace;
+pub mod pebble;
+pub mod process;
