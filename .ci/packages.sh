@@ -8,7 +8,7 @@ export CARGO_TARGET_DIR=$checkout/target/installed
 export CARGO_PROFILE_DEV_DEBUG=false
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
-programs=(vestibule-proxy vestibule-attest vestibule-loadgen vestibule-image vestibule-hello-world enclave-runtime)
+programs=(vestibule-proxy vestibule-attest vestibule-loadgen vestibule-image vestibule-hello-world vestibule-init)
 
 try_programs() {
     for program in vestibule-{proxy,attest,loadgen,image}; do
@@ -23,7 +23,8 @@ try_programs() {
 cd "$checkout"
 # Installing below is the build that `cargo package` would verify with.
 rm -rf "$CARGO_TARGET_DIR/package"
-cargo package --quiet --workspace --no-verify --exclude xtask --exclude vestibule-tests --exclude vestibule-benches
+cargo package --quiet --workspace --no-verify --exclude xtask --exclude vestibule-tests --exclude vestibule-benches \
+    --exclude test-support
 
 cd "$scratch"
 patches=()

@@ -7,7 +7,7 @@ use http::{Request, Response};
 use hyper::body::{Body, Incoming};
 use tower_service::Service;
 
-pub(crate) type BoxError = Box<dyn std::error::Error + Send + Sync>;
+use crate::boxed::BoxError;
 
 /// Any tower `Service` of HTTP requests that can be cloned and sent between threads, such as an
 /// axum `Router`. There is nothing to implement: this only gives those bounds a name.

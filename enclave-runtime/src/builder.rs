@@ -1,4 +1,4 @@
-//! A runtime's settings.
+//! Describing a runtime.
 
 use std::net::SocketAddr;
 use std::num::NonZeroUsize;
@@ -7,7 +7,8 @@ use std::path::PathBuf;
 use vestibule_manifest::Manifest;
 use vestibule_transport::WriteCap;
 
-use crate::app::BoxError;
+use crate::boxed::BoxError;
+use crate::config::Config;
 use crate::platform::Platform;
 use crate::{App, Error, Limits, Readiness, Runtime, Server, logs};
 
@@ -29,41 +30,19 @@ pub const SIMULATE_VARIABLE: &str = "VESTIBULE_SIMULATE";
 /// ```
 #[derive(Clone, Debug, Default)]
 #[must_use]
-pub struct Builder {
-    pub(crate) manifest: Manifest,
-    pub(crate) platform: Platform,
-    pub(crate) cid: Option<u32>,
-    pub(crate) plain: Vec<u16>,
-    pub(crate) direct: Option<SocketAddr>,
-    pub(crate) workers: Option<NonZeroUsize>,
-    pub(crate) write_cap: WriteCap,
-    pub(crate) claim: Option<Vec<u8>>,
-    pub(crate) limits: Limits,
-    pub(crate) readiness: Readiness,
-    pub(crate) raw_proxy_protocol: bool,
-    pub(crate) supervised: Option<Supervised>,
-}
-
-/// What differs when the app is another program.
-#[derive(Clone, Debug)]
-pub(crate) struct Supervised {
-    /// Where the manifest's relative paths begin.
-    pub(crate) manifest_dir: PathBuf,
-    /// What a simulated NSM measures of the program.
-    pub(crate) measured: Vec<Vec<u8>>,
-}
+pub struct Builder(pub(crate) Config);
 
 impl Builder {
     /// Serves the manifest's ingress ports, in place of port 8443 alone.
     pub fn manifest(self, manifest: Manifest) -> Self {
-        Self { manifest, ..self }
+        Self(Config { manifest, ..self.0 })
     }
 
     /// Runs without Nitro: Unix sockets in `dir` stand in for VSOCK, and a simulator signs the
     /// documents. `dir/policy.yaml` verifies them, with `--allow-simulated`. Starting fails where
     /// `/dev/nsm` exists.
     pub fn simulate(self, dir: impl Into<PathBuf>) -> Self {
-        Self { platform: Platform::Simulated(dir.into()), ..self }
+        Self(Config { platform: Platform::Simulated(dir.into()), ..self.0 })
     }
 
     /// Simulates if the variable `VESTIBULE_SIMULATE` names a folder, so that one binary serves
@@ -76,54 +55,55 @@ impl Builder {
     }
 
     /// Pairs real VSOCK with the simulated NSM. Starting fails outside the project's QEMU guests.
+    #[doc(hidden)]
     pub fn lab(self, dir: impl Into<PathBuf>) -> Self {
-        Self { platform: Platform::Lab(dir.into()), ..self }
+        Self(Config { platform: Platform::Lab(dir.into()), ..self.0 })
     }
 
     /// The CID to listen on. By default that is any, or 16 in simulation.
     pub fn cid(self, cid: u32) -> Self {
-        Self { cid: Some(cid), ..self }
+        Self(Config { cid: Some(cid), ..self.0 })
     }
 
     /// Serves one ingress port as plain HTTP, which the parent can read and change.
     pub fn plain(mut self, port: u16) -> Self {
-        self.plain.push(port);
+        self.0.plain.push(port);
         self
     }
 
     /// Also serves the app as plain HTTP on TCP: the baseline that the other paths are measured by.
     pub fn direct(self, address: SocketAddr) -> Self {
-        Self { direct: Some(address), ..self }
+        Self(Config { direct: Some(address), ..self.0 })
     }
 
     /// The number of worker threads. By default there is one for each core.
     pub fn workers(self, workers: NonZeroUsize) -> Self {
-        Self { workers: Some(workers), ..self }
+        Self(Config { workers: Some(workers), ..self.0 })
     }
 
     /// The most that one system call writes toward VSOCK.
     pub fn write_cap(self, write_cap: WriteCap) -> Self {
-        Self { write_cap, ..self }
+        Self(Config { write_cap, ..self.0 })
     }
 
     /// Puts the app's own claim, such as the hash of a key, into every document.
     pub fn claim(self, claim: impl Into<Vec<u8>>) -> Self {
-        Self { claim: Some(claim.into()), ..self }
+        Self(Config { claim: Some(claim.into()), ..self.0 })
     }
 
     /// Replaces the default limits.
     pub fn limits(self, limits: Limits) -> Self {
-        Self { limits, ..self }
+        Self(Config { limits, ..self.0 })
     }
 
     /// Lets the app say when it is ready. By default it is as soon as it is served.
     pub fn readiness(self, readiness: Readiness) -> Self {
-        Self { readiness, ..self }
+        Self(Config { readiness, ..self.0 })
     }
 
     /// Whether raw VSOCK connections begin with a PROXY header, as `--send-proxy` makes them do.
     pub fn raw_proxy_protocol(self, raw_proxy_protocol: bool) -> Self {
-        Self { raw_proxy_protocol, ..self }
+        Self(Config { raw_proxy_protocol, ..self.0 })
     }
 
     /// Serves `app` until SIGTERM, SIGINT or the parent's request, and then drains.
@@ -163,6 +143,6 @@ impl Builder {
     /// Starts all but the app, which can then be made with the runtime's
     /// [egress](Runtime::egress), secrets from KMS or the fleet's state.
     pub fn boot<A: App>(self) -> Result<Runtime<A>, Error> {
-        Runtime::new(&self)
+        Runtime::new(&self.0)
     }
 }

@@ -3,6 +3,8 @@
 use std::path::PathBuf;
 use std::{fmt, io};
 
+use crate::boxed::BoxError;
+
 /// Why a runtime cannot start.
 ///
 /// `Debug` prints the message too, since that is what `main` shows when it returns an error.
@@ -15,7 +17,7 @@ pub enum Error {
     /// The Nitro Security Module, or its simulator, cannot be opened.
     #[error(transparent)]
     Nsm(#[from] vestibule_attest::nsm::Error),
-    /// The enclave cannot be [prepared](crate::prepare()).
+    /// A step of the start, such as [preparing](crate::prepare()) the enclave, has failed.
     #[error("cannot {step}: {cause}")]
     Prepare {
         /// What was tried.
@@ -29,14 +31,15 @@ pub enum Error {
     /// A socket cannot be bound.
     #[error(transparent)]
     Socket(#[from] vestibule_transport::Error),
-    /// [`Builder::lab`](crate::Builder::lab) was asked for outside the lab.
+    /// The lab's platform was asked for outside the lab.
+    #[doc(hidden)]
     #[error(transparent)]
     Lab(#[from] vestibule_transport::lab::NotAGuest),
     /// rustls refused the configuration.
     #[error("cannot set up TLS: {0}")]
     Tls(#[from] rustls::Error),
     /// Plain HTTP was asked for on a port that the manifest does not have.
-    #[error("port {port} is to be plain, but the manifest's ingress ports are {known:?}")]
+    #[error("cannot serve port {port} as plain HTTP: the manifest's ingress ports are {known:?}")]
     UnknownPlainPort {
         /// The port that was asked for.
         port: u16,
@@ -44,7 +47,7 @@ pub enum Error {
         known: Vec<u16>,
     },
     /// Plain HTTP was asked for on a port to which the manifest gives TLS.
-    #[error("port {0} is to be plain, but the manifest gives it a `tls` block")]
+    #[error("cannot serve port {0} as plain HTTP: remove its `tls` block from the manifest first")]
     PlainWithTls(u16),
     /// The manifest gives a port a key from a file.
     #[error(
@@ -58,7 +61,7 @@ pub enum Error {
         /// The file.
         path: PathBuf,
         /// What is wrong with it.
-        cause: Box<dyn std::error::Error + Send + Sync>,
+        cause: BoxError,
     },
     /// Root certificates in the manifest cannot be used.
     #[error("cannot use the certificates in the manifest's `{key}`: {cause}")]
@@ -66,10 +69,13 @@ pub enum Error {
         /// Where they are.
         key: &'static str,
         /// What is wrong with them.
-        cause: Box<dyn std::error::Error + Send + Sync>,
+        cause: BoxError,
     },
-    /// The manifest asks for a part that was not compiled.
-    #[error("the manifest's `{block}` block needs enclave-runtime's Cargo feature `{feature}`")]
+    /// The manifest asks for a feature that was not compiled.
+    #[error(
+        "the manifest's `{block}` block needs enclave-runtime's Cargo feature `{feature}`: add \
+         `features = [\"{feature}\"]` to that dependency"
+    )]
     Feature {
         /// The block.
         block: &'static str,
@@ -77,7 +83,7 @@ pub enum Error {
         feature: &'static str,
     },
     /// The policy for key sync's peers cannot be made.
-    #[error("cannot say which enclaves are peers: {0}")]
+    #[error("cannot make the policy for key sync's peers: {0}")]
     Peers(#[from] vestibule_attest::PolicyError),
     /// Key sync is to admit enclaves under this one's IAM role, and it has none.
     #[error(
@@ -88,14 +94,34 @@ pub enum Error {
     NoRole,
     /// The future given to [`Builder::serve_with`](crate::Builder::serve_with) failed.
     #[error("the app failed to start: {0}")]
-    App(Box<dyn std::error::Error + Send + Sync>),
+    App(BoxError),
     /// The workers cannot be started.
     #[error("cannot start the workers: {0}")]
-    Workers(#[from] io::Error),
+    Workers(#[source] io::Error),
+    /// Any other I/O error, such as one that the app's `main` passes on with `?`.
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}
+
+impl Error {
+    /// For `map_err`: names the step that an I/O error came from.
+    pub(crate) fn cannot(step: &'static str) -> impl FnOnce(io::Error) -> Self {
+        move |cause| Self::Prepare { step, cause }
+    }
 }
 
 impl fmt::Debug for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         fmt::Display::fmt(self, f)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_io_error_of_the_apps_is_not_blamed_on_the_workers() {
+        assert_eq!(Error::from(io::Error::other("no index.html")).to_string(), "no index.html");
     }
 }

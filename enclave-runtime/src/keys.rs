@@ -3,20 +3,20 @@
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
-use rustls::ServerConfig;
+use rustls::sign::{CertifiedKey, SingleCertAndKey};
+use rustls::{ServerConfig, crypto};
 use vestibule_attest::server::{Algorithm, EnclaveKey, HandshakeSigner, KeyRole, TlsKey, Usage};
 use vestibule_manifest::{Issuer, KeySpec, KeyType};
 use vestibule_transport::link::control::{Offer, SignRequest};
+use vestibule_transport::{RateLimiter, lock};
 
-use crate::allowance::Allowance;
-use crate::state::lock;
-use crate::{Error, tls};
+use crate::Error;
 
 pub(crate) struct KeySlot {
     pub(crate) port: u16,
     pub(crate) spec: KeySpec,
     current: Mutex<Option<Installed>>,
-    signatures: Mutex<Allowance>,
+    signatures: Mutex<RateLimiter>,
 }
 
 enum Installed {
@@ -29,7 +29,7 @@ enum Installed {
 impl KeySlot {
     pub(crate) fn new(port: u16, spec: KeySpec) -> Self {
         let rate = spec.outside.as_ref().map_or(0, |outside| outside.signatures_per_second);
-        let signatures = Mutex::new(Allowance::new(rate, Instant::now()));
+        let signatures = Mutex::new(RateLimiter::new(rate, Instant::now()));
         Self { port, spec, current: Mutex::new(None), signatures }
     }
 
@@ -48,7 +48,7 @@ impl KeySlot {
         let installed = match key.usage() {
             Usage::Attested(key) => {
                 let protocols: [&[u8]; 3] = [b"h2", b"http/1.1", b"http/1.0"];
-                let config = tls::server_config(key.certified(), &protocols)?;
+                let config = server_config(key.certified(), &protocols)?;
                 Installed::Attested(key, config)
             }
             Usage::Signing(signer) => {
@@ -81,7 +81,7 @@ impl KeySlot {
         lock(&self.current).is_some()
     }
 
-    /// The key and its configuration, if sessions end in the enclave.
+    /// The key and its configuration, unless the port uses keyless TLS.
     pub(crate) fn attested(&self) -> Option<(TlsKey, Arc<ServerConfig>)> {
         match &*lock(&self.current) {
             Some(Installed::Attested(key, config)) => Some((key.clone(), config.clone())),
@@ -89,7 +89,7 @@ impl KeySlot {
         }
     }
 
-    /// What the parent needs to know, if sessions end there.
+    /// What the parent needs to know, if the port uses keyless TLS.
     pub(crate) fn offer(&self) -> Option<Offer> {
         match &*lock(&self.current) {
             Some(Installed::Signing { offer, .. }) => Some(offer.clone()),
@@ -107,9 +107,26 @@ impl KeySlot {
                 .clone(),
             _ => return None,
         };
-        let is_allowed = lock(&self.signatures).spend(Instant::now());
+        let is_allowed = lock(&self.signatures).try_acquire(1, Instant::now());
         is_allowed.then(|| signer.sign(request.scheme.into(), &request.message))?
     }
+}
+
+/// The provider is named, since the app may enable a second one, and rustls then has no default.
+pub(crate) fn provider() -> Arc<crypto::CryptoProvider> {
+    Arc::new(crypto::aws_lc_rs::default_provider())
+}
+
+pub(crate) fn server_config(
+    key: Arc<CertifiedKey>,
+    protocols: &[&[u8]],
+) -> Result<Arc<ServerConfig>, rustls::Error> {
+    let mut config = ServerConfig::builder_with_provider(provider())
+        .with_safe_default_protocol_versions()?
+        .with_no_client_auth()
+        .with_cert_resolver(Arc::new(SingleCertAndKey::from(key)));
+    config.alpn_protocols = protocols.iter().map(|name| name.to_vec()).collect();
+    Ok(Arc::new(config))
 }
 
 #[cfg(test)]
@@ -153,7 +170,7 @@ mod tests {
                 let Usage::Attested(key) = key.usage() else { panic!("not attested") };
                 roots.add(key.certified().cert[0].clone()).unwrap();
             }
-            let client = ClientConfig::builder_with_provider(tls::provider());
+            let client = ClientConfig::builder_with_provider(provider());
             let client = client.with_protocol_versions(&[version]).unwrap();
             let client =
                 Arc::new(client.with_root_certificates(roots).with_no_client_auth()).into();

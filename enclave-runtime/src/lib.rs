@@ -17,69 +17,71 @@
 //!
 //! # Features
 //!
-//! All are on by default, so that `cargo install` gives a whole `vestibule-init`. A service should
-//! turn them off, and name those that it needs: `axum` for `ConnectInfo`, and `kms`, `sync`, `acme`
-//! or `compat` for the manifest's blocks. `init` adds the supervisor to those four.
+//! What runs in an enclave has to be audited, so only the first is on by default. A manifest block
+//! whose feature is missing stops the start.
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `axum` | axum's `ConnectInfo`, in each request |
+//! | `kms` | The `kms` module, for the manifest's `kms` and `kms_proxy` blocks |
+//! | `sync` | `SharedState`, for the `sync` block |
+//! | `acme` | Public certificates, for the `acme` block; implies `sync` |
+//! | `compat` | enclaver's `api` block and the `nitriding` block; implies `sync` |
 //!
 //! # Threads
 //!
 //! The service runs on the runtime's own workers, each a single-threaded tokio runtime, so that
 //! many replies can share one write. A handler that blocks stalls its worker's other clients, and
 //! after four seconds the proxy resets them: move such work to `tokio::task::spawn_blocking`.
+#![cfg_attr(docsrs, feature(doc_cfg))]
+#![cfg_attr(
+    not(feature = "__supervisor"),
+    allow(dead_code, unreachable_pub, unused_imports, reason = "only some features use them")
+)]
 
-mod allowance;
 mod app;
+mod boxed;
 mod builder;
-mod client;
-#[cfg(feature = "compat")]
-mod compat;
-mod connection;
-mod control;
+mod config;
 mod egress;
 mod error;
-#[cfg(feature = "sync")]
-mod fleet;
+mod ext;
 mod keys;
-#[cfg(feature = "kms")]
-pub mod kms;
 mod limits;
-mod links;
 mod logs;
-#[cfg(any(feature = "compat", feature = "kms"))]
-mod loopback;
-mod parts;
-mod passthrough;
 mod platform;
-mod ports;
-mod prepare;
 mod readiness;
-mod request;
 mod server;
 mod start;
-mod state;
-#[cfg(feature = "init")]
+#[cfg(feature = "__supervisor")]
+#[doc(hidden)]
 pub mod supervisor;
-mod sys;
-mod tls;
-mod watch;
-#[cfg(any(feature = "acme", feature = "kms"))]
-mod web;
 
-pub use app::App;
-pub use builder::{Builder, SIMULATE_VARIABLE};
-pub use client::Client;
-pub use egress::{Connection, Egress, EgressError};
-pub use error::Error;
+pub use bytes::Bytes;
+pub use hyper::body::Incoming;
+pub use rustls::Error as TlsError;
+pub use vestibule_attest::PolicyError;
+pub use vestibule_attest::nsm::Error as NsmError;
+pub use vestibule_attest::server::Error as AttestationError;
+pub use vestibule_manifest::{self as manifest, Manifest};
+pub use vestibule_transport::{
+    Address, Error as SocketError, ParseAddressError, WriteCap, WriteCapError,
+};
+
+pub use self::app::App;
+pub use self::builder::{Builder, SIMULATE_VARIABLE};
+pub use self::egress::{Connection, Egress, EgressError};
+pub use self::error::Error;
 #[cfg(feature = "sync")]
-pub use fleet::{SharedState, Snapshot, StateError, Written};
-pub use limits::Limits;
-pub use logs::log_writer;
-pub use prepare::prepare;
-pub use readiness::Readiness;
-pub use server::{Entrance, Server};
-pub use start::Runtime;
-pub use vestibule_manifest::Manifest;
-pub use vestibule_transport::{Address, WriteCap};
+pub use self::ext::fleet::{SharedState, Snapshot, StateError, Written};
+#[cfg(feature = "kms")]
+pub use self::ext::kms;
+pub use self::limits::Limits;
+pub use self::logs::log_writer;
+pub use self::platform::prepare;
+pub use self::readiness::Readiness;
+pub use self::server::{Client, Entrance, Server};
+pub use self::start::Runtime;
 
 /// Starts describing a runtime. By default it serves attested TLS on port 8443 of a real enclave.
 pub fn builder() -> Builder {

@@ -9,14 +9,13 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use tokio::sync::Notify;
-use vestibule_transport::link::control::{MAX_RECORD, Message};
-
-use crate::state::lock;
+use vestibule_transport::link::control::{Exit, MAX_RECORD, Message};
+use vestibule_transport::lock;
 
 /// At most 8 MiB, and usually a few hundred KiB.
 const MAX_QUEUED: usize = 1024;
 
-/// Room that logs leave, so that a flood of them cannot hide the panic that follows.
+/// Places that logs leave free, so that a flood of them cannot hide the panic that follows.
 const KEPT_FOR_PANICS: usize = 16;
 
 static FORWARDING: AtomicBool = AtomicBool::new(false);
@@ -78,14 +77,13 @@ pub(crate) fn start_forwarding() {
 }
 
 /// Tells the parent of a panic or a failure to start, if logs are forwarded.
-pub(crate) fn report_failure(message: &str) {
+pub fn report_failure(message: &str) {
     if FORWARDING.load(Relaxed) {
         push(Message::Panic(message.bytes().take(MAX_RECORD).collect()), MAX_QUEUED);
     }
 }
 
 /// Tells the parent's operator something that holds no secret, whether or not logs are forwarded.
-#[cfg(feature = "sync")]
 pub(crate) fn announce(message: &str) {
     if !FORWARDING.load(Relaxed) {
         tracing::info!("{}", message.replace(char::is_control, " "));
@@ -94,8 +92,7 @@ pub(crate) fn announce(message: &str) {
 }
 
 /// Tells the parent how a supervised program ended, after its last logs.
-#[cfg(feature = "init")]
-pub(crate) fn report_exit(exit: vestibule_transport::link::control::Exit) {
+pub fn report_exit(exit: Exit) {
     push(Message::Exit(exit), usize::MAX);
 }
 

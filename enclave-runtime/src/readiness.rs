@@ -1,4 +1,4 @@
-//! The app's own word on whether it wants clients.
+//! The app's switch for whether it wants clients.
 
 use tokio::sync::watch;
 

@@ -1,112 +1,81 @@
-//! Starting a runtime: the NSM first, then keys, then sockets, then links, and last the app.
+//! Starting a runtime: first its sockets, then the NSM, the extensions and the keys, then the
+//! links, and last the app.
 
 use std::fmt;
-use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
-use tokio::sync::Semaphore;
-use vestibule_manifest::LINK_PORT;
-use vestibule_transport::link::Budget;
-use vestibule_transport::{Address, Listener, Workers};
+use vestibule_attest::server::Endpoint;
+use vestibule_transport::Workers;
 
-use crate::connection::{Door, Worker};
-use crate::parts::{self, Parts};
-use crate::state::{Phase, State, lock};
-use crate::{App, Builder, Egress, Entrance, Error, Server, links, logs, platform, ports, watch};
+use crate::config::Config;
+use crate::ext::{self, Extensions, Handle};
+use crate::platform::Identity;
+use crate::server::{Health, Listeners, Ports, Starting, State};
+use crate::{App, Egress, Error, Server, logs};
 
-/// What the runtime may promise to the parent's streams. It is used only while the app is behind.
-const BUDGET: usize = 256 * 1024 * 1024;
-
-/// Enough for two proxies of 128 workers, one taking over from the other.
-const MAX_LINKS: usize = 256;
-
-/// A runtime that has booted and has yet to be given its app. [`Builder::boot`] makes one.
+/// A runtime that has booted and has yet to be given its app.
+/// [`Builder::boot`](crate::Builder::boot) makes one.
 ///
 /// It has entropy and the right time, and its egress works. It tells the parent that it is not ready.
 #[must_use = "dropping a runtime stops it"]
 pub struct Runtime<A> {
-    pub(crate) server: Server,
-    workers: Arc<[Arc<Worker<A>>]>,
-    doors: Vec<(Door, Listener)>,
+    server: Starting<A>,
+    egress: Egress,
+    extensions: Extensions,
 }
 
 impl<A: App> Runtime<A> {
-    pub(crate) fn new(settings: &Builder) -> Result<Self, Error> {
-        parts::check(&settings.manifest)?;
-        let ports = ports::plan(settings)?;
-        let (network, default_cid) = platform::open_network(settings)?;
-        let vsock = |port: u16| Address::Vsock {
-            cid: settings.cid.unwrap_or(default_cid),
-            port: port.into(),
-        };
-        // Before the simulator starts, or a second enclave on this CID would replace the policy.
-        let link_listener = network.listen(&vsock(LINK_PORT))?;
-        let egress = Egress::new(settings.manifest.egress().clone());
-        let (parts, endpoint) = Parts::new(settings, platform::open_nsm(settings)?, &egress)?;
-        if !parts.awaits_state() {
-            for slot in ports.values().filter_map(|port| port.key()) {
-                slot.install(&slot.generate()?)?;
-            }
+    pub(crate) fn new(config: &Config) -> Result<Self, Error> {
+        let Config { manifest, platform, .. } = config;
+        ext::check_features(manifest)?;
+        let ports = Ports::plan(config)?;
+        // Binding comes first, or a second enclave on this CID would replace the simulator's policy.
+        let listeners = Listeners::bind(config)?;
+
+        let program = config.supervised.iter().flat_map(|supervised| &supervised.measured);
+        let mut nsm = platform.open_nsm(manifest.source(), program)?;
+        let identity = manifest.sync().map(|_| Identity::read(&mut nsm, platform.simulation()));
+        let identity = identity.transpose()?;
+        let endpoint = Endpoint::start(nsm, config.claim.clone())?;
+
+        vestibule_transport::raise_descriptor_limit();
+        let threads = Workers::start(config.workers).map_err(Error::Workers)?;
+        let egress = Egress::new(manifest.egress().clone());
+        let health = Health::new(ports.keys().cloned().collect(), config.readiness.clone());
+        let (extensions, hooks) = ext::start(&Handle {
+            manifest,
+            identity: identity.as_ref(),
+            endpoint: &endpoint,
+            egress: &egress,
+            health: &health,
+            threads: &threads,
+        })?;
+        if !hooks.provides_keys() {
+            ports.keys().try_for_each(|slot| slot.install(&slot.generate()?))?;
         }
 
-        let mut entrances = vec![(Entrance::Link, link_listener.address().clone())];
-        let mut doors = Vec::new();
-        let raw = ports.keys().map(|&port| (Entrance::Raw(port), Some(port), vsock(port)));
-        for (entrance, port, address) in
-            raw.chain(settings.direct.map(|address| (Entrance::Direct, None, address.into())))
-        {
-            let listener = network.listen(&address)?;
-            entrances.push((entrance, listener.address().clone()));
-            doors.push((
-                Door { port, expects_proxy_header: settings.raw_proxy_protocol && port.is_some() },
-                listener,
-            ));
-        }
-
-        if settings.manifest.forwards_logs() {
+        if manifest.forwards_logs() {
             logs::start_forwarding();
         }
-        vestibule_transport::raise_descriptor_limit();
-        let threads = Workers::start(settings.workers)?;
-        let state = State::new(settings, ports, endpoint, egress, parts, threads.handles().len());
-        let state = Arc::new(state);
-        Parts::start(&state, &settings.manifest, &threads)?;
-        let workers = start_workers(&threads, &state)?;
-
-        let (for_links, places) = (workers.clone(), Arc::new(Semaphore::new(MAX_LINKS)));
-        let link_listener = threads.serve(link_listener, move |index, socket| {
-            let (worker, place) = (for_links[index].clone(), places.clone().try_acquire_owned());
-            async move {
-                match place {
-                    Ok(place) => links::serve(worker, socket, place).await,
-                    Err(_) => _ = worker.state.refused.fetch_add(1, Relaxed),
-                }
-            }
-        })?;
-        let listeners = match state.egress.rules().is_closed() && settings.supervised.is_none() {
-            true => vec![link_listener],
-            // A drain leaves it open, since the last requests may need a link to call out on, and
-            // a program may end before the first link has come for its status.
-            false => Vec::new(),
-        };
-        Ok(Self { server: Server { state, entrances, listeners, threads }, workers, doors })
+        let workers = threads.handles().len();
+        let state = State::new(config, ports, endpoint, egress.clone(), health, hooks, workers);
+        Ok(Self { server: Starting::new(state, threads, listeners)?, egress, extensions })
     }
 
-    /// The way out of the enclave.
+    /// The connector for connections out of the enclave.
     pub fn egress(&self) -> Egress {
-        self.server.state.egress.clone()
+        self.egress.clone()
     }
 
     /// The KMS client, if the manifest has a `kms` or `kms_proxy` block.
     #[cfg(feature = "kms")]
     pub fn kms(&self) -> Option<crate::kms::Kms> {
-        self.server.state.parts.kms.clone()
+        self.extensions.get().cloned()
     }
 
     /// The app's part of the fleet's state, if the manifest has a `sync` block.
     #[cfg(feature = "sync")]
     pub fn shared_state(&self) -> Option<crate::SharedState> {
-        self.server.state.parts.fleet.as_ref()?.shared_state()
+        self.extensions.get().cloned()
     }
 
     /// Serves `app` until SIGTERM, SIGINT or the parent's request, and then drains.
@@ -116,39 +85,12 @@ impl<A: App> Runtime<A> {
 
     /// Starts serving `app` in the background.
     pub fn start(self, app: A) -> Result<Server, Error> {
-        let Self { mut server, workers, doors } = self;
-        for worker in workers.iter() {
-            *lock(&worker.app) = Some(app.clone());
-        }
-        for (door, listener) in doors {
-            let workers = workers.clone();
-            let serve =
-                move |index: usize, socket| workers[index].clone().serve_socket(socket, door);
-            server.listeners.push(server.threads.serve(listener, serve)?);
-        }
-        server.state.advance(Phase::Serving);
-        Ok(server)
+        self.server.serve(app)
     }
-}
-
-fn start_workers<A: App>(
-    threads: &Workers,
-    state: &Arc<State>,
-) -> Result<Arc<[Arc<Worker<A>>]>, Error> {
-    let guarded = Arc::downgrade(state);
-    std::thread::Builder::new().name("memory".into()).spawn(move || watch::guard(&guarded))?;
-    let budget = Budget::new(BUDGET);
-    let workers = threads.handles().iter().enumerate().map(|(index, thread)| {
-        let worker = Arc::new(Worker::new(state.clone(), index, budget.clone()));
-        let swept = worker.clone();
-        thread.spawn(async move { swept.own().connections.sweep(&swept.state).await });
-        worker
-    });
-    Ok(workers.collect())
 }
 
 impl<A> fmt::Debug for Runtime<A> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Runtime").field(&self.server).finish()
+        f.debug_struct("Runtime").finish_non_exhaustive()
     }
 }

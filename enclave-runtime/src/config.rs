@@ -1,0 +1,36 @@
+//! A runtime's settings, as its builder has collected them.
+
+use std::net::SocketAddr;
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+
+use vestibule_manifest::Manifest;
+use vestibule_transport::WriteCap;
+
+use crate::platform::Platform;
+use crate::{Limits, Readiness};
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Config {
+    pub(crate) manifest: Manifest,
+    pub(crate) platform: Platform,
+    pub(crate) cid: Option<u32>,
+    pub(crate) plain: Vec<u16>,
+    pub(crate) direct: Option<SocketAddr>,
+    pub(crate) workers: Option<NonZeroUsize>,
+    pub(crate) write_cap: WriteCap,
+    pub(crate) claim: Option<Vec<u8>>,
+    pub(crate) limits: Limits,
+    pub(crate) readiness: Readiness,
+    pub(crate) raw_proxy_protocol: bool,
+    pub(crate) supervised: Option<Supervised>,
+}
+
+/// What differs when the app is another program.
+#[derive(Clone, Debug)]
+pub struct Supervised {
+    /// Where the manifest's relative paths begin.
+    pub manifest_dir: PathBuf,
+    /// What a simulated NSM measures of the program.
+    pub measured: Vec<Vec<u8>>,
+}

@@ -1,0 +1,103 @@
+//! The conversation with the CA.
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::Request;
+use http_body_util::{BodyExt, Full};
+use instant_acme::{
+    AuthorizationStatus, BodyWrapper, BytesResponse, ChallengeType, HttpClient, Identifier,
+    NewOrder, Order, OrderStatus, RetryPolicy,
+};
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
+use vestibule_attest::server::EnclaveKey;
+
+use super::Acme;
+use crate::boxed::BoxError;
+use crate::egress::https_client::HttpsClient;
+use crate::ext::fleet::keys;
+use crate::keys::KeySlot;
+
+const POLLING: RetryPolicy = RetryPolicy::new().backoff(1.5).timeout(Duration::from_secs(60));
+
+#[derive(Clone, Copy)]
+enum Step {
+    Open,
+    Submit,
+}
+
+impl Acme {
+    /// Makes a new key, and has it certified.
+    pub(super) async fn order(&self, slot: &Arc<KeySlot>) -> Result<EnclaveKey, BoxError> {
+        let names = &slot.spec.names;
+        let account = self.account().await?;
+        let identifiers: Vec<_> = names.iter().cloned().map(Identifier::Dns).collect();
+        let mut order = account.new_order(&NewOrder::new(&identifiers)).await?;
+
+        // Every enclave has all the answers before the CA is told to ask.
+        self.visit_challenges(&mut order, Step::Open).await?;
+        self.fleet.propagate().await;
+        self.visit_challenges(&mut order, Step::Submit).await?;
+        if !matches!(order.poll_ready(&POLLING).await, Ok(OrderStatus::Ready)) {
+            return Err(why_not_ready(&mut order).await.into());
+        }
+
+        let key = keys::generate(slot).await?;
+        order.finalize_csr(key.signing_request(names)?.der()).await?;
+        let chain = order.poll_certificate(&POLLING).await?;
+        let chain = CertificateDer::pem_slice_iter(chain.as_bytes()).collect::<Result<_, _>>()?;
+        Ok(key.with_chain(chain)?)
+    }
+
+    async fn visit_challenges(&self, order: &mut Order, step: Step) -> Result<(), BoxError> {
+        let mut authorizations = order.authorizations();
+        while let Some(authorization) = authorizations.next().await {
+            let mut authorization = authorization?;
+            if authorization.status == AuthorizationStatus::Pending {
+                let challenge = authorization.challenge(ChallengeType::TlsAlpn01);
+                let mut challenge = challenge.ok_or("the CA does not offer TLS-ALPN-01")?;
+                let name = challenge.identifier().to_string();
+                let answer = challenge.key_authorization();
+                match step {
+                    Step::Open => self.open_challenge(&name, answer.digest().as_ref()),
+                    Step::Submit => challenge.set_ready().await?,
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The CA gives its reason on the challenge, and not on the order.
+async fn why_not_ready(order: &mut Order) -> String {
+    let mut authorizations = order.authorizations();
+    while let Some(Ok(mut authorization)) = authorizations.next().await {
+        let Ok(state) = authorization.refresh().await else { continue };
+        if let Some(problem) =
+            state.challenges.iter().find_map(|challenge| challenge.error.as_ref())
+        {
+            return format!("the CA says {problem}");
+        }
+    }
+    "the CA did not accept the challenges in time".to_owned()
+}
+
+impl HttpClient for HttpsClient {
+    fn request(
+        &self,
+        request: Request<BodyWrapper<Bytes>>,
+    ) -> Pin<Box<dyn Future<Output = Result<BytesResponse, instant_acme::Error>> + Send>> {
+        let https = self.clone();
+        Box::pin(async move {
+            let (head, body) = request.into_parts();
+            let Ok(body) = body.collect().await;
+            match https.send(Request::from_parts(head, body.to_bytes())).await {
+                Ok(reply) => Ok(reply.map(Full::new).into()),
+                Err(error) => Err(instant_acme::Error::Other(error.into())),
+            }
+        })
+    }
+}

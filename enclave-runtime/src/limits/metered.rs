@@ -1,0 +1,164 @@
+//! A socket that reports to its connection's tracker, and fails once the connection is aborted.
+
+use std::io::{self, IoSlice};
+use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::task::{Context, Poll, ready};
+
+use atomic_waker::AtomicWaker;
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use vestibule_transport::link::Stream;
+use vestibule_transport::{Kind, Socket};
+
+use super::{Shutdown, Tracker};
+
+/// What a client's bytes arrive on.
+pub(crate) trait ClientSocket: AsyncRead + AsyncWrite + Unpin + Send + 'static {
+    /// Sees to it that dropping it now is a clean end, or a reset.
+    fn prepare_drop(&self, is_clean: bool);
+
+    /// Whether input that arrives after a close would destroy output that is still on its way.
+    fn must_linger(&self) -> bool;
+}
+
+impl ClientSocket for Stream {
+    fn prepare_drop(&self, is_clean: bool) {
+        if is_clean {
+            let _ = self.finish();
+        }
+    }
+
+    fn must_linger(&self) -> bool {
+        false
+    }
+}
+
+impl ClientSocket for Socket {
+    fn prepare_drop(&self, is_clean: bool) {
+        if !is_clean {
+            let _ = self.reset_unless_finished();
+        }
+    }
+
+    fn must_linger(&self) -> bool {
+        self.kind() == Kind::Tcp
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Metered<T: ClientSocket> {
+    io: T,
+    tracker: Arc<Tracker>,
+    is_shut_down: bool,
+    /// An app that takes over an upgraded connection ends it by dropping it, as it would a socket.
+    /// The supervisor drops one only when the program's end has been cut.
+    drop_ends_upgrade: bool,
+}
+
+impl<T: ClientSocket> Drop for Metered<T> {
+    fn drop(&mut self) {
+        let app_is_done = self.drop_ends_upgrade
+            && self.tracker.is_upgraded()
+            && self.tracker.shutdown() != Some(Shutdown::Abort)
+            && !std::thread::panicking();
+        self.io.prepare_drop(self.is_shut_down || app_is_done);
+    }
+}
+
+impl<T: ClientSocket> Metered<T> {
+    pub(crate) fn new(io: T, tracker: Arc<Tracker>, drop_ends_upgrade: bool) -> Self {
+        Self { io, tracker, is_shut_down: false, drop_ends_upgrade }
+    }
+
+    /// After an upgrade no task of ours is left to end the connection, so the app's reads and writes fail.
+    fn check_abort(&self, slot: &AtomicWaker, cx: &Context<'_>) -> io::Result<()> {
+        if self.tracker.is_upgraded() {
+            slot.register(cx.waker());
+            if self.tracker.shutdown() == Some(Shutdown::Abort) {
+                return Err(io::Error::new(
+                    io::ErrorKind::ConnectionAborted,
+                    "the connection was cut by a time-out, or to free memory",
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    fn count_write(&self, outcome: Poll<io::Result<usize>>) -> Poll<io::Result<usize>> {
+        self.tracker.write_blocked.store(outcome.is_pending(), Relaxed);
+        if let Poll::Ready(Ok(count)) = outcome {
+            self.tracker.written.fetch_add(count as u64, Relaxed);
+            // A WebSocket has no requests, but an app that writes has dealt with what it read.
+            if self.tracker.is_upgraded() {
+                self.tracker.settle();
+            }
+        }
+        outcome
+    }
+}
+
+impl<T: ClientSocket> AsyncRead for Metered<T> {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        self.check_abort(&self.tracker.reader, cx)?;
+        let before = buffer.filled().len();
+        ready!(Pin::new(&mut self.io).poll_read(cx, buffer))?;
+        let bytes = &buffer.filled()[before..];
+        if self.tracker.read.fetch_add(bytes.len() as u64, Relaxed) == 0
+            && bytes.starts_with(b"PRI ")
+        {
+            self.tracker.mark_http2();
+        }
+        Poll::Ready(Ok(()))
+    }
+}
+
+impl<T: ClientSocket> AsyncWrite for Metered<T> {
+    fn poll_write(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        self.poll_write_vectored(cx, &[IoSlice::new(bytes)])
+    }
+
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        slices: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        self.check_abort(&self.tracker.writer, cx)?;
+        let outcome = Pin::new(&mut self.io).poll_write_vectored(cx, slices);
+        self.count_write(outcome)
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        self.io.is_write_vectored()
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.io).poll_flush(cx)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.check_abort(&self.tracker.writer, cx)?;
+        if !self.is_shut_down {
+            ready!(Pin::new(&mut self.io).poll_shutdown(cx))?;
+            self.is_shut_down = true;
+        }
+        // An HTTP/2 client sends window updates for as long as it reads.
+        while self.io.must_linger() && self.tracker.is_http2() {
+            let mut storage = [0; 256];
+            let mut unwanted = ReadBuf::new(&mut storage);
+            ready!(Pin::new(&mut self.io).poll_read(cx, &mut unwanted))?;
+            if unwanted.filled().is_empty() {
+                break;
+            }
+        }
+        Poll::Ready(Ok(()))
+    }
+}

@@ -1,0 +1,193 @@
+//! One client's connection: TLS, then HTTP, until it ends or is told to.
+
+use std::future::poll_fn;
+use std::net::SocketAddr;
+use std::pin::pin;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+use std::task::Poll;
+
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use hyper_util::server::conn::auto;
+use vestibule_attest::server::Session;
+use vestibule_transport::link::{self, Budget};
+use vestibule_transport::relay::Relay;
+use vestibule_transport::{Socket, lock, proxy_protocol};
+
+use super::client::Client;
+use super::passthrough::{Passthrough, Relayed};
+use super::ports::Service;
+use super::state::{State, WorkerMetrics};
+use super::{request, tls};
+use crate::App;
+use crate::boxed::{BoxError, Io};
+use crate::limits::{Metered, Shutdown, Tracker};
+
+const ABORTED: &str = "the connection was cut by a time-out, or to free memory";
+
+/// hyper accepts no smaller limit.
+const SMALLEST_HEADER_SIZE: u32 = 8 * 1024;
+
+const HTTP2_STREAMS: u32 = 128;
+const HTTP2_SEND_BUFFER: usize = 128 * 1024;
+
+/// What one worker's connections share.
+pub(super) struct Worker<A> {
+    pub(super) state: Arc<State>,
+    index: usize,
+    /// The lock is held only to clone the app, so that it need not be `Sync`. `None` while it starts.
+    app: Mutex<Option<A>>,
+    http: auto::Builder<TokioExecutor>,
+    pub(super) link: link::Config,
+}
+
+impl<A: App> Worker<A> {
+    pub(super) fn new(state: Arc<State>, index: usize, budget: Budget) -> Self {
+        let header_size = state.limiter.limits().header_size.max(SMALLEST_HEADER_SIZE);
+        let mut http = auto::Builder::new(TokioExecutor::new());
+        // The time-outs are ours: see `limits`.
+        http.http1().header_read_timeout(None).half_close(true).max_buf_size(header_size as usize);
+        http.http2()
+            .max_header_list_size(header_size)
+            .max_concurrent_streams(HTTP2_STREAMS)
+            .max_send_buf_size(HTTP2_SEND_BUFFER);
+        let mut link = link::Config::new(budget);
+        link.workers = u16::try_from(state.workers.len()).unwrap_or(u16::MAX);
+        link.counters = state.workers[index].transport.clone();
+        Self { state, index, app: Mutex::new(None), http, link }
+    }
+
+    pub(super) fn set_app(&self, app: A) {
+        *lock(&self.app) = Some(app);
+    }
+
+    fn metrics(&self) -> &WorkerMetrics {
+        &self.state.workers[self.index]
+    }
+
+    pub(super) fn admit(&self, closing: &Arc<AtomicBool>) -> Option<Arc<Tracker>> {
+        self.state.limiter.admit(self.index, closing)
+    }
+
+    /// Serves a client that has a socket of its own, on raw VSOCK or the direct listener.
+    pub(super) async fn serve_socket(
+        self: Arc<Self>,
+        socket: Socket,
+        port: Option<u16>,
+        has_proxy_header: bool,
+    ) {
+        let Some(tracker) = self.admit(&self.state.closing) else {
+            let _ = socket.reset_unless_finished();
+            return;
+        };
+        let serve = async {
+            let address = match has_proxy_header {
+                true => {
+                    self.state.limiter.handshake(proxy_protocol::read_client(&socket)).await??
+                }
+                false => socket.peer(),
+            };
+            self.serve(socket, tracker, address, port).await
+        };
+        if let Err(error) = serve.await {
+            tracing::debug!(%error, "a connection failed");
+        }
+    }
+
+    /// Serves a client of an ingress port, or of the direct listener if there is no port.
+    pub(super) async fn serve(
+        &self,
+        io: impl Relayed,
+        tracker: Arc<Tracker>,
+        address: Option<SocketAddr>,
+        port: Option<u16>,
+    ) -> Result<(), BoxError> {
+        let ingress = match port.map(|port| (port, self.state.ports.get(port))) {
+            Some((port, None)) => {
+                tracing::warn!(
+                    port,
+                    "the proxy asks for a port that our manifest does not have: give both the same manifest"
+                );
+                return Err("the manifest has no such port".into());
+            }
+            known => known.and_then(|(_, ingress)| ingress),
+        };
+        let is_hidden = ingress.is_some_and(|ingress| ingress.hides_client_address);
+        let address = address.filter(|address| !is_hidden && !address.ip().is_unspecified());
+        let slot = match ingress.map(|ingress| &ingress.service) {
+            None | Some(Service::Plain) => None,
+            Some(Service::Tls(slot)) => Some(slot),
+            Some(Service::Passthrough(program)) => {
+                drop(tracker);
+                return Box::pin(self.pass_through(io, program)).await;
+            }
+            Some(&Service::Extension(port)) => {
+                let serve = self.state.hooks.ports.get(&port).ok_or("nothing serves this port")?;
+                serve(Box::new(io), address).await;
+                return Ok(());
+            }
+        };
+        let io = Metered::new(io, tracker.clone(), !self.state.is_supervisor);
+        let client = Client { address, port, tls: slot.is_some() };
+        let Some(slot) = slot else {
+            return self.serve_http(io, &tracker, client, Session::plain()).await;
+        };
+        // Boxed, or every plain connection's future would be as large as a TLS session.
+        Box::pin(async {
+            let aborted = poll_fn(|cx| match tracker.watch_shutdown(cx.waker()) {
+                Some(Shutdown::Abort) => Poll::Ready(()),
+                _ => Poll::Pending,
+            });
+            let accepted = tokio::select! {
+                biased;
+                accepted = self.state.limiter.handshake(tls::accept(io, slot, &self.state)) => accepted??,
+                () = aborted => return Err(ABORTED.into()),
+            };
+            let Some((io, session)) = accepted else { return Ok(()) };
+            if io.get_ref().1.alpn_protocol() == Some(b"h2") {
+                tracker.mark_http2();
+            }
+            self.serve_http(io, &tracker, client, session).await
+        })
+        .await
+    }
+
+    /// A relay has time-outs of its own and holds no memory, so it needs a permit and no tracker.
+    async fn pass_through(&self, io: impl Relayed, program: &Passthrough) -> Result<(), BoxError> {
+        let _permit = self.state.limiter.permit()?;
+        let limits = self.state.limiter.limits();
+        let mut relay = Relay::new(&self.metrics().transport);
+        relay.idle_timeout = limits.idle_timeout;
+        program.serve(io, relay, limits.handshake_timeout).await
+    }
+
+    async fn serve_http(
+        &self,
+        io: impl Io,
+        tracker: &Arc<Tracker>,
+        client: Client,
+        session: Session,
+    ) -> Result<(), BoxError> {
+        let app = lock(&self.app).clone().ok_or("the app has not started")?;
+        let service = hyper::service::service_fn(move |request| {
+            self.metrics().requests.fetch_add(1, Relaxed);
+            request::answer(request, &app, &self.state.hooks, &session, client, tracker)
+        });
+        let mut connection =
+            pin!(self.http.serve_connection_with_upgrades(TokioIo::new(io), service));
+        let mut is_closing = false;
+        poll_fn(|cx| {
+            match tracker.watch_shutdown(cx.waker()) {
+                Some(Shutdown::Abort) => return Poll::Ready(Err(ABORTED.into())),
+                Some(Shutdown::Graceful) if !std::mem::replace(&mut is_closing, true) => {
+                    connection.as_mut().graceful_shutdown()
+                }
+                _ => {}
+            }
+            connection.as_mut().poll(cx)
+        })
+        .await?;
+        tracker.mark_upgraded();
+        Ok(())
+    }
+}

@@ -1,0 +1,116 @@
+//! What all of a server's workers share, and the status that the parent is sent of it.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::{io, thread};
+
+use vestibule_attest::server::{self as attestation, Endpoint};
+use vestibule_transport::link::control::{Figure, Status};
+use vestibule_transport::{Counters, Workers};
+
+use super::health::Health;
+use super::hooks::Hooks;
+use super::open_links::OpenLinks;
+use super::ports::Ports;
+use crate::config::Config;
+use crate::limits::{Limiter, memory};
+use crate::{Egress, logs};
+
+pub(crate) struct State {
+    pub(super) ports: Ports,
+    pub(super) endpoint: Endpoint,
+    pub(super) egress: Egress,
+    pub(super) health: Arc<Health>,
+    pub(super) hooks: Hooks,
+    pub(super) limiter: Arc<Limiter>,
+    pub(super) links: Arc<OpenLinks>,
+    pub(super) workers: Vec<WorkerMetrics>,
+    pub(super) is_supervisor: bool,
+    /// Set when raw and direct connections should drain. Each link has a flag of its own.
+    pub(super) closing: Arc<AtomicBool>,
+    /// The connections that were open when a drain's time ran out.
+    pub(super) undrained: AtomicU64,
+}
+
+#[derive(Default)]
+#[repr(align(128))] // No two workers write to one cache line.
+pub(super) struct WorkerMetrics {
+    pub(super) requests: AtomicU64,
+    pub(super) transport: Arc<Counters>,
+}
+
+impl State {
+    pub(crate) fn new(
+        config: &Config,
+        ports: Ports,
+        endpoint: Endpoint,
+        egress: Egress,
+        health: Arc<Health>,
+        mut hooks: Hooks,
+        workers: usize,
+    ) -> Self {
+        let for_route = endpoint.clone();
+        hooks.routes.push((
+            attestation::PATH,
+            Box::new(move |head, session| {
+                let endpoint = for_route.clone();
+                Box::pin(async move { endpoint.respond(&head.method, &head.uri, &session).await })
+            }),
+        ));
+        Self {
+            ports,
+            endpoint,
+            egress,
+            health,
+            hooks,
+            limiter: Arc::new(Limiter::new(config.limits, workers)),
+            links: Arc::default(),
+            workers: std::iter::repeat_with(WorkerMetrics::default).take(workers).collect(),
+            is_supervisor: config.supervised.is_some(),
+            closing: Arc::default(),
+            undrained: 0.into(),
+        }
+    }
+
+    /// Starts each worker's sweep of time-outs, and the memory guard.
+    pub(super) fn enforce_limits(&self, threads: &Workers) -> io::Result<()> {
+        for (index, thread) in threads.handles().iter().enumerate() {
+            thread.spawn(self.limiter.clone().sweep(index));
+        }
+        let limiter = Arc::downgrade(&self.limiter);
+        let links = self.links.clone();
+        let guard = move || memory::guard(&limiter, || links.abort_heavy());
+        thread::Builder::new().name("memory".into()).spawn(guard).map(drop)
+    }
+
+    pub(super) fn status(&self) -> Status {
+        self.status_with(self.limiter.open_connections() as u64)
+    }
+
+    /// The last status tells whoever asked for a drain how many clients it did not wait for. Those
+    /// of a supervised program have ended by then, with the program.
+    pub(super) fn last_status(&self) -> Status {
+        self.status_with(self.undrained.load(Relaxed).max(self.limiter.open_connections() as u64))
+    }
+
+    fn status_with(&self, connections: u64) -> Status {
+        let limits = &self.limiter.metrics;
+        let sum = |read: fn(&WorkerMetrics) -> u64| self.workers.iter().map(read).sum::<u64>();
+        let mut status = Status::new(self.health.is_ready(), |metric| match metric {
+            Figure::Requests => sum(|worker| worker.requests.load(Relaxed)),
+            Figure::Connections => connections,
+            Figure::Refused => {
+                limits.refused.load(Relaxed) + sum(|worker| worker.transport.refused_streams())
+            }
+            Figure::TimedOut => limits.timed_out.load(Relaxed),
+            Figure::Shed => limits.shed.load(Relaxed),
+            Figure::NsmQueue => self.endpoint.queued() as u64,
+            Figure::MemoryUsed => limits.memory_used.load(Relaxed),
+            Figure::MemoryAvailable => limits.memory_available.load(Relaxed),
+            Figure::LogsDropped => logs::dropped(),
+        });
+        status.full = self.limiter.report_full();
+        status.lacks_keys = self.health.lacks_keys();
+        status
+    }
+}

@@ -1,0 +1,74 @@
+//! The server's side of a TLS handshake.
+
+use std::io;
+use std::sync::{LazyLock, Mutex};
+use std::time::Instant;
+
+use rustls::server::Acceptor;
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
+use tokio_rustls::LazyConfigAcceptor;
+use tokio_rustls::server::TlsStream;
+use vestibule_attest::server::Session;
+use vestibule_manifest::ACME_PROTOCOL;
+use vestibule_transport::{RateLimiter, lock};
+
+use super::state::State;
+use crate::keys::KeySlot;
+
+/// A TLS record with the fatal alert `unrecognized_name`, which rustls never sends.
+const UNRECOGNIZED_NAME: [u8; 7] = [21, 3, 3, 0, 2, 2, 112];
+
+/// Any client can cause a warning, so there is at most one a second.
+static WARNINGS: LazyLock<Mutex<RateLimiter>> =
+    LazyLock::new(|| Mutex::new(RateLimiter::new(1, Instant::now())));
+
+/// Completes a handshake under the slot's current key. `None` means that the client was a CA, which
+/// has had its answer.
+pub(super) async fn accept<T: AsyncRead + AsyncWrite + Unpin>(
+    io: T,
+    slot: &KeySlot,
+    state: &State,
+) -> io::Result<Option<(TlsStream<T>, Session)>> {
+    let start = LazyConfigAcceptor::new(Acceptor::default(), io).await?;
+    let challenged = {
+        let hello = start.client_hello();
+        let is_challenge = hello.alpn().is_some_and(|offered| offered.eq([ACME_PROTOCOL]));
+        hello.server_name().filter(|_| is_challenge).map(str::to_owned)
+    };
+    if let Some(name) = challenged {
+        let missing = || io::Error::other(format!("no ACME challenge is open for {name}"));
+        let answer = state.hooks.tls_challenge.as_ref().ok_or_else(missing)?;
+        let config = answer(name.clone()).await.ok_or_else(missing)?;
+        start.into_stream(config).await?.shutdown().await?;
+        return Ok(None);
+    }
+    // The parent chooses the port that a connection lands on, and the client chooses this name.
+    if let Some(name) = start.client_hello().server_name()
+        && let Some(owner) = state.ports.other_owner(slot.port, name)
+    {
+        let port = slot.port;
+        let message = format!(
+            "refused a client that asked port {port} for {name}, which is a name of port {owner}; if \
+             both ports are to serve it, add it to the names in port {port}'s `tls` block"
+        );
+        if lock(&WARNINGS).try_acquire(1, Instant::now()) {
+            tracing::warn!("{message}");
+        }
+        let mut io = start.io;
+        io.write_all(&UNRECOGNIZED_NAME).await?;
+        io.shutdown().await?;
+        return Err(io::Error::other(message));
+    }
+    let (key, config) = slot.attested().ok_or_else(|| {
+        io::Error::other(match slot.spec.outside {
+            Some(_) => format!(
+                "port {} uses keyless TLS, so the enclave does not accept TLS on it",
+                slot.port
+            ),
+            None => format!("port {} has no key yet", slot.port),
+        })
+    })?;
+    let stream = start.into_stream(config).await?;
+    let session = Session::tls(&key, stream.get_ref().1);
+    Ok(Some((stream, session)))
+}

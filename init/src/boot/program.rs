@@ -1,0 +1,42 @@
+//! Running the image's program to its end.
+
+use std::process::Command;
+
+use vestibule_transport::link::control::Exit;
+
+use crate::error::{BoxError, Context};
+use crate::reaper::reap_until;
+
+pub(super) struct Program(Command);
+
+impl Program {
+    /// Each file has one item to a line, with no quoting.
+    pub(super) fn parse(cmd: &str, env: &str) -> Self {
+        let mut words = cmd.split_terminator('\n');
+        let mut command = Command::new(words.next().unwrap_or_default());
+        let variables = env.split_terminator('\n').filter_map(|line| line.split_once('='));
+        command.args(words).env_clear().envs(variables);
+        Self(command)
+    }
+
+    /// Meanwhile it reaps the orphans that process 1 inherits.
+    pub(super) fn run(mut self) -> Result<Exit, BoxError> {
+        let child = self.0.spawn().cannot(format_args!("start {:?}", self.0.get_program()))?;
+        reap_until(&child).cannot("wait for the program")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn items_are_passed_on_exactly() {
+        let Program(command) = Program::parse("/bin/app\n\n two words\r\n", "A=b=c\nEMPTY=\n");
+        assert_eq!(command.get_program(), "/bin/app");
+        assert_eq!(command.get_args().collect::<Vec<_>>(), ["", " two words\r"]);
+        let variables: Vec<_> =
+            command.get_envs().map(|(name, value)| [name, value.unwrap()]).collect();
+        assert_eq!(variables, [["A", "b=c"], ["EMPTY", ""]]);
+    }
+}

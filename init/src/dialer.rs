@@ -1,0 +1,58 @@
+//! Connections out, for both the HTTP proxy and transparent egress.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use enclave_runtime::{Egress, EgressError, Limits, supervisor};
+use tokio::sync::watch;
+use tokio::time::timeout;
+use vestibule_manifest::Destination;
+use vestibule_transport::link::Stream;
+use vestibule_transport::relay::Relay;
+use vestibule_transport::{Counters, Socket};
+
+/// Only a destination that is slow, or that never closes, uses this up.
+const FLUSH_TIME: Duration = Duration::from_secs(10);
+
+#[derive(Clone)]
+pub(crate) struct Dialer {
+    egress: Egress,
+    counters: Arc<Counters>,
+    /// Each connection holds a receiver.
+    open: watch::Sender<()>,
+}
+
+/// A connection to a destination, which waits for the program's end of it.
+pub(crate) struct Outbound {
+    pub(crate) stream: Stream,
+    dialer: Dialer,
+    _open: watch::Receiver<()>,
+}
+
+impl Dialer {
+    pub(crate) fn new(egress: Egress) -> Self {
+        Self { egress, counters: Arc::default(), open: watch::Sender::new(()) }
+    }
+
+    pub(crate) async fn connect(&self, destination: &Destination) -> Result<Outbound, EgressError> {
+        let stream = supervisor::connect(&self.egress, destination).await;
+        // A transparent client learns only that it was refused, so the reason is logged.
+        let stream = stream.inspect_err(|error| tracing::info!("{error}"))?;
+        Ok(Outbound { stream, dialer: self.clone(), _open: self.open.subscribe() })
+    }
+
+    /// Waits for what the program wrote before it ended, which may still be in socket buffers.
+    pub(crate) async fn flushed(&self) {
+        let _ = timeout(FLUSH_TIME, self.open.closed()).await;
+    }
+}
+
+impl Outbound {
+    pub(crate) async fn relay(self, program: &Socket) {
+        let mut relay = Relay::new(&self.dialer.counters);
+        relay.idle_timeout = Limits::default().idle_timeout;
+        if let Err(error) = relay.over_link(program, &self.stream).await {
+            tracing::debug!(%error, "an egress connection was cut");
+        }
+    }
+}

@@ -1,0 +1,80 @@
+//! The HTTP proxy on loopback, for programs that follow `http_proxy`. Its statuses are enclaver's.
+
+use enclave_runtime::supervisor::destination_of;
+use enclave_runtime::supervisor::loopback::{self, Body, text};
+use enclave_runtime::{EgressError, Error};
+use http::header::HOST;
+use http::{HeaderValue, Method, Request, Response, StatusCode, Version};
+use http_body_util::{Either, Full};
+use hyper::body::Incoming;
+use hyper::client::conn::http1;
+use hyper::upgrade::{self, OnUpgrade};
+use hyper_util::rt::TokioIo;
+use tokio::io::AsyncWriteExt;
+use vestibule_transport::{Socket, Workers};
+
+use super::headers;
+use super::reverse_proxy::join_upgrades;
+use crate::dialer::{Dialer, Outbound};
+use crate::error::BoxError;
+
+pub(super) fn start(dialer: &Dialer, threads: &Workers, port: u16) -> Result<(), Error> {
+    let dialer = dialer.clone();
+    loopback::serve(threads, port, move |request| respond(dialer.clone(), request))
+}
+
+async fn respond(dialer: Dialer, mut request: Request<Incoming>) -> Response<Body> {
+    let uri = request.uri();
+    let is_tunnel = request.method() == Method::CONNECT;
+    let destination = match uri.authority() {
+        Some(authority) if is_tunnel => authority.as_str().parse(),
+        Some(_) if uri.scheme_str() == Some("http") => destination_of(uri),
+        _ => return text(StatusCode::BAD_REQUEST, "this proxy takes CONNECT, or an http:// URL"),
+    };
+    let connect = async { dialer.connect(&destination?).await };
+    let outbound = match connect.await {
+        Ok(outbound) => outbound,
+        Err(error @ EgressError::Destination(_)) => return text(StatusCode::BAD_REQUEST, error),
+        Err(error @ EgressError::Unreachable(..)) => {
+            return text(StatusCode::SERVICE_UNAVAILABLE, error);
+        }
+        Err(error) => return text(StatusCode::UNAUTHORIZED, error),
+    };
+    if is_tunnel {
+        tokio::spawn(tunnel(upgrade::on(&mut request), outbound));
+        return Response::new(Either::Right(Full::default()));
+    }
+    let response = forward(request, outbound).await;
+    response.unwrap_or_else(|error| text(StatusCode::BAD_GATEWAY, error))
+}
+
+/// Takes the socket back from hyper, so that the relay can splice.
+async fn tunnel(upgrade: OnUpgrade, mut outbound: Outbound) -> Result<(), BoxError> {
+    let parts = upgrade.await?.downcast::<TokioIo<Socket>>().map_err(|_| "it is not our socket")?;
+    outbound.stream.write_all(&parts.read_buf).await?;
+    outbound.relay(parts.io.inner()).await;
+    Ok(())
+}
+
+async fn forward(
+    mut request: Request<Incoming>,
+    outbound: Outbound,
+) -> Result<Response<Body>, BoxError> {
+    let authority = request.uri().authority().map_or("", |authority| authority.as_str());
+    let host = HeaderValue::try_from(authority.rsplit('@').next().unwrap_or_default())?;
+    let query = request.uri().query().map(|query| format!("?{query}")).unwrap_or_default();
+    *request.uri_mut() = format!("{}{query}", request.uri().path()).parse()?;
+    *request.version_mut() = Version::HTTP_11;
+    headers::pass_on_request(&mut request)?;
+    request.headers_mut().insert(HOST, host);
+    let upgrade = upgrade::on(&mut request);
+
+    let mut http = http1::Builder::new();
+    let handshake = http.preserve_header_case(true).handshake(TokioIo::new(outbound.stream));
+    let (mut sender, connection) = handshake.await?;
+    tokio::spawn(connection.with_upgrades());
+    let mut response = sender.send_request(request).await?;
+    join_upgrades(upgrade, &mut response);
+    headers::pass_on(response.headers_mut())?;
+    Ok(response.map(Either::Left))
+}

@@ -1,0 +1,213 @@
+//! The supervised program: finding it, starting it, its signals, its output and its end.
+
+use std::ffi::OsString;
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::os::unix::ffi::OsStringExt;
+use std::os::unix::fs::fchown;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::Duration;
+use std::{env, thread};
+
+use enclave_runtime::Readiness;
+use rustix::fs::{Access, access};
+use rustix::process::{self, Pid, Signal};
+use rustix::termios::tcgetpgrp;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::timeout;
+use vestibule_manifest::Manifest;
+use vestibule_transport::link::control::{Exit, MAX_RECORD};
+
+use super::seccomp;
+use crate::cli::Cli;
+use crate::error::{BoxError, Context};
+use crate::reaper::reap_until;
+use crate::sys;
+
+/// Where AWS's init looks for programs. It sets no `PATH`.
+const DEFAULT_PATH: &str = "/sbin:/usr/sbin:/bin:/usr/bin";
+
+const FORWARDED: [Signal; 8] = [
+    Signal::HUP,
+    Signal::INT,
+    Signal::QUIT,
+    Signal::TERM,
+    Signal::USR1,
+    Signal::USR2,
+    Signal::ALARM,
+    Signal::WINCH,
+];
+
+/// A terminal sends these to its whole foreground group.
+const FROM_TERMINAL: [Signal; 3] = [Signal::INT, Signal::QUIT, Signal::WINCH];
+
+/// A process that has left the program's group may keep its output open.
+const LAST_OUTPUT_TIME: Duration = Duration::from_secs(1);
+
+/// A program that exists.
+pub(super) struct Launch {
+    path: PathBuf,
+    words: Vec<OsString>,
+    user: Option<(u32, u32)>,
+    is_confined: bool,
+    folder: PathBuf,
+}
+
+pub(super) struct Program {
+    id: Pid,
+    exit: oneshot::Receiver<io::Result<Exit>>,
+    signals: mpsc::Receiver<Signal>,
+    /// It is in our process group, since outside it, it could not read from the terminal.
+    shares_terminal: bool,
+    /// Closed once its output has been read to the end.
+    output: oneshot::Receiver<()>,
+}
+
+impl Launch {
+    pub(super) fn find(cli: &Cli) -> Result<Self, BoxError> {
+        let folder = cli.chdir.as_deref().unwrap_or(Path::new("."));
+        let folder = folder.canonicalize().cannot(format_args!("start in {folder:?}"))?;
+        let name = Path::new(&cli.command[0]);
+        let can_run = |path: &PathBuf| path.is_file() && access(path, Access::EXEC_OK).is_ok();
+        let path = match name.components().count() {
+            1 => env::split_paths(&env::var_os("PATH").unwrap_or(DEFAULT_PATH.into()))
+                .map(|dir| folder.join(dir).join(name))
+                .find(can_run)
+                .ok_or("it is not on the PATH"),
+            _ => Some(folder.join(name)).filter(can_run).ok_or("it is not an executable file"),
+        };
+        let path = path.cannot(format_args!("start {name:?}"))?;
+        Ok(Self {
+            path,
+            words: cli.command.clone(),
+            user: cli.user,
+            is_confined: cli.confines_program(),
+            folder,
+        })
+    }
+
+    /// Its file and each of its arguments.
+    pub(super) fn measured(&self) -> Result<Vec<Vec<u8>>, BoxError> {
+        let file = std::fs::read(&self.path).cannot(format_args!("measure {:?}", self.path))?;
+        Ok([file].into_iter().chain(self.words.iter().cloned().map(OsString::into_vec)).collect())
+    }
+
+    pub(super) fn start(self, manifest: &Manifest) -> Result<Program, BoxError> {
+        let mut command = Command::new(&self.path);
+        command.arg0(&self.words[0]).args(&self.words[1..]).envs(variables(manifest));
+        command.current_dir(&self.folder);
+        if let Some((user, group)) = self.user {
+            command.uid(user).gid(group);
+        }
+        if self.is_confined {
+            sys::confine(&mut command, &seccomp::FILTER);
+        }
+        let shares_terminal = tcgetpgrp(io::stdin()) == Ok(process::getpgrp());
+        if !shares_terminal {
+            command.process_group(0);
+        }
+        sys::tie_to_this_thread(&mut command);
+
+        let (output_open, output) = oneshot::channel();
+        if manifest.forwards_logs() {
+            let (reader, writer) = io::pipe()?;
+            if let Some((user, group)) = self.user {
+                // Or it could not open /dev/stdout, where container images send their logs.
+                fchown(&writer, Some(user), Some(group)).cannot("change to --user")?;
+            }
+            command.stdout(writer.try_clone()?).stderr(writer);
+            thread::Builder::new().name("output".into()).spawn(move || {
+                forward_lines(reader);
+                drop(output_open);
+            })?;
+        }
+
+        let signals = catch_signals()?;
+        process::set_child_subreaper(Some(process::getpid()))?;
+        let child = command.spawn().cannot(format_args!("start {:?}", self.path))?;
+        let id = Pid::from_child(&child);
+        let (report, exit) = oneshot::channel();
+        thread::Builder::new()
+            .name("reaper".into())
+            .spawn(move || report.send(reap_until(&child)))?;
+        Ok(Program { id, exit, signals, shares_terminal, output })
+    }
+}
+
+impl Program {
+    /// Forwards signals until it has ended. After SIGTERM it is sent no new clients.
+    pub(super) async fn wait(&mut self, readiness: &Readiness) -> Result<Exit, BoxError> {
+        loop {
+            tokio::select! {
+                biased;
+                exit = &mut self.exit => return exit?.cannot("wait for the program"),
+                Some(signal) = self.signals.recv() => {
+                    if signal == Signal::TERM {
+                        readiness.set(false);
+                    }
+                    if !(self.shares_terminal && FROM_TERMINAL.contains(&signal)) {
+                        self.signal(signal);
+                    }
+                }
+            }
+        }
+    }
+
+    pub(super) fn signal(&self, signal: Signal) {
+        let _ = process::kill_process(self.id, signal);
+    }
+
+    /// Ends what it left running, as the end of an enclave would, and takes its last output.
+    pub(super) async fn clean_up(&mut self) {
+        let _ = process::kill_process_group(self.id, Signal::KILL);
+        let _ = timeout(LAST_OUTPUT_TIME, &mut self.output).await;
+        // These were meant for the program.
+        while self.signals.try_recv().is_ok() {}
+    }
+
+    /// Once it has ended, waits for a signal that tells us to stop as well.
+    pub(super) async fn interruption(&mut self) {
+        while !matches!(self.signals.recv().await, Some(Signal::INT | Signal::TERM) | None) {}
+    }
+}
+
+/// The variables that enclaver sets, and the one by which current AWS SDKs find KMS.
+fn variables(manifest: &Manifest) -> Vec<(&'static str, String)> {
+    let mut variables = Vec::new();
+    let mut set = |names: &[&'static str], value: String| {
+        variables.extend(names.iter().map(|&name| (name, value.clone())));
+    };
+    if let Some(port) = manifest.proxy_port() {
+        let names = ["http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY"];
+        set(&names, format!("http://127.0.0.1:{port}/"));
+        set(&["no_proxy", "NO_PROXY"], "localhost,127.0.0.1".to_owned());
+    }
+    if let Some(port) = manifest.kms().and_then(|kms| kms.proxy_port) {
+        set(&["AWS_KMS_ENDPOINT", "AWS_ENDPOINT_URL_KMS"], format!("http://127.0.0.1:{port}"));
+    }
+    variables
+}
+
+fn catch_signals() -> io::Result<mpsc::Receiver<Signal>> {
+    let (caught, signals) = mpsc::channel(FORWARDED.len());
+    for kind in FORWARDED {
+        let mut arrivals = signal(SignalKind::from_raw(kind.as_raw()))?;
+        let caught = caught.clone();
+        tokio::spawn(async move {
+            while arrivals.recv().await.is_some() && caught.send(kind).await.is_ok() {}
+        });
+    }
+    Ok(signals)
+}
+
+/// A line that is longer than a record becomes several.
+fn forward_lines(output: impl Read) {
+    let mut output = BufReader::new(output);
+    let mut line = Vec::new();
+    while let Ok(1..) = output.by_ref().take(MAX_RECORD as u64).read_until(b'\n', &mut line) {
+        let _ = enclave_runtime::log_writer().write_all(&line);
+        line.clear();
+    }
+}

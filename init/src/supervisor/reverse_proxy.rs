@@ -1,0 +1,148 @@
+//! Passes requests that came through our TLS on to the program, with their bodies streaming.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::convert::Infallible;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use enclave_runtime::Client;
+use enclave_runtime::supervisor::loopback::{Body, text};
+use enclave_runtime::supervisor::{program_address, root_cause};
+use http::header::{CONTENT_TYPE, COOKIE, EXPECT, HOST, UPGRADE};
+use http::uri::{Authority, Scheme};
+use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode, Uri, Version};
+use http_body_util::Either;
+use hyper::body::Incoming;
+use hyper::upgrade::{self, OnUpgrade};
+use hyper_util::rt::TokioIo;
+use tower_service::Service;
+use vestibule_manifest::Manifest;
+use vestibule_transport::relay::Relay;
+use vestibule_transport::{Address, Counters, Truncation, bridge};
+
+use super::upstream::Pool;
+use super::{headers, origin};
+use crate::error::BoxError;
+
+/// WebSocket's own close frame tells an end from a cut. Other protocols may rely on the socket.
+const UPGRADE_NEEDS_TCP: &str = "a Unix socket cannot show the program a cut, so an upgrade other \
+                                 than WebSocket needs a port as the manifest's `forward_to`";
+
+type Pools = BTreeMap<(u16, Version), Pool>;
+
+thread_local! {
+    /// Each worker has its own connections to the program, so no request changes threads.
+    static POOLS: RefCell<Pools> = const { RefCell::new(BTreeMap::new()) };
+}
+
+/// Knows where the program takes each ingress's clients.
+#[derive(Clone)]
+pub(super) struct ReverseProxy(Arc<BTreeMap<u16, Address>>);
+
+impl ReverseProxy {
+    pub(super) fn new(manifest: &Manifest) -> Self {
+        let ingress = manifest.ingress().iter();
+        Self(Arc::new(ingress.map(|entry| (entry.listen_port, program_address(entry))).collect()))
+    }
+
+    async fn forward(self, mut request: Request<Incoming>) -> Result<Response<Body>, BoxError> {
+        let client = *request.extensions().get::<Client>().ok_or("the request has no client")?;
+        let port = client.port.ok_or("the request has no ingress")?;
+        if request.method() == Method::CONNECT || rewrite(&mut request, client).is_err() {
+            return Ok(text(StatusCode::BAD_REQUEST, "this request cannot be passed on"));
+        }
+        let upgrade = upgrade::on(&mut request);
+        let version = request.version();
+        let program = &self.0[&port];
+        let sent = POOLS.with_borrow_mut(|pools| {
+            let open = || Pool::new(program.clone(), version);
+            pools.entry((port, version)).or_insert_with(open).send(request)
+        });
+        let mut response = sent.await?;
+        if matches!(program, Address::Unix(_)) && leaves_http_and_websocket(&response) {
+            return Ok(text(StatusCode::BAD_GATEWAY, UPGRADE_NEEDS_TCP));
+        }
+        join_upgrades(upgrade, &mut response);
+        headers::pass_on(response.headers_mut())?;
+        *response.version_mut() = Version::HTTP_11;
+        Ok(response.map(Either::Left))
+    }
+}
+
+impl Service<Request<Incoming>> for ReverseProxy {
+    type Response = Response<Body>;
+    type Error = Infallible;
+    type Future = Pin<Box<dyn Future<Output = Result<Response<Body>, Infallible>> + Send>>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Infallible>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, request: Request<Incoming>) -> Self::Future {
+        let proxy = self.clone();
+        Box::pin(async {
+            Ok(proxy.forward(request).await.unwrap_or_else(|error| {
+                tracing::debug!(error = %root_cause(&*error), "the program gave no reply");
+                text(StatusCode::BAD_GATEWAY, "the program gave no reply")
+            }))
+        })
+    }
+}
+
+/// gRPC goes on as HTTP/2, and all else as HTTP/1.1, which every server speaks.
+fn rewrite(request: &mut Request<Incoming>, client: Client) -> Result<(), BoxError> {
+    let is_grpc = request.version() == Version::HTTP_2 && is_grpc(request.headers());
+    let mut uri = std::mem::take(request.uri_mut()).into_parts();
+    headers::pass_on_request(request)?;
+    let headers = request.headers_mut();
+    headers.remove(EXPECT);
+    origin::set(headers, client.address);
+    if !is_grpc {
+        if let Some(authority) = uri.authority.take() {
+            headers.insert(HOST, authority.as_str().try_into()?);
+        }
+        join_cookies(headers)?;
+    }
+    uri.scheme = Some(Scheme::HTTP);
+    uri.authority.get_or_insert(Authority::from_static("localhost"));
+    *request.uri_mut() = Uri::from_parts(uri)?;
+    *request.version_mut() = if is_grpc { Version::HTTP_2 } else { Version::HTTP_11 };
+    Ok(())
+}
+
+fn is_grpc(headers: &HeaderMap) -> bool {
+    let content_type = headers.get(CONTENT_TYPE).map_or(&[][..], HeaderValue::as_bytes);
+    matches!(content_type.strip_prefix(b"application/grpc"), Some([] | [b'+' | b';', ..]))
+}
+
+/// HTTP/2 may send each cookie by itself, and HTTP/1.1 may not.
+fn join_cookies(headers: &mut HeaderMap) -> Result<(), BoxError> {
+    let cookies: Vec<_> = headers.get_all(COOKIE).iter().map(HeaderValue::as_bytes).collect();
+    if cookies.len() > 1 {
+        headers.insert(COOKIE, cookies.join(&b"; "[..]).try_into()?);
+    }
+    Ok(())
+}
+
+fn leaves_http_and_websocket(response: &Response<Incoming>) -> bool {
+    let is_websocket = |name: &HeaderValue| name.as_bytes().eq_ignore_ascii_case(b"websocket");
+    response.status() == StatusCode::SWITCHING_PROTOCOLS
+        && !response.headers().get(UPGRADE).is_some_and(is_websocket)
+}
+
+/// If `response` switches protocols, copies between the two connections from then on.
+pub(super) fn join_upgrades(client: OnUpgrade, response: &mut Response<Incoming>) {
+    if response.status() == StatusCode::SWITCHING_PROTOCOLS {
+        let server = upgrade::on(response);
+        tokio::spawn(async {
+            let Ok((client, server)) = tokio::try_join!(client, server) else { return };
+            let counters = Counters::default();
+            let limits = Relay::new(&counters);
+            // After an error, dropping them resets both.
+            let _ =
+                bridge(TokioIo::new(client), TokioIo::new(server), Truncation::Cut, &limits).await;
+        });
+    }
+}

@@ -1,0 +1,98 @@
+//! The supervisor's calls into the kernel that have no safe wrapper.
+#![allow(unsafe_code)]
+
+use std::ffi::CString;
+use std::fs::File;
+use std::io;
+use std::net::Ipv4Addr;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+
+use enclave_runtime::supervisor::{bring_up, check, interface};
+use libc::{Ioctl, c_int, c_short, ifreq};
+use rustix::process::{Signal, set_parent_process_death_signal};
+use socket2::{Domain, Socket, Type};
+
+/// `IFF_TUN | IFF_NO_PI`: bare IP packets.
+const BARE_PACKETS: c_short = 0x1001;
+/// Packets cost the same whatever their size, so they are as large as IPv4 allows.
+pub(crate) const MTU: u16 = u16::MAX;
+/// A burst of new connections must fit, or their retries cost a second each.
+const QUEUED_PACKETS: c_int = 4096;
+
+/// Leaves the machine's network and mounts, and its users too if `as_new_user`.
+pub(crate) fn unshare(as_new_user: bool) -> io::Result<()> {
+    let user = if as_new_user { libc::CLONE_NEWUSER } else { 0 };
+    // SAFETY: none of these flags affects this process's memory or descriptors.
+    check(unsafe { libc::unshare(libc::CLONE_NEWNET | libc::CLONE_NEWNS | user) })
+}
+
+/// The program is killed if the thread that starts it ends.
+pub(crate) fn tie_to_this_thread(command: &mut Command) {
+    // SAFETY: the closure makes one system call, and neither allocates nor locks.
+    unsafe { command.pre_exec(|| Ok(set_parent_process_death_signal(Some(Signal::KILL))?)) };
+}
+
+/// The program and all that it starts run under `filter`, and gain nothing from set-user-id files.
+pub(crate) fn confine(command: &mut Command, filter: &'static [libc::sock_filter]) {
+    let confine = move || {
+        let len = filter.len().try_into().map_err(|_| io::ErrorKind::InvalidInput)?;
+        let program = libc::sock_fprog { len, filter: filter.as_ptr().cast_mut() };
+        rustix::thread::set_no_new_privs(true)?;
+        let mode = libc::c_ulong::from(libc::SECCOMP_MODE_FILTER);
+        // SAFETY: the kernel only reads `program` and the `len` instructions that it points to.
+        check(unsafe { libc::prctl(libc::PR_SET_SECCOMP, mode, &raw const program) })
+    };
+    // SAFETY: the closure makes two system calls, and neither allocates nor locks.
+    unsafe { command.pre_exec(confine) };
+}
+
+/// From now on, this thread waits for its turn when it wakes, and interrupts no other.
+pub(crate) fn stop_preempting() -> io::Result<()> {
+    // SAFETY: `sched_param` is plain data, and zero is the one priority that this policy takes.
+    // The call only reads it, and the thread is our own.
+    let code = unsafe {
+        libc::pthread_setschedparam(libc::pthread_self(), libc::SCHED_BATCH, &std::mem::zeroed())
+    };
+    if code == 0 { Ok(()) } else { Err(io::Error::from_raw_os_error(code)) }
+}
+
+/// Makes a TUN device that has `address` and the default route. Closing the file removes them all.
+pub(crate) fn open_tun(name: &str, address: Ipv4Addr) -> io::Result<File> {
+    let device = File::options().read(true).write(true).open("/dev/net/tun")?;
+    let socket = OwnedFd::from(Socket::new(Domain::IPV4, Type::DGRAM, None)?);
+    let set = |fd: &dyn AsRawFd, request: Ioctl, fill: &dyn Fn(&mut ifreq)| {
+        let mut argument = interface(name);
+        fill(&mut argument);
+        // SAFETY: each request that is made below reads or writes one `ifreq`, and no more.
+        check(unsafe { libc::ioctl(fd.as_raw_fd(), request, &raw mut argument) })
+    };
+    set(&device, libc::TUNSETIFF, &|tun| tun.ifr_ifru.ifru_flags = BARE_PACKETS)?;
+    // The device is point to point, so the address comes with no subnet.
+    set(&socket, libc::SIOCSIFADDR, &|tun| tun.ifr_ifru.ifru_addr = sockaddr(address))?;
+    set(&socket, libc::SIOCSIFMTU, &|tun| tun.ifr_ifru.ifru_mtu = MTU.into())?;
+    // Only the machine's own root may do this. In a user namespace the queue keeps its 500.
+    let _ = set(&socket, libc::SIOCSIFTXQLEN, &|tun| tun.ifr_ifru.ifru_metric = QUEUED_PACKETS);
+    bring_up(name)?;
+
+    let name = CString::new(name)?;
+    // SAFETY: `rtentry` is plain data, for which all zeros is a value.
+    let mut route: libc::rtentry = unsafe { std::mem::zeroed() };
+    route.rt_dst = sockaddr(Ipv4Addr::UNSPECIFIED);
+    route.rt_genmask = sockaddr(Ipv4Addr::UNSPECIFIED);
+    route.rt_flags = libc::RTF_UP;
+    route.rt_dev = name.as_ptr().cast_mut();
+    // SAFETY: the request reads one `rtentry` and the name that it points to, which outlives it.
+    check(unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCADDRT, &raw const route) })?;
+    Ok(device)
+}
+
+fn sockaddr(address: Ipv4Addr) -> libc::sockaddr {
+    const AF_INET: libc::sa_family_t = 2;
+    let mut sa_data = [0; 14];
+    // Two bytes of port come first.
+    sa_data[2..6]
+        .copy_from_slice(&address.octets().map(|byte| libc::c_char::from_ne_bytes([byte])));
+    libc::sockaddr { sa_family: AF_INET, sa_data }
+}
