@@ -85,7 +85,7 @@ spec:
               port: admin
             periodSeconds: 2
             failureThreshold: 90
-          # Patient, since a restart destroys a copy of the keys, and overload hits all pods at once.
+          # Slow to fail, since a restart destroys a copy of the keys, and overload hits all pods at once.
           livenessProbe:
             httpGet:
               path: /healthz

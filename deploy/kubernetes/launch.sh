@@ -8,7 +8,7 @@ set -euo pipefail
 say() { echo "launch: $*" >&2; }
 is_running() { kill -0 "$1" 2>/dev/null; }
 
-# With this delay, a first SIGTERM only fails /readyz, and the proxy serves on until a second.
+# With this delay, a first SIGTERM only fails /readyz, and the proxy keeps serving until a second.
 start_proxy() {
     vestibule-proxy --manifest enclaver.yaml --cid "$ENCLAVE_CID" --drain-delay 1day "$@" &
     proxy=$!
@@ -37,7 +37,7 @@ until $is_stopping; do
         say "the enclave has ended"
         exit 1
     fi
-    # To restart the container for the proxy's sake would destroy a copy of the keys.
+    # Restarting the container for a dead proxy would destroy a copy of the keys.
     if ! is_running "$proxy"; then
         wait "$proxy" && status=0 || status=$?
         say "the proxy has ended with status $status"
