@@ -76,5 +76,5 @@ pub use verifier::{Verifier, Work};
 
 /// Compiles the manual's examples.
 #[cfg(doctest)]
-#[doc = include_str!("../../docs/attestation.md")]
+#[doc = include_str!("../../docs/guides/verifying.md")]
 struct Manual;

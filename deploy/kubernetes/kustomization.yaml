@@ -1,4 +1,4 @@
-# kubectl apply -k deploy/kubernetes. See docs/kubernetes.md. It has not run on EKS.
+# kubectl apply -k deploy/kubernetes. See docs/guides/kubernetes.md. It has not run on EKS.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 # The namespace is also part of the peers' name in enclaver.yaml.

@@ -81,7 +81,7 @@ fn an_image_whose_certificate_has_expired_is_measured_with_a_warning() {
 #[test]
 #[ignore = "needs openssl"]
 fn the_documented_certificate_lasts_for_decades() {
-    let manual = include_str!("../../../docs/image.md");
+    let manual = include_str!("../../../docs/guides/images.md");
     let commands: Vec<_> = manual.lines().filter(|line| line.starts_with("openssl ")).collect();
     let site = Site::new();
     site.shell(&commands.join("\n"));

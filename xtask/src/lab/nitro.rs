@@ -102,7 +102,7 @@ pub(super) fn boot(
     Ok(pair)
 }
 
-/// Reads the document with none of our own code, as `docs/attestation-format.md` describes it.
+/// Reads the document with none of our own code, as `docs/reference/attestation-format.md` describes it.
 fn check_document(pair: &Pair, image: &Image, nonce: &[u8]) -> Result<()> {
     let (_, _, payload, _): (Value, Value, Value, Value) =
         serde_cbor::from_slice(&pair.evidence("document")?)?;
