@@ -1,4 +1,4 @@
-//! What can undo attestation: a looser [`Policy`], and keys that travel. Search for `danger::`.
+//! What can undo attestation: a looser [`Policy`], and the export of keys. Search for `danger::`.
 //!
 //! ```no_run
 //! # use vestibule_attest::{Policy, danger};
@@ -8,7 +8,7 @@
 //! ```
 
 #[cfg(feature = "policy-file")]
-use crate::policy::file;
+use crate::verify::policy::file;
 use crate::{Policy, PolicyError};
 
 /// Stops refusing enclaves in debug mode. Their code is unmeasured, and their parent can read

@@ -32,47 +32,42 @@
 //! | `server` | `server`: the enclave's `/attestation` endpoint |
 //! | `cli` (default) | the `vestibule-attest` program |
 
-mod batch;
-mod binding;
-mod cbor;
-mod certificate;
-mod chain;
+#![cfg_attr(docsrs, feature(doc_cfg))]
+
 #[cfg(feature = "client")]
 pub mod client;
-mod cose;
 pub mod danger;
-mod document;
-pub mod encoding;
-mod hash;
-mod memo;
-mod nonce;
+mod format;
 #[cfg(feature = "nsm")]
 pub mod nsm;
-mod policy;
-#[cfg(any(feature = "client", feature = "server"))]
-mod protocol;
-mod refusal;
 #[cfg(feature = "server")]
 pub mod server;
-mod statement;
-mod timestamp;
-mod verified;
-mod verifier;
+mod verify;
 
-pub use batch::Proof;
-pub use binding::TlsBinding;
-pub use certificate::{CertificateFault, CertificateSummary};
-pub use document::{Document, Malformed};
-pub use hash::Sha256;
-pub use nonce::{Nonce, NonceError};
+pub use format::batch::Proof;
+pub use format::binding::TlsBinding;
+pub use format::certificate::{CertificateFault, CertificateSummary};
+pub use format::document::Document;
+pub use format::encoding;
+pub use format::hash::{Sha256, extended_pcr};
+pub use format::malformed::Malformed;
+pub use format::nonce::{Nonce, NonceError};
+pub use format::statement::{Purpose, Statement, SyncRole, SyncTerms};
+pub use format::timestamp::Timestamp;
 #[cfg(feature = "policy-file")]
-pub use policy::PolicyFileError;
-pub use policy::{PcrSet, Policy, PolicyError, extended_pcr};
-pub use refusal::Refusal;
-pub use statement::{Purpose, Statement, SyncRole, SyncTerms};
-pub use timestamp::Timestamp;
-pub use verified::{Assurance, VerifiedDocument};
-pub use verifier::{Verifier, Work};
+pub use verify::policy::PolicyFileError;
+pub use verify::policy::{PcrSet, Policy, PolicyError};
+pub use verify::refusal::Refusal;
+pub use verify::verified::{Assurance, VerifiedDocument};
+pub use verify::verifier::{Verifier, Work};
+
+// The crates whose types appear in this API.
+#[cfg(feature = "server")]
+pub use rcgen;
+#[cfg(any(feature = "client", feature = "server"))]
+pub use {bytes, http, rustls};
+#[cfg(feature = "client")]
+pub use {hyper, hyper_util, tokio_rustls};
 
 /// Compiles the manual's examples.
 #[cfg(doctest)]

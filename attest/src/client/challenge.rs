@@ -9,10 +9,11 @@ use rustls::ClientConnection;
 use rustls::pki_types::CertificateDer;
 use rustls::server::ParsedCertificate;
 
-use crate::protocol::{self, BATCH_PARAMETER, BATCH_VERSION, NONCE_PARAMETER, PATH};
-use crate::{Nonce, Proof, Refusal, TlsBinding, VerifiedDocument, Verifier, binding, encoding};
-
-const NITRIDING_PATH: &str = "/enclave/attestation";
+use crate::format::protocol::{
+    self, BATCH_PARAMETER, BATCH_VERSION, NITRIDING_PATH, NONCE_PARAMETER, PATH,
+};
+use crate::format::{binding, encoding};
+use crate::{Nonce, Proof, Refusal, TlsBinding, VerifiedDocument, Verifier};
 
 /// What a handshake showed of the server. Only [`danger::handshake`](super::danger::handshake)
 /// makes one, so its key is known to have signed that handshake.
@@ -108,7 +109,8 @@ impl Reply {
         let Self { challenge: Challenge { mode, nonce, peer }, proof, body } = self;
         match mode {
             Mode::Batched => {
-                let header = crate::cbor::required("Vestibule-Proof header", proof.as_ref())?;
+                let header =
+                    crate::format::cbor::required("Vestibule-Proof header", proof.as_ref())?;
                 let proof = Proof::parse(header.as_bytes())?;
                 verifier.verify_batched(body, &proof, nonce, &peer.binding, now)
             }

@@ -7,7 +7,8 @@ use hyper_util::rt::TokioIo;
 use tokio::task::JoinHandle;
 
 use super::{Challenge, Error, Mode, Peer, Reply, tls};
-use crate::{Nonce, encoding};
+use crate::Nonce;
+use crate::format::encoding;
 
 /// How much of an error's body is worth showing.
 const MAX_MESSAGE_LEN: usize = 200;

@@ -36,11 +36,11 @@ use super::{Error, Peer};
 
 /// Only TLS 1.3 has an exporter value that is sure to be one session's alone.
 static ATTESTABLE: LazyLock<TlsConnector> =
-    LazyLock::new(|| Arc::new(any_key_holder(&[&rustls::version::TLS13])).into());
+    LazyLock::new(|| Arc::new(signature_only_config(&[&rustls::version::TLS13])).into());
 
 /// Makes a full TLS 1.3 handshake over `stream`, and offers `protocol` by ALPN.
 ///
-/// The stream is to nobody in particular until a [challenge](Peer::challenge) to the peer has
+/// The peer is unauthenticated until a [challenge](Peer::challenge) to the peer has
 /// been answered and verified.
 pub async fn handshake<S: AsyncRead + AsyncWrite + Unpin>(
     stream: S,
@@ -57,12 +57,12 @@ pub async fn handshake<S: AsyncRead + AsyncWrite + Unpin>(
 ///
 /// Their connections have no [`Peer`], and so cannot be attested.
 pub fn trust_anyone() -> ClientConfig {
-    any_key_holder(rustls::DEFAULT_VERSIONS)
+    signature_only_config(rustls::DEFAULT_VERSIONS)
 }
 
-fn any_key_holder(versions: &[&'static SupportedProtocolVersion]) -> ClientConfig {
+fn signature_only_config(versions: &[&'static SupportedProtocolVersion]) -> ClientConfig {
     let provider = crypto::aws_lc_rs::default_provider();
-    let verifier = HoldsItsKey(provider.signature_verification_algorithms);
+    let verifier = SignatureOnlyVerifier(provider.signature_verification_algorithms);
     let mut config = ClientConfig::builder_with_provider(Arc::new(provider))
         .with_protocol_versions(versions)
         .expect("aws-lc-rs supports TLS 1.2 and 1.3")
@@ -75,9 +75,9 @@ fn any_key_holder(versions: &[&'static SupportedProtocolVersion]) -> ClientConfi
 }
 
 #[derive(Debug)]
-struct HoldsItsKey(WebPkiSupportedAlgorithms);
+struct SignatureOnlyVerifier(WebPkiSupportedAlgorithms);
 
-impl ServerCertVerifier for HoldsItsKey {
+impl ServerCertVerifier for SignatureOnlyVerifier {
     fn verify_server_cert(
         &self,
         _: &CertificateDer<'_>,

@@ -40,7 +40,7 @@ impl Authority {
     /// Makes a new root, as the text that [`load`](Self::load) reads: its key, then its certificate.
     pub(super) fn generate(now: SystemTime) -> Result<String, Error> {
         let key = new_key()?;
-        let root = root_params(now).self_signed(&key).map_err(Error::simulator)?;
+        let root = root_params(now).self_signed(&key).map_err(Error::simulator_failed)?;
         Ok(key.serialize_pem() + &root.pem())
     }
 
@@ -78,7 +78,7 @@ impl Authority {
             }
             let key = new_key()?;
             let certificate = params.signed_by(&key, issuer.as_ref().unwrap_or(&self.issuer));
-            cabundle.push(certificate.map_err(Error::simulator)?.into());
+            cabundle.push(certificate.map_err(Error::simulator_failed)?.into());
             issuer = Some(Issuer::new(params, key));
         }
 
@@ -90,9 +90,9 @@ impl Authority {
         let leaf = params.signed_by(&key, issuer.as_ref().unwrap_or(&self.issuer));
         Ok(Credentials {
             cabundle,
-            leaf: leaf.map_err(Error::simulator)?.into(),
+            leaf: leaf.map_err(Error::simulator_failed)?.into(),
             key: EcdsaKeyPair::from_pkcs8(&ECDSA_P384_SHA384_FIXED_SIGNING, key.serialized_der())
-                .map_err(Error::simulator)?,
+                .map_err(Error::simulator_failed)?,
             issued: now,
         })
     }
@@ -106,7 +106,7 @@ impl Credentials {
 }
 
 fn new_key() -> Result<KeyPair, Error> {
-    KeyPair::generate_for(&PKCS_ECDSA_P384_SHA384).map_err(Error::simulator)
+    KeyPair::generate_for(&PKCS_ECDSA_P384_SHA384).map_err(Error::simulator_failed)
 }
 
 fn root_params(now: SystemTime) -> CertificateParams {

@@ -2,7 +2,7 @@ use std::path::Path;
 
 use super::Error;
 use crate::extended_pcr;
-use crate::hash::sha384;
+use crate::format::hash::sha384;
 
 pub(super) type Pcr = [u8; 48];
 

@@ -21,7 +21,7 @@ use std::path::{Path, PathBuf};
 
 pub use measured::Measured;
 
-use crate::document::MAX_FIELD_LEN;
+use crate::format::document::MAX_FIELD_LEN;
 use crate::{Document, Timestamp};
 use device::Device;
 use simulator::Simulator;
@@ -57,8 +57,8 @@ impl Nsm {
     /// root that is not AWS's.
     ///
     /// All simulators in `dir` share one root, `root.pem`, and one `instance-id`. `policy.yaml` is
-    /// replaced by a policy with that root and this enclave's PCRs. Fails where `/dev/nsm` exists, so that a real
-    /// enclave never serves simulated documents.
+    /// replaced by a policy with that root and this enclave's PCRs. Fails where `/dev/nsm` exists,
+    /// so that a real enclave never serves simulated documents.
     pub fn simulate(dir: &Path, measured: &Measured) -> Result<Self, Error> {
         let simulator = Simulator::start(dir, measured, Path::new(device::PATH))?;
         Ok(Self(Backend::Simulator(Box::new(simulator))))
@@ -93,7 +93,7 @@ impl Nsm {
     pub fn fill_random(&mut self, bytes: &mut [u8]) -> Result<(), Error> {
         match &self.0 {
             Backend::Device(device) => device.fill_random(bytes),
-            Backend::Simulator(_) => aws_lc_rs::rand::fill(bytes).map_err(Error::simulator),
+            Backend::Simulator(_) => aws_lc_rs::rand::fill(bytes).map_err(Error::simulator_failed),
         }
     }
 }
@@ -152,7 +152,7 @@ impl Error {
         move |error| Self::File { action, path: path.to_owned(), error }
     }
 
-    fn simulator(cause: impl std::fmt::Display) -> Self {
+    fn simulator_failed(cause: impl std::fmt::Display) -> Self {
         Self::Simulator(cause.to_string())
     }
 }

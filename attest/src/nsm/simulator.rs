@@ -11,8 +11,9 @@ use tempfile::NamedTempFile;
 use super::authority::{Authority, Credentials};
 use super::measured::Pcr;
 use super::{Error, Measured, Request};
-use crate::cose::{self, Envelope};
-use crate::{Sha256, Timestamp, cbor, extended_pcr};
+use crate::format::cbor;
+use crate::format::cose::{self, Envelope};
+use crate::{Sha256, Timestamp, extended_pcr};
 
 /// What the device is reported to take for a document.
 const PACE: Duration = Duration::from_micros(1100);
@@ -41,14 +42,14 @@ impl Simulator {
         // Enclaves that share a directory are on one instance.
         let instance = format!("i-{:.17}", Sha256::of(authority.root_pem().as_bytes()).to_string());
         let mut enclave = [0; 8];
-        rand::fill(&mut enclave).map_err(Error::simulator)?;
+        rand::fill(&mut enclave).map_err(Error::simulator_failed)?;
         let module_id = format!("{instance}-enc{}", hex::encode(enclave));
         let mut pcrs = [[0; 48]; 16];
         pcrs[..3].copy_from_slice(&measured.pcrs());
         pcrs[3] = extended_pcr(Measured::ROLE.as_bytes());
         pcrs[4] = extended_pcr(instance.as_bytes());
         for &(index, value) in &measured.replaced {
-            let missing = || Error::simulator(format_args!("it has no PCR{index}"));
+            let missing = || Error::simulator_failed(format_args!("it has no PCR{index}"));
             *pcrs.get_mut(usize::from(index)).ok_or_else(missing)? = value;
         }
 
@@ -81,7 +82,7 @@ impl Simulator {
         let payload = self.payload(request, now.into());
         let signature = (self.credentials.key)
             .sign(&SystemRandom::new(), &cose::signed_bytes(&payload))
-            .map_err(Error::simulator)?;
+            .map_err(Error::simulator_failed)?;
         Ok(Envelope { payload: &payload, signature: signature.as_ref() }.encode())
     }
 

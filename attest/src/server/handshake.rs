@@ -1,4 +1,4 @@
-//! Signing TLS handshakes for a parent, and nothing else.
+//! Keyless TLS: the enclave signs the parent's TLS handshakes, and nothing else.
 
 use std::sync::Arc;
 
@@ -83,7 +83,8 @@ mod tests {
         let key = EnclaveKey::generate(KeyRole::Signing, Algorithm::Ecdsa, &["a.test".into()]);
         let Usage::Signing(signer) = key.unwrap().usage() else { panic!("the role changed") };
         let signs = |parts: &[&[u8]]| signer.sign(SCHEMES[0], &parts.concat()).is_some();
-        let (spaces, server) = (&[b' '; 64], b"TLS 1.3, server CertificateVerify\0");
+        let spaces = &[b' '; 64];
+        let server = b"TLS 1.3, server CertificateVerify\0";
 
         assert!(signs(&[spaces, server, &[1; 32]]));
         assert!(signs(&[&[1; 64], &[3, 0, 29, 32], &[1; 32]]));

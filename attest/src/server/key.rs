@@ -15,7 +15,8 @@ use rustls::sign::CertifiedKey;
 use x509_cert::der::Decode;
 
 use super::{Error, HandshakeSigner, TlsKey};
-use crate::{Sha256, cbor};
+use crate::Sha256;
+use crate::format::cbor;
 
 /// An enclave's clock drifts, and so do its clients'.
 const BACKDATING: Duration = Duration::from_secs(86_400);
@@ -50,7 +51,7 @@ pub struct EnclaveKey {
 pub enum KeyRole {
     /// Its sessions end in the enclave, and documents bind it.
     Attested,
-    /// It signs handshakes for the parent, and no document binds it.
+    /// It signs handshakes for keyless TLS, whose sessions end on the parent. No document binds it.
     Signing,
 }
 
@@ -75,7 +76,7 @@ pub enum Algorithm {
 impl EnclaveKey {
     /// Makes a key, and a self-signed certificate for `names`: host names or IP addresses.
     pub fn generate(role: KeyRole, algorithm: Algorithm, names: &[String]) -> Result<Self, Error> {
-        attempt(|| {
+        or_key_error(|| {
             let mut params = CertificateParams::new(names)?;
             params.distinguished_name = DistinguishedName::new();
             params.distinguished_name.push(DnType::CommonName, "Vestibule enclave");
@@ -96,7 +97,7 @@ impl EnclaveKey {
 
     /// The same key under a CA's certificates, the leaf first. The leaf must be for this key.
     pub fn with_chain(&self, chain: Vec<CertificateDer<'static>>) -> Result<Self, Error> {
-        attempt(|| Self::assemble(self.role, Arc::clone(&self.secret), chain))
+        or_key_error(|| Self::assemble(self.role, Arc::clone(&self.secret), chain))
     }
 
     /// A PKCS #10 request for a certificate for `names`.
@@ -106,7 +107,7 @@ impl EnclaveKey {
     ) -> Result<rcgen::CertificateSigningRequest, Error> {
         /// X.509's limit. A longer name stands among the alternative names alone.
         const MAX_COMMON_NAME: usize = 64;
-        attempt(|| {
+        or_key_error(|| {
             let mut params = CertificateParams::new(names)?;
             params.distinguished_name = DistinguishedName::new();
             if let Some(name) = names.first().filter(|name| name.len() <= MAX_COMMON_NAME) {
@@ -118,10 +119,10 @@ impl EnclaveKey {
 
     /// The key in its role.
     pub fn usage(&self) -> Usage {
-        let (certified, hash) = (Arc::clone(&self.certified), self.hash);
+        let certified = Arc::clone(&self.certified);
         match self.role {
-            KeyRole::Attested => Usage::Attested(TlsKey::new(certified, hash)),
-            KeyRole::Signing => Usage::Signing(HandshakeSigner::new(certified, hash)),
+            KeyRole::Attested => Usage::Attested(TlsKey::new(certified, self.hash)),
+            KeyRole::Signing => Usage::Signing(HandshakeSigner::new(certified, self.hash)),
         }
     }
 
@@ -138,10 +139,11 @@ impl EnclaveKey {
     }
 
     pub(crate) fn import(bytes: &[u8]) -> Result<Self, Error> {
-        attempt(|| {
+        or_key_error(|| {
             let mut input = Decoder::new(bytes);
             let role = if input.bool()? { KeyRole::Attested } else { KeyRole::Signing };
-            let (secret, mut chain) = (input.bytes()?.to_vec().into(), Vec::new());
+            let secret = input.bytes()?.to_vec().into();
+            let mut chain = Vec::new();
             while input.position() < bytes.len() {
                 chain.push(input.bytes()?.to_vec().into());
             }
@@ -168,6 +170,16 @@ impl EnclaveKey {
     }
 }
 
+impl TlsKey {
+    /// Makes a P-256 key, and a self-signed certificate for `names`: host names or IP addresses.
+    pub fn generate(names: &[String]) -> Result<Self, Error> {
+        match EnclaveKey::generate(KeyRole::Attested, Algorithm::Ecdsa, names)?.usage() {
+            Usage::Attested(key) => Ok(key),
+            Usage::Signing(_) => unreachable!("a key keeps its role"),
+        }
+    }
+}
+
 impl fmt::Debug for EnclaveKey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut key = f.debug_struct("EnclaveKey");
@@ -175,7 +187,7 @@ impl fmt::Debug for EnclaveKey {
     }
 }
 
-fn attempt<T>(step: impl FnOnce() -> Result<T, Cause>) -> Result<T, Error> {
+fn or_key_error<T>(step: impl FnOnce() -> Result<T, Cause>) -> Result<T, Error> {
     step().map_err(|cause| Error::TlsKey(cause.to_string()))
 }
 
@@ -188,7 +200,7 @@ mod tests {
     }
 
     #[test]
-    fn a_key_keeps_its_role_when_it_travels() {
+    fn a_key_keeps_its_role_through_export_and_import() {
         for role in [KeyRole::Attested, KeyRole::Signing] {
             let key = generate(role);
             let copy = EnclaveKey::import(&key.export()).unwrap();
@@ -198,7 +210,8 @@ mod tests {
 
     #[test]
     fn a_certificate_for_another_key_is_refused() {
-        let (key, other) = (generate(KeyRole::Attested), generate(KeyRole::Attested));
+        let key = generate(KeyRole::Attested);
+        let other = generate(KeyRole::Attested);
         assert!(key.with_chain(other.certified.cert.clone()).is_err());
         assert!(key.with_chain(Vec::new()).is_err());
     }

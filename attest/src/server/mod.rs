@@ -18,9 +18,9 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod fair_queue;
 mod handshake;
 mod key;
-mod lanes;
 mod nitriding;
 mod query;
 mod signer;
@@ -37,9 +37,10 @@ pub use key::{Algorithm, EnclaveKey, KeyRole, Usage};
 pub use nitriding::NITRIDING_PATH;
 pub use tls::{Session, TlsKey};
 
+use crate::format::batch;
+use crate::format::protocol::{self, PROOF_HEADER};
 use crate::nsm::{self, Nsm};
-use crate::protocol::{self, PROOF_HEADER};
-use crate::{Nonce, Purpose, Statement, SyncTerms, batch};
+use crate::{Nonce, Purpose, Statement, SyncTerms};
 use query::Query;
 use signer::Signer;
 

@@ -7,10 +7,11 @@ use http::{Method, Response, StatusCode, Uri};
 
 use super::query::Query;
 use super::{Endpoint, Session, failure, only_get, text};
+use crate::format::protocol;
 use crate::nsm::Request;
 
 /// Where nitriding serves its documents.
-pub const NITRIDING_PATH: &str = "/enclave/attestation";
+pub const NITRIDING_PATH: &str = protocol::NITRIDING_PATH;
 
 const NONCE_LEN: usize = 20;
 /// A multihash's prefix for SHA-256.

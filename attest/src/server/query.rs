@@ -1,4 +1,4 @@
-use crate::protocol::{BATCH_PARAMETER, BATCH_VERSION, NONCE_PARAMETER};
+use crate::format::protocol::{BATCH_PARAMETER, BATCH_VERSION, NONCE_PARAMETER};
 use crate::{Nonce, NonceError};
 
 /// All that an outside caller may choose.
@@ -9,7 +9,8 @@ pub(super) struct Query {
 
 impl Query {
     pub(super) fn parse(query: &str) -> Result<Self, BadQuery> {
-        let (mut nonce, mut batch) = (None, None);
+        let mut nonce = None;
+        let mut batch = None;
         for pair in query.split('&') {
             let (name, value) = pair.split_once('=').unwrap_or((pair, ""));
             let (name, slot) = match name {

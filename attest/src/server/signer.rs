@@ -7,8 +7,8 @@ use bytes::Bytes;
 use tokio::sync::oneshot;
 
 use super::Error;
-use super::lanes::{Full, Lanes, Turn};
-use crate::batch::Tree;
+use super::fair_queue::{Call, FairQueue, Full};
+use crate::format::batch::Tree;
 use crate::nsm::{self, Nsm, Request};
 use crate::{Nonce, Proof, Purpose, Sha256, Statement};
 
@@ -23,7 +23,7 @@ struct Shared {
 
 struct State {
     /// `None` once either side has gone.
-    lanes: Option<Lanes<Job, Leaf>>,
+    queue: Option<FairQueue<Job, Leaf>>,
     /// Whether the thread waits to be woken. Under load it never does, which saves each request
     /// a system call.
     idle: bool,
@@ -49,7 +49,7 @@ struct Batch {
 
 impl Signer {
     pub(super) fn start(nsm: Nsm, claim: Option<Vec<u8>>) -> Result<Self, Error> {
-        let state = Mutex::new(State { lanes: Some(Lanes::new()), idle: false });
+        let state = Mutex::new(State { queue: Some(FairQueue::new()), idle: false });
         let shared = Arc::new(Shared { claim, state, wake: Condvar::new() });
         let worker = Worker { nsm, shared: Arc::clone(&shared) };
         let thread = thread::Builder::new().name("nsm".to_owned());
@@ -58,11 +58,11 @@ impl Signer {
     }
 
     pub(super) fn queued(&self) -> usize {
-        self.0.state().lanes.as_ref().map_or(0, Lanes::len)
+        self.0.state().queue.as_ref().map_or(0, FairQueue::len)
     }
 
     pub(super) async fn sign_own(&self, request: Request) -> Result<Bytes, Error> {
-        self.submit(|lanes, reply| lanes.push_own(Job { request, reply })).await
+        self.submit(|queue, reply| queue.push_own(Job { request, reply })).await
     }
 
     pub(super) fn request(&self, purpose: Purpose, nonce: &Nonce) -> Request {
@@ -71,24 +71,24 @@ impl Signer {
 
     /// For an outside caller.
     pub(super) async fn sign_public(&self, request: Request) -> Result<Bytes, Error> {
-        self.submit(|lanes, reply| lanes.push_plain(Job { request, reply })).await
+        self.submit(|queue, reply| queue.push_plain(Job { request, reply })).await
     }
 
     pub(super) async fn sign_leaf(&self, hash: Sha256) -> Result<(Bytes, Proof), Error> {
         let (batch, index) =
-            self.submit(|lanes, reply| lanes.push_leaf(Leaf { hash, reply })).await?;
+            self.submit(|queue, reply| queue.push_leaf(Leaf { hash, reply })).await?;
         // Each caller builds its own proof, so that the NSM's thread can go straight back to work.
         Ok((batch.document.clone(), batch.tree.proof(index)))
     }
 
     async fn submit<T>(
         &self,
-        push: impl FnOnce(&mut Lanes<Job, Leaf>, Reply<T>) -> Result<(), Full>,
+        push: impl FnOnce(&mut FairQueue<Job, Leaf>, Reply<T>) -> Result<(), Full>,
     ) -> Result<T, Error> {
         let (reply, outcome) = oneshot::channel();
         let was_idle = {
             let mut state = self.0.state();
-            push(state.lanes.as_mut().ok_or(Error::Stopped)?, reply).map_err(|Full| Error::Busy)?;
+            push(state.queue.as_mut().ok_or(Error::Stopped)?, reply).map_err(|Full| Error::Busy)?;
             std::mem::take(&mut state.idle)
         };
         if was_idle {
@@ -116,15 +116,15 @@ impl Shared {
     }
 
     fn close(&self) {
-        self.state().lanes = None;
+        self.state().queue = None;
         self.wake.notify_one();
     }
 
-    fn wait_for_turn(&self) -> Option<Turn<Job, Leaf>> {
+    fn next_call(&self) -> Option<Call<Job, Leaf>> {
         let mut state = self.state();
         loop {
-            if let Some(turn) = state.lanes.as_mut()?.next_turn() {
-                return Some(turn);
+            if let Some(call) = state.queue.as_mut()?.pop() {
+                return Some(call);
             }
             state.idle = true;
             state = self.wake.wait(state).unwrap_or_else(PoisonError::into_inner);
@@ -147,12 +147,12 @@ struct Worker {
 
 impl Worker {
     fn run(mut self) {
-        while let Some(turn) = self.shared.wait_for_turn() {
-            match turn {
+        while let Some(call) = self.shared.next_call() {
+            match call {
                 // A caller that has hung up costs the device nothing.
-                Turn::Single(job) if job.reply.is_closed() => {}
-                Turn::Single(job) => drop(job.reply.send(self.attest(job.request))),
-                Turn::Batch(leaves) => self.sign_batch(leaves),
+                Call::Single(job) if job.reply.is_closed() => {}
+                Call::Single(job) => drop(job.reply.send(self.attest(job.request))),
+                Call::Batch(leaves) => self.sign_batch(leaves),
             }
         }
     }

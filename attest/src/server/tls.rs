@@ -5,10 +5,10 @@ use std::sync::Arc;
 use rustls::ServerConnection;
 use rustls::sign::CertifiedKey;
 
-use super::{Algorithm, EnclaveKey, Error, KeyRole, Usage};
-use crate::{Sha256, TlsBinding, binding};
+use crate::format::binding;
+use crate::{Sha256, TlsBinding};
 
-/// A key in the role [`Attested`](KeyRole::Attested).
+/// A key in the role [`Attested`](super::KeyRole::Attested).
 ///
 /// Documents vouch for no other kind. None can come from a file, since a key in the image is known
 /// to everyone who has the image.
@@ -20,15 +20,7 @@ pub struct TlsKey {
 }
 
 impl TlsKey {
-    /// Makes a P-256 key, and a self-signed certificate for `names`: host names or IP addresses.
-    pub fn generate(names: &[String]) -> Result<Self, Error> {
-        match EnclaveKey::generate(KeyRole::Attested, Algorithm::Ecdsa, names)?.usage() {
-            Usage::Attested(key) => Ok(key),
-            Usage::Signing(_) => unreachable!("a key keeps its role"),
-        }
-    }
-
-    /// The chain has a leaf.
+    /// `certified` must have a leaf certificate.
     pub(super) fn new(certified: Arc<CertifiedKey>, hash: Sha256) -> Self {
         Self { certificate_hash: Sha256::of(&certified.cert[0]), certified, hash }
     }

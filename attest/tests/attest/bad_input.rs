@@ -13,7 +13,7 @@ use crate::support::forge::Forge;
 use crate::support::{assert_refused, assert_says};
 use crate::vectors::{self, BATCH, PLAIN, Request};
 
-/// It has accepted the genuine documents, so its memory is under test too.
+/// It has accepted the genuine documents, so its cache is under test too.
 static WARM: LazyLock<Verifier> = LazyLock::new(|| {
     let verifier = vectors::verifier();
     verifier.verify_archived(PLAIN, None).unwrap();

@@ -1,4 +1,4 @@
-//! The certificates' rules, and the memory of verified chains.
+//! The certificates' rules, and the cache of verified chains.
 
 use std::time::Duration;
 
@@ -164,7 +164,7 @@ fn a_chain_that_has_expired_since_the_document_was_made_fails_a_live_check() {
 }
 
 #[test]
-fn a_remembered_chain_expires_with_any_of_its_certificates() {
+fn a_cached_chain_expires_with_any_of_its_certificates() {
     for position in 0..=LEAF {
         let forge = Forge::with_chain(|chain| {
             let params = &mut chain[position].params;
@@ -180,7 +180,7 @@ fn a_remembered_chain_expires_with_any_of_its_certificates() {
 }
 
 #[test]
-fn a_remembered_chain_vouches_for_no_other_signature_or_chain() {
+fn a_cached_chain_vouches_for_no_other_signature_or_chain() {
     let forge = Forge::new();
     let verifier = forge.verifier();
     forge.draft().verify_with(&verifier).unwrap();

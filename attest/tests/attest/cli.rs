@@ -153,7 +153,8 @@ async fn a_fresh_file_verifies_with_its_nonce() {
 async fn a_url_is_checked_with_its_connection() {
     let enclave = Enclave::new();
     let server = enclave.serve().await;
-    let (url, policy) = (server.url(""), policy_of(&enclave));
+    let url = server.url("");
+    let policy = policy_of(&enclave);
     run(&["verify", &url, &policy, SIMULATED]).succeeds(&["this connection", "https-batch"]);
     let nonce = "cd".repeat(16);
     run(&["verify", &url, &policy, SIMULATED, "--no-batch", "--nonce", &nonce])

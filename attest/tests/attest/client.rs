@@ -69,7 +69,8 @@ async fn a_reconnect_is_never_resumed_and_is_attested_again() {
 
 /// Passes each request on to `server`, over a real connection of its own.
 async fn relay(enclave: &Enclave, server: &Server, key: TlsKey) -> Server {
-    let (upstream, base) = (client(enclave, Mode::Plain), server.url(""));
+    let upstream = client(enclave, Mode::Plain);
+    let base = server.url("");
     Server::start(key, move |request, _| {
         let response = upstream.get(format!("{base}{}", request.uri()).parse().unwrap());
         async move {
@@ -124,10 +125,11 @@ async fn the_enclaves_certificate_without_its_key_fails_the_handshake() {
 async fn a_replayed_reply_is_refused() {
     for (mode, _, rule) in MODES {
         let enclave = Enclave::new();
-        let (inner, recorded) = (enclave.clone(), Arc::new(Mutex::new(None)));
+        let inner = enclave.clone();
+        let recorded = Arc::new(Mutex::new(None));
         let server = Server::start(enclave.key.clone(), move |request, session| {
-            let (answer, recorded) =
-                (inner.clone().answer(request, session), Arc::clone(&recorded));
+            let answer = inner.clone().answer(request, session);
+            let recorded = Arc::clone(&recorded);
             async move {
                 let answer = answer.await;
                 recorded.lock().unwrap().get_or_insert(answer).clone()
@@ -147,7 +149,8 @@ async fn a_replayed_reply_is_refused() {
 #[tokio::test]
 async fn any_stream_can_be_attested_and_an_answer_holds_for_its_own_stream_alone() {
     let enclave = Enclave::new();
-    let (server, verifier) = (enclave.serve().await, Verifier::new(enclave.policy()));
+    let server = enclave.serve().await;
+    let verifier = Verifier::new(enclave.policy());
     let open = async || {
         let port = server.uri("/").port_u16().unwrap();
         let mut tcp = tokio::net::TcpStream::connect(("127.0.0.1", port)).await.unwrap();
@@ -201,10 +204,15 @@ async fn a_server_without_a_document_gets_no_request() {
 
 #[tokio::test]
 async fn a_silent_server_times_out() {
-    let server = Server::start(tls_key(), |_, _| std::future::pending()).await;
-    let connector =
-        Connector::new(Enclave::new().policy()).with_timeout(Duration::from_millis(100));
-    assert!(matches!(connector.connect(&server.uri("/")).await, Err(Error::Timeout(_))));
+    const LIMIT: Duration = Duration::from_secs(3600);
+    // The clock is paused once the request has arrived, and then skips to the next timer.
+    let server = Server::start(tls_key(), |_, _| {
+        tokio::time::pause();
+        std::future::pending()
+    })
+    .await;
+    let connector = Connector::new(Enclave::new().policy()).with_timeout(LIMIT);
+    assert!(matches!(connector.connect(&server.uri("/")).await, Err(Error::Timeout(LIMIT))));
 }
 
 #[tokio::test]

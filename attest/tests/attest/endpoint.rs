@@ -93,10 +93,14 @@ async fn a_flood_gets_503s_and_delays_neither_batches_nor_the_enclave_itself() {
     let query = format!("?nonce={}", Nonce::random());
     let flood: Vec<_> = (0..5000).map(|_| begin(get(endpoint.clone(), query.clone()))).collect();
     let batched = begin(get(endpoint.clone(), query + "&batch=1"));
-    let own = endpoint.attest(nsm::Request::default()).await.unwrap();
+    let signer = endpoint.clone();
+    let own = begin(async move { signer.attest(nsm::Request::default()).await });
+    let backlog = endpoint.queued();
+    let own = own.await.unwrap();
     let batched = batched.await;
 
-    let (mut served, mut turned_away) = (Vec::new(), 0);
+    let mut served = Vec::new();
+    let mut turned_away = 0;
     for response in flood {
         let response = response.await;
         if response.status() == StatusCode::SERVICE_UNAVAILABLE {
@@ -107,9 +111,12 @@ async fn a_flood_gets_503s_and_delays_neither_batches_nor_the_enclave_itself() {
         }
     }
     assert!(served.len() >= 256 && turned_away > 0, "{turned_away} turned away");
-    // They came last, and still went ahead of the flood's backlog.
-    let end_of_flood = served.into_iter().max().unwrap();
-    assert!(made_at(&own) < end_of_flood && made_at(batched.body()) < end_of_flood);
+    // Both came last, and still went ahead of all the backlog but each other and one plain request.
+    for document in [&own, batched.body()] {
+        let signed_at = made_at(document);
+        let overtaken = served.iter().filter(|&&time| time >= signed_at).count();
+        assert!(overtaken + 3 >= backlog, "it overtook {overtaken} of {backlog}");
+    }
 }
 
 #[tokio::test]

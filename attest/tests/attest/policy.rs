@@ -70,7 +70,8 @@ fn a_wrong_pcr_is_named_with_both_values() {
 
 #[test]
 fn old_and_new_images_both_pass_but_a_mix_of_them_fails() {
-    let (old, new) = ([1, 2, 3], [4, 5, 6]);
+    let old = [1, 2, 3];
+    let new = [4, 5, 6];
     let forge = Forge::new();
     let verifier = Verifier::new(forge.policy([pcr_set(old), pcr_set(new)]));
     forge.draft().image(old).verify_with(&verifier).unwrap();
@@ -105,7 +106,8 @@ fn a_document_is_fresh_only_within_the_policys_window() {
     for (policy, skew, age) in [(usual, 60, 300), (strict, 0, 5)] {
         let verifier = Verifier::new(policy);
         let at = |now| verifier.verify(&document, &nonce(), now);
-        let (first, last) = (time - Duration::from_secs(skew), time + Duration::from_secs(age));
+        let first = time - Duration::from_secs(skew);
+        let last = time + Duration::from_secs(age);
         at(first).unwrap();
         at(last).unwrap();
         assert_refused(at(first - Duration::from_millis(1)), "freshness", &["slow"]);
@@ -127,7 +129,8 @@ fn a_live_check_needs_the_whole_nonce() {
 #[test]
 fn an_archived_check_skips_only_freshness() {
     let forge = Forge::new();
-    let (verifier, document) = (forge.verifier(), forge.draft().sign());
+    let verifier = forge.verifier();
+    let document = forge.draft().sign();
     assert_eq!(verifier.verify_archived(&document, None).unwrap().assurance(), Assurance::Archived);
     assert_refused(verifier.verify_archived(&document, Some(b"other")), "nonce", &[]);
     assert_refused(verifier.verify_archived(&forge.draft().image([1; 3]).sign(), None), "pcr", &[]);

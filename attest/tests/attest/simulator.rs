@@ -42,7 +42,9 @@ fn an_unsigned_document_is_read_only_as_the_enclaves_own() {
 fn the_time_is_that_of_a_fresh_document() {
     let dir = tempfile::tempdir().unwrap();
     let mut nsm = Nsm::simulate(dir.path(), &app()).unwrap();
-    let (before, time, after) = (SystemTime::now(), nsm.time().unwrap(), SystemTime::now());
+    let before = SystemTime::now();
+    let time = nsm.time().unwrap();
+    let after = SystemTime::now();
     assert!((before.into()..=after.into()).contains(&time), "{time:?}");
 }
 

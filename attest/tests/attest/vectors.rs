@@ -99,7 +99,7 @@ fn a_leaf_binds_the_nonce_the_key_and_the_session() {
 }
 
 #[test]
-fn a_remembered_batch_still_goes_stale() {
+fn a_cached_batch_still_goes_stale() {
     let verifier = verifier();
     let [mut request, ..] = Request::all();
     request.batched(&verifier, BATCH).unwrap();

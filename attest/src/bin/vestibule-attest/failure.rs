@@ -1,11 +1,7 @@
 use std::fmt::Display;
-use std::process::ExitCode;
 
 use http::StatusCode;
-use serde_json::json;
 use vestibule_attest::{Refusal, client};
-
-use crate::output;
 
 /// Why a command did not end in "yes".
 pub(crate) enum Failure {
@@ -28,27 +24,7 @@ impl Failure {
         Self::Unusable(cause.to_string())
     }
 
-    pub(crate) fn report(self, json: bool) -> ExitCode {
-        let (status, rule, message) = match &self {
-            Self::Refused(refusal) => (1, Some(refusal.rule()), refusal.to_string()),
-            Self::Failed(message) | Self::FailedAfterOutput(message) => (1, None, message.clone()),
-            Self::Unusable(message) => (2, None, message.clone()),
-        };
-        match rule {
-            Some(rule) => output::note(&format!("refused ({rule}): {message}")),
-            None => output::note(&format!("error: {message}")),
-        }
-        if let Some(hint) = self.hint() {
-            output::note(&format!("hint: {hint}"));
-        }
-        if json && !matches!(self, Self::FailedAfterOutput(_)) {
-            // The status already says "no", even if this cannot be written.
-            drop(output::json(&json!({ "verified": false, "rule": rule, "error": message })));
-        }
-        ExitCode::from(status)
-    }
-
-    fn hint(&self) -> Option<&'static str> {
+    pub(crate) fn hint(&self) -> Option<&'static str> {
         match self {
             Self::Refused(Refusal::Stale { .. }) => Some("for a stored document, use --archived"),
             Self::Refused(Refusal::Debug) => Some("for development only, use --allow-debug"),

@@ -30,7 +30,7 @@ fn main() -> ExitCode {
             output::bytes(&script)
         }
     };
-    outcome.map_or_else(|failure| failure.report(json), |()| ExitCode::SUCCESS)
+    outcome.map_or_else(|failure| output::failure(&failure, json), |()| ExitCode::SUCCESS)
 }
 
 fn inspect(args: &Inspect, json: bool) -> Result<(), Failure> {

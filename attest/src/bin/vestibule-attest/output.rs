@@ -1,8 +1,9 @@
 //! Standard output and standard error. Text from a document cannot act on a terminal through them.
 
 use std::io::{self, Write};
+use std::process::ExitCode;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::failure::Failure;
 
@@ -23,6 +24,29 @@ pub(crate) fn json(value: &Value) -> Result<(), Failure> {
         }
     }
     bytes(text.as_bytes())
+}
+
+/// Prints why the command failed, and returns its exit status.
+pub(crate) fn failure(failure: &Failure, json: bool) -> ExitCode {
+    let (status, rule, message) = match failure {
+        Failure::Refused(refusal) => (1, Some(refusal.rule()), refusal.to_string()),
+        Failure::Failed(message) | Failure::FailedAfterOutput(message) => {
+            (1, None, message.clone())
+        }
+        Failure::Unusable(message) => (2, None, message.clone()),
+    };
+    match rule {
+        Some(rule) => note(&format!("refused ({rule}): {message}")),
+        None => note(&format!("error: {message}")),
+    }
+    if let Some(hint) = failure.hint() {
+        note(&format!("hint: {hint}"));
+    }
+    if json && !matches!(failure, Failure::FailedAfterOutput(_)) {
+        // The status already says "no", even if this cannot be written.
+        drop(self::json(&json!({ "verified": false, "rule": rule, "error": message })));
+    }
+    ExitCode::from(status)
 }
 
 /// Writes one line to standard error.

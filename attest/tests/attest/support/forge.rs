@@ -77,7 +77,8 @@ impl Forge {
         ];
         alter(&mut plans);
         let issue = |position: usize| {
-            let (plan, parent) = (&plans[position], &plans[position.saturating_sub(1)]);
+            let plan = &plans[position];
+            let parent = &plans[position.saturating_sub(1)];
             let issuer = Issuer::from_params(&parent.params, &parent.key);
             plan.params.signed_by(&plan.key, &issuer).unwrap()
         };

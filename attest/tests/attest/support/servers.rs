@@ -101,7 +101,9 @@ impl Server {
         let server = Self { address: listener.local_addr().unwrap(), shared: Arc::clone(&shared) };
         tokio::spawn(async move {
             while let Ok((tcp, _)) = listener.accept().await {
-                let (shared, key, answer) = (Arc::clone(&shared), key.clone(), answer.clone());
+                let shared = Arc::clone(&shared);
+                let key = key.clone();
+                let answer = answer.clone();
                 tokio::spawn(async move {
                     tcp.set_nodelay(true).unwrap();
                     let config = Arc::clone(&shared.config.lock().unwrap());

@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use crate::certificate::Certificate;
+use crate::format::certificate::Certificate;
 use crate::{CertificateFault, CertificateSummary, Refusal, Sha256, Timestamp};
 
 /// A chain that meets every rule that does not depend on the time.

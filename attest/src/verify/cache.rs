@@ -4,17 +4,17 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use crate::Refusal;
 
-/// Remembers the latest successes of a costly check, by the exact input that was checked.
+/// An LRU cache of the successes of a costly check, by the exact input that was checked.
 ///
 /// Keys are compared, not hashed: they are kilobytes long and differ early.
-pub(crate) struct Memo<K, V> {
+pub(crate) struct Cache<K, V> {
     capacity: usize,
     newest_first: Mutex<VecDeque<(K, Slot<V>)>>,
 }
 
 type Slot<V> = Arc<OnceLock<Result<Arc<V>, Refusal>>>;
 
-impl<K, V> Memo<K, V> {
+impl<K, V> Cache<K, V> {
     pub(crate) fn new(capacity: usize) -> Self {
         Self { capacity, newest_first: Mutex::default() }
     }
@@ -58,9 +58,9 @@ impl<K, V> Memo<K, V> {
     }
 }
 
-impl<K, V> fmt::Debug for Memo<K, V> {
+impl<K, V> fmt::Debug for Cache<K, V> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Memo({} of {})", self.entries().len(), self.capacity)
+        write!(f, "Cache({} of {})", self.entries().len(), self.capacity)
     }
 }
 
@@ -68,29 +68,29 @@ impl<K, V> fmt::Debug for Memo<K, V> {
 mod tests {
     use super::*;
 
-    fn is_remembered(memo: &Memo<String, ()>, key: &str) -> bool {
-        memo.get_or_check(key, || Err(Refusal::Signature)).is_ok()
+    fn is_cached(cache: &Cache<String, ()>, key: &str) -> bool {
+        cache.get_or_check(key, || Err(Refusal::Signature)).is_ok()
     }
 
-    fn memo_of(keys: &[&str]) -> Memo<String, ()> {
-        let memo = Memo::new(2);
+    fn cache_of(keys: &[&str]) -> Cache<String, ()> {
+        let cache = Cache::new(2);
         for key in keys {
-            memo.get_or_check(*key, || Ok(())).unwrap();
+            cache.get_or_check(*key, || Ok(())).unwrap();
         }
-        memo
+        cache
     }
 
     #[test]
-    fn forgets_the_least_recently_used() {
-        let memo = memo_of(&["a", "b", "a", "c"]);
-        assert_eq!(["a", "b", "c"].map(|key| is_remembered(&memo, key)), [true, false, true]);
+    fn evicts_the_least_recently_used() {
+        let cache = cache_of(&["a", "b", "a", "c"]);
+        assert_eq!(["a", "b", "c"].map(|key| is_cached(&cache, key)), [true, false, true]);
     }
 
     #[test]
     fn failures_are_not_kept_and_displace_nothing() {
-        let memo = memo_of(&["a", "b"]);
-        assert!(["x", "y", "z"].iter().all(|key| !is_remembered(&memo, key)));
-        assert!(is_remembered(&memo, "a") && is_remembered(&memo, "b"));
-        assert!(memo.get_or_check("z", || Ok(())).is_ok());
+        let cache = cache_of(&["a", "b"]);
+        assert!(["x", "y", "z"].iter().all(|key| !is_cached(&cache, key)));
+        assert!(is_cached(&cache, "a") && is_cached(&cache, "b"));
+        assert!(cache.get_or_check("z", || Ok(())).is_ok());
     }
 }

@@ -135,7 +135,8 @@ impl<'de> Visitor<'de> for Contents {
     }
 
     fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
-        let (mut listed, mut measured) = (None::<Vec<Pcrs>>, None::<Pcrs>);
+        let mut listed = None::<Vec<Pcrs>>;
+        let mut measured = None::<Pcrs>;
         let mut bare = Pcrs::default();
         let mut unknown = None;
         while let Some(key) = map.next_key::<String>()? {

@@ -1,13 +1,14 @@
+//! A document's payload, and the form of its fields.
+
 use std::collections::BTreeMap;
-use std::fmt;
 
 use minicbor::Decoder;
 use minicbor::data::Type;
 
-use crate::cbor::{Reader, required};
-use crate::certificate::Certificate;
-use crate::cose::{self, Envelope};
-use crate::{CertificateFault, CertificateSummary, Statement, Timestamp};
+use super::cbor::{Reader, required};
+use super::certificate::Certificate;
+use super::cose::{self, Envelope};
+use crate::{CertificateFault, CertificateSummary, Malformed, Statement, Timestamp};
 
 /// PCR indices are below this.
 pub(crate) const PCR_COUNT: u8 = 32;
@@ -29,8 +30,8 @@ pub struct Document {
 }
 
 impl Document {
-    /// No document is longer: this is the largest payload, and room for its envelope.
-    pub const MAX_LEN: usize = 16_384 + 256;
+    /// The size of the largest document, in bytes: a payload of 16 KiB, and its envelope.
+    pub const MAX_LEN: usize = cose::MAX_LEN;
 
     /// Reads a COSE_Sign1 document and checks the form of its fields, but no signature.
     pub fn parse_unverified(bytes: &[u8]) -> Result<Self, Malformed> {
@@ -102,9 +103,15 @@ impl Document {
     }
 
     pub(crate) fn from_payload(payload: &[u8]) -> Result<Self, Malformed> {
-        let (mut module_id, mut digest, mut timestamp, mut pcrs) = (None, None, None, None);
-        let (mut certificate, mut cabundle) = (None, None);
-        let (mut public_key, mut user_data, mut nonce) = (None, None, None);
+        let mut module_id = None;
+        let mut digest = None;
+        let mut timestamp = None;
+        let mut pcrs = None;
+        let mut certificate = None;
+        let mut cabundle = None;
+        let mut public_key = None;
+        let mut user_data = None;
+        let mut nonce = None;
         Reader::whole("payload", payload, |reader| {
             reader.fields("payload", |reader, key| {
                 match key {
@@ -148,25 +155,6 @@ impl Document {
             user_data,
             nonce,
         })
-    }
-}
-
-/// A part of a document or a proof that does not have the specified form.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("bad {part}: {problem}")]
-pub struct Malformed {
-    part: String,
-    problem: String,
-}
-
-impl Malformed {
-    pub(crate) fn new(part: &str, problem: impl fmt::Display) -> Self {
-        Self { part: part.to_owned(), problem: problem.to_string() }
-    }
-
-    /// Which part, such as `payload` or `pcrs`.
-    pub fn part(&self) -> &str {
-        &self.part
     }
 }
 

@@ -1,4 +1,4 @@
-use crate::policy::AWS_ROOT;
+use super::root::AWS_ROOT;
 use crate::{CertificateFault, CertificateSummary, Malformed, Sha256, Timestamp};
 
 /// Why a document was not accepted: the rule, and the evidence.

@@ -1,6 +1,8 @@
+//! The statement in `user_data`, which says what a document was made for.
+
 use minicbor::Decoder;
 
-use crate::cbor::{self, Reader, required};
+use super::cbor::{self, Reader, required};
 use crate::{Malformed, Sha256};
 
 const VERSION: u64 = 1;
@@ -110,8 +112,11 @@ impl Statement {
         let Some(map) = user_data.strip_prefix(Self::PREFIX) else {
             return Ok(None);
         };
-        let (mut version, mut purpose, mut claim) = (None, None, None);
-        let (mut fields, mut unknown) = (Fields::default(), None);
+        let mut version = None;
+        let mut purpose = None;
+        let mut claim = None;
+        let mut fields = Fields::default();
+        let mut unknown = None;
         Reader::whole(PART, map, |reader| {
             reader.fields(PART, |reader, name| {
                 match name {

@@ -32,3 +32,10 @@ pub(crate) fn sha384(bytes: &[u8]) -> [u8; 48] {
     hash.copy_from_slice(digest::digest(&digest::SHA384, bytes).as_ref());
     hash
 }
+
+/// A PCR that began as zeros and was extended once with `data`.
+///
+/// Nitro makes PCR3 so from the ARN of the parent's role, and PCR4 from its instance id.
+pub fn extended_pcr(data: &[u8]) -> [u8; 48] {
+    sha384(&[&[0; 48], data].concat())
+}

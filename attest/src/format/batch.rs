@@ -55,7 +55,9 @@ impl Proof {
             return None;
         }
         let mut siblings = self.path.iter();
-        let (mut hash, mut index, mut last) = (leaf, self.index, size - 1);
+        let mut hash = leaf;
+        let mut index = self.index;
+        let mut last = size - 1;
         while last > 0 {
             if index % 2 == 1 {
                 hash = node(siblings.next()?, &hash);
@@ -171,7 +173,8 @@ mod tests {
                     let moved = Proof { index: other, ..proof.clone() };
                     assert_ne!(moved.root(leaf, size), Some(tree.root));
                 }
-                let (mut longer, mut shorter) = (proof.clone(), proof);
+                let mut longer = proof.clone();
+                let mut shorter = proof;
                 longer.path.push(leaf);
                 assert_eq!(longer.root(leaf, size), None);
                 if shorter.path.pop().is_some() {

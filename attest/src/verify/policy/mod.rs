@@ -1,3 +1,5 @@
+//! Which PCRs, root and age to accept.
+
 #[cfg(feature = "policy-file")]
 pub(crate) mod file;
 
@@ -9,17 +11,11 @@ pub use file::PolicyFileError;
 use rustls_pki_types::CertificateDer;
 use rustls_pki_types::pem::PemObject;
 
-use crate::certificate::Certificate;
-use crate::document::{PCR_COUNT, PCR_LENGTHS, is_zero};
-use crate::encoding::without_bom;
+use super::root::AWS_ROOT;
+use crate::format::certificate::Certificate;
+use crate::format::document::{PCR_COUNT, PCR_LENGTHS, is_zero};
+use crate::format::encoding::without_bom;
 use crate::{Document, Refusal, Sha256, Timestamp};
-
-/// The hash of the AWS Nitro Enclaves root certificate (G1, commercial regions), in DER.
-/// Every document carries that certificate, so its hash is all that a verifier needs.
-pub(crate) const AWS_ROOT: Sha256 = Sha256([
-    0x64, 0x1a, 0x03, 0x21, 0xa3, 0xe2, 0x44, 0xef, 0xe4, 0x56, 0x46, 0x31, 0x95, 0xd6, 0x06, 0x31,
-    0x7e, 0xd7, 0xcd, 0xcc, 0x3c, 0x17, 0x56, 0xe0, 0x98, 0x93, 0xf3, 0xc6, 0x8f, 0x79, 0xbb, 0x5b,
-]);
 
 /// Which enclaves to accept.
 ///
@@ -119,13 +115,6 @@ impl Policy {
             }),
         }
     }
-}
-
-/// A PCR that began as zeros and was extended once with `data`.
-///
-/// Nitro makes PCR3 so from the ARN of the parent's role, and PCR4 from its instance id.
-pub fn extended_pcr(data: &[u8]) -> [u8; 48] {
-    crate::hash::sha384(&[&[0; 48], data].concat())
 }
 
 /// PCR values that must all match. PCRs that it does not name may have any value.

@@ -4,13 +4,15 @@ use aws_lc_rs::signature::{ECDSA_P384_SHA384_FIXED, UnparsedPublicKey};
 use minicbor::Decoder;
 use minicbor::data::Type;
 
-use crate::cbor::{self, Reader};
-use crate::{Document, Malformed};
+use super::cbor::{self, Reader};
+use crate::Malformed;
 
 const SIGN1_TAG: u64 = 18;
 /// `{1: -35}`: the algorithm is ES384.
 const PROTECTED_HEADER: &[u8] = &[0xa1, 0x01, 0x38, 0x22];
 const MAX_PAYLOAD_LEN: usize = 16_384;
+/// The largest payload, and its envelope.
+pub(super) const MAX_LEN: usize = MAX_PAYLOAD_LEN + 256;
 /// r, then s.
 const SIGNATURE_LEN: usize = 96;
 
@@ -22,9 +24,8 @@ pub(crate) struct Envelope<'a> {
 impl<'a> Envelope<'a> {
     pub(crate) fn parse(bytes: &'a [u8]) -> Result<Self, Malformed> {
         const PART: &str = "COSE_Sign1";
-        if bytes.len() > Document::MAX_LEN {
-            let problem = format!("it is over {} bytes", Document::MAX_LEN);
-            return Err(Malformed::new(PART, problem));
+        if bytes.len() > MAX_LEN {
+            return Err(Malformed::new(PART, format!("it is over {MAX_LEN} bytes")));
         }
         Reader::whole(PART, bytes, |reader| {
             if reader.next_is(Type::Tag) && reader.read(PART, Decoder::tag)?.as_u64() != SIGN1_TAG {

@@ -1,37 +1,40 @@
+//! The checks for each use of a document, in their order.
+
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, SystemTime};
 
-use crate::chain::Chain;
-use crate::cose::Envelope;
-use crate::memo::Memo;
-use crate::statement::{HTTPS, HTTPS_BATCH, LINK, SYNC};
-use crate::verified::Signed;
+use super::cache::Cache;
+use super::chain::Chain;
+use super::verified::Signed;
+use crate::format::cose::Envelope;
+use crate::format::statement::{HTTPS, HTTPS_BATCH, LINK, SYNC};
+use crate::format::{batch, binding};
 use crate::{
     Assurance, Document, Nonce, Policy, Proof, Purpose, Refusal, Sha256, SyncTerms, TlsBinding,
-    VerifiedDocument, batch, binding,
+    VerifiedDocument,
 };
 
 /// An enclave keeps a chain for hours, so this is about the size of the fleet that stays warm.
-const REMEMBERED_CHAINS: usize = 128;
+const CACHED_CHAINS: usize = 128;
 /// A batch's replies arrive together, so only the last few matter.
-const REMEMBERED_BATCHES: usize = 64;
+const CACHED_BATCHES: usize = 64;
 
 /// Checks documents against a [`Policy`].
 ///
-/// Keep one and share it between threads. It remembers the certificate chains and batch documents
+/// Keep one and share it between threads. It caches the certificate chains and batch documents
 /// whose signatures it has checked, which saves work and never changes an answer: dates, PCRs,
 /// nonces and proofs are checked on every call.
 #[derive(Debug)]
 pub struct Verifier {
     policy: Policy,
-    chains: Memo<Vec<Vec<u8>>, Chain>,
-    batches: Memo<Vec<u8>, Signed>,
+    chains: Cache<Vec<Vec<u8>>, Chain>,
+    batches: Cache<Vec<u8>, Signed>,
     chains_checked: AtomicU64,
     documents_checked: AtomicU64,
 }
 
-/// How often a [`Verifier`] had to check signatures, rather than remember.
+/// How often a [`Verifier`] had to check signatures, for want of a cached result.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Work {
@@ -42,12 +45,12 @@ pub struct Work {
 }
 
 impl Verifier {
-    /// Makes a verifier that remembers nothing yet.
+    /// Makes a verifier with an empty cache.
     pub fn new(policy: Policy) -> Self {
         Self {
             policy,
-            chains: Memo::new(REMEMBERED_CHAINS),
-            batches: Memo::new(REMEMBERED_BATCHES),
+            chains: Cache::new(CACHED_CHAINS),
+            batches: Cache::new(CACHED_BATCHES),
             chains_checked: AtomicU64::new(0),
             documents_checked: AtomicU64::new(0),
         }
@@ -113,7 +116,7 @@ impl Verifier {
         now: SystemTime,
     ) -> Result<VerifiedDocument, Refusal> {
         let signed = match document.len() {
-            // Refused before the memo copies it.
+            // Refused before the cache copies it.
             len if len > Document::MAX_LEN => Arc::new(self.check_signatures(document)?),
             _ => self.batches.get_or_check(document, || self.check_signatures(document))?,
         };

@@ -3,6 +3,7 @@
 use http::HeaderName;
 
 pub(crate) const PATH: &str = "/attestation";
+pub(crate) const NITRIDING_PATH: &str = "/enclave/attestation";
 pub(crate) const NONCE_PARAMETER: &str = "nonce";
 /// Its value is the version of the batch format that the client reads.
 pub(crate) const BATCH_PARAMETER: &str = "batch";

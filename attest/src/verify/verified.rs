@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
-use crate::chain::Chain;
-use crate::policy::AWS_ROOT;
+use super::chain::Chain;
+use super::root::AWS_ROOT;
 use crate::{Document, Sha256};
 
 /// A document that a [`Verifier`](crate::Verifier) accepted. Nothing else can make one.
