@@ -6,7 +6,7 @@ use crate::Arch;
 use crate::content::{self, Content};
 use crate::elf::Elf;
 use crate::error::{Error, Result};
-use crate::program::Needs;
+use crate::program::Dependencies;
 use crate::progress::{Event, Observer};
 use crate::tree::{Kind, Node, Tree};
 
@@ -37,8 +37,13 @@ impl Boot {
 
     /// A kernel and an init, with no modules yet.
     pub fn new(kernel: impl Into<PathBuf>, init: impl Into<PathBuf>) -> Self {
-        let (kernel, init) = (kernel.into(), init.into());
-        Self { kernel, init, modules: Vec::new(), cmdline: None, arch: None }
+        Self {
+            kernel: kernel.into(),
+            init: init.into(),
+            modules: Vec::new(),
+            cmdline: None,
+            arch: None,
+        }
     }
 
     /// AWS's kernel, command line, init and `nsm.ko`, from nitro-cli's folder of blobs.
@@ -106,11 +111,11 @@ impl Boot {
         observer: Observer<'_>,
     ) -> Result<Tree> {
         let init = Content::of_file(&self.init)?;
-        let mut needs = Needs::of_init(rootfs, arch);
-        needs.file(&self.init, &init, 0).map_err(|failure| {
+        let mut dependencies = Dependencies::of_init(rootfs, arch);
+        dependencies.file(&self.init, &init, 0).map_err(|failure| {
             failure.into_error(|fault| Error::Init { init: self.init.clone(), fault })
         })?;
-        needs.warn(observer);
+        dependencies.warn(observer);
 
         let device = |major, minor, mode| Node::new(Kind::CharDevice { major, minor }, mode);
         let mut entries: Vec<(PathBuf, _)> = vec![
@@ -120,7 +125,7 @@ impl Boot {
             ("dev/null".into(), device(1, 3, 0o666)),
         ];
         entries.extend(
-            needs.found.into_iter().map(|(path, file)| (path, Node::program(file.clone()))),
+            dependencies.found.into_iter().map(|(path, file)| (path, Node::program(file.clone()))),
         );
         let mut order = String::new();
         for path in &self.modules {

@@ -18,7 +18,7 @@ pub(crate) type Sink<'a> = &'a mut dyn FnMut(&[u8]) -> Result<()>;
 /// A file, a part of one, or a few bytes of our own.
 #[derive(Clone, Debug)]
 pub(crate) struct Content {
-    /// The file to blame in an error.
+    /// The file that an error names.
     origin: Rc<Path>,
     store: Store,
     start: u64,
@@ -49,7 +49,8 @@ impl Content {
     }
 
     pub(crate) fn of_bytes(bytes: impl AsRef<[u8]>) -> Self {
-        let (bytes, origin) = (bytes.as_ref(), Path::new("").into());
+        let bytes = bytes.as_ref();
+        let origin = Path::new("").into();
         Self { origin, store: Store::Memory(bytes.into()), start: 0, len: bytes.len() as u64 }
     }
 
@@ -83,12 +84,13 @@ impl Content {
             }
             Store::Open(file) => file.clone(),
         };
-        Ok(Box::new(Window { file, start: self.start, len: self.len, position: 0 }))
+        Ok(Box::new(FileRange { file, start: self.start, len: self.len, position: 0 }))
     }
 
     /// Up to `limit` bytes from `offset`: fewer at the end, and none past it.
     pub(crate) fn read_at(&self, offset: u64, limit: u64) -> Result<Vec<u8>> {
-        let (mut reader, mut bytes) = (self.open()?, Vec::new());
+        let mut reader = self.open()?;
+        let mut bytes = Vec::new();
         (reader.seek(SeekFrom::Start(offset)))
             .and_then(|_| reader.take(limit).read_to_end(&mut bytes))
             .map_err(Error::read(&self.origin))?;
@@ -96,7 +98,8 @@ impl Content {
     }
 
     pub(crate) fn stream(&self, sink: Sink<'_>) -> Result<()> {
-        let (mut reader, mut buffer) = (self.open()?, vec![0; index(self.len).min(CHUNK_LEN)]);
+        let mut reader = self.open()?;
+        let mut buffer = vec![0; index(self.len).min(CHUNK_LEN)];
         loop {
             match reader.read(&mut buffer).map_err(Error::read(&self.origin))? {
                 0 => return Ok(()),
@@ -134,14 +137,14 @@ pub(crate) fn index(len: u64) -> usize {
 }
 
 /// A part of a file, with a position of its own.
-struct Window {
+struct FileRange {
     file: Rc<File>,
     start: u64,
     len: u64,
     position: u64,
 }
 
-impl Read for Window {
+impl Read for FileRange {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let wanted = index(self.len.saturating_sub(self.position)).min(buffer.len());
         if wanted == 0 {
@@ -157,7 +160,7 @@ impl Read for Window {
     }
 }
 
-impl Seek for Window {
+impl Seek for FileRange {
     fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
         let position = match to {
             SeekFrom::Start(offset) => Some(offset),

@@ -104,7 +104,8 @@ impl Record<'_> {
 
 /// A header and the name after it.
 fn head(fields: [u64; 11], name: &[u8]) -> Vec<u8> {
-    let (name_len, checksum) = (name.len() as u64 + 1, 0);
+    let name_len = name.len() as u64 + 1;
+    let checksum = 0;
     let fields = fields.into_iter().chain([name_len, checksum]);
     let digits: String = fields.map(|field| format!("{field:08X}")).collect();
     let mut head = [b"070701", digits.as_bytes(), name, b"\0"].concat();

@@ -25,21 +25,20 @@ mod eif;
 mod elf;
 mod error;
 mod launch;
+mod layout;
 mod program;
 mod progress;
 mod recipe;
 mod source;
 mod supervision;
 mod tree;
+mod validity;
 
 pub use arch::Arch;
 pub use boot::Boot;
-pub use eif::{
-    Corrupt, Measurements, OutsideValidity, Pcr, SignatureFault, Signer, Validity, measure,
-};
-pub use error::Error;
-pub use program::Unrunnable;
+pub use eif::{Measurements, Pcr, Signer, measure};
+pub use error::{ArchiveFault, Corrupt, EntryFault, Error, SignatureFault, Unrunnable};
 pub use progress::Event;
 pub use recipe::Recipe;
-pub use source::ArchiveFault;
-pub use tree::EntryFault;
+pub use validity::{OutsideValidity, Validity};
+pub use vestibule_manifest;

@@ -9,46 +9,14 @@ use std::path::{Path, PathBuf};
 use crate::Arch;
 use crate::content::Content;
 use crate::elf::Elf;
-use crate::error::Error;
+use crate::error::{Error, Unrunnable};
+use crate::layout::is_hidden;
 use crate::progress::{Event, Observer};
 use crate::tree::{Kind, Tree};
-
-/// Both inits mount over these, which hides what the image has there.
-pub(crate) const MOUNT_POINTS: [&str; 5] = ["dev", "proc", "run", "sys", "tmp"];
 
 /// As in Linux.
 const MAX_INTERPRETERS: usize = 4;
 const MAX_SHEBANG_LEN: u64 = 256;
-
-/// Why a program would not start.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
-pub enum Unrunnable {
-    /// The file that has this role, at this path, is not there.
-    #[error("{0} {1:?} is not in the image")]
-    Missing(&'static str, PathBuf),
-    /// It is in none of these folders.
-    #[error("{0:?} is not on the image's PATH, {1:?}")]
-    NotOnPath(PathBuf, String),
-    /// This file is under a mount point.
-    #[error("{0:?} is hidden by a file system that init mounts over it")]
-    Hidden(PathBuf),
-    /// This file lacks the permission.
-    #[error("{0:?} is not executable")]
-    NotExecutable(PathBuf),
-    /// This file is not for the kernel's processor.
-    #[error("{0:?} is not built for {1}, as the kernel is")]
-    Foreign(PathBuf, Arch),
-    /// This file ends too soon.
-    #[error("{0:?} is cut short")]
-    Truncated(PathBuf),
-    /// This script was saved for Windows.
-    #[error("{0:?} has CRLF line ends or a byte order mark, which spoil its `#!` line")]
-    WindowsScript(PathBuf),
-    /// This script is too far down a chain of interpreters.
-    #[error("{0:?} is a script whose interpreters never end in a program")]
-    EndlessInterpreters(PathBuf),
-}
 
 /// Why a check did not pass.
 pub(crate) enum Failure {
@@ -59,7 +27,7 @@ pub(crate) enum Failure {
 type Result<T> = std::result::Result<T, Failure>;
 
 /// Finds what programs need in a tree, and keeps what it found.
-pub(crate) struct Needs<'a> {
+pub(crate) struct Dependencies<'a> {
     tree: &'a Tree,
     arch: Arch,
     path_variable: &'a str,
@@ -72,15 +40,21 @@ pub(crate) struct Needs<'a> {
     unrecognised: Vec<PathBuf>,
 }
 
-impl<'a> Needs<'a> {
+impl<'a> Dependencies<'a> {
     pub(crate) fn of_program(tree: &'a Tree, arch: Arch, path_variable: &'a str) -> Self {
         Self { path_variable, search_everywhere: true, ..Self::of_init(tree, arch) }
     }
 
     /// Init starts with no `PATH` and no `ld.so.cache`.
     pub(crate) fn of_init(tree: &'a Tree, arch: Arch) -> Self {
-        let (found, unrecognised) = Default::default();
-        Self { tree, arch, path_variable: "", search_everywhere: false, found, unrecognised }
+        Self {
+            tree,
+            arch,
+            path_variable: "",
+            search_everywhere: false,
+            found: BTreeMap::new(),
+            unrecognised: Vec::new(),
+        }
     }
 
     /// Finds `name` as a shell in `directory` would, and checks it. Returns its absolute path.
@@ -187,9 +161,9 @@ impl<'a> Needs<'a> {
         let usual = [multiarch.as_str(), "lib64", "lib"].into_iter().flat_map(|folder| {
             ["/", "/usr"].map(|prefix| Path::new(prefix).join(folder).join(name))
         });
-        let (tree, everywhere) = (self.tree, self.search_everywhere);
+        let tree = self.tree;
         let others = (tree.iter().map(|(path, _)| path))
-            .filter(|path| everywhere && path.file_name() == name.file_name())
+            .filter(|path| self.search_everywhere && path.file_name() == name.file_name())
             .map(|path| Path::new("/").join(path));
         for path in usual.chain(others) {
             if let Some((real, node)) = tree.follow(&path)
@@ -205,15 +179,10 @@ impl<'a> Needs<'a> {
     }
 }
 
-pub(crate) fn is_hidden(path: &Path) -> bool {
-    let path = path.strip_prefix("/").unwrap_or(path);
-    MOUNT_POINTS.iter().any(|point| path.starts_with(point))
-}
-
 impl Failure {
-    pub(crate) fn into_error(self, blame: impl FnOnce(Unrunnable) -> Error) -> Error {
+    pub(crate) fn into_error(self, wrap: impl FnOnce(Unrunnable) -> Error) -> Error {
         match self {
-            Self::Unrunnable(fault) => blame(fault),
+            Self::Unrunnable(fault) => wrap(fault),
             Self::Unreadable(error) => error,
         }
     }

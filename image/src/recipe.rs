@@ -12,13 +12,14 @@ use vestibule_manifest::Manifest;
 
 use crate::content::{self, Content};
 use crate::cpio::Ramdisk;
-use crate::eif::{self, Parts};
-use crate::error::{Error, Result};
+use crate::eif::{self, Sections};
+use crate::error::{EntryFault, Error, Result};
 use crate::launch::Launch;
-use crate::program::{MOUNT_POINTS, Needs};
+use crate::layout::{self, MOUNT_POINTS, refuse_hidden};
+use crate::program::Dependencies;
 use crate::progress::{Event, Observer};
 use crate::source::{self, Config};
-use crate::tree::{EntryFault, Kind, Node, Tree};
+use crate::tree::{Kind, Node, Tree};
 use crate::{Arch, Boot, Measurements, SignatureFault, Signer, supervision};
 
 /// All that goes into an image.
@@ -48,23 +49,22 @@ pub struct Recipe {
 
 impl Recipe {
     /// Where the enclave finds its manifest, as under enclaver.
-    pub const MANIFEST_PATH: &str = "/etc/enclaver/enclaver.yaml";
+    pub const MANIFEST_PATH: &str = layout::MANIFEST_PATH;
     /// Where the image has its [`supervisor`](Self::supervisor).
-    pub const SUPERVISOR_PATH: &str = "/sbin/vestibule-init";
+    pub const SUPERVISOR_PATH: &str = layout::SUPERVISOR_PATH;
 
     /// An unsigned image, with no command or variables of its own.
     pub fn new(boot: Boot, rootfs: impl Into<PathBuf>, manifest: Manifest) -> Self {
-        let (command, env, supervisor, supervisor_options, signer, policy) = Default::default();
         Self {
             boot,
             rootfs: rootfs.into(),
             manifest,
-            command,
-            env,
-            supervisor,
-            supervisor_options,
-            signer,
-            policy,
+            command: Vec::new(),
+            env: Vec::new(),
+            supervisor: None,
+            supervisor_options: Vec::new(),
+            signer: None,
+            policy: None,
         }
     }
 
@@ -85,7 +85,7 @@ impl Recipe {
 
         let (kernel, arch) = self.boot.kernel(observer)?;
         let (mut rootfs, config) = source::read(&self.rootfs, arch, &folder, observer)?;
-        self.furnish(&mut rootfs, observer)?;
+        self.add_manifest_and_mount_points(&mut rootfs, observer)?;
         self.refuse_signing_key(&rootfs)?;
         let mut launch = self.launch(&rootfs, &config, arch, observer)?;
         match &self.supervisor {
@@ -107,7 +107,7 @@ impl Recipe {
             ("rootfs".into(), Node::directory()),
         ])?;
 
-        let parts = Parts {
+        let sections = Sections {
             arch,
             kernel,
             cmdline: self.boot.cmdline(arch)?,
@@ -118,7 +118,7 @@ impl Recipe {
             ],
             signer: self.signer.as_ref(),
         };
-        let measurements = eif::write(&parts, file.as_file(), output, observer)?;
+        let measurements = eif::write(&sections, file.as_file(), output, observer)?;
         if let Some(policy) = &self.policy {
             replace(policy, &measurements.policy()).map_err(Error::write(policy))?;
         }
@@ -142,7 +142,11 @@ impl Recipe {
     }
 
     /// Adds the manifest, and the folders that init mounts on.
-    fn furnish(&self, rootfs: &mut Tree, observer: Observer<'_>) -> Result<()> {
+    fn add_manifest_and_mount_points(
+        &self,
+        rootfs: &mut Tree,
+        observer: Observer<'_>,
+    ) -> Result<()> {
         for folder in MOUNT_POINTS.map(Path::new) {
             rootfs.make_directory(folder).map_err(Error::entry(folder))?;
         }
@@ -186,10 +190,10 @@ impl Recipe {
 
         // AWS's init ignores the image's PATH, so it is told the whole path.
         let program = PathBuf::from(&launch.program);
-        let mut needs = Needs::of_program(rootfs, arch, launch.path_variable());
-        let path = (needs.command(&program, directory.as_ref()))
+        let mut dependencies = Dependencies::of_program(rootfs, arch, launch.path_variable());
+        let path = (dependencies.command(&program, directory.as_ref()))
             .map_err(|failure| failure.into_error(|fault| Error::Program { program, fault }))?;
-        needs.warn(observer);
+        dependencies.warn(observer);
         launch.program = path.to_string_lossy().into_owned();
         Ok(launch)
     }
@@ -215,7 +219,7 @@ impl Recipe {
     }
 }
 
-/// Neither init has a way to be told of them.
+/// Without the supervisor, nothing applies WORKDIR and USER.
 fn warn_of_ignored_settings(config: &Config, observer: Observer<'_>) {
     if let Some(directory) = config.other_directory() {
         observer(Event::Warning(&format!("the program starts in /, not in WORKDIR {directory:?}")));
@@ -230,18 +234,6 @@ fn holds_text(node: &Node, text: &str) -> Result<bool> {
     // More than `text` could take with CRLFs and a byte order mark.
     let bytes = file.read_at(0, 2 * text.len() as u64 + 4)?;
     Ok(content::unix_text(&String::from_utf8_lossy(&bytes)) == text)
-}
-
-/// A mount hides the links that are under it too, so each step of the way counts.
-pub(crate) fn refuse_hidden(rootfs: &Tree, path: &Path) -> Result<(), EntryFault> {
-    for point in MOUNT_POINTS {
-        let (covered, mut is_hidden) = (rootfs.resolve(point.as_ref())?, false);
-        rootfs.trace(path, |step| is_hidden |= step.parent() == Some(&covered))?;
-        if is_hidden {
-            return Err(EntryFault::Hidden(point));
-        }
-    }
-    Ok(())
 }
 
 /// Writes a regular file whole or not at all, and anything else, such as a pipe, in place.

@@ -4,15 +4,15 @@ use std::path::Path;
 
 use vestibule_manifest::{Manifest, Tls};
 
+use crate::Arch;
 use crate::content::Content;
 use crate::error::{Error, Result};
 use crate::launch::Launch;
-use crate::program::{Needs, is_hidden};
+use crate::layout::{MANIFEST_PATH, SUPERVISOR_PATH, is_hidden, refuse_hidden};
+use crate::program::Dependencies;
 use crate::progress::{Event, Observer};
-use crate::recipe::refuse_hidden;
 use crate::source::Config;
 use crate::tree::{Kind, Node, Tree};
-use crate::{Arch, Recipe};
 
 const USERS: &str = "/etc/passwd";
 const GROUPS: &str = "/etc/group";
@@ -26,13 +26,13 @@ pub(crate) fn install(
     launch: &Launch,
     observer: Observer<'_>,
 ) -> Result<()> {
-    let path = Path::new(Recipe::SUPERVISOR_PATH);
+    let path = Path::new(SUPERVISOR_PATH);
     rootfs.insert(path, Node::program(Content::of_file(file)?)).map_err(Error::entry(path))?;
-    let mut needs = Needs::of_program(rootfs, arch, launch.path_variable());
-    needs.command(path, "/".as_ref()).map_err(|failure| {
+    let mut dependencies = Dependencies::of_program(rootfs, arch, launch.path_variable());
+    dependencies.command(path, "/".as_ref()).map_err(|failure| {
         failure.into_error(|fault| Error::Supervisor { supervisor: file.into(), fault })
     })?;
-    needs.warn(observer);
+    dependencies.warn(observer);
     Ok(())
 }
 
@@ -50,7 +50,7 @@ pub(crate) fn check_ingress(manifest: &Manifest, observer: Observer<'_>) -> Resu
 
 /// Looks where the supervisor will: in enclaver's folder for the port, or else by the manifest.
 pub(crate) fn check_tls_files(manifest: &Manifest, rootfs: &Tree) -> Result<()> {
-    let home = Path::new(Recipe::MANIFEST_PATH).with_file_name("");
+    let home = Path::new(MANIFEST_PATH).with_file_name("");
     for ingress in manifest.ingress() {
         let Some(Tls::Files { key_file, cert_file }) = &ingress.tls else { continue };
         let port = ingress.listen_port;

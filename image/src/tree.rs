@@ -11,10 +11,12 @@ use std::path::{Component, Path, PathBuf};
 use std::rc::Rc;
 
 use crate::content::Content;
-use crate::error::Error;
+use crate::error::{EntryFault, Error};
 
-pub(crate) const MAX_ENTRIES: usize = 1_000_000;
-pub(crate) const MAX_NAME_BYTES: usize = 128 << 20;
+const MAX_ENTRIES: usize = 1_000_000;
+const MAX_NAME_BYTES: usize = 128 << 20;
+const TOO_MANY_ENTRIES: EntryFault = EntryFault::TooMany(MAX_ENTRIES, "entries");
+const TOO_MANY_NAMES: EntryFault = EntryFault::TooMany(MAX_NAME_BYTES, "bytes of names");
 /// The kernel silently skips a name over `PATH_MAX`, and the ramdisk puts a prefix before ours.
 const MAX_PATH_LEN: usize = 4000;
 const MAX_NAME_LEN: usize = 255;
@@ -22,7 +24,7 @@ const MAX_NAME_LEN: usize = 255;
 const MAX_LINKS_FOLLOWED: usize = 40;
 
 /// Picks entries that a removal leaves. With an entry it must pick the directories above it.
-pub(crate) type Spare<'a> = &'a dyn Fn(&Path) -> bool;
+pub(crate) type Keep<'a> = &'a dyn Fn(&Path) -> bool;
 
 #[derive(Debug, Default)]
 pub(crate) struct Tree {
@@ -49,42 +51,6 @@ pub(crate) enum Kind {
     CharDevice { major: u32, minor: u32 },
     BlockDevice { major: u32, minor: u32 },
     Fifo,
-}
-
-/// Why a file cannot be put into an image.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
-pub enum EntryFault {
-    /// Its name has `..` in it.
-    #[error("a name with `..` could lead outside the image")]
-    Escapes,
-    /// Its name, or its link's target, is not one that Linux takes.
-    #[error("its name or target is empty, too long or has a zero byte")]
-    BadName,
-    /// This path should be a directory, and is something else.
-    #[error("{0:?} is not a directory")]
-    NotDirectory(PathBuf),
-    /// The links on the way to it never end.
-    #[error("its path has a loop of symbolic links")]
-    LinkLoop,
-    /// It is a hard link to this path, where no file is.
-    #[error("it is a hard link to {0:?}, which is missing or a directory")]
-    BadHardLink(PathBuf),
-    /// It has this many bytes.
-    #[error("it has {0} bytes, and a ramdisk holds only files under 4 GiB")]
-    TooLarge(u64),
-    /// It is of a kind that images cannot hold.
-    #[error("it is {0}")]
-    Unsupported(&'static str),
-    /// The way to it leads into this folder, which init mounts over.
-    #[error("a link leads it into /{0}, where init's mount would hide it")]
-    Hidden(&'static str),
-    /// It holds the key that signs the image.
-    #[error("it holds the signing key, which anyone with the image could then read")]
-    SigningKey,
-    /// The image is full.
-    #[error("an image holds at most {MAX_ENTRIES} entries and {MAX_NAME_BYTES} bytes of names")]
-    TooMany,
 }
 
 impl Node {
@@ -153,20 +119,20 @@ impl Tree {
     }
 
     /// Removes `path` and all under it. It follows no link.
-    pub(crate) fn remove(&mut self, path: &Path, spare: Spare<'_>) -> Result<(), EntryFault> {
+    pub(crate) fn remove(&mut self, path: &Path, keep: Keep<'_>) -> Result<(), EntryFault> {
         let path = relative(path)?;
-        if !spare(&path) {
+        if !keep(&path) {
             self.entries.remove(&path);
         }
-        self.empty(&path, spare)
+        self.empty(&path, keep)
     }
 
     /// Removes all under `path`. It follows no link.
-    pub(crate) fn empty(&mut self, path: &Path, spare: Spare<'_>) -> Result<(), EntryFault> {
+    pub(crate) fn empty(&mut self, path: &Path, keep: Keep<'_>) -> Result<(), EntryFault> {
         let path = relative(path)?;
         let after = self.entries.range::<Path, _>((Bound::Excluded(&*path), Bound::Unbounded));
         let under = after.map(|(name, _)| name).take_while(|name| name.starts_with(&path));
-        for name in under.filter(|name| !spare(name)).cloned().collect::<Vec<_>>() {
+        for name in under.filter(|name| !keep(name)).cloned().collect::<Vec<_>>() {
             self.entries.remove(&name);
         }
         Ok(())
@@ -211,7 +177,7 @@ impl Tree {
     fn store(&mut self, real: PathBuf, node: Rc<Node>) -> Result<(), EntryFault> {
         self.count_name(&real)?;
         self.entries.insert(real, node);
-        (self.entries.len() <= MAX_ENTRIES).then_some(()).ok_or(EntryFault::TooMany)
+        (self.entries.len() <= MAX_ENTRIES).then_some(()).ok_or(TOO_MANY_ENTRIES)
     }
 
     fn count_name(&mut self, name: &Path) -> Result<(), EntryFault> {
@@ -221,7 +187,7 @@ impl Tree {
             return Err(EntryFault::BadName);
         }
         self.name_bytes += bytes.len();
-        (self.name_bytes <= MAX_NAME_BYTES).then_some(()).ok_or(EntryFault::TooMany)
+        (self.name_bytes <= MAX_NAME_BYTES).then_some(()).ok_or(TOO_MANY_NAMES)
     }
 
     /// The real path of an entry's name: links are followed in all but its last part.
@@ -245,7 +211,8 @@ impl Tree {
         mut visit: impl FnMut(&Path),
     ) -> Result<PathBuf, EntryFault> {
         let mut pending: Vec<Component<'_>> = path.components().rev().collect();
-        let (mut real, mut followed) = (PathBuf::new(), 0);
+        let mut real = PathBuf::new();
+        let mut followed = 0;
         while let Some(component) = pending.pop() {
             match component {
                 Component::Normal(name) => real.push(name),
@@ -271,7 +238,7 @@ impl Tree {
 }
 
 /// Drops a leading `/` and every `.`, and refuses `..`.
-pub(crate) fn relative(path: &Path) -> Result<PathBuf, EntryFault> {
+fn relative(path: &Path) -> Result<PathBuf, EntryFault> {
     let names = path.components().filter_map(|component| match component {
         Component::Normal(name) => Some(Ok::<&OsStr, _>(name)),
         Component::ParentDir => Some(Err(EntryFault::Escapes)),
@@ -330,6 +297,6 @@ mod tests {
     fn names_cannot_fill_memory() {
         let mut tree = Tree { name_bytes: MAX_NAME_BYTES - 3, ..Tree::default() };
         assert_eq!(tree.insert("abc".as_ref(), Node::directory()), Ok(()));
-        assert_eq!(tree.insert("d".as_ref(), Node::directory()), Err(EntryFault::TooMany));
+        assert_eq!(tree.insert("d".as_ref(), Node::directory()), Err(TOO_MANY_NAMES));
     }
 }

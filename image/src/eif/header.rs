@@ -2,8 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use super::Corrupt;
-use crate::Arch;
+use crate::{Arch, Corrupt};
 
 pub(super) const MAGIC: &[u8] = b".eif";
 pub(super) const HEADER_LEN: usize = 548;
@@ -40,12 +39,14 @@ impl Header {
     /// disagree, what is measured here might not be what boots.
     pub(super) fn parse(bytes: &[u8; HEADER_LEN]) -> Result<Self, Corrupt> {
         let field = |offset: usize, len: usize| number(&bytes[offset..offset + len]);
-        let (version, count) = (field(4, 2), field(COUNT_OFFSET, 2));
+        let version = field(4, 2);
+        let count = field(COUNT_OFFSET, 2);
         if !READABLE_VERSIONS.contains(&version) {
             return Err(Corrupt::Version(version));
         }
         let sections = usize::try_from(count).ok().filter(|n| (2..=MAX_SECTIONS).contains(n));
-        let (mut sizes, mut expected) = (Vec::new(), HEADER_LEN as u64);
+        let mut sizes = Vec::new();
+        let mut expected = HEADER_LEN as u64;
         for index in 0..sections.ok_or(Corrupt::SectionCount(count))? {
             let actual = field(OFFSETS_OFFSET + 8 * index, 8);
             if actual != expected {
@@ -62,16 +63,15 @@ impl Header {
 
 /// A header up to its CRC.
 pub(super) fn encode(arch: Arch, sizes: &[u64]) -> [u8; CRC_OFFSET] {
-    // Nothing reads these two. They are what AWS's builder writes.
-    let (memory, cpus) = (1_u64 << 30, 2_u64);
     let count = u16::try_from(sizes.len()).expect("we write at most six sections");
     let mut header = [0; CRC_OFFSET];
     let mut put = |at: usize, bytes: &[u8]| header[at..at + bytes.len()].copy_from_slice(bytes);
     put(0, MAGIC);
     put(4, &VERSION.to_be_bytes());
     put(6, &u16::from(arch == Arch::Aarch64).to_be_bytes());
-    put(8, &memory.to_be_bytes());
-    put(16, &cpus.to_be_bytes());
+    // Memory and CPUs, which nothing reads. These are the values that AWS's builder writes.
+    put(8, &(1_u64 << 30).to_be_bytes());
+    put(16, &2_u64.to_be_bytes());
     put(COUNT_OFFSET, &count.to_be_bytes());
     let mut offset = HEADER_LEN as u64;
     for (index, size) in sizes.iter().enumerate() {
@@ -96,7 +96,8 @@ impl Section {
         index: usize,
         listed: u64,
     ) -> Result<Self, Corrupt> {
-        let (kind, own) = (number(&bytes[..2]), number(&bytes[4..]));
+        let kind = number(&bytes[..2]);
+        let own = number(&bytes[4..]);
         if own != listed {
             return Err(Corrupt::SizesDisagree { index, listed, own });
         }

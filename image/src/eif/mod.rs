@@ -8,11 +8,9 @@ mod header;
 mod pcr;
 mod read;
 mod signature;
-mod validity;
 mod write;
 
 pub use pcr::{Measurements, Pcr};
-pub use read::{Corrupt, measure};
-pub use signature::{SignatureFault, Signer};
-pub use validity::{OutsideValidity, Validity};
-pub(crate) use write::{Parts, write};
+pub use read::measure;
+pub use signature::Signer;
+pub(crate) use write::{Sections, write};

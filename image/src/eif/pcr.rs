@@ -5,8 +5,8 @@ use std::fmt;
 use aws_lc_rs::digest::{Context, Digest, SHA384, digest};
 use serde_json::{Value, json};
 
-use super::Validity;
 use super::header::Section;
+use crate::Validity;
 
 /// An image's PCRs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -85,14 +85,14 @@ impl fmt::Debug for Pcr {
 }
 
 /// Hashes sections as they go by.
-pub(super) struct Meter {
+pub(super) struct PcrHasher {
     hashes: [Context; 3],
     /// The PCRs that cover the current section.
     covering: &'static [usize],
     has_seen_ramdisk: bool,
 }
 
-impl Meter {
+impl PcrHasher {
     pub(super) fn new() -> Self {
         let hashes = std::array::from_fn(|_| Context::new(&SHA384));
         Self { hashes, covering: &[], has_seen_ramdisk: false }

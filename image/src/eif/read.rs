@@ -3,79 +3,11 @@
 use std::path::Path;
 
 use super::header::{CRC_OFFSET, HEADER_LEN, Header, MAGIC, SECTION_HEADER_LEN, Section};
-use super::pcr::Meter;
-use super::{Measurements, SignatureFault, signature};
+use super::pcr::PcrHasher;
+use super::{Measurements, signature};
 use crate::content::Content;
-use crate::error::{Error, Result};
+use crate::error::{Corrupt, Error, Result};
 use crate::progress::Event;
-
-/// Why a file is not a whole, consistent image. Sections count from 0.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
-pub enum Corrupt {
-    /// It is some other kind of file.
-    #[error("it does not begin with `.eif`, so it is not an enclave image")]
-    Magic,
-    /// It has this version.
-    #[error("its format is version {0}, and versions 2 to 4 are known")]
-    Version(u64),
-    /// It ends too soon.
-    #[error("it is truncated: it has {actual} bytes, and needs {expected}")]
-    Truncated {
-        /// The length that its header gives, or that of a header.
-        expected: u64,
-        /// Its length.
-        actual: u64,
-    },
-    /// This many bytes are in no section.
-    #[error("{0} bytes follow its last section")]
-    TrailingBytes(u64),
-    /// Its header lists this many sections.
-    #[error("its header lists {0} sections, not 2 to 32")]
-    SectionCount(u64),
-    /// A section does not follow the one before it.
-    #[error("its header puts section {index} at byte {actual}, not at {expected}")]
-    Misplaced {
-        /// The section.
-        index: usize,
-        /// Where the one before it ends.
-        expected: u64,
-        /// Where the header puts it.
-        actual: u64,
-    },
-    /// A section has two sizes.
-    #[error("section {index} has {listed} bytes by the header, and {own} by its own account")]
-    SizesDisagree {
-        /// The section.
-        index: usize,
-        /// Its size in the file's header.
-        listed: u64,
-        /// Its size in its own header.
-        own: u64,
-    },
-    /// A section is of no known type.
-    #[error("section {index} has the unknown type {kind}")]
-    SectionType {
-        /// The section.
-        index: usize,
-        /// Its type.
-        kind: u64,
-    },
-    /// Its sections break this rule.
-    #[error("it must have {0}")]
-    Layout(&'static str),
-    /// Some of its bytes have changed.
-    #[error("it is corrupt: its CRC is {actual:08x}, and its header says {expected:08x}")]
-    Crc {
-        /// What the header says.
-        expected: u64,
-        /// What the bytes say.
-        actual: u64,
-    },
-    /// It has a signature, which does not hold.
-    #[error("its signature does not hold: {0}")]
-    Signature(SignatureFault),
-}
 
 /// Checks the image at `path`, and computes the PCRs that an enclave will have if it boots it.
 ///
@@ -88,9 +20,12 @@ pub fn measure(path: &Path, observer: &mut dyn FnMut(Event<'_>)) -> Result<Measu
     let header = read_header(&start, file.len()).map_err(refuse)?;
     observer(Event::Stage { name: "measuring the image", bytes: file.len() });
 
-    let (mut crc, mut meter) = (crc32fast::Hasher::new(), Meter::new());
+    let mut crc = crc32fast::Hasher::new();
+    let mut pcrs = PcrHasher::new();
     crc.update(&start[..CRC_OFFSET]);
-    let (mut offset, mut sections, mut signed) = (HEADER_LEN as u64, Vec::new(), None);
+    let mut offset = HEADER_LEN as u64;
+    let mut sections = Vec::new();
+    let mut signed = None;
     let mut next = |len| {
         let part = file.slice(offset, len).expect("the header accounts for the file's length");
         offset += len;
@@ -101,11 +36,11 @@ pub fn measure(path: &Path, observer: &mut dyn FnMut(Event<'_>)) -> Result<Measu
         let head = head.try_into().expect("a slice is read whole");
         let section = Section::parse(&head, index, size).map_err(refuse)?;
         crc.update(&head);
-        meter.begin(section);
+        pcrs.begin(section);
         let body = next(size);
         body.stream(&mut |bytes| {
             crc.update(bytes);
-            meter.update(bytes);
+            pcrs.update(bytes);
             observer(Event::Advanced(bytes.len() as u64));
             Ok(())
         })?;
@@ -120,7 +55,7 @@ pub fn measure(path: &Path, observer: &mut dyn FnMut(Event<'_>)) -> Result<Measu
         return Err(refuse(Corrupt::Crc { expected: header.crc, actual }));
     }
     check_layout(&sections, header.needs_metadata).map_err(refuse)?;
-    let measurements = meter.measurements();
+    let measurements = pcrs.measurements();
     let signer = signed.map(|section| signature::verify(&section, measurements.pcr0)).transpose();
     let (pcr8, validity) = signer.map_err(|fault| refuse(Corrupt::Signature(fault)))?.unzip();
     Ok(Measurements { pcr8, validity, ..measurements })

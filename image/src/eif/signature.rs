@@ -20,9 +20,10 @@ use rustls_pki_types::{CertificateDer, PrivateKeyDer};
 use x509_cert::Certificate;
 use x509_cert::der::Decode;
 
-use super::{OutsideValidity, Pcr, Validity};
+use super::Pcr;
+use crate::Validity;
 use crate::content::{self, Content};
-use crate::error::Error;
+use crate::error::{Error, SignatureFault};
 
 pub(super) const MAX_LEN: usize = 32 * 1024;
 
@@ -36,33 +37,6 @@ pub struct Signer {
     key: SigningKey,
     certificate: CertificateDer<'static>,
     validity: Validity,
-}
-
-/// Why a signature cannot be made, or does not hold.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
-pub enum SignatureFault {
-    /// The key is of another kind.
-    #[error("the key is not an unencrypted P-384 (secp384r1) key in PEM")]
-    Key,
-    /// The certificate does not parse, for this reason.
-    #[error("the certificate is not X.509 in PEM: {0}")]
-    Certificate(String),
-    /// The section does not parse, for this reason.
-    #[error("it is malformed: {0}")]
-    Malformed(String),
-    /// The section does not fit.
-    #[error("with the certificate it is over {MAX_LEN} bytes")]
-    TooLarge,
-    /// The certificate is another key's.
-    #[error("the signing key is not the certificate's")]
-    WrongKey,
-    /// It was made for another image.
-    #[error("it is not over this image's PCR0")]
-    WrongImage,
-    /// The certificate has expired, or is not valid yet.
-    #[error(transparent)]
-    Dates(#[from] OutsideValidity),
 }
 
 impl Signer {
@@ -127,7 +101,7 @@ impl fmt::Debug for Signer {
 /// Checks a signature section, and returns PCR8 and the certificate's dates.
 pub(super) fn verify(section: &[u8], pcr0: Pcr) -> Result<(Pcr, Validity), SignatureFault> {
     if section.len() > MAX_LEN {
-        return Err(SignatureFault::TooLarge);
+        return Err(SignatureFault::TooLarge(MAX_LEN));
     }
     let malformed = |cause: decode::Error| SignatureFault::Malformed(cause.to_string());
     let (pem, envelope) = parse_section(section).map_err(malformed)?;

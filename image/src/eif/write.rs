@@ -6,7 +6,7 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use super::header::{self, HEADER_LEN, Section};
-use super::pcr::Meter;
+use super::pcr::PcrHasher;
 use super::{Measurements, Signer};
 use crate::Arch;
 use crate::content::{CHUNK_LEN, Content, Sink};
@@ -14,7 +14,7 @@ use crate::cpio::Ramdisk;
 use crate::error::{Error, Result};
 use crate::progress::{Event, Observer};
 
-pub(crate) struct Parts<'a> {
+pub(crate) struct Sections<'a> {
     pub(crate) arch: Arch,
     pub(crate) kernel: Content,
     pub(crate) cmdline: String,
@@ -25,32 +25,38 @@ pub(crate) struct Parts<'a> {
 
 /// `path` names `file` in errors.
 pub(crate) fn write(
-    parts: &Parts<'_>,
+    sections: &Sections<'_>,
     file: &File,
     path: &Path,
     observer: Observer<'_>,
 ) -> Result<Measurements> {
-    let bytes = parts.kernel.len() + parts.ramdisks.iter().map(Ramdisk::len).sum::<u64>();
+    let bytes = sections.kernel.len() + sections.ramdisks.iter().map(Ramdisk::len).sum::<u64>();
     observer(Event::Stage { name: "writing the image", bytes });
     let mut out = BufWriter::with_capacity(CHUNK_LEN, file);
     out.write_all(&[0; HEADER_LEN]).map_err(Error::write(path))?;
-    let (sizes, crc) = Default::default();
-    let mut body = Body { out, path, observer, sizes, crc, meter: Meter::new() };
+    let mut body = Body {
+        out,
+        path,
+        observer,
+        sizes: Vec::new(),
+        crc: crc32fast::Hasher::new(),
+        pcrs: PcrHasher::new(),
+    };
 
-    body.add(Section::Kernel, parts.kernel.len(), |sink| parts.kernel.stream(sink))?;
-    body.add_bytes(Section::Cmdline, parts.cmdline.as_bytes())?;
-    body.add_bytes(Section::Metadata, parts.metadata.as_bytes())?;
-    for ramdisk in &parts.ramdisks {
+    body.add(Section::Kernel, sections.kernel.len(), |sink| sections.kernel.stream(sink))?;
+    body.add_bytes(Section::Cmdline, sections.cmdline.as_bytes())?;
+    body.add_bytes(Section::Metadata, sections.metadata.as_bytes())?;
+    for ramdisk in &sections.ramdisks {
         body.add(Section::Ramdisk, ramdisk.len(), |sink| ramdisk.stream(sink))?;
     }
-    let mut measurements = body.meter.measurements();
-    if let Some(signer) = parts.signer {
+    let mut measurements = body.pcrs.measurements();
+    if let Some(signer) = sections.signer {
         body.add_bytes(Section::Signature, &signer.sign(measurements.pcr0))?;
         measurements.pcr8 = Some(signer.pcr8());
         measurements.validity = Some(signer.validity());
     }
 
-    let header = header::encode(parts.arch, &body.sizes);
+    let header = header::encode(sections.arch, &body.sizes);
     let mut crc = crc32fast::Hasher::new();
     crc.update(&header);
     crc.combine(&body.crc);
@@ -66,7 +72,7 @@ struct Body<'a> {
     observer: Observer<'a>,
     sizes: Vec<u64>,
     crc: crc32fast::Hasher,
-    meter: Meter,
+    pcrs: PcrHasher,
 }
 
 impl Body<'_> {
@@ -81,11 +87,11 @@ impl Body<'_> {
         stream: impl FnOnce(Sink<'_>) -> Result<()>,
     ) -> Result<()> {
         self.put(&section.encode(size))?;
-        self.meter.begin(section);
+        self.pcrs.begin(section);
         let mut written = 0;
         stream(&mut |bytes| {
             written += bytes.len() as u64;
-            self.meter.update(bytes);
+            self.pcrs.update(bytes);
             (self.observer)(Event::Advanced(bytes.len() as u64));
             self.put(bytes)
         })?;

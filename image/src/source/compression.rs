@@ -7,9 +7,8 @@ use flate2::bufread::MultiGzDecoder;
 use ruzstd::decoding::StreamingDecoder;
 use ruzstd::decoding::errors::{FrameDecoderError, ReadFrameHeaderError};
 
-use super::ArchiveFault;
 use crate::content::{CHUNK_LEN, Content, Sink};
-use crate::error::{Error, Result};
+use crate::error::{ArchiveFault, Error, Result};
 use crate::progress::{Event, Observer};
 
 const MAX_UNPACKED: u64 = 64 << 30;
@@ -17,12 +16,12 @@ const MAX_UNPACKED: u64 = 64 << 30;
 /// Unpacks the parts of one archive, up to a limit on their sum.
 pub(super) struct Unpacker<'a> {
     scratch: &'a Path,
-    room: u64,
+    remaining: u64,
 }
 
 impl<'a> Unpacker<'a> {
     pub(super) fn new(scratch: &'a Path) -> Self {
-        Self { scratch, room: MAX_UNPACKED }
+        Self { scratch, remaining: MAX_UNPACKED }
     }
 
     /// The plain bytes of `content`, which is returned as it is if it is not compressed.
@@ -38,29 +37,30 @@ impl<'a> Unpacker<'a> {
             _ => return Ok(content.clone()),
         };
         observer(Event::Stage { name: &format!("unpacking {name}"), bytes: content.len() });
-        let mut input = BufReader::with_capacity(CHUNK_LEN, Watched(content.open()?, observer));
+        let mut input =
+            BufReader::with_capacity(CHUNK_LEN, ProgressReader(content.open()?, observer));
         let mut file = tempfile::tempfile_in(self.scratch).map_err(Error::write(self.scratch))?;
-        let room_before = self.room;
+        let remaining_before = self.remaining;
         let mut sink = |bytes: &[u8]| {
-            let room = self.room.checked_sub(bytes.len() as u64);
-            self.room =
-                room.ok_or_else(|| ArchiveFault::Limit("64 GiB unpacked").within(content))?;
+            let remaining = self.remaining.checked_sub(bytes.len() as u64);
+            self.remaining =
+                remaining.ok_or_else(|| ArchiveFault::Limit("64 GiB unpacked").within(content))?;
             file.write_all(bytes).map_err(Error::write(self.scratch))
         };
         decode(&mut input, &mut sink, content)?;
-        Ok(content.derived(file, room_before - self.room))
+        Ok(content.derived(file, remaining_before - self.remaining))
     }
 }
 
 fn gzip(input: &mut dyn BufRead, sink: Sink<'_>, origin: &Content) -> Result<()> {
-    pour(MultiGzDecoder::new(input), sink, origin)
+    copy_decoded(MultiGzDecoder::new(input), sink, origin)
 }
 
 /// A stream is a series of frames, and `zstd:chunked` layers have an index in skippable ones.
 fn zstd(mut input: &mut dyn BufRead, sink: Sink<'_>, origin: &Content) -> Result<()> {
     while !input.fill_buf().map_err(Error::read(origin.origin()))?.is_empty() {
         let skipped = match StreamingDecoder::new(&mut input) {
-            Ok(frame) => pour(frame, sink, origin).map(|()| 0)?,
+            Ok(frame) => copy_decoded(frame, sink, origin).map(|()| 0)?,
             Err(FrameDecoderError::ReadFrameHeaderError(ReadFrameHeaderError::SkipFrame {
                 length,
                 ..
@@ -73,7 +73,7 @@ fn zstd(mut input: &mut dyn BufRead, sink: Sink<'_>, origin: &Content) -> Result
     Ok(())
 }
 
-fn pour(mut decoder: impl Read, sink: Sink<'_>, origin: &Content) -> Result<()> {
+fn copy_decoded(mut decoder: impl Read, sink: Sink<'_>, origin: &Content) -> Result<()> {
     let mut buffer = vec![0; CHUNK_LEN];
     loop {
         match decoder.read(&mut buffer) {
@@ -85,9 +85,9 @@ fn pour(mut decoder: impl Read, sink: Sink<'_>, origin: &Content) -> Result<()> 
 }
 
 /// Reports how far a reader has come.
-struct Watched<'a, R>(R, Observer<'a>);
+struct ProgressReader<'a, R>(R, Observer<'a>);
 
-impl<R: Read> Read for Watched<'_, R> {
+impl<R: Read> Read for ProgressReader<'_, R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         self.0.read(buffer).inspect(|&count| self.1(Event::Advanced(count as u64)))
     }
@@ -104,8 +104,9 @@ mod tests {
     fn the_limit_is_on_the_sum_of_all_that_is_unpacked() {
         let mut packed = Vec::new();
         GzEncoder::new(&[0; 600][..], Compression::fast()).read_to_end(&mut packed).unwrap();
-        let (packed, scratch) = (Content::of_bytes(packed), tempfile::tempdir().unwrap());
-        let mut unpacker = Unpacker { scratch: scratch.path(), room: 1000 };
+        let packed = Content::of_bytes(packed);
+        let scratch = tempfile::tempdir().unwrap();
+        let mut unpacker = Unpacker { scratch: scratch.path(), remaining: 1000 };
         assert_eq!(unpacker.unpack(&packed, "one", &mut |_| {}).unwrap().len(), 600);
         let second = unpacker.unpack(&packed, "two", &mut |_| {});
         assert!(matches!(second, Err(Error::Archive { fault: ArchiveFault::Limit(_), .. })));

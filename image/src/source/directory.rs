@@ -19,7 +19,8 @@ pub(super) fn read(root: &Path) -> Result<Tree> {
         let on_disk = root.join(&folder);
         for entry in fs::read_dir(&on_disk).map_err(Error::read(&on_disk))? {
             let entry = entry.map_err(Error::read(&on_disk))?;
-            let (file, path) = (entry.path(), folder.join(entry.file_name()));
+            let file = entry.path();
+            let path = folder.join(entry.file_name());
             let metadata = entry.metadata().map_err(Error::read(&file))?;
             tree.insert(&path, node(&file, &metadata)?).map_err(Error::entry(&path))?;
             if metadata.is_dir() {

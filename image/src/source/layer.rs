@@ -8,8 +8,8 @@ use std::path::{Path, PathBuf};
 
 use super::tarball::{self, Member};
 use crate::content::Content;
-use crate::error::{Error, Result};
-use crate::tree::{EntryFault, Spare, Tree};
+use crate::error::{EntryFault, Error, Result};
+use crate::tree::{Keep, Tree};
 
 /// `.wh.NAME` removes `NAME`.
 const WHITEOUT: &[u8] = b".wh.";
@@ -57,12 +57,12 @@ fn white_out(
     path: &Path,
     folder: &Path,
     tree: &mut Tree,
-    spare: Spare<'_>,
+    keep: Keep<'_>,
 ) -> Result<(), EntryFault> {
     match path.file_name().and_then(|name| name.as_bytes().strip_prefix(WHITEOUT)) {
         None => Ok(()),
-        Some(OPAQUE) => tree.empty(folder, spare),
+        Some(OPAQUE) => tree.empty(folder, keep),
         Some(b"" | b".") => Err(EntryFault::BadName),
-        Some(name) => tree.remove(&folder.join(OsStr::from_bytes(name)), spare),
+        Some(name) => tree.remove(&folder.join(OsStr::from_bytes(name)), keep),
     }
 }

@@ -13,10 +13,10 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 
 use super::compression::Unpacker;
 use super::tarball::{self, Member};
-use super::{ArchiveFault, Config, layer};
+use super::{Config, layer};
 use crate::Arch;
 use crate::content::Content;
-use crate::error::{Error, Result};
+use crate::error::{ArchiveFault, Error, Result};
 use crate::progress::{Event, Observer};
 use crate::tree::{Kind, Tree};
 
@@ -36,7 +36,8 @@ pub(super) fn read(
     let mut unpacker = Unpacker::new(scratch);
     let archive = Archive::open(unpacker.unpack(file, "the archive", observer)?)?;
     let (paths, config) = archive.choose(arch)?;
-    let (count, digests) = (paths.layers.len(), config.rootfs.diff_ids);
+    let count = paths.layers.len();
+    let digests = config.rootfs.diff_ids;
     if count > MAX_LAYERS {
         return Err(ArchiveFault::Limit("256 layers").within(file));
     }
@@ -58,7 +59,7 @@ pub(super) fn read(
 
 /// An entry of Docker's `manifest.json`, and what an OCI manifest comes down to.
 #[derive(Deserialize, PartialEq, Eq, PartialOrd, Ord)]
-#[serde(rename_all = "PascalCase")]
+#[serde(rename_all = "PascalCase", expecting = "an object")]
 struct ImagePaths {
     config: PathBuf,
     layers: Vec<PathBuf>,
@@ -66,7 +67,7 @@ struct ImagePaths {
 
 /// An OCI index, which has `manifests`, or a manifest, which has the rest.
 #[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[serde(rename_all = "camelCase", expecting = "an object")]
 struct Listing {
     manifests: Option<Vec<Descriptor>>,
     config: Option<Descriptor>,
@@ -77,7 +78,7 @@ struct Listing {
 }
 
 #[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[serde(rename_all = "camelCase", expecting = "an object")]
 struct Descriptor {
     digest: String,
     platform: Option<Platform>,
@@ -86,25 +87,29 @@ struct Descriptor {
 
 /// Enough of a configuration to tell whether it is an image's, and for what.
 #[derive(Deserialize)]
-struct Outline {
+#[serde(expecting = "an object")]
+struct ConfigSummary {
     #[serde(flatten)]
     platform: Platform,
     rootfs: Option<IgnoredAny>,
 }
 
 #[derive(Deserialize)]
+#[serde(expecting = "an object")]
 struct Platform {
     architecture: Option<String>,
     os: Option<String>,
 }
 
 #[derive(Deserialize)]
+#[serde(expecting = "an object")]
 struct ImageConfig {
     config: Option<Config>,
     rootfs: Layers,
 }
 
 #[derive(Deserialize)]
+#[serde(expecting = "an object")]
 struct Layers {
     diff_ids: Vec<String>,
 }
@@ -143,7 +148,7 @@ impl Archive {
         }
         let mut images = Vec::new();
         for image in listed {
-            let Outline { platform, rootfs } = self.json(&image.config)?;
+            let ConfigSummary { platform, rootfs } = self.json(&image.config)?;
             if rootfs.is_some() && platform.is(arch) {
                 images.push(image);
             }
@@ -156,7 +161,8 @@ impl Archive {
 
     /// A set, since an image is listed once for each of its tags.
     fn oci_images(&self, arch: Arch) -> Result<BTreeSet<ImagePaths>> {
-        let (mut images, mut absent) = (BTreeSet::new(), None);
+        let mut images = BTreeSet::new();
+        let mut absent = None;
         // Each listing's path, and whether it is for one platform. An index names every platform
         // and variant, though often only one was pulled.
         let mut pending = vec![(PathBuf::from("index.json"), false)];

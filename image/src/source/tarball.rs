@@ -10,11 +10,10 @@ use std::path::PathBuf;
 
 use tar::{EntryType, Header};
 
-use super::ArchiveFault;
 use super::pax::Pax;
 use crate::content::{self, Content, Reader};
-use crate::error::{Error, Result};
-use crate::tree::{EntryFault, Kind, Node};
+use crate::error::{ArchiveFault, EntryFault, Error, Result};
+use crate::tree::{Kind, Node};
 
 const BLOCK_LEN: u64 = 512;
 /// Of a long name, or of one member's PAX records, which are read into memory.
@@ -33,16 +32,16 @@ pub(super) fn list(
     let not_tar = |cause: io::Error| {
         ArchiveFault::Tar(cause.to_string().chars().take(100).collect()).within(archive)
     };
-    let mut walk = Walk { archive, reader: archive.open()?, position: 0 };
-    while let Some((header, extensions)) = walk.next_member().map_err(not_tar)? {
-        let (path, member) = walk.member(&header, &extensions).map_err(not_tar)?;
+    let mut tar = TarReader { archive, reader: archive.open()?, position: 0 };
+    while let Some((header, extensions)) = tar.next_member().map_err(not_tar)? {
+        let (path, member) = tar.member(&header, &extensions).map_err(not_tar)?;
         let member = member.map_err(Error::entry(&path))?;
         visit(path, member)?;
     }
     Ok(())
 }
 
-struct Walk<'a> {
+struct TarReader<'a> {
     archive: &'a Content,
     reader: Box<dyn Reader>,
     position: u64,
@@ -56,7 +55,7 @@ struct Extensions {
     long_link: Option<Vec<u8>>,
 }
 
-impl Walk<'_> {
+impl TarReader<'_> {
     fn next_member(&mut self) -> io::Result<Option<(Header, Extensions)>> {
         let mut extensions = Extensions::default();
         while let Some(header) = self.header()? {

@@ -3,7 +3,7 @@
 use serde_json::json;
 use tar::EntryType::{self, Link, Symlink};
 
-use crate::support::Site;
+use crate::support::Fixture;
 use crate::support::archive::{Tar, config, docker_save, gzip, oci};
 
 #[test]
@@ -11,10 +11,10 @@ fn every_form_of_one_image_gives_the_same_bytes() {
     let extra = || Tar::new().file("extra", "x").done();
     let layers = [Tar::base().done(), extra(), Tar::new().file(".wh.extra", "").done(), extra()];
     let settings = || json!({ "Cmd": ["/app"], "Entrypoint": null });
-    let expected = Site::of_archive(oci(settings(), &layers)).image("");
+    let expected = Fixture::of_archive(oci(settings(), &layers)).image("");
     assert_eq!(expected.own_names(), ["extra"]);
     for archive in [docker_save(settings(), &layers), gzip(&docker_save(settings(), &layers))] {
-        assert!(Site::of_archive(archive).image("") == expected);
+        assert!(Fixture::of_archive(archive).image("") == expected);
     }
 }
 
@@ -25,12 +25,12 @@ fn entrypoint_is_joined_with_cmd_and_found_on_the_images_path() {
         "Env": ["A=1", "PATH=/opt/bin", "AB=2"], "WorkingDir": "/srv", "User": "nobody",
     });
     let layer = Tar::base().link(Symlink, "opt/bin/tool", "../../app").done();
-    let site = Site::of_archive(oci(settings, &[layer]));
-    let image = site.image("-e A=3");
+    let fixture = Fixture::of_archive(oci(settings, &[layer]));
+    let image = fixture.image("-e A=3");
     assert_eq!(image.text("cmd"), "/opt/bin/tool\n--first\nsecond word\n");
     assert_eq!(image.text("env"), "A=3\nAB=2\nPATH=/opt/bin\n");
-    assert_eq!(site.image("-- /app").text("cmd"), "/app\n");
-    let warnings = site.build("--quiet").stderr;
+    assert_eq!(fixture.image("-- /app").text("cmd"), "/app\n");
+    let warnings = fixture.build("--quiet").stderr;
     assert!(warnings.contains("WORKDIR \"/srv\"") && warnings.contains("USER \"nobody\""));
 }
 
@@ -40,7 +40,7 @@ fn whiteouts_act_on_lower_layers_wherever_they_stand() {
     let lower = lower.iter().fold(Tar::base(), |tar, name| tar.file(name, "old"));
     let upper = Tar::new().file("opaque/new", "").file("opaque/.wh..wh..opq", "");
     let upper = upper.file("./.wh.gone", "").file("again", "new").file(".wh.again", "");
-    let image = Site::of_layers([lower, upper]).image("");
+    let image = Fixture::of_layers([lower, upper]).image("");
     assert_eq!(image.own_names(), ["again", "gone.too", "opaque", "opaque/new"]);
     assert_eq!(image.text("rootfs/again"), "new");
 }
@@ -50,7 +50,7 @@ fn an_opaque_directory_over_a_link_leaves_the_links_target_alone() {
     let lower = Tar::base().file("real/kept", "").link(Symlink, "alias", "real");
     let upper = Tar::new().dir("alias/").file("alias/.wh..wh..opq", "");
     assert_eq!(
-        Site::of_layers([lower, upper]).image("").own_names(),
+        Fixture::of_layers([lower, upper]).image("").own_names(),
         ["alias", "real", "real/kept"]
     );
 }
@@ -59,14 +59,14 @@ fn an_opaque_directory_over_a_link_leaves_the_links_target_alone() {
 fn directories_merge_and_all_else_replaces() {
     let lower = Tar::base().file("merged/a", "").file("to-file/a", "").file("to-dir", "");
     let upper = Tar::new().dir("merged").file("to-file", "").dir("to-dir").file("to-dir/b", "");
-    let names = Site::of_layers([lower, upper]).image("").own_names();
+    let names = Fixture::of_layers([lower, upper]).image("").own_names();
     assert_eq!(names, ["merged", "merged/a", "to-dir", "to-dir/b", "to-file"]);
 }
 
 #[test]
 fn hard_links_share_a_file_until_one_name_is_replaced() {
     let lower = Tar::base().file("a", "old").link(Link, "b", "a").link(Link, "c", "./a");
-    let files = Site::of_layers([lower, Tar::new().file("a", "new")]).image("").app();
+    let files = Fixture::of_layers([lower, Tar::new().file("a", "new")]).image("").app();
     let [a, b, c] = ["a", "b", "c"].map(|name| &files[&format!("rootfs/{name}")]);
     assert_eq!((a.links, &a.body[..]), (1, &b"new"[..]));
     assert_eq!((b.inode, b.links, b.body.len()), (c.inode, 2, 0));
@@ -86,7 +86,7 @@ fn modes_owners_and_devices_are_kept() {
         header.set_device_major(1).unwrap();
         header.set_device_minor(3).unwrap();
     });
-    let files = Site::of_layers([layer]).image("").app();
+    let files = Fixture::of_layers([layer]).image("").app();
     assert_eq!((files["rootfs/su"].mode, files["rootfs/su"].owner), (0o104_750, [70_000, 5]));
     assert_eq!((files["rootfs/null"].mode, files["rootfs/null"].device), (0o20_755, [1, 3]));
 }
@@ -97,7 +97,7 @@ fn links_and_absolute_names_lead_nowhere_but_into_the_image() {
     let target = outside.path().to_str().unwrap();
     let layer = Tar::base().link(Symlink, "up", "../../..").link(Symlink, "host", target);
     let layer = layer.file("up/cmd", "/evil").file("/init", "evil").file("host/file", "");
-    let image = Site::of_layers([layer.link(Symlink, "etc", "/../..")]).image("");
+    let image = Fixture::of_layers([layer.link(Symlink, "etc", "/../..")]).image("");
 
     let top: Vec<_> = image.app().into_keys().filter(|name| !name.starts_with("rootfs/")).collect();
     assert_eq!(top, ["cmd", "env", "rootfs"]);
@@ -122,7 +122,7 @@ fn entries_that_cannot_be_placed_are_refused_by_name() {
         (Tar::base().link(Symlink, "\x1b[2J", ""), "\"\\u{1b}[2J\" into the image"),
         (Tar::base().with("long", &[b'a'; 2 << 20], long_name).file("a", ""), "over 1 MiB"),
     ] {
-        Site::of_layers([layer]).build("").failed(2, cause);
+        Fixture::of_layers([layer]).build("").failed(2, cause);
     }
 }
 
@@ -132,13 +132,14 @@ fn the_kernels_processor_picks_the_image_from_a_nested_index() {
     let mut arm = config(json!({ "Cmd": ["/app", "arm"] }), &layers);
     arm["architecture"] = "arm64".into();
     let absent = json!({ "digest": "sha256:00", "platform": { "os": "unknown", "architecture": "unknown" } });
-    let (mut inner, mut outer) = (vec![absent], Vec::new());
+    let mut inner = vec![absent];
+    let mut outer = Vec::new();
     let tar = Tar::new().oci_image(&mut inner, &arm, &layers);
     let tar =
         tar.oci_image(&mut inner, &config(json!({ "Cmd": ["/app", "x86"] }), &layers), &layers);
     let tar = tar.blob(&mut outer, json!({ "manifests": inner }).to_string());
     let tagged_twice = [outer[0].clone(), outer[0].clone()];
-    assert_eq!(Site::of_archive(tar.index(&tagged_twice)).image("").text("cmd"), "/app\nx86\n");
+    assert_eq!(Fixture::of_archive(tar.index(&tagged_twice)).image("").text("cmd"), "/app\nx86\n");
 }
 
 #[test]
@@ -162,11 +163,13 @@ fn unusable_archives_are_refused_with_the_cause() {
         (layers[0].clone(), "not an OCI or `docker save` archive"),
         (Tar::new().file("index.json", "{").done(), "\"index.json\" is malformed"),
         (Tar::new().index(&[json!({ "digest": "sha256:../../../manifest" })]), "is missing"),
+        (Tar::new().file("index.json", "7").done(), "expected an object"),
+        (Tar::new().file("manifest.json", "[7]").done(), "expected an object"),
         (Tar::new().index(&[]), "holds 0 images for Linux on x86_64"),
         (tar.index(&two), "holds 2 images"),
         (docker_save(json!({}), &vec![Tar::new().done(); 257]), "256 layers"),
     ] {
-        Site::of_archive(archive).build("").failed(2, cause);
+        Fixture::of_archive(archive).build("").failed(2, cause);
     }
 }
 
@@ -174,7 +177,7 @@ fn unusable_archives_are_refused_with_the_cause() {
 fn a_whiteout_follows_a_linked_folder_and_spares_its_own_layer() {
     let lower =
         || Tar::base().file("usr/secret", "").file("usr/kept", "").link(Symlink, "lib", "usr");
-    let names = |upper| Site::of_layers([lower(), upper]).image("").own_names();
+    let names = |upper| Fixture::of_layers([lower(), upper]).image("").own_names();
     assert_eq!(names(Tar::new().file("lib/.wh.secret", "")), ["lib", "usr", "usr/kept"]);
     let opaque = Tar::new().file("lib/new/a", "").file("lib/.wh..wh..opq", "");
     assert_eq!(names(opaque), ["lib", "usr", "usr/new", "usr/new/a"]);
@@ -183,7 +186,7 @@ fn a_whiteout_follows_a_linked_folder_and_spares_its_own_layer() {
 #[test]
 fn an_entrypoint_of_one_empty_word_is_none() {
     let archive = oci(json!({ "Entrypoint": [""], "Cmd": ["/app"] }), &[Tar::base().done()]);
-    assert_eq!(Site::of_archive(archive).image("").text("cmd"), "/app\n");
+    assert_eq!(Fixture::of_archive(archive).image("").text("cmd"), "/app\n");
 }
 
 #[test]
@@ -192,12 +195,14 @@ fn an_index_with_null_for_manifests_gives_way_to_manifest_json() {
     let tar = Tar::new().file("config", config(json!({}), &layers).to_string());
     let tar = tar.file("layer", &layers[0]).file("index.json", r#"{"manifests":null}"#);
     let tar = tar.file("manifest.json", r#"[{"Config":"config","Layers":["layer"]}]"#);
-    Site::of_archive(tar.done()).build("-- /app").passed();
+    Fixture::of_archive(tar.done()).build("-- /app").passed();
 }
 
 #[test]
 fn referrers_are_not_counted_as_images() {
-    let (layers, mut list, mut empty) = ([Tar::base().done()], Vec::new(), Vec::new());
+    let layers = [Tar::base().done()];
+    let mut list = Vec::new();
+    let mut empty = Vec::new();
     let mut tar = Tar::new().oci_image(&mut list, &config(json!({}), &layers), &layers);
     list[0]["artifactType"] = "application/vnd.oci.image.config.v1+json".into();
     tar = tar.blob(&mut empty, "{}");
@@ -210,16 +215,16 @@ fn referrers_are_not_counted_as_images() {
         tar = tar.blob(&mut list, referrer.to_string());
     }
     list.push(json!({ "digest": "sha256:00", "artifactType": "application/spdx+json" }));
-    Site::of_archive(tar.index(&list)).build("-- /app").passed();
+    Fixture::of_archive(tar.index(&list)).build("-- /app").passed();
 }
 
 #[test]
 fn a_variant_that_is_listed_and_not_stored_is_passed_over() {
     let platform = json!({ "os": "linux", "architecture": "amd64", "variant": "v2" });
     let mut list = vec![json!({ "digest": "sha256:00", "platform": platform })];
-    Site::of_archive(Tar::new().index(&list)).build("-- /app").failed(2, "is missing");
+    Fixture::of_archive(Tar::new().index(&list)).build("-- /app").failed(2, "is missing");
     let layers = [Tar::base().done()];
     let tar = Tar::new().oci_image(&mut list, &config(json!({}), &layers), &layers);
     list[1]["platform"] = json!({ "os": "linux", "architecture": "amd64" });
-    Site::of_archive(tar.index(&list)).build("-- /app").passed();
+    Fixture::of_archive(tar.index(&list)).build("-- /app").passed();
 }

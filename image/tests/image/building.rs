@@ -6,23 +6,23 @@ use std::time::{Duration, SystemTime};
 use vestibule_attest::{PcrSet, Policy};
 
 use crate::support::eif::Eif;
-use crate::support::{AARCH64, BUILD, MANIFEST, Site, X86_64, elf};
+use crate::support::{AARCH64, BUILD, Fixture, MANIFEST, X86_64, elf};
 
 #[test]
 fn an_image_has_the_layout_that_init_reads() {
-    let site = Site::new();
-    site.write("b.ko", elf(X86_64, &["second by name"]));
-    site.write("a.ko", elf(X86_64, &["first by name"]));
-    site.write("rootfs/data/é.txt", "abc");
-    site.symlink("rootfs/outside", "/etc/passwd");
-    let image = site.image("--module b.ko --module a.ko -e A=1=2 -- /app --flag");
+    let fixture = Fixture::new();
+    fixture.write("b.ko", elf(X86_64, &["second by name"]));
+    fixture.write("a.ko", elf(X86_64, &["first by name"]));
+    fixture.write("rootfs/data/é.txt", "abc");
+    fixture.symlink("rootfs/outside", "/etc/passwd");
+    let image = fixture.image("--module b.ko --module a.ko -e A=1=2 -- /app --flag");
 
-    assert_eq!(image.section(0), site.read("kernel"));
+    assert_eq!(image.section(0), fixture.read("kernel"));
     assert!(image.section(1).starts_with(b"reboot=k "));
     let boot = image.boot();
-    assert_eq!((boot["init"].mode, &boot["init"].body), (0o100_755, &site.read("init")));
+    assert_eq!((boot["init"].mode, &boot["init"].body), (0o100_755, &fixture.read("init")));
     assert_eq!(boot["modules_load_order"].body, b"b.ko\na.ko\n");
-    assert_eq!(boot["a.ko"].body, site.read("a.ko"));
+    assert_eq!(boot["a.ko"].body, fixture.read("a.ko"));
     assert_eq!(image.text("cmd"), "/app\n--flag\n");
     assert!(image.text("env").starts_with("A=1=2\nPATH=/usr/local/sbin:"));
     assert_eq!(image.text("rootfs/etc/enclaver/enclaver.yaml"), MANIFEST);
@@ -35,7 +35,8 @@ fn an_image_has_the_layout_that_init_reads() {
 
 #[test]
 fn the_same_inputs_give_the_same_bytes() {
-    let (first, second) = (Site::new(), Site::new());
+    let first = Fixture::new();
+    let second = Fixture::new();
     let names: Vec<_> = (0..50).map(|number| format!("rootfs/{}/{number}", number % 7)).collect();
     names.iter().for_each(|name| first.write(name, "same"));
     names.iter().rev().for_each(|name| second.write(name, "same"));
@@ -57,23 +58,24 @@ fn the_same_inputs_give_the_same_bytes() {
 
 #[test]
 fn each_input_moves_pcr0_and_its_own_pcr() {
-    let pcrs = |change: &dyn Fn(&Site), args: &str| {
-        let site = Site::new();
-        change(&site);
-        site.build(args).passed().stdout.lines().map(str::to_owned).collect::<Vec<_>>()
+    let pcrs = |change: &dyn Fn(&Fixture), args: &str| {
+        let fixture = Fixture::new();
+        change(&fixture);
+        fixture.build(args).passed().stdout.lines().map(str::to_owned).collect::<Vec<_>>()
     };
     let append = |name: &'static str| {
-        move |site: &Site| site.write(name, [site.read(name), b"#".into()].concat())
+        move |fixture: &Fixture| fixture.write(name, [fixture.read(name), b"#".into()].concat())
     };
     let original = pcrs(&|_| {}, "-- /app");
     let moved = |other: Vec<String>| [0, 1, 2].map(|index| other[index] != original[index]);
-    let (boot, app) = ([true, true, false], [true, false, true]);
+    let boot = [true, true, false];
+    let app = [true, false, true];
 
     assert_eq!(moved(pcrs(&append("kernel"), "-- /app")), boot);
     assert_eq!(moved(pcrs(&append("init"), "-- /app")), boot);
     assert_eq!(moved(pcrs(&|_| {}, "--cmdline quiet -- /app")), boot);
     assert_eq!(
-        moved(pcrs(&|site| site.write("m.ko", elf(X86_64, &[])), "--module m.ko -- /app")),
+        moved(pcrs(&|fixture| fixture.write("m.ko", elf(X86_64, &[])), "--module m.ko -- /app")),
         boot
     );
     assert_eq!(moved(pcrs(&append("manifest"), "-- /app")), app);
@@ -84,14 +86,17 @@ fn each_input_moves_pcr0_and_its_own_pcr() {
 
 #[test]
 fn the_verifier_reads_the_policy_and_the_json() {
-    let site = Site::new();
-    let printed = site.build("-- /app").passed().stdout;
+    let fixture = Fixture::new();
+    let printed = fixture.build("-- /app").passed().stdout;
     let pcrs = (0..).zip(printed.lines()).map(|(index, line)| (index, &line["PCRn: ".len()..]));
     let set = pcrs.fold(PcrSet::new(), |set, (index, value)| set.with_hex(index, value).unwrap());
     let expected = format!("{:?}", Policy::new([set]).unwrap());
 
-    assert_eq!(format!("{:?}", Policy::from_file(site.path("out.policy.yaml")).unwrap()), expected);
-    let json = site.run("measure out.eif --json").passed().stdout;
+    assert_eq!(
+        format!("{:?}", Policy::from_file(fixture.path("out.policy.yaml")).unwrap()),
+        expected
+    );
+    let json = fixture.run("measure out.eif --json").passed().stdout;
     assert_eq!(format!("{:?}", Policy::parse(&json).unwrap()), expected);
 }
 
@@ -99,20 +104,20 @@ fn the_verifier_reads_the_policy_and_the_json() {
 fn nitro_clis_blobs_serve_for_either_processor() {
     let arm_kernel = [&[0; 0x38][..], b"ARM\x64"].concat();
     for (name, kernel, machine, flags) in
-        [("bzImage", Site::new().read("kernel"), X86_64, 0), ("Image", arm_kernel, AARCH64, 1)]
+        [("bzImage", Fixture::new().read("kernel"), X86_64, 0), ("Image", arm_kernel, AARCH64, 1)]
     {
-        let site = Site::new();
+        let fixture = Fixture::new();
         let build =
             "build --nitro-cli blobs --rootfs rootfs --manifest manifest -o out.eif -- /app";
-        site.run(build).failed(2, "no bzImage or Image");
-        site.write(&format!("blobs/{name}"), &kernel);
-        site.write("blobs/cmdline", "reboot=k panic=30\r\n");
+        fixture.run(build).failed(2, "no bzImage or Image");
+        fixture.write(&format!("blobs/{name}"), &kernel);
+        fixture.write("blobs/cmdline", "reboot=k panic=30\r\n");
         for file in ["blobs/init", "blobs/nsm.ko", "rootfs/app"] {
-            site.program(file, elf(machine, &[]));
+            fixture.program(file, elf(machine, &[]));
         }
-        site.run(build).passed();
+        fixture.run(build).passed();
 
-        let image = Eif(site.read("out.eif"));
+        let image = Eif(fixture.read("out.eif"));
         assert_eq!(image.0[6..8], [0, flags]);
         assert_eq!((image.section(0), image.section(1)), (&kernel[..], &b"reboot=k panic=30"[..]));
         assert_eq!(image.boot()["nsm.ko"].body, elf(machine, &[]));
@@ -121,11 +126,11 @@ fn nitro_clis_blobs_serve_for_either_processor() {
 
 #[test]
 fn unusable_inputs_are_named_and_leave_no_file() {
-    let site = Site::new();
-    site.write("nsm.ko.xz", "packed");
-    site.write("arm.ko", elf(AARCH64, &[]));
-    site.write("m.ko", elf(X86_64, &[]));
-    let before = fs::read_dir(site.path("")).unwrap().count();
+    let fixture = Fixture::new();
+    fixture.write("nsm.ko.xz", "packed");
+    fixture.write("arm.ko", elf(AARCH64, &[]));
+    fixture.write("m.ko", elf(X86_64, &[]));
+    let before = fs::read_dir(fixture.path("")).unwrap().count();
     for (args, cause) in [
         ("", "no program"),
         ("-- /app two\nlines", "line break"),
@@ -141,65 +146,68 @@ fn unusable_inputs_are_named_and_leave_no_file() {
         ("--policy rootfs/policy -- /app", "lie inside"),
         ("--policy no/policy -- /app", "cannot write no/policy"),
     ] {
-        site.build(args).failed(2, cause);
+        fixture.build(args).failed(2, cause);
     }
-    site.run(&format!("{BUILD} --rootfs . -- /rootfs/app")).failed(2, "lie inside");
-    assert_eq!(fs::read_dir(site.path("")).unwrap().count(), before);
+    fixture.run(&format!("{BUILD} --rootfs . -- /rootfs/app")).failed(2, "lie inside");
+    assert_eq!(fs::read_dir(fixture.path("")).unwrap().count(), before);
 }
 
 #[test]
 fn a_file_that_no_ramdisk_holds_is_refused_unread() {
-    let site = Site::new();
-    File::create(site.path("rootfs/huge")).unwrap().set_len(1 << 32).unwrap();
-    site.build("-- /app").failed(2, "under 4 GiB");
-    fs::remove_file(site.path("rootfs/huge")).unwrap();
-    let _socket = std::os::unix::net::UnixListener::bind(site.path("rootfs/socket")).unwrap();
-    site.build("-- /app").failed(2, "socket: it is not a regular file");
+    let fixture = Fixture::new();
+    File::create(fixture.path("rootfs/huge")).unwrap().set_len(1 << 32).unwrap();
+    fixture.build("-- /app").failed(2, "under 4 GiB");
+    fs::remove_file(fixture.path("rootfs/huge")).unwrap();
+    let _socket = std::os::unix::net::UnixListener::bind(fixture.path("rootfs/socket")).unwrap();
+    fixture.build("-- /app").failed(2, "socket: it is not a regular file");
 }
 
 #[test]
 fn a_file_larger_than_the_memory_allowed_is_streamed() {
-    let site = Site::new();
-    File::create(site.path("rootfs/large")).unwrap().set_len(96 << 20).unwrap();
+    let fixture = Fixture::new();
+    File::create(fixture.path("rootfs/large")).unwrap().set_len(96 << 20).unwrap();
     let program = env!("CARGO_BIN_EXE_vestibule-image");
-    site.shell(&format!(
+    fixture.shell(&format!(
         "ulimit -d 32768
          '{program}' {BUILD} --rootfs rootfs -- /app >built
          '{program}' measure out.eif >measured"
     ));
-    assert_eq!(site.read("built"), site.read("measured"));
+    assert_eq!(fixture.read("built"), fixture.read("measured"));
 }
 
 #[test]
 fn a_module_that_no_kernel_would_load_is_refused_with_the_cause() {
-    let site = Site::new();
+    let fixture = Fixture::new();
     for (bytes, cause) in [
         (&b""[..], "m.ko: it is empty"),
         (b"\xfd7zXZ\0", "compressed with xz"),
         (b"text", "not an ELF file"),
         (b"\x7fELF\x02\x01", "cut short"),
     ] {
-        site.write("m.ko", bytes);
-        site.build("--module m.ko -- /app").failed(2, cause);
+        fixture.write("m.ko", bytes);
+        fixture.build("--module m.ko -- /app").failed(2, cause);
     }
 }
 
 #[test]
 fn replacing_a_different_manifest_gets_a_warning() {
-    let site = Site::new();
+    let fixture = Fixture::new();
     for (old, warns) in [(MANIFEST.replace('\n', "\r\n"), false), (format!("{MANIFEST}#"), true)] {
-        site.write("rootfs/etc/enclaver/enclaver.yaml", old);
-        assert_eq!(site.build("-- /app").passed().stderr.contains("replaces a different"), warns);
+        fixture.write("rootfs/etc/enclaver/enclaver.yaml", old);
+        assert_eq!(
+            fixture.build("-- /app").passed().stderr.contains("replaces a different"),
+            warns
+        );
     }
 }
 
 #[test]
 fn a_manifest_that_a_mount_would_hide_is_refused() {
     for target in ["/run/etc", "run/out"] {
-        let site = Site::new();
-        site.write("rootfs/run/file", "");
-        site.symlink("rootfs/run/out", "/elsewhere");
-        site.symlink("rootfs/etc", target);
-        site.build("-- /app").failed(2, "into /run, where init's mount would hide it");
+        let fixture = Fixture::new();
+        fixture.write("rootfs/run/file", "");
+        fixture.symlink("rootfs/run/out", "/elsewhere");
+        fixture.symlink("rootfs/etc", target);
+        fixture.build("-- /app").failed(2, "into /run, where init's mount would hide it");
     }
 }

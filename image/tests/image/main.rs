@@ -3,9 +3,9 @@
 
 mod archives;
 mod building;
+mod external_tools;
 mod measuring;
 mod outputs;
-mod outside_tools;
 mod programs;
 mod signing;
 mod supervising;

@@ -2,7 +2,7 @@
 
 use tar::EntryType::{GNULongName, Symlink, XHeader};
 
-use crate::support::Site;
+use crate::support::Fixture;
 use crate::support::archive::Tar;
 
 const XATTR: &str = "SCHILY.xattr.user.a";
@@ -21,7 +21,7 @@ pub(crate) fn awkward_attributes() -> Tar {
 
 #[test]
 fn an_attributes_value_changes_no_name_owner_or_size() {
-    let image = Site::of_layers([awkward_attributes()]).image("");
+    let image = Fixture::of_layers([awkward_attributes()]).image("");
     assert_eq!(image.own_names(), ["owned", "readme", "whole-name", "zlast"]);
     assert_eq!(image.text("rootfs/whole-name"), "whole-target");
     assert_eq!(image.text("rootfs/owned"), "body");
@@ -33,7 +33,7 @@ fn malformed_or_ambiguous_extended_headers_are_refused() {
     let raw = |kind, data: &str| {
         Tar::base().with("x", data.as_bytes(), |header| header.set_entry_type(kind))
     };
-    let refused = |layer, cause| Site::of_layers([layer]).build("").failed(2, cause);
+    let refused = |layer, cause| Fixture::of_layers([layer]).build("").failed(2, cause);
     for data in ["0 a=b\n", "1 a=b\n", "99 a=b\n", "6 a=bc", "6 abc\n", "a=b\n", "8 uid=x\n"] {
         refused(raw(XHeader, data).file("a", ""), "PAX record is malformed");
     }
@@ -48,5 +48,8 @@ fn malformed_or_ambiguous_extended_headers_are_refused() {
 #[test]
 fn an_old_style_entry_that_ends_in_a_slash_is_a_directory() {
     let layer = Tar::base().with("old/", b"", |header| header.as_old_mut().linkflag = [0]);
-    assert_eq!(Site::of_layers([layer.file("old/a", "")]).image("").own_names(), ["old", "old/a"]);
+    assert_eq!(
+        Fixture::of_layers([layer.file("old/a", "")]).image("").own_names(),
+        ["old", "old/a"]
+    );
 }

@@ -25,7 +25,8 @@ impl Console {
         match event {
             Event::Warning(text) => note(format_args!("warning: {text}")),
             Event::Stage { name, bytes } => {
-                (self.done, self.total) = (0, bytes);
+                self.done = 0;
+                self.total = bytes;
                 self.progress(format_args!("{name} ({:.1} MiB)", bytes as f64 / 1_048_576.0));
             }
             Event::Advanced(bytes) => {
@@ -47,7 +48,7 @@ impl Console {
     }
 }
 
-/// Nobody has to be listening.
+/// Writes a line to standard error, which may be closed.
 pub(crate) fn note(line: impl Display) {
     let _ = writeln!(io::stderr(), "{line}");
 }

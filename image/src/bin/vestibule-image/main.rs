@@ -66,7 +66,8 @@ fn build(args: Build, console: &mut Console) -> Result<Measurements, Failure> {
     if let Some((key, certificate)) = args.private_key.zip(args.signing_certificate) {
         recipe.signer = Some(Signer::from_files(&key, &certificate)?);
     }
-    (recipe.command, recipe.env) = (args.command, args.env);
+    recipe.command = args.command;
+    recipe.env = args.env;
     recipe.supervisor_options = args.supervisor_option;
     recipe.policy = Some(policy.clone());
 
@@ -99,7 +100,7 @@ fn boot(args: &Build) -> Result<Boot, Failure> {
     Ok(boot)
 }
 
-/// A slip of the hand must not replace a kernel or a signing key, or change the next build.
+/// A mistyped output path must not replace a kernel or a signing key, or change the next build.
 fn refuse_overwriting(args: &Build, recipe: &Recipe, policy: &Path) -> Result<(), Failure> {
     let Recipe { boot, supervisor, .. } = recipe;
     let inputs =

@@ -6,7 +6,7 @@ use aws_lc_rs::digest::{SHA256, digest};
 use serde_json::{Value, json};
 use tar::{Builder, EntryType, Header};
 
-use super::{Site, X86_64, elf};
+use super::{Fixture, X86_64, elf};
 
 pub(crate) struct Tar(Builder<Vec<u8>>);
 
@@ -124,13 +124,13 @@ fn sha256(bytes: &[u8]) -> String {
     format!("sha256:{}", hex::encode(digest(&SHA256, bytes)))
 }
 
-impl Site {
-    /// A site whose `rootfs` is this archive.
+impl Fixture {
+    /// A fixture whose `rootfs` is this archive.
     pub(crate) fn of_archive(archive: Vec<u8>) -> Self {
-        let site = Self::new();
-        std::fs::remove_dir_all(site.path("rootfs")).unwrap();
-        site.write("rootfs", archive);
-        site
+        let fixture = Self::new();
+        std::fs::remove_dir_all(fixture.path("rootfs")).unwrap();
+        fixture.write("rootfs", archive);
+        fixture
     }
 
     /// The archive has these layers, and starts `/app`.

@@ -71,7 +71,9 @@ fn unpack(mut cpio: &[u8]) -> BTreeMap<String, Entry> {
             assert!(rest.is_empty());
             return entries;
         }
-        let (owner, device, body) = ([uid, gid], [major, minor], rest[..len].to_vec());
+        let owner = [uid, gid];
+        let device = [major, minor];
+        let body = rest[..len].to_vec();
         assert!(entries.insert(name, Entry { inode, mode, owner, links, device, body }).is_none());
         cpio = &rest[len.next_multiple_of(4)..];
     }

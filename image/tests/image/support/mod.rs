@@ -19,16 +19,16 @@ pub(crate) const AARCH64: u8 = 183;
 pub(crate) const BUILD: &str = "build --kernel kernel --init init --manifest manifest -o out.eif";
 
 /// Has `kernel`, `init`, `manifest`, and `rootfs/app`.
-pub(crate) struct Site(TempDir);
+pub(crate) struct Fixture(TempDir);
 
-impl Site {
+impl Fixture {
     pub(crate) fn new() -> Self {
-        let site = Self(tempfile::tempdir().unwrap());
-        site.write("kernel", [&[0; 0x202][..], b"HdrS, and the rest"].concat());
-        site.write("init", elf(X86_64, &[]));
-        site.write("manifest", MANIFEST);
-        site.program("rootfs/app", elf(X86_64, &[]));
-        site
+        let fixture = Self(tempfile::tempdir().unwrap());
+        fixture.write("kernel", [&[0; 0x202][..], b"HdrS, and the rest"].concat());
+        fixture.write("init", elf(X86_64, &[]));
+        fixture.write("manifest", MANIFEST);
+        fixture.program("rootfs/app", elf(X86_64, &[]));
+        fixture
     }
 
     pub(crate) fn path(&self, name: &str) -> PathBuf {
@@ -113,7 +113,8 @@ pub(crate) fn elf(machine: u8, needs: &[&str]) -> Vec<u8> {
     const DYNAMIC_AT: u64 = 256;
     const NAMES_AT: u64 = 512;
     const BASE: u64 = 0x40_0000;
-    let (mut names, mut dynamic) = (Vec::new(), vec![5, BASE + NAMES_AT]);
+    let mut names = Vec::new();
+    let mut dynamic = vec![5, BASE + NAMES_AT];
     let mut segments = vec![[2, DYNAMIC_AT, 0, 0, 256, 0, 0]];
     for name in needs {
         let at = names.len() as u64;

@@ -30,7 +30,7 @@ pub struct OutsideValidity {
 }
 
 impl Validity {
-    pub(super) fn of(certificate: &Certificate) -> Self {
+    pub(crate) fn of(certificate: &Certificate) -> Self {
         let dates = certificate.tbs_certificate().validity();
         Self {
             not_before: dates.not_before.to_date_time(),

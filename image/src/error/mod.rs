@@ -1,9 +1,13 @@
 //! Why an image cannot be built or measured.
 
+mod eif;
+mod rootfs;
+
 use std::io;
 use std::path::{Path, PathBuf};
 
-use crate::{ArchiveFault, Corrupt, EntryFault, SignatureFault, Unrunnable};
+pub use eif::{Corrupt, SignatureFault};
+pub use rootfs::{ArchiveFault, EntryFault, Unrunnable};
 
 pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
 
