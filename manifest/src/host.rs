@@ -3,6 +3,9 @@
 use std::fmt;
 use std::net::IpAddr;
 
+/// The name by which an enclave reaches its parent's loopback.
+pub(crate) const PARENT: &str = "host";
+
 const MAX_NAME_LEN: usize = 253;
 const MAX_LABEL_LEN: usize = 63;
 

@@ -1,17 +1,10 @@
-//! enclaver's `kms_proxy` block, and our `kms` block.
+//! What enclaver's `kms_proxy` block and our `kms` block say together.
 
 use std::collections::BTreeMap;
 use std::fmt;
 use std::str::FromStr;
 
-use serde::Deserialize;
-use serde_saphyr::Spanned;
-
-use crate::error::Problem;
-use crate::validate::{Ports, each, one, problem};
-use crate::{Decision, Destination, Egress};
-
-const EC2_METADATA: &str = "169.254.169.254:80";
+use crate::Destination;
 
 /// How the enclave calls AWS KMS.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -111,121 +104,3 @@ impl fmt::Display for KeyArn {
 #[error("expected a key's full ARN, arn:aws:kms:REGION:ACCOUNT:key/ID, not an alias or a bare id")]
 #[non_exhaustive]
 pub struct InvalidKeyArn;
-
-type Endpoints = Option<BTreeMap<String, Spanned<String>>>;
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(crate) struct ProxyBlock {
-    listen_port: Spanned<u16>,
-    endpoints: Endpoints,
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(crate) struct Block {
-    keys: Option<Spanned<Vec<Spanned<String>>>>,
-    region: Option<Spanned<String>>,
-    endpoints: Endpoints,
-    roots: Option<Spanned<String>>,
-    metadata_endpoint: Option<Spanned<String>>,
-}
-
-pub(crate) fn validate(
-    own: Option<Spanned<Block>>,
-    proxy: Option<ProxyBlock>,
-    is_enclavers: bool,
-    rules: &mut Egress,
-    ports: &mut Ports,
-) -> Result<Option<Kms>, Problem> {
-    if own.is_none() && proxy.is_none() {
-        return Ok(None);
-    }
-    let mut kms = Kms {
-        proxy_port: None,
-        endpoints: BTreeMap::new(),
-        keys: Vec::new(),
-        region: None,
-        roots: None,
-        metadata_endpoint: EC2_METADATA.parse().expect("it is an address and a port"),
-    };
-    if let Some(block) = &proxy {
-        kms.proxy_port = Some(ports.claim_private(&block.listen_port, "kms_proxy.listen_port")?);
-        kms.add_endpoints(&block.endpoints, "kms_proxy")?;
-    }
-    if let Some(block) = own {
-        kms.add_block(&block.value)?;
-        kms.check_egress(rules).map_err(|why| problem(&block, "kms", why))?;
-    }
-    if is_enclavers {
-        rules.open_to_wide_rules(&kms.metadata_endpoint);
-    }
-    if let Some(block) = &proxy
-        && let decision @ Decision::Local(_) = rules.decide(&kms.metadata_endpoint)
-    {
-        let message =
-            format!("the credentials are at {}, which is {decision}", kms.metadata_endpoint);
-        return Err(problem(&block.listen_port, "kms_proxy", message));
-    }
-    Ok(Some(kms))
-}
-
-impl Kms {
-    fn add_endpoints(&mut self, endpoints: &Endpoints, block: &str) -> Result<(), Problem> {
-        for (region, text) in endpoints.iter().flatten() {
-            let key = format!("{block}.endpoints.{region}");
-            let endpoint = one(text, &key, |text| Destination::parse_or(text, 443))?;
-            if self.endpoints.insert(region.clone(), endpoint).is_some() {
-                return Err(problem(
-                    text,
-                    &key,
-                    "kms_proxy.endpoints has this region too; keep one",
-                ));
-            }
-        }
-        Ok(())
-    }
-
-    fn add_block(&mut self, block: &Block) -> Result<(), Problem> {
-        self.add_endpoints(&block.endpoints, "kms")?;
-        if let Some(keys) = &block.keys {
-            // Its author would expect it to permit no key, where no list permits any.
-            if keys.value.is_empty() {
-                return Err(problem(keys, "kms.keys", "list at least one key, or leave this out"));
-            }
-            self.keys = each(&keys.value, "kms.keys", str::parse)?;
-        }
-        self.region = match &block.region {
-            Some(region) => Some(one(region, "kms.region", |name| {
-                self.endpoint(name).map(|_| name.to_owned()).ok_or("expected a name like eu-west-1")
-            })?),
-            None => self.keys.first().map(|key| key.region().to_owned()),
-        };
-        if let Some(roots) = &block.roots {
-            if !roots.value.contains("-----BEGIN") {
-                let message = "expected the certificates, in PEM: a file would not be measured";
-                return Err(problem(roots, "kms.roots", message));
-            }
-            self.roots = Some(roots.value.clone());
-        }
-        if let Some(text) = &block.metadata_endpoint {
-            self.metadata_endpoint =
-                one(text, "kms.metadata_endpoint", |text| Destination::parse_or(text, 80))?;
-        }
-        Ok(())
-    }
-
-    /// Checks the destinations that the block implies. Others are checked when they are called.
-    fn check_egress(&self, rules: &Egress) -> Result<(), String> {
-        let regions = self.keys.iter().map(KeyArn::region).chain(self.region.as_deref());
-        let endpoints = regions.filter_map(|region| self.endpoint(region));
-        for destination in endpoints.chain([self.metadata_endpoint.clone()]) {
-            match rules.decide(&destination) {
-                Decision::Allowed(_) => {}
-                local @ Decision::Local(_) => return Err(format!("{destination} is {local}")),
-                other => return Err(format!("{destination} is {other}; allow `{destination}`")),
-            }
-        }
-        Ok(())
-    }
-}

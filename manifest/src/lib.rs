@@ -30,6 +30,7 @@ mod error;
 mod host;
 mod ingress;
 mod kms;
+mod load;
 mod manifest;
 mod schema;
 mod validate;

@@ -1,13 +1,6 @@
-//! A valid manifest, and the ways to get one.
+//! A valid manifest.
 
-use std::fs::File;
-use std::io::{self, Read};
-use std::path::Path;
-
-use crate::error::{Error, Problem};
-use crate::{
-    Acme, DEFAULT_PORT, Egress, Ingress, KeySync, Kms, MAX_SIZE, Nitriding, schema, validate,
-};
+use crate::{Acme, Egress, Error, Ingress, KeySync, Kms, Nitriding};
 
 /// A manifest that passed every check.
 #[derive(Clone, Debug)]
@@ -28,37 +21,7 @@ pub struct Manifest {
 }
 
 impl Manifest {
-    /// Reads the manifest at `path`, or from standard input if `path` is `-`.
-    pub fn load(path: impl AsRef<Path>) -> Result<Self, Error> {
-        let path = path.as_ref();
-        let (origin, bytes) = if path == Path::new("-") {
-            ("standard input".into(), read_bounded(io::stdin()))
-        } else {
-            (path.to_string_lossy(), File::open(path).and_then(read_bounded))
-        };
-        bytes
-            .map_err(|cause| Problem::in_file(format!("cannot read the manifest: {cause}")))
-            .and_then(|bytes| Self::from_bytes(&bytes, &origin))
-            .map_err(|problem| Error::new(&origin, problem))
-    }
-
-    /// Reads a manifest from `text`. Errors name `origin` as its file.
-    pub fn parse(text: &str, origin: &str) -> Result<Self, Error> {
-        Self::from_bytes(text.as_bytes(), origin).map_err(|problem| Error::new(origin, problem))
-    }
-
-    fn from_bytes(bytes: &[u8], origin: &str) -> Result<Self, Problem> {
-        if bytes.len() > MAX_SIZE {
-            return Err(Problem::in_file(format!("a manifest has at most {MAX_SIZE} bytes")));
-        }
-        let text = str::from_utf8(bytes).map_err(|cause| {
-            let line = bytes[..cause.valid_up_to()].split(|&byte| byte == b'\n').count();
-            Problem::on_line(line as u64, "", "this is not UTF-8; save the file as UTF-8")
-        })?;
-        validate::manifest(schema::read(text)?, text, origin)
-    }
-
-    /// Refuses it for a supervised program if an ingress says nothing of TLS, unless the manifest
+    /// Refuses the manifest for a supervised program if an ingress says nothing of TLS, unless the manifest
     /// is enclaver's: one with `target` and `sources`, and none of our additions.
     ///
     /// ```
@@ -138,20 +101,4 @@ impl Manifest {
     pub fn acme(&self) -> Option<&Acme> {
         self.acme.as_ref()
     }
-}
-
-impl Default for Manifest {
-    /// One ingress on [`DEFAULT_PORT`], and no egress.
-    fn default() -> Self {
-        let text =
-            format!("version: v1\nname: default\ningress:\n  - listen_port: {DEFAULT_PORT}\n");
-        Self::parse(&text, "the default manifest").expect("the default manifest is valid")
-    }
-}
-
-/// Stops one byte past the limit: enough to tell that the input is too large.
-fn read_bounded(input: impl Read) -> io::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    input.take(MAX_SIZE as u64 + 1).read_to_end(&mut bytes)?;
-    Ok(bytes)
 }

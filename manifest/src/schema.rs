@@ -1,5 +1,6 @@
 //! The manifest as it is written: its keys and their types, with lines kept for later checks.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::path::PathBuf;
 
@@ -9,9 +10,9 @@ use serde::de::{self, Deserializer, IgnoredAny, MapAccess, Visitor};
 use serde_path_to_error::{Path, Segment, Track};
 use serde_saphyr::{Error as YamlError, MessageFormatter, Spanned, UserMessageFormatter};
 
+use crate::KeyType;
 use crate::error::Problem;
 use crate::host::Invalid;
-use crate::{KeyType, kms};
 
 /// The schema itself is five levels deep.
 const MAX_DEPTH: usize = 16;
@@ -33,8 +34,8 @@ pub(crate) struct Document {
     _defaults: Option<Defaults>,
     pub(crate) ingress: Option<Vec<Ingress>>,
     pub(crate) egress: Option<Spanned<Egress>>,
-    pub(crate) kms: Option<Spanned<kms::Block>>,
-    pub(crate) kms_proxy: Option<kms::ProxyBlock>,
+    pub(crate) kms: Option<Spanned<Kms>>,
+    pub(crate) kms_proxy: Option<KmsProxy>,
     pub(crate) api: Option<Api>,
     pub(crate) logs: Option<Logs>,
     pub(crate) nitriding: Option<Spanned<Nitriding>>,
@@ -119,6 +120,25 @@ pub(crate) struct Egress {
     pub(crate) allow: Option<Vec<Spanned<String>>>,
     pub(crate) deny: Option<Vec<Spanned<String>>>,
     pub(crate) transparent: Option<bool>,
+}
+
+pub(crate) type Endpoints = Option<BTreeMap<String, Spanned<String>>>;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct KmsProxy {
+    pub(crate) listen_port: Spanned<u16>,
+    pub(crate) endpoints: Endpoints,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Kms {
+    pub(crate) keys: Option<Spanned<Vec<Spanned<String>>>>,
+    pub(crate) region: Option<Spanned<String>>,
+    pub(crate) endpoints: Endpoints,
+    pub(crate) roots: Option<Spanned<String>>,
+    pub(crate) metadata_endpoint: Option<Spanned<String>>,
 }
 
 #[derive(Deserialize)]

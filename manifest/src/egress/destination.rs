@@ -4,8 +4,7 @@ use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::str::FromStr;
 
-use super::rule::PARENT;
-use crate::host::{self, Host, Invalid};
+use crate::host::{self, Host, Invalid, PARENT};
 
 /// A host and a port, parsed from `HOST:PORT` and reduced to one spelling.
 ///

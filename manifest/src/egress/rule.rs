@@ -7,10 +7,7 @@ use ipnet::{IpNet, Ipv4Net};
 use serde::Deserialize;
 
 use super::{Destination, local};
-use crate::host::{self, Host, Invalid};
-
-/// The name by which an enclave reaches its parent's loopback.
-pub(super) const PARENT: &str = "host";
+use crate::host::{self, Host, Invalid, PARENT};
 
 /// A name pattern, an address or a range, with an optional port. It displays as it was written.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]

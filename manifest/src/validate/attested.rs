@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::path::{Component, Path};
 
-use super::problem;
+use super::value::problem;
 use crate::error::Problem;
 use crate::{Ingress, Issuer, KeySpec, schema};
 

@@ -1,6 +1,7 @@
 //! The checks of the `sync` and `acme` blocks.
 
-use super::{Ports, each, one, problem};
+use super::ports::Ports;
+use super::value::{parse_each, parse_one, problem};
 use crate::error::Problem;
 use crate::{Acme, Destination, Egress, KeySync, Role, Upgrades, schema};
 
@@ -13,13 +14,15 @@ pub(super) fn sync(
     if block.peers.value.is_empty() {
         return Err(problem(&block.peers, "sync.peers", "list at least one name"));
     }
-    let role = block.role.map(|role| one(&role, "sync.role", parse_role));
+    let role = block.role.map(|role| parse_one(&role, "sync.role", parse_role));
     let upgrades = block.upgrades.map(|schema::Upgrades { signer, version }| {
-        Ok(Upgrades { signer: one(&signer, "sync.upgrades.signer", signer_pcr)?, version })
+        Ok(Upgrades { signer: parse_one(&signer, "sync.upgrades.signer", signer_pcr)?, version })
     });
     Ok(KeySync {
         listen_port,
-        peers: each(&block.peers.value, "sync.peers", |peer| permitted(peer, listen_port, rules))?,
+        peers: parse_each(&block.peers.value, "sync.peers", |peer| {
+            permitted(peer, listen_port, rules)
+        })?,
         role: role.transpose()?.unwrap_or(Role::Own),
         upgrades: upgrades.transpose()?,
     })
@@ -41,11 +44,11 @@ fn signer_pcr(text: &str) -> Result<[u8; 48], &'static str> {
 }
 
 pub(super) fn acme(block: schema::Acme, rules: &Egress) -> Result<Acme, Problem> {
-    let directory = one(&block.directory, "acme.directory", |url| {
+    let directory = parse_one(&block.directory, "acme.directory", |url| {
         let rest = url.strip_prefix("https://").ok_or("expected an https:// URL")?;
         permitted(rest.split('/').next().unwrap_or(rest), 443, rules).map(|_| url.to_owned())
     })?;
-    let contact = each(block.contact.iter().flatten(), "acme.contact", |contact| {
+    let contact = parse_each(block.contact.iter().flatten(), "acme.contact", |contact| {
         let address = contact.strip_prefix("mailto:").unwrap_or(contact);
         address
             .contains('@')

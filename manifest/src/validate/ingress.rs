@@ -2,7 +2,8 @@
 
 use serde_saphyr::Spanned;
 
-use super::{Ports, each, one, problem};
+use super::ports::Ports;
+use super::value::{parse_each, parse_one, problem};
 use crate::error::Problem;
 use crate::host::{self, Host, Invalid};
 use crate::schema::{self, SessionKeys, TlsSetting};
@@ -37,7 +38,7 @@ pub(super) fn ingress(
         if ingress.outside().is_some() {
             return Err(problem(target, &key, "with session keys outside, use `tls.backend`"));
         }
-        ingress.forward_to = one(target, &key, |text| match host::decimal(text) {
+        ingress.forward_to = parse_one(target, &key, |text| match host::decimal(text) {
             Some(port @ 1..) => ports.check_reachable(port).map(|()| loopback(port)),
             _ if is_unix(text) => Ok(text.to_owned()),
             _ => Err("expected a port on the enclave's loopback, or unix:PATH".to_owned()),
@@ -96,7 +97,7 @@ fn key_spec(
     if names.value.is_empty() {
         return Err(problem(names, &key, "list at least one name for the certificate"));
     }
-    let names = each(&names.value, &key, |name| match (issuer, name.strip_prefix("*.")) {
+    let names = parse_each(&names.value, &key, |name| match (issuer, name.strip_prefix("*.")) {
         (Issuer::Acme, Some(_)) => Err(Invalid::AcmeWildcard),
         (Issuer::Acme, None) => host::name(name),
         (Issuer::Itself, Some(parent)) => Ok(format!("*.{}", host::name(parent)?)),
@@ -123,12 +124,12 @@ fn outside(block: &Spanned<&schema::Tls>, key: &str) -> Result<Outside, Problem>
         return Err(problem(rate, &format!("{key}.signatures_per_second"), "it cannot be zero"));
     }
     Ok(Outside {
-        backend: one(backend, &format!("{key}.backend"), |text| match is_unix(text) {
+        backend: parse_one(backend, &format!("{key}.backend"), |text| match is_unix(text) {
             true => Ok(text.to_owned()),
             false => Destination::parse(text.strip_prefix("tcp:").unwrap_or(text))
                 .map(|backend| format!("tcp:{backend}")),
         })?,
-        alpn: each(alpn.iter().flatten(), &format!("{key}.alpn"), |name| match name.len() {
+        alpn: parse_each(alpn.iter().flatten(), &format!("{key}.alpn"), |name| match name.len() {
             1..=255 => Ok(name.to_owned()),
             _ => Err("a protocol's name has 1 to 255 bytes"),
         })?,

@@ -4,19 +4,20 @@ mod attested;
 mod enclaver;
 mod fleet;
 mod ingress;
+mod kms;
 mod ports;
-
-use std::fmt::Display;
+mod value;
 
 use serde_saphyr::Spanned;
 
-pub(crate) use self::ports::Ports;
+use self::ports::Ports;
+use self::value::{parse_each, problem};
 use crate::error::{Error, Problem};
-use crate::{Egress, Manifest, Nitriding, Rule, kms, schema};
+use crate::{Egress, Manifest, Nitriding, Rule, schema};
 
-/// enclaver's.
+/// enclaver's default.
 const DEFAULT_PROXY_PORT: u16 = 10_000;
-/// nitriding's.
+/// nitriding's default.
 const DEFAULT_INTERNAL_PORT: u16 = 8080;
 
 pub(crate) fn manifest(
@@ -42,8 +43,7 @@ pub(crate) fn manifest(
     let block = document.egress.as_ref();
     let (mut egress, proxy_port) =
         block.map(|block| egress(block, &mut ports)).transpose()?.unwrap_or_default();
-    let kms =
-        kms::validate(document.kms, document.kms_proxy, is_enclavers, &mut egress, &mut ports)?;
+    let kms = kms::kms(document.kms, document.kms_proxy, is_enclavers, &mut egress, &mut ports)?;
     let api = document.api.map(|api| ports.claim_private(&api.listen_port, "api.listen_port"));
     let api_port = api.transpose()?;
     let nitriding = document.nitriding.map(|block| nitriding(&block, &mut ports)).transpose()?;
@@ -93,22 +93,31 @@ fn egress(
 ) -> Result<(Egress, Option<u16>), Problem> {
     let schema::Egress { proxy_port, allow, deny, .. } = &block.value;
     let rules = Egress::new(
-        each(allow.iter().flatten(), "egress.allow", Rule::parse)?,
-        each(deny.iter().flatten(), "egress.deny", Rule::parse)?,
+        parse_each(allow.iter().flatten(), "egress.allow", Rule::parse)?,
+        parse_each(deny.iter().flatten(), "egress.deny", Rule::parse)?,
     );
     if rules.is_closed() && proxy_port.is_none() {
         return Ok((rules, None));
     }
-    let default = (DEFAULT_PROXY_PORT, block);
-    let port = ports.claim_private_or(proxy_port.as_ref(), default, "egress.proxy_port")?;
+    let port = ports.claim_private_or(
+        proxy_port.as_ref(),
+        DEFAULT_PROXY_PORT,
+        block,
+        "egress.proxy_port",
+    )?;
     let port = (!rules.is_closed()).then_some(port);
     Ok((rules, port))
 }
 
 fn nitriding(block: &Spanned<schema::Nitriding>, ports: &mut Ports) -> Result<Nitriding, Problem> {
-    let (port, default) = (block.value.internal_port.as_ref(), (DEFAULT_INTERNAL_PORT, block));
+    let port = block.value.internal_port.as_ref();
     Ok(Nitriding {
-        internal_port: ports.claim_private_or(port, default, "nitriding.internal_port")?,
+        internal_port: ports.claim_private_or(
+            port,
+            DEFAULT_INTERNAL_PORT,
+            block,
+            "nitriding.internal_port",
+        )?,
         wait_for_app: block.value.wait_for_app.unwrap_or(false),
     })
 }
@@ -127,26 +136,4 @@ fn one_spelling_each(sources: &schema::Sources) -> Result<(), Problem> {
         }
     }
     Ok(())
-}
-
-pub(crate) fn each<'a, T, E: Display>(
-    entries: impl IntoIterator<Item = &'a Spanned<String>>,
-    key: &str,
-    parse: impl Fn(&str) -> Result<T, E>,
-) -> Result<Vec<T>, Problem> {
-    (entries.into_iter().enumerate())
-        .map(|(index, entry)| one(entry, &format!("{key}[{index}]"), &parse))
-        .collect()
-}
-
-pub(crate) fn one<T, E: Display>(
-    entry: &Spanned<String>,
-    key: &str,
-    parse: impl Fn(&str) -> Result<T, E>,
-) -> Result<T, Problem> {
-    parse(&entry.value).map_err(|why| problem(entry, key, format!("`{}`: {why}", entry.value)))
-}
-
-pub(crate) fn problem<T>(at: &Spanned<T>, key: &str, message: impl ToString) -> Problem {
-    Problem::on_line(at.referenced.line(), key, message)
 }

@@ -4,13 +4,13 @@ use std::collections::HashMap;
 
 use serde_saphyr::Spanned;
 
-use super::problem;
+use super::value::problem;
 use crate::LINK_PORT;
 use crate::error::Problem;
 use crate::host::Invalid;
 
 #[derive(Default)]
-pub(crate) struct Ports(HashMap<u16, Owner>);
+pub(super) struct Ports(HashMap<u16, Owner>);
 
 struct Owner {
     key: String,
@@ -30,7 +30,7 @@ impl Ports {
     }
 
     /// Takes a port that only the enclave's own program may reach.
-    pub(crate) fn claim_private(&mut self, port: &Spanned<u16>, key: &str) -> Result<u16, Problem> {
+    pub(super) fn claim_private(&mut self, port: &Spanned<u16>, key: &str) -> Result<u16, Problem> {
         self.claim(port.value, port.referenced.line(), key, true)
     }
 
@@ -38,7 +38,8 @@ impl Ports {
     pub(super) fn claim_private_or<T>(
         &mut self,
         port: Option<&Spanned<u16>>,
-        (default, block): (u16, &Spanned<T>),
+        default: u16,
+        block: &Spanned<T>,
         key: &str,
     ) -> Result<u16, Problem> {
         match port {

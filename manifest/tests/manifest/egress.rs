@@ -47,7 +47,8 @@ fn the_address_that_a_name_leads_to_is_judged_too() {
         ("0.0.0.0/0", "", "192.0.2.1", false),
     ] {
         let manifest = parse(&format!("egress: {{allow: [{allow}], deny: [{deny}]}}"));
-        let (name, address) = ("a.example:80".parse(), address.parse().expect("an address"));
+        let name = "a.example:80".parse();
+        let address = address.parse().expect("an address");
         let decision =
             manifest.expect("rules").egress().decide_address(&name.expect("a name"), address);
         assert_eq!(decision.is_allowed(), is_allowed, "{allow} but {deny}: {address}");
