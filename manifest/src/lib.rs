@@ -34,6 +34,8 @@ mod load;
 mod manifest;
 mod schema;
 mod validate;
+#[doc(hidden)]
+pub mod yaml;
 
 pub use blocks::{Acme, KeySync, Nitriding, Role, Upgrades};
 pub use egress::{Decision, Destination, Egress, InvalidDestination, InvalidRule, Rule};

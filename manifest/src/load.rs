@@ -5,7 +5,12 @@ use std::io::{self, Read};
 use std::path::Path;
 
 use crate::error::{Error, Problem};
-use crate::{DEFAULT_PORT, MAX_SIZE, Manifest, schema, validate};
+use crate::{DEFAULT_PORT, MAX_SIZE, Manifest, validate, yaml};
+
+/// The schema itself is five levels deep.
+const MAX_DEPTH: usize = 16;
+/// Bounds what aliases can expand to.
+const MAX_NODES: usize = 100_000;
 
 impl Manifest {
     /// Reads the manifest at `path`, or from standard input if `path` is `-`.
@@ -35,7 +40,15 @@ impl Manifest {
             let line = bytes[..cause.valid_up_to()].split(|&byte| byte == b'\n').count();
             Problem::on_line(line as u64, "", "this is not UTF-8; save the file as UTF-8")
         })?;
-        validate::manifest(schema::read(text)?, text, origin)
+        Self::from_text(text, origin).map_err(|problem| problem.noting_odd_space(text))
+    }
+
+    fn from_text(text: &str, origin: &str) -> Result<Self, Problem> {
+        let budget = serde_saphyr::budget! { max_depth: MAX_DEPTH, max_nodes: MAX_NODES };
+        let document = yaml::parse_within(text, budget)?.ok_or_else(|| {
+            Problem::in_file("the manifest is empty; it needs `version` and `name`")
+        })?;
+        validate::manifest(document, text, origin)
     }
 }
 

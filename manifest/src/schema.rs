@@ -7,17 +7,9 @@ use std::path::PathBuf;
 use serde::Deserialize;
 use serde::de::value::MapAccessDeserializer;
 use serde::de::{self, Deserializer, IgnoredAny, MapAccess, Visitor};
-use serde_path_to_error::{Path, Segment, Track};
-use serde_saphyr::{Error as YamlError, MessageFormatter, Spanned, UserMessageFormatter};
+use serde_saphyr::Spanned;
 
 use crate::KeyType;
-use crate::error::Problem;
-use crate::host::Invalid;
-
-/// The schema itself is five levels deep.
-const MAX_DEPTH: usize = 16;
-/// Bounds what aliases can expand to.
-const MAX_NODES: usize = 100_000;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -205,63 +197,4 @@ struct Signature {
 struct Defaults {
     cpu_count: Option<i32>,
     memory_mb: Option<i32>,
-}
-
-/// Parses `text`, and checks its keys and their types.
-pub(crate) fn read(text: &str) -> Result<Document, Problem> {
-    let options = serde_saphyr::options! {
-        budget: serde_saphyr::budget! { max_depth: MAX_DEPTH, max_nodes: MAX_NODES },
-        with_snippet: false,
-    };
-    let mut track = Track::new();
-    serde_saphyr::with_deserializer_from_str_with_options(text, options, |yaml| {
-        Option::<Document>::deserialize(serde_path_to_error::Deserializer::new(yaml, &mut track))
-    })
-    .map_err(|error| match error.location() {
-        Some(location) => Problem::on_line(location.line(), &key(&track.path()), explain(&error)),
-        None => Problem::in_file(explain(&error)),
-    })?
-    .ok_or_else(|| Problem::in_file("the manifest is empty; it needs `version` and `name`"))
-}
-
-/// Writes a path as the manifest's author knows it, such as `ingress[0].tls`.
-fn key(path: &Path) -> String {
-    let mut key = String::new();
-    for segment in path {
-        match segment {
-            Segment::Seq { .. } => key += &segment.to_string(),
-            // `Spanned` adds a level called `value`, which is not in the file.
-            Segment::Map { key: name } if name != "value" => key = format!("{key}.{name}"),
-            _ => {}
-        }
-    }
-    key.trim_start_matches('.').to_owned()
-}
-
-/// Rewords the errors that speak of Rust's types or of parser events.
-fn explain(error: &YamlError) -> String {
-    const NEEDS_QUOTES: &str = "YAML reads a leading `*` as an alias; put the value in quotes";
-    match error.original_error() {
-        YamlError::SerdeUnknownField { field, expected, .. } => {
-            let known: Vec<_> = expected.iter().copied().filter(|key| *key != "spire").collect();
-            format!("unknown key `{field}`; the keys here are {}", known.join(", "))
-        }
-        YamlError::SerdeMissingField { field, .. } => format!("the key `{field}` is missing"),
-        YamlError::InvalidScalar { ty: "u16", .. } => format!("{}, without quotes", Invalid::Port),
-        YamlError::InvalidScalar { ty: "boolean", .. } => "expected true or false".to_owned(),
-        YamlError::InvalidScalar { ty: "i32" | "u32", .. } => "expected a whole number".to_owned(),
-        YamlError::NullIntoString { .. } => "a value is missing".to_owned(),
-        YamlError::Unexpected { expected: "sequence start", .. } => "expected a list".to_owned(),
-        YamlError::Unexpected { expected: "mapping start", .. } => {
-            "expected a block of `key: value` lines".to_owned()
-        }
-        YamlError::Unexpected { expected: "string scalar", .. } => {
-            "expected one value, not a list or a block".to_owned()
-        }
-        YamlError::UnknownAnchor { .. } => NEEDS_QUOTES.to_owned(),
-        YamlError::ExternalMessage { msg, .. } if msg.contains("anchor or alias") => {
-            NEEDS_QUOTES.to_owned()
-        }
-        other => UserMessageFormatter.format_message(other).into_owned(),
-    }
 }

@@ -97,6 +97,55 @@ fn wrong_types_are_explained() {
 }
 
 #[test]
+fn the_parsers_errors_are_worded_for_a_files_author() {
+    let tls = |setting| format!("ingress: [{{listen_port: 1, tls: {setting}}}]");
+    for (body, message) in [
+        ("name: again", "duplicate key `name`; keep one"),
+        ("logs: {forward: maybe}", "expected true or false"),
+        (&tls("true"), "expected `passthrough`, or a block such as {self_signed: [example.com]}"),
+        (&tls(".inf"), "as a number that is out of range; put it in quotes"),
+        (&tls("{key_type: dsa}"), "`dsa`: expected one of ECDSA, ecdsa, RSA, rsa"),
+        (&tls("{key_type: [rsa]}"), "expected one value, not a list or a block"),
+        (&tls("{key_type: {rsa: 2048}}"), "expected one value, not a list or a block"),
+        ("target: !!binary /w==", "as a tag; remove it, or put the value in quotes"),
+        ("target: !!int 5", "as a tag; remove it, or put the value in quotes"),
+        ("spire: &a [*a]", "an alias cannot be inside the value that it refers to"),
+        ("<<: 1", "`<<` takes a block, or a list of blocks"),
+        ("---\nname: b", "a second YAML document begins; remove its `---` line"),
+        ("egress:\n\tallow: [a]", "indent with spaces, not tabs"),
+        ("egress:\n    allow: [a]\n  deny: [b]", "and that each key has `: ` after it"),
+        ("target: 'a", "not valid YAML at column 9: unclosed quote"),
+    ] {
+        let error = parse(body).expect_err(body).to_string();
+        assert!(error.ends_with(message), "{body}: {error}");
+    }
+}
+
+#[test]
+fn a_space_that_is_not_plain_is_named_wherever_the_file_fails() {
+    for (body, note) in [
+        ("egress:\n_ allow: [a]", "line 4, column 1"),
+        ("egress:_{allow: [a]}", "line 3, column 8"),
+        ("egress:\n  allow:\n  - a\n  -_b", "line 6, column 4"),
+        ("egress:\n  allow:\n  - a_", "line 5, column 6"),
+        ("target: a_b\nlogs: {forward: true_}", "line 4, column 21"),
+    ] {
+        for (space, name) in [
+            ("\u{a0}", "a no-break space (U+00A0)"),
+            ("\u{200b}", "a zero-width space (U+200B)"),
+            ("\u{3000}", "a Unicode space (U+3000)"),
+        ] {
+            let error = parse(&body.replace('_', space)).expect_err(body).to_string();
+            assert!(error.contains(&format!("{note} has {name}")), "{error}");
+            assert!(!error.contains(space), "{error}");
+        }
+    }
+    parse("target: a\u{a0}b").unwrap();
+    let error = parse("#\u{a0}\nlogs: 1 # a\u{a0}b").unwrap_err().to_string();
+    assert!(!error.contains("no-break"), "{error}");
+}
+
+#[test]
 fn an_unquoted_wildcard_is_told_to_take_quotes() {
     for rule in ["*.example.com", "**", "**.example.com", "*"] {
         let error = parse(&format!("egress:\n  allow:\n    - {rule}\n")).unwrap_err();
@@ -112,11 +161,6 @@ fn a_repeated_key_is_refused() {
         "sources:\n  app: a\n  odyn: b\n  supervisor: c",
         "6: sources.supervisor: this is the older name of `odyn`",
     );
-}
-
-#[test]
-fn a_second_document_is_not_ignored() {
-    parse("---\negress:\n  deny: [a]").unwrap_err();
 }
 
 #[test]

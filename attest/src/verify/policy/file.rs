@@ -4,19 +4,16 @@
 //! that happens to be all digits as a number.
 
 use std::fmt;
-use std::fs::File;
-use std::io::{self, Read};
+use std::io;
 use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 use serde::de::{
     DeserializeSeed, Deserializer, Error as _, IgnoredAny, MapAccess, SeqAccess, Visitor,
 };
+use vestibule_manifest::yaml;
 
 use super::{AWS_ROOT, PcrSet, Policy, PolicyError};
-
-/// Room for thousands of accepted images.
-const MAX_FILE_LEN: u64 = 1 << 20;
 
 impl Policy {
     /// Reads a policy file. See [`parse`](Self::parse) for what it may hold.
@@ -46,9 +43,8 @@ impl Policy {
 }
 
 pub(crate) fn parse_with_root(text: &str) -> Result<Policy, PolicyError> {
-    let options = serde_saphyr::options! { with_snippet: false };
-    let contents: Contents = serde_saphyr::from_str_with_options(text, options)
-        .map_err(|error| PolicyError::Syntax(error.to_string()))?;
+    let contents = yaml::parse(text).map_err(|problem| PolicyError::Syntax(problem.to_string()))?;
+    let contents: Contents = contents.unwrap_or_default();
     let policy = Policy::new(contents.accepted)?;
     match contents.root {
         Some(pem) => policy.with_root(pem.as_bytes()),
@@ -60,8 +56,8 @@ pub(crate) fn load(
     path: &Path,
     parse: fn(&str) -> Result<Policy, PolicyError>,
 ) -> Result<Policy, PolicyFileError> {
-    let text =
-        read_text(path).map_err(|error| PolicyFileError::Read { path: path.to_owned(), error })?;
+    let text = yaml::read_file(path)
+        .map_err(|error| PolicyFileError::Read { path: path.to_owned(), error })?;
     parse(&text).map_err(|error| PolicyFileError::Invalid { path: path.to_owned(), error })
 }
 
@@ -87,17 +83,6 @@ pub enum PolicyFileError {
     },
 }
 
-fn read_text(path: &Path) -> io::Result<String> {
-    let mut file = File::open(path)?.take(MAX_FILE_LEN + 1);
-    let mut bytes = Vec::new();
-    file.read_to_end(&mut bytes)?;
-    if file.limit() == 0 {
-        return Err(io::Error::new(io::ErrorKind::FileTooLarge, "it is over 1 MiB"));
-    }
-    String::from_utf8(bytes)
-        .map_err(|_| io::Error::new(io::ErrorKind::InvalidData, "it is not UTF-8 text"))
-}
-
 #[derive(Default)]
 struct Contents {
     accepted: Vec<PcrSet>,
@@ -115,10 +100,6 @@ impl<'de> Visitor<'de> for Contents {
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("a policy with an `accept` list, or nitro-cli's JSON")
-    }
-
-    fn visit_unit<E>(self) -> Result<Self, E> {
-        Ok(self)
     }
 
     /// `describe-enclaves` prints a list.
@@ -147,7 +128,7 @@ impl<'de> Visitor<'de> for Contents {
                 _ => match PcrKey::try_from(key.clone()) {
                     Ok(key) => bare.read_value(key, &mut map)?,
                     // Even beside `Measurements`, this was meant to restrict the policy.
-                    Err(problem) if key.to_ascii_uppercase().starts_with("PCR") => {
+                    Err(problem) if resembles_pcr(&key) => {
                         return Err(A::Error::custom(problem));
                     }
                     Err(_) => {
@@ -160,7 +141,7 @@ impl<'de> Visitor<'de> for Contents {
         // nitro-cli prints much beside its measurements. Anywhere else, a stray key is a mistake.
         if let (Some(key), None) = (unknown, &measured) {
             return Err(A::Error::custom(format!(
-                "unknown key {key:?} (expected accept, root, Measurements or PCR0 to PCR31) in the map"
+                "unknown key {key:?} (expected accept, root, Measurements or PCR0 to PCR31)"
             )));
         }
         let sets = match (listed, measured, bare.0 != PcrSet::new()) {
@@ -176,6 +157,12 @@ impl<'de> Visitor<'de> for Contents {
         self.accepted = sets.into_iter().map(|set| set.0).collect();
         Ok(self)
     }
+}
+
+/// A line that is indented with no-break spaces is a top-level key that begins with them.
+fn resembles_pcr(key: &str) -> bool {
+    let word = key.trim_start_matches(|c: char| !c.is_ascii_alphanumeric());
+    word.to_ascii_uppercase().starts_with("PCR")
 }
 
 /// A map from `PCR0` and the like to hex.
