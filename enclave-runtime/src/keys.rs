@@ -28,14 +28,14 @@ enum Installed {
 
 impl KeySlot {
     pub(crate) fn new(port: u16, spec: KeySpec) -> Self {
-        let rate = spec.outside.as_ref().map_or(0, |outside| outside.signatures_per_second);
+        let rate = spec.keyless.as_ref().map_or(0, |keyless| keyless.signatures_per_second);
         let signatures = Mutex::new(Allowance::new(rate, Instant::now()));
         Self { port, spec, current: Mutex::new(None), signatures }
     }
 
     /// Makes a key that fits this slot.
     pub(crate) fn generate(&self) -> Result<EnclaveKey, Error> {
-        let role = if self.spec.outside.is_some() { KeyRole::Signing } else { KeyRole::Attested };
+        let role = if self.spec.keyless.is_some() { KeyRole::Signing } else { KeyRole::Attested };
         let algorithm = match self.spec.key_type {
             KeyType::Ecdsa => Algorithm::Ecdsa,
             KeyType::Rsa => Algorithm::Rsa,

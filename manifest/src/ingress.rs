@@ -19,9 +19,9 @@ pub struct Ingress {
 }
 
 impl Ingress {
-    /// How the parent serves this port, if its TLS sessions end there.
-    pub fn outside(&self) -> Option<&Outside> {
-        self.key()?.outside.as_ref()
+    /// How the parent serves this port, if it uses keyless TLS.
+    pub fn keyless(&self) -> Option<&Keyless> {
+        self.key()?.keyless.as_ref()
     }
 
     /// The key that the entry asks the enclave to make.
@@ -59,14 +59,14 @@ pub struct KeySpec {
     pub issuer: Issuer,
     /// Its algorithm.
     pub key_type: KeyType,
-    /// Set if sessions end on the parent, and the enclave only signs their handshakes.
-    pub outside: Option<Outside>,
+    /// Set if the key is for keyless TLS.
+    pub keyless: Option<Keyless>,
 }
 
 impl KeySpec {
     /// An ECDSA key that certifies itself, for sessions that end in the enclave.
     pub fn self_signed(names: Vec<String>) -> Self {
-        Self { names, issuer: Issuer::Itself, key_type: KeyType::Ecdsa, outside: None }
+        Self { names, issuer: Issuer::Itself, key_type: KeyType::Ecdsa, keyless: None }
     }
 
     /// Whether its certificate is for the host `name`, which must be in lower case.
@@ -105,10 +105,11 @@ pub enum KeyType {
     Rsa,
 }
 
-/// An ingress whose TLS sessions end on the parent.
+/// Keyless TLS, which `session_keys: outside` asks for: sessions end on the parent, and the enclave
+/// only signs their handshakes.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub struct Outside {
+pub struct Keyless {
     /// Where the parent sends the plaintext: `tcp:HOST:PORT` or `unix:PATH`.
     pub backend: String,
     /// The protocols that the backend speaks, best first. With none, ALPN is not used.

@@ -74,7 +74,7 @@ impl Proxy {
         for (port, outside) in manifest
             .ingress()
             .iter()
-            .filter_map(|entry| Some((entry.listen_port, entry.outside()?)))
+            .filter_map(|entry| Some((entry.listen_port, entry.keyless()?)))
         {
             terminators.insert(port, Arc::new(Terminator::new(port, outside, args.send_proxy)?));
         }

@@ -28,7 +28,7 @@ pub(super) fn provide_account_key(store: &Store) {
 /// The name of a slot's key in the ledger. An image that asks for another role, algorithm, issuer
 /// or set of names gets another key.
 pub(super) fn entry_name(slot: &KeySlot, acme_directory: Option<&str>) -> String {
-    let role = if slot.spec.outside.is_some() { "outside" } else { "inside" };
+    let role = if slot.spec.keyless.is_some() { "outside" } else { "inside" };
     let algorithm = if slot.spec.key_type == KeyType::Rsa { "rsa" } else { "ecdsa" };
     let issuer = acme_directory.filter(|_| slot.spec.issuer == Issuer::Acme).unwrap_or_default();
     let subject = Sha256::of(format!("{issuer} {}", slot.spec.names.join(" ")).as_bytes());

@@ -18,7 +18,7 @@ pub(super) async fn set_ready_when_it_listens(
     manifest: &Manifest,
     readiness: &Readiness,
 ) -> Infallible {
-    let inside = manifest.ingress().iter().filter(|ingress| ingress.outside().is_none());
+    let inside = manifest.ingress().iter().filter(|ingress| ingress.keyless().is_none());
     let addresses: Vec<_> = inside.map(program_address).collect();
     // Such a program says when it is ready, and may want no more of us than `/enclave/attestation`.
     let says_so_itself = manifest.nitriding().is_some_and(|block| block.wait_for_app);

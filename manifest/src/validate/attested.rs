@@ -11,12 +11,12 @@ use crate::{Ingress, Issuer, KeySpec, schema};
 pub(super) fn check(entries: &[schema::Ingress], ingress: &[Ingress]) -> Result<(), Problem> {
     let unattested = ingress.iter().filter(|port| port.key().is_none());
     let targets: HashMap<_, _> = unattested.map(|port| (target(port), port.listen_port)).collect();
-    let keyless = ingress.iter().filter(|port| port.outside().is_some());
+    let keyless = ingress.iter().filter(|port| port.keyless().is_some());
     let keyless: Vec<_> =
         keyless.filter_map(|port| Some((port.listen_port, port.key()?))).collect();
 
     for (index, (entry, port)) in entries.iter().zip(ingress).enumerate() {
-        let Some(key) = port.key().filter(|key| key.outside.is_none()) else { continue };
+        let Some(key) = port.key().filter(|key| key.keyless.is_none()) else { continue };
         let refuse =
             |message| Err(problem(&entry.listen_port, &format!("ingress[{index}]"), message));
         if let Some(other) = targets.get(&target(port)) {

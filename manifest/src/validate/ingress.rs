@@ -7,7 +7,7 @@ use super::value::{parse_each, parse_one, problem};
 use crate::error::Problem;
 use crate::host::{self, Host, Invalid};
 use crate::schema::{self, SessionKeys, TlsSetting};
-use crate::{Destination, Ingress, Issuer, KeySpec, KeyType, Outside, Tls};
+use crate::{Destination, Ingress, Issuer, KeySpec, KeyType, Keyless, Tls};
 
 /// With RSA, this is most of a core.
 const SIGNATURES_PER_SECOND: u32 = 1000;
@@ -35,8 +35,12 @@ pub(super) fn ingress(
     };
     if let Some(target) = &entry.forward_to {
         let key = format!("{key}.forward_to");
-        if ingress.outside().is_some() {
-            return Err(problem(target, &key, "with session keys outside, use `tls.backend`"));
+        if ingress.keyless().is_some() {
+            return Err(problem(
+                target,
+                &key,
+                "this port uses keyless TLS, which ends on the parent; use `tls.backend`",
+            ));
         }
         ingress.forward_to = parse_one(target, &key, |text| match host::decimal(text) {
             Some(port @ 1..) => ports.check_reachable(port).map(|()| loopback(port)),
@@ -63,7 +67,9 @@ fn tls(block: &Spanned<&schema::Tls>, key: &str, has_acme: bool) -> Result<Tls, 
         (None, Some(names), None, None) if has_acme => return made_inside(names, Issuer::Acme),
         (None, Some(_), None, None) => "this needs a top-level `acme` block, with the `directory`",
         (None, None, Some(_), Some(_))
-            if tls.key_type.is_some() || tls.session_keys.is_some() || has_outside_keys(tls) =>
+            if tls.key_type.is_some()
+                || tls.session_keys.is_some()
+                || has_keyless_settings(tls) =>
         {
             "`key_file` and `cert_file` take no other key beside them"
         }
@@ -80,7 +86,7 @@ fn tls(block: &Spanned<&schema::Tls>, key: &str, has_acme: bool) -> Result<Tls, 
     Err(problem(block, key, message))
 }
 
-fn has_outside_keys(tls: &schema::Tls) -> bool {
+fn has_keyless_settings(tls: &schema::Tls) -> bool {
     tls.backend.is_some() || tls.alpn.is_some() || tls.signatures_per_second.is_some()
 }
 
@@ -103,27 +109,31 @@ fn key_spec(
         (Issuer::Itself, Some(parent)) => Ok(format!("*.{}", host::name(parent)?)),
         (Issuer::Itself, None) => Host::parse(name).map(|host| host.to_string()),
     })?;
-    let outside = match block.value.session_keys {
-        Some(SessionKeys::Outside) => Some(outside(block, tls_key)?),
-        _ if has_outside_keys(block.value) => {
+    let keyless = match block.value.session_keys {
+        Some(SessionKeys::Outside) => Some(keyless(block, tls_key)?),
+        _ if has_keyless_settings(block.value) => {
             let message =
                 "`backend`, `alpn` and `signatures_per_second` need `session_keys: outside`";
             return Err(problem(block, tls_key, message));
         }
         _ => None,
     };
-    Ok(KeySpec { names, issuer, key_type: block.value.key_type.unwrap_or(KeyType::Ecdsa), outside })
+    Ok(KeySpec { names, issuer, key_type: block.value.key_type.unwrap_or(KeyType::Ecdsa), keyless })
 }
 
-fn outside(block: &Spanned<&schema::Tls>, key: &str) -> Result<Outside, Problem> {
+fn keyless(block: &Spanned<&schema::Tls>, key: &str) -> Result<Keyless, Problem> {
     let schema::Tls { backend, alpn, signatures_per_second: rate, .. } = block.value;
     let backend = backend.as_ref().ok_or_else(|| {
-        problem(block, key, "session keys outside need a `backend`, such as 127.0.0.1:8080")
+        problem(block, key, "keyless TLS needs a `backend`, such as 127.0.0.1:8080")
     })?;
     if let Some(rate) = rate.as_ref().filter(|rate| rate.value == 0) {
-        return Err(problem(rate, &format!("{key}.signatures_per_second"), "it cannot be zero"));
+        return Err(problem(
+            rate,
+            &format!("{key}.signatures_per_second"),
+            "expected a rate of at least 1",
+        ));
     }
-    Ok(Outside {
+    Ok(Keyless {
         backend: parse_one(backend, &format!("{key}.backend"), |text| match is_unix(text) {
             true => Ok(text.to_owned()),
             false => Destination::parse(text.strip_prefix("tcp:").unwrap_or(text))

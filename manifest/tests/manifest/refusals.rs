@@ -42,7 +42,7 @@ fn no_ingress_can_lead_to_a_port_that_lends_the_enclaves_identity_or_egress() {
 #[test]
 fn tls_keys_that_do_not_go_together_are_refused() {
     for (tls, problem) in [
-        ("self_signed: [a], session_keys: outside", ": session keys outside need a `backend`"),
+        ("self_signed: [a], session_keys: outside", ": keyless TLS needs a `backend`"),
         ("self_signed: [a], backend: 'a:1'", ": `backend`, `alpn` and"),
         (
             "self_signed: [a], session_keys: outside, backend: a",

@@ -19,7 +19,7 @@ use tokio::io::AsyncWriteExt;
 use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
-use vestibule_manifest::Outside;
+use vestibule_manifest::Keyless;
 use vestibule_transport::relay::Side;
 use vestibule_transport::{Socket, Truncation, bridge};
 
@@ -55,7 +55,7 @@ pub(crate) enum Greeted {
 }
 
 impl Terminator {
-    pub(crate) fn new(port: u16, outside: &Outside, send_proxy: bool) -> Result<Self, Error> {
+    pub(crate) fn new(port: u16, outside: &Keyless, send_proxy: bool) -> Result<Self, Error> {
         let mut base = ServerConfig::builder_with_provider(Arc::new(default_provider()))
             .with_safe_default_protocol_versions()?
             .with_no_client_auth()
