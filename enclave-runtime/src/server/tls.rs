@@ -60,7 +60,7 @@ pub(super) async fn accept<T: AsyncRead + AsyncWrite + Unpin>(
         return Err(io::Error::other(message));
     }
     let (key, config) = slot.attested().ok_or_else(|| {
-        io::Error::other(match slot.spec.outside {
+        io::Error::other(match slot.spec.keyless {
             Some(_) => format!(
                 "port {} uses keyless TLS, so the enclave does not accept TLS on it",
                 slot.port
