@@ -4,12 +4,7 @@ use std::fmt::Display;
 
 pub(crate) use enclave_runtime::supervisor::BoxError;
 
-pub(crate) trait Context<T> {
-    fn cannot(self, action: impl Display) -> Result<T, BoxError>;
-}
-
-impl<T, E: Display> Context<T> for Result<T, E> {
-    fn cannot(self, action: impl Display) -> Result<T, BoxError> {
-        self.map_err(|cause| format!("cannot {action}: {cause}").into())
-    }
+/// For `map_err`.
+pub(crate) fn cannot<E: Display>(action: impl Display) -> impl FnOnce(E) -> BoxError {
+    move |cause| format!("cannot {action}: {cause}").into()
 }

@@ -12,7 +12,7 @@ use rustix::process::{Resource, Rlimit, getegid, geteuid, setrlimit};
 use vestibule_transport::lab;
 
 use crate::cli::Cli;
-use crate::error::{BoxError, Context};
+use crate::error::{BoxError, cannot};
 use crate::sys;
 
 const NSM: &str = "/dev/nsm";
@@ -48,18 +48,18 @@ impl Isolation {
                 if cli.confines_program() {
                     // The driver opens it to all, and it signs whatever it is asked to.
                     fs::set_permissions(NSM, Permissions::from_mode(0o600))
-                        .cannot(format_args!("close {NSM} to --user"))?;
+                        .map_err(cannot(format_args!("close {NSM} to --user")))?;
                 }
                 Self::OwnMachine
             }
             (None, Some(_)) => {
                 lab::require_guest()?;
-                bring_up("lo").cannot("bring loopback up")?;
+                bring_up("lo").map_err(cannot("bring loopback up"))?;
                 Self::OwnMachine
             }
             (Some(_), _) => {
-                unshare().cannot("make namespaces (simulation needs root, or user namespaces)")?;
-                hide_name_services().cannot("hide the machine's name services")?;
+                unshare().map_err(cannot("make namespaces (simulation needs root, or user namespaces)"))?;
+                hide_name_services().map_err(cannot("hide the machine's name services"))?;
                 Self::Namespaces
             }
         };

@@ -86,7 +86,13 @@ impl Modules {
                 ("super", _) => drop(at.pop()),
                 ("self", _) => {}
                 _ if self.0.contains_key(&child) => at = child,
-                (_, Some(target)) if target[0] != *segment => at = self.resolve(&at, target),
+                (_, Some(target)) if target[0] != *segment => {
+                    at = self.resolve(&at, target);
+                    // What follows a type is one of its members, whatever module shares the name.
+                    if segment.starts_with(char::is_uppercase) {
+                        break;
+                    }
+                }
                 _ => break,
             }
         }

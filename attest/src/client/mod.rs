@@ -121,7 +121,7 @@ pub enum Error {
         error: io::Error,
     },
     /// The TLS handshake failed.
-    #[error("the TLS 1.3 handshake failed: {0}")]
+    #[error("the TLS 1.3 handshake failed: {0}{hint}", hint = hint_for(.0))]
     Tls(io::Error),
     /// The request for a document failed, for this reason.
     #[error("the request for a document failed: {0}")]
@@ -145,5 +145,28 @@ pub enum Error {
 impl Error {
     fn exchange(cause: impl std::fmt::Display) -> Self {
         Self::Exchange(cause.to_string())
+    }
+}
+
+/// An enclave sends this alert when the manifest gives the client's server name to another port.
+fn hint_for(error: &io::Error) -> &'static str {
+    match error.get_ref().and_then(|cause| cause.downcast_ref()) {
+        Some(rustls::Error::AlertReceived(rustls::AlertDescription::UnrecognisedName)) => {
+            ": this port does not serve that host name. Dial the port that does, or add the name to \
+             this port's `tls` block in the enclave's manifest"
+        }
+        _ => "",
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_refused_server_name_names_the_edit() {
+        let alert = rustls::Error::AlertReceived(rustls::AlertDescription::UnrecognisedName);
+        let message = Error::Tls(io::Error::other(alert)).to_string();
+        assert!(message.contains("add the name to this port's `tls` block"), "{message}");
     }
 }

@@ -112,7 +112,8 @@ impl Endpoint {
             let document = self.signer.sign_public(request).await?;
             return Ok(response(StatusCode::OK, CBOR, document));
         }
-        // The proof is a header so that all replies of a batch share one body, uncopied.
+        // The proof is a header so that all replies of a batch share one body, uncopied. It has
+        // the chain, so that each can be verified alone; leaving that out would gain a fifth at most.
         let (document, proof) = self.signer.sign_leaf(batch::leaf(&query.nonce, tls)).await?;
         let proof = HeaderValue::try_from(proof.to_string()).expect("base64 is a valid header");
         let mut response = response(StatusCode::OK, CBOR, document);

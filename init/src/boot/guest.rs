@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use crate::error::{BoxError, Context};
+use crate::error::{BoxError, cannot};
 
 /// `vestibule-image` lists the modules here, one to a line.
 const LOAD_ORDER: &str = "/modules_load_order";
@@ -23,7 +23,7 @@ impl Guest {
             let problem = format!("this is process {id}, and not an enclave's process 1");
             return Err(format!("refusing to boot: {problem}").into());
         }
-        let read = |path| fs::read_to_string(path).cannot(format_args!("read the image's {path}"));
+        let read = |path| fs::read_to_string(path).map_err(cannot(format_args!("read the image's {path}")));
         Ok(Self {
             modules: read(LOAD_ORDER)?,
             cmd: read("/cmd")?,

@@ -16,7 +16,7 @@ use vestibule_transport::link::control::Exit;
 
 pub(crate) use self::guest::Guest;
 use self::program::Program;
-use crate::error::{BoxError, Context};
+use crate::error::{BoxError, cannot};
 
 /// Runs the image's program, and then reboots, which is how an enclave ends.
 pub(crate) fn run(guest: &Guest) -> ! {
@@ -32,7 +32,7 @@ pub(crate) fn run(guest: &Guest) -> ! {
 fn boot(guest: &Guest) -> Result<Exit, BoxError> {
     guest.modules.lines().try_for_each(load_module)?;
     mounts::enter_rootfs(guest)?;
-    heartbeat::send(guest).cannot("exchange the heartbeat with the parent")?;
+    heartbeat::send(guest).map_err(cannot("exchange the heartbeat with the parent"))?;
     Program::parse(&guest.cmd, &guest.env).run()
 }
 
@@ -42,5 +42,5 @@ fn load_module(name: &str) -> Result<(), BoxError> {
         // The file is in memory, which the program can use better.
         fs::remove_file(name)
     };
-    load().cannot(format_args!("load {name} (is it this kernel's, and after those it needs?)"))
+    load().map_err(cannot(format_args!("load {name} (is it this kernel's, and after those it needs?)")))
 }

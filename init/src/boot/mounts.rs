@@ -8,7 +8,7 @@ use std::{fs, io};
 use rustix::mount::{MountFlags, mount, mount_bind, mount_move};
 
 use super::Guest;
-use crate::error::{BoxError, Context};
+use crate::error::{BoxError, cannot};
 
 const ROOTFS: &str = "/rootfs";
 const DEVICES: MountFlags = MountFlags::NOSUID.union(MountFlags::NOEXEC);
@@ -33,13 +33,13 @@ const LINKS: [(&str, &str); 4] = [
 ];
 
 pub(super) fn enter_rootfs(_: &Guest) -> Result<(), BoxError> {
-    switch_root().cannot(format_args!("make {ROOTFS} the root"))?;
+    switch_root().map_err(cannot(format_args!("make {ROOTFS} the root")))?;
     for (place, kind, flags, options) in MOUNTS {
-        fs::create_dir_all(place).cannot(format_args!("make {place}"))?;
-        mount(kind, place, kind, flags, options).cannot(format_args!("mount {place}"))?;
+        fs::create_dir_all(place).map_err(cannot(format_args!("make {place}")))?;
+        mount(kind, place, kind, flags, options).map_err(cannot(format_args!("mount {place}")))?;
     }
     for (link, target) in LINKS {
-        symlink(target, link).cannot(format_args!("make {link}"))?;
+        symlink(target, link).map_err(cannot(format_args!("make {link}")))?;
     }
     Ok(())
 }

@@ -4,7 +4,7 @@ use std::process::Command;
 
 use vestibule_transport::link::control::Exit;
 
-use crate::error::{BoxError, Context};
+use crate::error::{BoxError, cannot};
 use crate::reaper::reap_until;
 
 pub(super) struct Program(Command);
@@ -21,8 +21,8 @@ impl Program {
 
     /// Meanwhile it reaps the orphans that process 1 inherits.
     pub(super) fn run(mut self) -> Result<Exit, BoxError> {
-        let child = self.0.spawn().cannot(format_args!("start {:?}", self.0.get_program()))?;
-        reap_until(&child).cannot("wait for the program")
+        let child = self.0.spawn().map_err(cannot(format_args!("start {:?}", self.0.get_program())))?;
+        reap_until(&child).map_err(cannot("wait for the program"))
     }
 }
 

@@ -22,7 +22,7 @@ use vestibule_transport::link::control::{Exit, MAX_RECORD};
 
 use super::seccomp;
 use crate::cli::Cli;
-use crate::error::{BoxError, Context};
+use crate::error::{BoxError, cannot};
 use crate::reaper::reap_until;
 use crate::sys;
 
@@ -68,7 +68,7 @@ pub(super) struct Program {
 impl Launch {
     pub(super) fn find(cli: &Cli) -> Result<Self, BoxError> {
         let folder = cli.chdir.as_deref().unwrap_or(Path::new("."));
-        let folder = folder.canonicalize().cannot(format_args!("start in {folder:?}"))?;
+        let folder = folder.canonicalize().map_err(cannot(format_args!("start in {folder:?}")))?;
         let name = Path::new(&cli.command[0]);
         let can_run = |path: &PathBuf| path.is_file() && access(path, Access::EXEC_OK).is_ok();
         let path = match name.components().count() {
@@ -78,7 +78,7 @@ impl Launch {
                 .ok_or("it is not on the PATH"),
             _ => Some(folder.join(name)).filter(can_run).ok_or("it is not an executable file"),
         };
-        let path = path.cannot(format_args!("start {name:?}"))?;
+        let path = path.map_err(cannot(format_args!("start {name:?}")))?;
         Ok(Self {
             path,
             words: cli.command.clone(),
@@ -90,7 +90,7 @@ impl Launch {
 
     /// Its file and each of its arguments.
     pub(super) fn measured(&self) -> Result<Vec<Vec<u8>>, BoxError> {
-        let file = std::fs::read(&self.path).cannot(format_args!("measure {:?}", self.path))?;
+        let file = std::fs::read(&self.path).map_err(cannot(format_args!("measure {:?}", self.path)))?;
         Ok([file].into_iter().chain(self.words.iter().cloned().map(OsString::into_vec)).collect())
     }
 
@@ -115,7 +115,7 @@ impl Launch {
             let (reader, writer) = io::pipe()?;
             if let Some((user, group)) = self.user {
                 // Or it could not open /dev/stdout, where container images send their logs.
-                fchown(&writer, Some(user), Some(group)).cannot("change to --user")?;
+                fchown(&writer, Some(user), Some(group)).map_err(cannot("change to --user"))?;
             }
             command.stdout(writer.try_clone()?).stderr(writer);
             thread::Builder::new().name("output".into()).spawn(move || {
@@ -126,7 +126,7 @@ impl Launch {
 
         let signals = catch_signals()?;
         process::set_child_subreaper(Some(process::getpid()))?;
-        let child = command.spawn().cannot(format_args!("start {:?}", self.path))?;
+        let child = command.spawn().map_err(cannot(format_args!("start {:?}", self.path)))?;
         let id = Pid::from_child(&child);
         let (report, exit) = oneshot::channel();
         thread::Builder::new()
@@ -142,7 +142,7 @@ impl Program {
         loop {
             tokio::select! {
                 biased;
-                exit = &mut self.exit => return exit?.cannot("wait for the program"),
+                exit = &mut self.exit => return exit?.map_err(cannot("wait for the program")),
                 Some(signal) = self.signals.recv() => {
                     if signal == Signal::TERM {
                         readiness.set(false);

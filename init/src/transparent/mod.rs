@@ -33,7 +33,7 @@ use self::listeners::Listeners;
 use self::names::Names;
 use self::packet::{Packet, Segment};
 use crate::dialer::Dialer;
-use crate::error::{BoxError, Context};
+use crate::error::{BoxError, cannot};
 use crate::isolation::Isolation;
 use crate::sys;
 
@@ -64,9 +64,9 @@ pub(crate) fn start(
     threads: &Workers,
     isolation: &Isolation,
 ) -> Result<(), BoxError> {
-    let device = sys::open_tun(DEVICE, OWN).cannot(
+    let device = sys::open_tun(DEVICE, OWN).map_err(cannot(
         "set up /dev/net/tun (to do without it, set `egress.transparent` to false in the manifest)",
-    )?;
+    ))?;
     let tunnel = Arc::new(Tunnel {
         device,
         dialer: dialer.clone(),
@@ -75,8 +75,8 @@ pub(crate) fn start(
         opening: Mutex::default(),
     });
     let workers = threads.handles().to_vec();
-    resolver::start(tunnel.clone(), rules.clone(), &workers[0]).cannot("start the resolver")?;
-    isolation.set_resolver(&format!("nameserver {OWN}\n")).cannot("set /etc/resolv.conf")?;
+    resolver::start(tunnel.clone(), rules.clone(), &workers[0]).map_err(cannot("start the resolver"))?;
+    isolation.set_resolver(&format!("nameserver {OWN}\n")).map_err(cannot("set /etc/resolv.conf"))?;
     workers[0].spawn(listeners::close_unused(tunnel.clone()));
     std::thread::Builder::new().name("tun".into()).spawn(move || tunnel.read_packets(&workers))?;
     Ok(())

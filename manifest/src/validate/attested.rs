@@ -38,10 +38,19 @@ pub(super) fn check(entries: &[schema::Ingress], ingress: &[Ingress]) -> Result<
     Ok(())
 }
 
-/// One spelling of `forward_to`, whatever dots and slashes a socket's path has.
+/// One spelling of `forward_to`, whatever dots and slashes a socket's path has. A relative path is
+/// taken from `/`, where an enclave's supervisor runs.
 fn target(port: &Ingress) -> Vec<Component<'_>> {
+    let mut parts = Vec::new();
     let path = Path::new(port.forward_to.strip_prefix("unix:").unwrap_or(&port.forward_to));
-    path.components().filter(|part| *part != Component::CurDir).collect()
+    for part in path.components() {
+        match part {
+            Component::Normal(_) => parts.push(part),
+            Component::ParentDir => _ = parts.pop(),
+            _ => {}
+        }
+    }
+    parts
 }
 
 /// An ACME name of `key` that `other` is for too.

@@ -44,6 +44,12 @@ pub(super) fn ingress(
         }
         ingress.forward_to = parse_one(target, &key, |text| match host::decimal(text) {
             Some(port @ 1..) => ports.check_reachable(port).map(|()| loopback(port)),
+            _ if is_unix(text) && matches!(ingress.tls, Some(Tls::Files { .. })) => {
+                Err("a Unix socket cannot signal a reset, so the parent could end this port's TLS \
+                     early and the program would see a clean end; give a port, such as \
+                     `forward_to: 8080`"
+                    .to_owned())
+            }
             _ if is_unix(text) => Ok(text.to_owned()),
             _ => Err("expected a port on the enclave's loopback, or unix:PATH".to_owned()),
         })?;

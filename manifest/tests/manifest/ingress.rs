@@ -26,6 +26,16 @@ fn a_supervised_port_has_to_say_that_it_passes_bytes() {
 }
 
 #[test]
+fn bytes_inside_tls_need_a_target_that_can_signal_a_reset() {
+    let port = "listen_port: 1, tls: {key_file: k, cert_file: c}";
+    let to = |target| parse(&format!("ingress: [{{{port}, forward_to: {target}}}]"));
+    let error = to("'unix:/run/a.sock'").unwrap_err().to_string();
+    assert!(error.starts_with("app.yaml:3: ingress[0].forward_to: "), "{error}");
+    assert!(error.contains("`forward_to: 8080`"), "{error}");
+    to("8080").unwrap();
+}
+
+#[test]
 fn an_attested_port_shares_its_target_only_with_attested_ports() {
     let pair = |other: &str, target: &str| {
         let attested = format!("listen_port: 443, forward_to: {target}, tls: {{self_signed: [a]}}");
@@ -36,6 +46,7 @@ fn an_attested_port_shares_its_target_only_with_attested_ports() {
         ("tls: passthrough, forward_to: 3000", "3000"),
         ("tls: {key_file: k, cert_file: c}", "80"),
         ("tls: passthrough, forward_to: 'unix:./run//a.sock'", "'unix:run/a.sock'"),
+        ("tls: passthrough, forward_to: 'unix:run/b/../a.sock'", "'unix:/run/a.sock'"),
     ] {
         let error = pair(other, target).unwrap_err().to_string();
         assert!(
