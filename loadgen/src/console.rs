@@ -4,6 +4,7 @@
 
 use std::fmt::Display;
 use std::io::{self, ErrorKind, IsTerminal, Write};
+use std::process::ExitCode;
 
 use crate::error::{Context, Error};
 
@@ -18,6 +19,17 @@ pub(crate) fn result(text: impl Display) -> Result<(), Error> {
 pub(crate) fn note(text: impl Display) {
     status("");
     let _ = writeln!(io::stderr(), "{text}");
+}
+
+/// Prints `error`, and returns the status to exit with.
+pub(crate) fn exit_with(error: Error) -> ExitCode {
+    let (word, status) = match error {
+        Error::Failed(_) => ("error", 1),
+        Error::Unusable(_) => ("error", 2),
+        Error::Inconclusive(_) => ("inconclusive", 3),
+    };
+    note(format_args!("{word}: {error}"));
+    ExitCode::from(status)
 }
 
 /// Shows a line on a terminal until the next one replaces it. A log gets nothing.

@@ -1,13 +1,10 @@
-//! Why a command did not succeed, and the exit status that says so.
+//! Why a command did not succeed.
 
 use std::fmt::Display;
-use std::process::ExitCode;
-
-use crate::console;
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Error {
-    /// The measurement ran, or tried to, and the server let it down.
+    /// The measurement ran, or tried to, and the server failed.
     #[error("{0}")]
     Failed(String),
     /// The arguments, a file or this machine do not allow the measurement.
@@ -21,17 +18,6 @@ pub(crate) enum Error {
 impl Error {
     pub(crate) fn unusable(cause: impl Display) -> Self {
         Self::Unusable(cause.to_string())
-    }
-
-    /// Tells the user, and gives the status to exit with.
-    pub(crate) fn report(self) -> ExitCode {
-        let (word, status) = match self {
-            Self::Failed(_) => ("error", 1),
-            Self::Unusable(_) => ("error", 2),
-            Self::Inconclusive(_) => ("inconclusive", 3),
-        };
-        console::note(format_args!("{word}: {self}"));
-        ExitCode::from(status)
     }
 }
 

@@ -10,15 +10,13 @@ mod error;
 mod load;
 mod report;
 mod stack;
-mod stats;
-mod units;
 
 use std::ffi::OsString;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::commands::{Attest, Bulk, Combine, Compare, Cost, Gate, Http, Startup};
+use crate::commands::{attest, bulk, combine, compare, cost, gate, http, startup};
 
 /// Measures how fast a service in an AWS Nitro Enclave is to reach.
 /// Without a command, it runs `compare`, or `http` if it is given Baton's -u URL.
@@ -28,27 +26,27 @@ struct Cli {
     #[command(subcommand)]
     command: Option<Command>,
     #[command(flatten)]
-    compare: Compare,
+    compare: compare::Compare,
 }
 
 #[derive(Debug, Subcommand)]
 enum Command {
     /// Start hello-world and the proxy, and compare the full, no-proxy and direct paths
-    Compare(Compare),
+    Compare(compare::Compare),
     /// Send requests to one URL: flat out, at a fixed rate, or at a sweep of rates
-    Http(Http),
+    Http(http::Http),
     /// Measure throughput each way, and the time of downloads, on each path
-    Bulk(Bulk),
+    Bulk(bulk::Bulk),
     /// Measure the time from launch to the first attested reply, by phase
-    Startup(Startup),
+    Startup(startup::Startup),
     /// Fail if a candidate is slower than a base, or the full path too far behind direct
-    Gate(Gate),
+    Gate(gate::Gate),
     /// Measure attestation documents a second: from the NSM, and over HTTPS plain and batched
-    Attest(Attest),
-    /// Count what an enclave adds to the cost of TLS, with session keys outside it and inside
-    Cost(Cost),
+    Attest(attest::Attest),
+    /// Count what an enclave adds to the cost of TLS, with keyless TLS and with TLS in the enclave
+    Cost(cost::Cost),
     /// Put the JSON results of other commands on one HTML page
-    Report(Combine),
+    Report(combine::Combine),
     /// Print completions for a shell
     Completions { shell: clap_complete::Shell },
     #[command(hide = true, name = stack::CHILD_COMMAND)]
@@ -74,7 +72,7 @@ fn main() -> ExitCode {
         }
         Command::Child(command) => return command.run(),
     };
-    outcome.map_or_else(error::Error::report, |()| ExitCode::SUCCESS)
+    outcome.map_or_else(console::exit_with, |()| ExitCode::SUCCESS)
 }
 
 /// Baton has no commands, so its command lines are given ours.

@@ -9,14 +9,15 @@ use anyhow::{Result, ensure};
 use serde_json::Value;
 use test_support::process::output;
 
+use crate::cache::cache;
 use crate::cargo::{Built, workspace};
-use crate::{lab, packages};
+use crate::packages;
 
 const PCRS: [&str; 4] = ["PCR0", "PCR1", "PCR2", "PCR8"];
 const CMDLINE: &str = "console=ttyS0 panic=-1";
 
-/// The two programs, and the folder that they work in.
-struct Bench<'a> {
+/// Our image builder and AWS's, and the folder that they work in.
+struct Builders<'a> {
     ours: &'a Path,
     oracle: PathBuf,
     dir: &'a Path,
@@ -24,22 +25,23 @@ struct Bench<'a> {
 
 pub(crate) fn run() -> Result<()> {
     packages::require(&[("openssl", "openssl"), ("pkg-config", "pkg-config libssl-dev")])?;
-    let (built, dir) = (Built::release()?, tempfile::tempdir()?);
-    let bench =
-        Bench { ours: built.path("vestibule-image")?, oracle: build_oracle()?, dir: dir.path() };
-    bench.write_inputs()?;
+    let built = Built::release()?;
+    let dir = tempfile::tempdir()?;
+    let builders =
+        Builders { ours: built.path("vestibule-image")?, oracle: build_oracle()?, dir: dir.path() };
+    builders.write_inputs()?;
 
-    let [key, certificate] = make_signer(bench.dir, "secp384r1")?;
-    bench.round_trip("unsigned", &[], &[])?;
+    let [key, certificate] = make_signer(builders.dir, "secp384r1")?;
+    builders.round_trip("unsigned", &[], &[])?;
     let signing = ["--private-key", &key, "--signing-certificate", &certificate];
-    bench.round_trip("signed", &signing, &["--sign", &key, &certificate])?;
+    builders.round_trip("signed", &signing, &["--sign", &key, &certificate])?;
 
     // Images that we measure and never write.
-    bench.measure_theirs("one ramdisk", &["3"])?;
-    bench.measure_theirs("three ramdisks", &["3", "4", "3"])?;
+    builders.measure_theirs("one ramdisk", &["3"])?;
+    builders.measure_theirs("three ramdisks", &["3", "4", "3"])?;
     for curve in ["prime256v1", "secp521r1"] {
-        let [key, certificate] = make_signer(bench.dir, curve)?;
-        bench.measure_theirs(curve, &["3", "4", "--sign", &key, &certificate])?;
+        let [key, certificate] = make_signer(builders.dir, curve)?;
+        builders.measure_theirs(curve, &["3", "4", "--sign", &key, &certificate])?;
     }
     Ok(())
 }
@@ -56,14 +58,14 @@ pub(crate) fn make_signer(dir: &Path, curve: &str) -> Result<[String; 2]> {
 }
 
 fn build_oracle() -> Result<PathBuf> {
-    let target = lab::cache()?.join("eif-oracle");
+    let target = cache()?.join("eif-oracle");
     let mut cargo = Command::new(env!("CARGO"));
     cargo.args(["build", "--locked", "--target-dir"]).arg(&target);
     output(cargo.current_dir(workspace().join("xtask/eif-oracle")).stderr(Stdio::inherit()))?;
     Ok(target.join("debug/eif-oracle"))
 }
 
-impl Bench<'_> {
+impl Builders<'_> {
     /// Nothing boots here, so any bytes will do. An odd length shows up a mistake in padding.
     fn write_inputs(&self) -> Result<()> {
         let bytes: Vec<u8> = (0..=250).cycle().take(1_000_003).collect();

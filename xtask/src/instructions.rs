@@ -86,7 +86,8 @@ fn count(program: &Path, workload: &str) -> Result<u64> {
 fn judge(baseline: &Value, platform: &Value, counts: &Counts) -> Result<()> {
     let known: Counts = serde_json::from_value(baseline["instructions"].clone())?;
     ensure!(known.keys().eq(counts.keys()), "{BASELINE} has other workloads; run with --update");
-    let (mut slower, mut faster) = (Vec::new(), Vec::new());
+    let mut slower = Vec::new();
+    let mut faster = Vec::new();
     println!("{:20} {:>12} {:>12} {:>8}", "workload", "baseline", "now", "change");
     for ((name, &now), &before) in counts.iter().zip(known.values()) {
         let change = now as f64 / before as f64 - 1.0;

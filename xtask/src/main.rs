@@ -1,5 +1,6 @@
 //! `cargo xtask`: the QEMU lab and the long runs.
 
+mod cache;
 mod cargo;
 mod eif;
 mod fleet;
@@ -18,7 +19,7 @@ use std::process::ExitCode;
 
 use clap::Parser;
 
-/// The project's own chores.
+/// The project's development tasks.
 #[derive(Debug, Parser)]
 #[command(name = "cargo xtask")]
 enum Task {
@@ -33,13 +34,13 @@ enum Task {
     Eif,
     /// Checks deploy/kubernetes against a real control plane, and its launch script in simulation
     Kubernetes(kubernetes::Options),
-    /// Measures the proxy against direct TCP, a bare server and HAProxy, with wrk
+    /// Measures the proxy beside direct TCP, socat, HAProxy and nginx
     Peers(peers::Options),
     /// Runs nginx, curl, telnet, psql and iperf3 under the supervisor, and beside native runs
     Programs(programs::Options),
     /// Counts the instructions of the link, the relay and verification, and fails if they have grown
     Instructions(instructions::Options),
-    /// Holds idle connections, kills either side under traffic, and sends crowds of bad clients
+    /// Holds idle connections, kills either side under traffic, and sends thousands of bad clients
     Soak,
     /// Restarts three enclaves in turn under load, with key sync, ACME and peers that must get nothing
     Fleet,

@@ -92,7 +92,7 @@ impl Trial<'_> {
         Process::start(&mut proxy).map(drop)
     }
 
-    /// The page must have the date and each figure of each table that the file has.
+    /// The page must have the date, each figure of each table, and each chart that the file has.
     fn results(&self) -> Result<()> {
         output(self.program("vestibule-loadgen")?.args(["report", "--html=page"]).arg(self.file))?;
         let page = fs::read_to_string(self.scratch.path().join("page"))?;
@@ -100,6 +100,10 @@ impl Trial<'_> {
         let mut texts = vec![&stored["environment"]["date"]];
         collect_cells(&stored, &mut texts);
         ensure!(texts.len() > 1, "it has no tables");
+        let blocks = stored["report"]["blocks"].as_array().into_iter().flatten();
+        let titles: Vec<_> = blocks.filter_map(|block| block["chart"].get("title")).collect();
+        ensure!(page.matches("<svg").count() == titles.len(), "the page lacks a chart");
+        texts.extend(titles);
         for text in texts {
             let text = text.as_str().context("a cell is not text")?;
             let is_plain = !text.contains(['<', '>', '&', '\'', '"']);

@@ -3,20 +3,15 @@
 use std::time::SystemTime;
 
 use bytes::Bytes;
-use tokio::io::{AsyncRead, AsyncWrite};
 use vestibule_attest::client::{self as attest, Mode, Peer};
 use vestibule_attest::{Nonce, Refusal, VerifiedDocument, Verifier, encoding};
 
-use super::http1::Http1;
+use super::http1::{Http1, Stream};
 use super::http2::Http2;
 use super::reply::Reply;
 use super::request::Message;
 use super::{Request, Url, Version};
 use crate::load::Failure;
-
-pub(super) trait Stream: AsyncRead + AsyncWrite + Unpin + Send + 'static {}
-
-impl<T: AsyncRead + AsyncWrite + Unpin + Send + 'static> Stream for T {}
 
 pub(super) enum Connection {
     Http1(Http1),
@@ -25,7 +20,7 @@ pub(super) enum Connection {
 
 /// A document that nothing has vouched for yet, and when it came.
 #[derive(Debug)]
-pub(super) struct Answer {
+pub(super) struct UnverifiedReply {
     reply: attest::Reply,
     received: SystemTime,
 }
@@ -65,14 +60,14 @@ impl Connection {
         }
     }
 
-    /// Asks for a document with a new nonce. `keep` stores it, and may share it with other answers.
+    /// Asks for a document with a new nonce. `keep` stores it, and may share it between replies.
     pub(super) async fn challenge(
         &mut self,
         peer: &Peer,
         url: &Url,
         mode: Mode,
         keep: impl FnOnce(&[u8]) -> Bytes,
-    ) -> Result<Answer, Failure> {
+    ) -> Result<UnverifiedReply, Failure> {
         let challenge = peer.challenge(mode, Nonce::random());
         let version = if matches!(self, Self::Http1(_)) { Version::Http1 } else { Version::Http2 };
         let message = Request::default().message(&url.at(challenge.target()), version);
@@ -82,7 +77,7 @@ impl Connection {
             200 => {
                 let document = reply.body().ok_or(Failure::Malformed("too long for a document"))?;
                 let reply = challenge.answered(reply.proof.clone(), keep(document));
-                Ok(Answer { reply, received: SystemTime::now() })
+                Ok(UnverifiedReply { reply, received: SystemTime::now() })
             }
             503 => Err(Failure::Busy),
             other => Err(Failure::Status(other)),
@@ -90,7 +85,7 @@ impl Connection {
     }
 }
 
-impl Answer {
+impl UnverifiedReply {
     pub(super) fn document(&self) -> &Bytes {
         self.reply.unverified_body()
     }

@@ -8,7 +8,6 @@ use std::task::{Context, Poll, ready};
 
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadBuf};
 
-use super::connection::Stream;
 use super::parser::Parser;
 use super::reply::Reply;
 use super::request::Message;
@@ -24,12 +23,16 @@ thread_local! {
     static BUFFER: RefCell<Box<[u8]>> = RefCell::new(vec![0; BUFFER_SIZE].into());
 }
 
+pub(super) trait Stream: AsyncRead + AsyncWrite + Unpin + Send + 'static {}
+
+impl<T: AsyncRead + AsyncWrite + Unpin + Send + 'static> Stream for T {}
+
 pub(super) struct Http1 {
     stream: Box<dyn Stream>,
     /// The start of a head or of a chunk's frame, whose rest has not arrived.
     unparsed: Vec<u8>,
     parser: Parser,
-    /// False during an exchange, so one that fails or is dropped leaves the connection spent.
+    /// False during an exchange, so one that fails or is dropped leaves the connection unusable.
     idle: bool,
 }
 
@@ -52,11 +55,12 @@ impl Http1 {
         self.idle
     }
 
-    /// It reads while it writes, since a server may echo a long body, or refuse it at once.
+    /// Reads while it writes, since a server may echo a long body, or refuse it at once.
     pub(super) async fn exchange(&mut self, message: &Message) -> Result<&Reply, Failure> {
         self.idle = false;
         self.parser.expect(message);
-        let (mut unsent, mut sending) = (&message.bytes[..], Poll::Pending);
+        let mut unsent = &message.bytes[..];
+        let mut sending = Poll::Pending;
         let received = poll_fn(|cx| {
             if sending.is_pending() {
                 sending = self.poll_send(cx, &mut unsent);
@@ -156,7 +160,8 @@ mod tests {
         let wire = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n5\r\nhello\r\n0\r\n\r\n";
         for size in 3..12 {
             let (ours, mut server) = duplex(size);
-            let (mut connection, get) = (Http1::new(ours), get());
+            let mut connection = Http1::new(ours);
+            let get = get();
             let (reply, _) = tokio::join!(connection.exchange(&get), server.write_all(wire));
             assert_eq!(reply.unwrap().body(), Some(&b"hello"[..]));
         }

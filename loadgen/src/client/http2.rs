@@ -6,9 +6,9 @@ use std::task::Poll;
 use bytes::Bytes;
 use h2::Reason;
 use h2::client::{Builder, SendRequest};
+use tokio::io::{AsyncRead, AsyncWrite};
 use vestibule_attest::client::Challenge;
 
-use super::connection::Stream;
 use super::reply::Reply;
 use super::request::Message;
 use crate::load::Failure;
@@ -22,7 +22,9 @@ pub(super) struct Http2 {
 }
 
 impl Http2 {
-    pub(super) async fn start(stream: impl Stream) -> Result<Self, Failure> {
+    pub(super) async fn start(
+        stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    ) -> Result<Self, Failure> {
         let (sender, connection) = Builder::new()
             .enable_push(false)
             .initial_window_size(WINDOW)
@@ -31,7 +33,7 @@ impl Http2 {
             .initial_max_send_streams(1)
             .handshake(stream)
             .await?;
-        // It ends with the last handle. Its errors reach the requests that they cut short.
+        // The task ends with the last handle. Its errors reach the requests in flight.
         tokio::spawn(connection);
         Ok(Self { sender, reply: Reply::default() })
     }

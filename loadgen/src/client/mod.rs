@@ -1,28 +1,28 @@
 //! The clients that [`load`](crate::load) drives.
 //!
-//! They speak HTTP/1.1 themselves, with requests built once and buffers reused. A general client
-//! would cost as much as the server that it is meant to measure.
+//! The clients speak HTTP/1.1 themselves, with requests built once and buffers reused. A general
+//! client would cost as much as the server that it is meant to measure.
 
+mod attestation;
 mod connection;
-mod device;
-mod documents;
+mod handshake;
+mod http;
 mod http1;
 mod http2;
+mod nsm;
 mod parser;
 mod reply;
 mod request;
-mod requester;
 mod security;
 mod session;
 mod target;
 mod url;
-mod visitor;
 
-pub(crate) use self::device::Device;
-pub(crate) use self::documents::Documents;
-pub(crate) use self::request::{Expected, Header, Request};
-pub(crate) use self::requester::Requester;
+pub(crate) use self::attestation::AttestationClient;
+pub(crate) use self::handshake::{Handshake, HandshakeClient};
+pub(crate) use self::http::HttpClient;
+pub(crate) use self::nsm::NsmClient;
+pub(crate) use self::request::{Expected, Header, Request, Version};
 pub(crate) use self::security::Security;
-pub(crate) use self::target::{Milestone, Target, Version};
+pub(crate) use self::target::{Milestone, Target};
 pub(crate) use self::url::Url;
-pub(crate) use self::visitor::{Handshake, Visitor};

@@ -151,8 +151,10 @@ struct Framing {
 
 impl Framing {
     fn of(head: &httparse::Response<'_, '_>) -> Result<Self, Failure> {
-        let (mut length, mut chunked) = (None, None);
-        let (mut close, mut persistent) = (false, head.version == Some(1));
+        let mut length = None;
+        let mut chunked = None;
+        let mut close = false;
+        let mut persistent = head.version == Some(1);
         for httparse::Header { name, value } in head.headers.iter() {
             let mut tokens = value.split(|&byte| byte == b',').map(<[u8]>::trim_ascii);
             if name.eq_ignore_ascii_case("content-length") {
@@ -199,7 +201,8 @@ mod tests {
 
     /// Offers `wire` in pieces of `size` bytes, and then closes if the reply still wants more.
     fn read(wire: &str, size: usize) -> Result<Parser, Failure> {
-        let (mut reply, mut pending) = (Parser::default(), Vec::new());
+        let mut reply = Parser::default();
+        let mut pending = Vec::new();
         reply.reply.reset(100);
         for piece in wire.as_bytes().chunks(size) {
             pending.extend_from_slice(piece);

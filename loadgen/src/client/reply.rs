@@ -2,7 +2,7 @@
 
 use http::HeaderValue;
 
-/// It is reused from one request to the next, so reading allocates nothing.
+/// A reply that is reused from one request to the next, so reading allocates nothing.
 #[derive(Debug, Default)]
 pub(super) struct Reply {
     pub(super) status: u16,
@@ -17,7 +17,8 @@ pub(super) struct Reply {
 impl Reply {
     pub(super) fn reset(&mut self, longest_kept: usize) {
         self.body.clear();
-        (self.length, self.longest_kept) = (0, longest_kept);
+        self.length = 0;
+        self.longest_kept = longest_kept;
     }
 
     pub(super) fn extend(&mut self, body: &[u8]) {

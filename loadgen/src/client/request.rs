@@ -7,8 +7,8 @@ use http::header::{CONTENT_LENGTH, HOST, TRANSFER_ENCODING};
 use http::uri::Authority;
 use http::{HeaderName, HeaderValue, Method};
 
+use super::Url;
 use super::reply::Reply;
-use super::{Url, Version};
 use crate::load::Failure;
 
 /// By default a GET on a connection that is kept alive, to which any 2xx reply will do.
@@ -21,6 +21,13 @@ pub(crate) struct Request {
     pub(crate) closes: bool,
     pub(crate) status: Option<u16>,
     pub(crate) expected: Expected,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Version {
+    Http1,
+    /// By ALPN in TLS, and by prior knowledge without it.
+    Http2,
 }
 
 /// What a reply's body has to be.
@@ -125,6 +132,15 @@ impl Request {
     }
 }
 
+impl Version {
+    pub(super) fn alpn(self) -> &'static [u8] {
+        match self {
+            Self::Http1 => b"http/1.1",
+            Self::Http2 => b"h2",
+        }
+    }
+}
+
 impl FromStr for Header {
     type Err = &'static str;
 
@@ -132,11 +148,13 @@ impl FromStr for Header {
         let (name, value) = text.split_once(':').ok_or("expected 'NAME: VALUE'")?;
         let value = value.trim_matches([' ', '\t']);
         let header = Self {
-            name: name.parse().or(Err("that is not a header's name"))?,
+            name: name.parse().or(Err("expected a header name such as Content-Type"))?,
             value: value.parse().or(Err("a header's value cannot hold a control character"))?,
         };
         match header.name {
-            CONTENT_LENGTH | TRANSFER_ENCODING => Err("the body's length is sent by itself"),
+            CONTENT_LENGTH | TRANSFER_ENCODING => {
+                Err("the body's length is sent automatically; remove this header")
+            }
             HOST if value.parse::<Authority>().is_err() => Err("expected 'Host: HOST[:PORT]'"),
             _ => Ok(header),
         }

@@ -1,4 +1,4 @@
-//! Whom a connection trusts.
+//! Which servers a connection trusts.
 
 use std::path::Path;
 use std::sync::Arc;

@@ -1,4 +1,4 @@
-//! One client's connection, kept alive and replaced when it is spent.
+//! One client's connection, kept alive and replaced when it closes.
 
 use std::sync::Arc;
 
@@ -26,7 +26,7 @@ impl Session {
     }
 
     pub(super) async fn open(&mut self) -> Result<&mut Connection, Failure> {
-        discard_if_spent(&mut self.connection).await;
+        discard_if_closed(&mut self.connection).await;
         match &mut self.connection {
             Some(connection) => Ok(connection),
             // Boxed, or the rare handshake would make every request's future kilobytes large.
@@ -50,7 +50,7 @@ impl Clone for Session {
 /// The connection that a sibling has opened, or else a new one.
 async fn join(target: &Target, shared: &Mutex<Option<Connection>>) -> Result<Connection, Failure> {
     let mut shared = shared.lock().await;
-    discard_if_spent(&mut shared).await;
+    discard_if_closed(&mut shared).await;
     if let Some(connection) = shared.as_ref().and_then(Connection::share) {
         return Ok(connection);
     }
@@ -59,7 +59,7 @@ async fn join(target: &Target, shared: &Mutex<Option<Connection>>) -> Result<Con
     Ok(connection)
 }
 
-async fn discard_if_spent(slot: &mut Option<Connection>) {
+async fn discard_if_closed(slot: &mut Option<Connection>) {
     if let Some(connection) = slot
         && !connection.is_usable().await
     {

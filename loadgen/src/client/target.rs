@@ -14,7 +14,7 @@ use vestibule_attest::{VerifiedDocument, Verifier};
 use vestibule_transport::{Address, Network, Socket};
 
 use super::connection::Connection;
-use super::{Request, Security, Url};
+use super::{Request, Security, Url, Version};
 use crate::error::Error;
 use crate::load::{self, Failure};
 
@@ -31,17 +31,15 @@ pub(crate) struct Target {
     pub(crate) version: Version,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Version {
-    Http1,
-    /// By ALPN in TLS, and by prior knowledge without it.
-    Http2,
-}
-
 /// The name of a step, and when it ended.
 pub(crate) type Milestone = (&'static str, Instant);
 
 impl Target {
+    /// hello-world's own page at `address`, over HTTP/1.1.
+    pub(crate) fn hello_world(network: Network, address: Address, security: Security) -> Self {
+        Self { url: Url::hello_world(), network, address, security, version: Version::Http1 }
+    }
+
     /// The same server, at a path that this program made.
     pub(crate) fn at(&self, path: impl Into<String>) -> Self {
         Self { url: self.url.at(path.into()), ..self.clone() }
@@ -55,7 +53,9 @@ impl Target {
         let attest = async { self.attested(self.dial().await?, verifier, |_| ()).await };
         load::event_loop()?
             .block_on(async { tokio::time::timeout(limit, attest).await })
-            .unwrap_or_else(|_| Err(Failure::Connect(self.blame("attestation", Failure::TimedOut))))
+            .unwrap_or_else(|_| {
+                Err(Failure::Connect(self.step_failed("attestation", Failure::TimedOut)))
+            })
             .map(|(_, document)| Some(document))
             .map_err(|failure| Error::Failed(failure.to_string()))
     }
@@ -63,10 +63,10 @@ impl Target {
     /// Makes one request on a new connection, and says when each step ended.
     pub(crate) async fn trace(&self, request: &Request) -> Result<Vec<Milestone>, Failure> {
         let mut milestones = Vec::new();
-        let mut reach = |step| milestones.push((step, Instant::now()));
-        let mut connection = self.connect_in_steps(&mut reach).await?;
+        let mut on_step = |step| milestones.push((step, Instant::now()));
+        let mut connection = self.connect_in_steps(&mut on_step).await?;
         request.check(connection.exchange(&request.message(&self.url, self.version)).await?)?;
-        reach("first reply");
+        on_step("first reply");
         Ok(milestones)
     }
 
@@ -75,21 +75,21 @@ impl Target {
         self.connect_in_steps(|_| ()).await
     }
 
-    /// A connection to nobody in particular, for nothing but challenges to its peer.
+    /// A connection whose peer is not verified, so it may carry nothing but challenges.
     pub(super) async fn connect_unverified(&self) -> Result<(Connection, Peer), Failure> {
-        self.attestable(self.dial().await?).await
+        self.handshake_unverified(self.dial().await?).await
     }
 
     async fn connect_in_steps(
         &self,
-        mut reach: impl FnMut(&'static str),
+        mut on_step: impl FnMut(&'static str),
     ) -> Result<Connection, Failure> {
         let socket = self.dial().await?;
-        reach("connection");
+        on_step("connection");
         match &self.security {
             Security::Plain => Connection::over(socket, self.version).await,
             Security::Tls(config) => self.over_tls(self.handshake(socket, config).await?).await,
-            Security::Attested(verifier) => Ok(self.attested(socket, verifier, reach).await?.0),
+            Security::Attested(verifier) => Ok(self.attested(socket, verifier, on_step).await?.0),
         }
     }
 
@@ -106,31 +106,34 @@ impl Target {
         let handshake = TlsConnector::from(Arc::clone(config))
             .with_alpn(vec![self.version.alpn().into()])
             .connect(self.url.server_name()?, BufReader::with_capacity(READ_AHEAD, socket));
-        handshake.await.map_err(|cause| Failure::Connect(self.blame("the TLS handshake", cause)))
+        handshake
+            .await
+            .map_err(|cause| Failure::Connect(self.step_failed("the TLS handshake", cause)))
     }
 
     async fn attested(
         &self,
         socket: Socket,
         verifier: &Verifier,
-        mut reach: impl FnMut(&'static str),
+        mut on_step: impl FnMut(&'static str),
     ) -> Result<(Connection, VerifiedDocument), Failure> {
-        let (mut connection, peer) = self.attestable(socket).await?;
-        reach("TLS handshake");
+        let (mut connection, peer) = self.handshake_unverified(socket).await?;
+        on_step("TLS handshake");
         let answer = connection.challenge(&peer, &self.url, Mode::Batched, Bytes::copy_from_slice);
-        let answer =
-            answer.await.map_err(|failure| Failure::Connect(self.blame("attestation", failure)))?;
-        reach("document");
+        let answer = answer
+            .await
+            .map_err(|failure| Failure::Connect(self.step_failed("attestation", failure)))?;
+        on_step("document");
         let document = (answer.verify(verifier))
-            .map_err(|refusal| Failure::Refused(self.blame("attestation", refusal)))?;
-        reach("verification");
+            .map_err(|refusal| Failure::Refused(self.step_failed("attestation", refusal)))?;
+        on_step("verification");
         Ok((connection, document))
     }
 
-    async fn attestable(&self, socket: Socket) -> Result<(Connection, Peer), Failure> {
+    async fn handshake_unverified(&self, socket: Socket) -> Result<(Connection, Peer), Failure> {
         let socket = BufReader::with_capacity(READ_AHEAD, socket);
         let handshake = danger::handshake(socket, self.url.server_name()?, self.version.alpn());
-        let failure = |cause| Failure::Connect(self.blame("attestation", cause));
+        let failure = |cause| Failure::Connect(self.step_failed("attestation", cause));
         let (stream, peer) = handshake.await.map_err(failure)?;
         Ok((self.over_tls(stream).await?, peer))
     }
@@ -143,16 +146,7 @@ impl Target {
         Connection::over(stream, self.version).await
     }
 
-    fn blame(&self, step: &str, cause: impl Display) -> String {
+    fn step_failed(&self, step: &str, cause: impl Display) -> String {
         format!("{step} with {} failed: {cause}", self.address)
-    }
-}
-
-impl Version {
-    fn alpn(self) -> &'static [u8] {
-        match self {
-            Self::Http1 => b"http/1.1",
-            Self::Http2 => b"h2",
-        }
     }
 }

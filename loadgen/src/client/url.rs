@@ -9,7 +9,7 @@ use vestibule_transport::Address;
 
 use crate::load::Failure;
 
-/// Its parts hold no space or control character, so they cannot break out of a request's head.
+/// A URL with no space or control character, so it cannot break out of a request's head.
 #[derive(Clone, Debug)]
 pub(crate) struct Url {
     pub(crate) is_https: bool,

@@ -10,16 +10,16 @@ use serde::Serialize;
 use vestibule_attest::Verifier;
 use vestibule_attest::client::Mode;
 use vestibule_attest::nsm::{Measured, Nsm};
+use vestibule_measure::units::grouped;
 use vestibule_transport::Address;
 
-use super::options::{self, Format, Generator, Outputs, Site};
-use crate::client::{Device, Documents, Security, Target, Url};
+use super::options::{self, Format, Generator, Outputs, ServerOptions};
+use crate::client::{AttestationClient, NsmClient, Security, Target, Url};
 use crate::console;
 use crate::error::Error;
 use crate::load::{self, Limit, Plan, Tally};
-use crate::report::{self, Block, Chart, Column, Environment, Place, Report, Run, Summary, Table};
+use crate::report::{self, Block, Column, Environment, Platform, Report, Run, Summary, Table};
 use crate::stack::{self, Stack};
-use crate::units::grouped;
 
 /// A turn's replies stay in memory until it ends, so this bounds that memory.
 const MAX_TURN: Duration = Duration::from_secs(2);
@@ -51,7 +51,7 @@ pub(crate) struct Attest {
     #[arg(long, value_name = "N", value_parser = options::threads(), conflicts_with = "target")]
     workers: Option<usize>,
     #[command(flatten)]
-    site: Site,
+    server: ServerOptions,
     #[command(flatten)]
     generator: Generator,
     #[command(flatten)]
@@ -61,25 +61,29 @@ pub(crate) struct Attest {
 impl Attest {
     pub(crate) fn run(self) -> Result<(), Error> {
         let plan = self.generator.plan(self.clients, Limit::Time(self.duration));
-        let here = |place, workers| Environment::here(place, plan.threads, workers);
+        let here = |platform, workers| Environment::here(platform, plan.threads, workers);
 
         if let (Some(url), Some(policy)) = (&self.url, &self.policy) {
             if !url.is_https || !["/", "/attestation"].contains(&url.path.as_str()) {
                 return Err(Error::unusable(format!("expected https://HOST[:PORT], not {url}")));
             }
-            let target = self.site.attested(url, self.connect.as_ref(), policy)?;
-            let place = self.site.place(target.attest(plan.timeout)?.as_ref());
-            self.measure(Source::https(&target), &plan, here(place, None))
+            let target = self.server.attested(url, self.connect.as_ref(), policy)?;
+            let platform = self.server.platform(target.attest(plan.timeout)?.as_ref());
+            self.measure(Source::https(&target), &plan, here(platform, None))
         } else if self.nsm {
-            let device = Source::device(self.site.simulate.as_deref())?;
+            let device = Source::device(self.server.simulate.as_deref())?;
             let plan = Plan { clients: 1, ..plan };
-            self.measure(vec![device], &plan, Environment::here(self.site.place(None), 1, None))
+            self.measure(
+                vec![device],
+                &plan,
+                Environment::here(self.server.platform(None), 1, None),
+            )
         } else {
             let workers = self.workers.unwrap_or_else(options::default_threads);
             let stack = Stack::start(stack::Mode::Simulation, workers)?;
             let mut sources = vec![Source::device(Some(stack.folder()))?];
             sources.extend(Source::https(&stack.attested()?));
-            self.measure(sources, &plan, here(Place::Simulated, Some(workers)))
+            self.measure(sources, &plan, here(Platform::Simulated, Some(workers)))
         }
     }
 
@@ -106,15 +110,15 @@ impl Attest {
 
         describe(&mut report, &sources, &runs, &signatures);
         console::result(&report)?;
-        report::verdict(&runs)?;
-        let figures = Figures::new(&runs, &signatures, plan);
-        self.outputs.save(&report, &figures, "attest", Format::USUAL)
+        report::check(&runs)?;
+        let metrics = Metrics::new(&runs, &signatures, plan);
+        self.outputs.save(&report, &metrics, "attest", Format::USUAL)
     }
 }
 
 /// Where documents come from.
 enum Source {
-    Device(Device),
+    Device(NsmClient),
     Https(Mode, Box<Target>, Arc<Verifier>),
 }
 
@@ -127,7 +131,7 @@ impl Source {
             Some(dir) => Nsm::simulate(&dir.join("loadgen"), &Measured::new(b"loadgen", b"")),
             None => Nsm::open(),
         };
-        Ok(Self::Device(Device::new(nsm.map_err(Error::unusable)?)))
+        Ok(Self::Device(NsmClient::new(nsm.map_err(Error::unusable)?)))
     }
 
     /// None, unless the target has a policy to hold its documents to.
@@ -153,7 +157,7 @@ impl Source {
             Self::Device(device) => Ok((device.measure(plan)?, 0)),
             Self::Https(mode, target, verifier) => {
                 let before = verifier.work().documents;
-                let tally = Documents::measure(plan, target, *mode, verifier)?;
+                let tally = AttestationClient::measure(plan, target, *mode, verifier)?;
                 Ok((tally, verifier.work().documents - before))
             }
         }
@@ -169,7 +173,8 @@ fn describe(report: &mut Report, sources: &[Source], runs: &[Run], signatures: &
     report.add(Block::Table(Table::of_runs("", runs, &columns)));
 
     let checks = sources.iter().zip(runs).zip(signatures).map(|((source, run), signatures)| {
-        let (replies, signatures) = (grouped(run.tally.latency.count()), grouped(signatures));
+        let replies = grouped(run.tally.latency.count());
+        let signatures = grouped(signatures);
         let checked = match source {
             Source::Device(_) => {
                 format!("{replies} documents, of which only the nonce was checked")
@@ -183,17 +188,17 @@ fn describe(report: &mut Report, sources: &[Source], runs: &[Run], signatures: &
     });
     report.add(Block::Text(checks.collect::<Vec<_>>().join("  ")));
     report.warn_of_limits(runs.iter().filter(|run| run.name != Source::DEVICE));
-    report.add(Block::Chart(Chart::distributions(runs, "docs/s")));
+    report.add(Block::Chart(report::latency_chart(runs, "docs/s")));
 }
 
 #[derive(Serialize)]
-struct Figures<'a> {
+struct Metrics<'a> {
     clients: usize,
-    sources: BTreeMap<String, SourceFigures<'a>>,
+    sources: BTreeMap<String, SourceMetrics<'a>>,
 }
 
 #[derive(Serialize)]
-struct SourceFigures<'a> {
+struct SourceMetrics<'a> {
     #[serde(flatten)]
     run: Summary<'a>,
     busy: u64,
@@ -201,17 +206,17 @@ struct SourceFigures<'a> {
     ratio_to_nsm: Option<f64>,
 }
 
-impl<'a> Figures<'a> {
+impl<'a> Metrics<'a> {
     fn new(runs: &'a [Run], signatures: &[u64], plan: &Plan) -> Self {
         let device = runs.iter().find(|run| run.name == Source::DEVICE);
         let sources = runs.iter().zip(signatures).map(|(run, &signatures_verified)| {
-            let figures = SourceFigures {
+            let metrics = SourceMetrics {
                 run: Summary::from(&run.tally),
                 busy: run.tally.busy,
                 signatures_verified,
                 ratio_to_nsm: device.and_then(|device| run.ratio_to(device)),
             };
-            (report::key(&run.name), figures)
+            (report::key(&run.name), metrics)
         });
         Self { clients: plan.clients, sources: sources.collect() }
     }

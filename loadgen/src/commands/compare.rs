@@ -7,12 +7,12 @@ use http::Method;
 use serde::Serialize;
 use vestibule_attest::VerifiedDocument;
 
-use super::options::{self, Asking, Format, Generator, Opened, Outputs, PATHS, Paths};
-use crate::client::{Expected, Request, Requester};
+use super::options::{self, Format, Generator, OpenPaths, Outputs, PATHS, Paths, RequestOptions};
+use crate::client::{Expected, HttpClient, Request};
 use crate::console;
 use crate::error::Error;
 use crate::load::{self, Limit, Plan};
-use crate::report::{self, Block, Chart, Column, Report, Run, Summary, Table};
+use crate::report::{self, Block, Column, Report, Run, Summary, Table};
 
 /// Rounds come in threes, so that each path goes first equally often.
 const MAX_ROTATIONS: u64 = 4;
@@ -34,7 +34,7 @@ pub(crate) struct Compare {
     #[command(flatten)]
     paths: Paths,
     #[command(flatten)]
-    asking: Asking,
+    request: RequestOptions,
     #[command(flatten)]
     generator: Generator,
     #[command(flatten)]
@@ -42,16 +42,16 @@ pub(crate) struct Compare {
 }
 
 #[derive(Serialize)]
-struct Figures<'a> {
+struct Metrics<'a> {
     clients: usize,
     rounds: u32,
-    paths: BTreeMap<String, PathFigures<'a>>,
+    paths: BTreeMap<String, PathMetrics<'a>>,
     /// Given paths are attested only under a policy.
     attestation: Option<Attestation>,
 }
 
 #[derive(Serialize)]
-struct PathFigures<'a> {
+struct PathMetrics<'a> {
     #[serde(flatten)]
     run: Summary<'a>,
     share_of_direct: Option<f64>,
@@ -69,12 +69,12 @@ impl Compare {
         let plan = self.generator.plan(self.clients, Limit::Requests(self.requests));
         let rounds = rounds(self.requests, plan.clients);
         let request = self.request()?;
-        let Opened { targets, stack, environment } =
+        let OpenPaths { targets, stack, environment } =
             self.paths.open(self.path.as_deref(), &plan)?;
         let title = format!("{} {} down each path: {plan}", request.method, targets[0].url.path);
         let mut report = Report::begin(title, environment);
 
-        let clients = targets.clone().map(|it| Requester::new(it, request.clone()).warmed_up());
+        let clients = targets.clone().map(|it| HttpClient::new(it, request.clone()).warmed_up());
         let tallies = load::interleave(&PATHS, plan.limit, rounds, |path, limit| {
             load::run(&Plan { limit, ..plan }, &clients[path])
         })?;
@@ -84,9 +84,9 @@ impl Compare {
         report.add(Block::Table(Table::of_runs("", &runs, &columns)));
         report.add(Block::Text(Paths::LEGEND.into()));
         report.warn_of_limits(&runs);
-        report.add(Block::Chart(Chart::distributions(&runs, "req/s")));
+        report.add(Block::Chart(report::latency_chart(&runs, "req/s")));
 
-        let attestation = report::verdict(&runs).and_then(|()| match &stack {
+        let attestation = report::check(&runs).and_then(|()| match &stack {
             Some(stack) => stack.attested()?.attest(plan.timeout),
             None => targets[0].attest(plan.timeout),
         });
@@ -102,17 +102,17 @@ impl Compare {
 
         let paths = runs.iter().map(|run| {
             let share_of_direct = run.ratio_to(direct);
-            (report::key(&run.name), PathFigures { run: (&run.tally).into(), share_of_direct })
+            (report::key(&run.name), PathMetrics { run: (&run.tally).into(), share_of_direct })
         });
         let attestation = attestation?.map(Attestation::from);
-        let figures =
-            Figures { clients: plan.clients, rounds, paths: paths.collect(), attestation };
-        self.outputs.save(&report, &figures, "compare", Format::USUAL)
+        let metrics =
+            Metrics { clients: plan.clients, rounds, paths: paths.collect(), attestation };
+        self.outputs.save(&report, &metrics, "compare", Format::USUAL)
     }
 
     /// hello-world's own page has a known body, so that is checked unasked.
     fn request(&self) -> Result<Request, Error> {
-        let mut request = self.asking.request()?;
+        let mut request = self.request.request()?;
         let is_hello_world = self.path.is_none() && !self.paths.has_url();
         if is_hello_world
             && (&request.method, request.status) == (&Method::GET, None)

@@ -7,15 +7,17 @@ use std::time::{Duration, Instant};
 use clap::{Args, value_parser};
 use serde::Serialize;
 use vestibule_attest::Nonce;
+use vestibule_measure::chart::{Axis, Bar, Bars, Chart, Unit};
+use vestibule_measure::stats;
+use vestibule_measure::units::{micros, time};
 use vestibule_transport::Address;
 
-use super::options::{self, Format, Outputs, Site};
+use super::options::{self, Format, Outputs, ServerOptions};
 use crate::client::{Expected, Milestone, Request, Target, Url};
+use crate::console;
 use crate::error::Error;
-use crate::report::{Axis, Bar, Bars, Block, Chart, Environment, Place, Report, Table, Unit};
+use crate::report::{Block, Environment, Platform, Report, Table};
 use crate::stack::{self, Mode, Service, Stack};
-use crate::units::{micros, time};
-use crate::{console, stats};
 
 #[derive(Debug, Args)]
 #[command(mut_arg("simulate", |arg| arg.requires("url")))]
@@ -44,7 +46,7 @@ pub(crate) struct Startup {
     #[arg(long, value_name = "N", value_parser = options::threads(), conflicts_with = "url")]
     workers: Option<usize>,
     #[command(flatten)]
-    site: Site,
+    server: ServerOptions,
     #[command(flatten)]
     outputs: Outputs,
 }
@@ -56,7 +58,7 @@ struct Launch {
 }
 
 #[derive(Serialize)]
-struct Figures {
+struct Metrics {
     launches: u32,
     phases: Vec<Phase>,
     total: Phase,
@@ -77,22 +79,22 @@ impl Startup {
         let given = self.target()?.zip(self.command.as_deref());
         // A thread's first random bytes seed its generator, which is slow and not the server's time.
         let _ = Nonce::random();
-        let mut place = Place::Simulated;
+        let mut platform = Platform::Simulated;
         let launches = (1..=self.launches).map(|number| {
             let launch = match &given {
-                Some((target, script)) => self.launch_command(target, script, &mut place)?,
+                Some((target, script)) => self.launch_command(target, script, &mut platform)?,
                 None => self.launch_stack(workers)?,
             };
             let total = time(launch.phases().sum());
             console::note(format_args!("  launch {number:>2} of {}: {total}", self.launches));
             Ok(launch)
         });
-        let figures = self.figures(&launches.collect::<Result<Vec<_>, Error>>()?);
+        let metrics = self.metrics(&launches.collect::<Result<Vec<_>, Error>>()?);
 
-        let environment = Environment::here(place, 1, given.is_none().then_some(workers));
+        let environment = Environment::here(platform, 1, given.is_none().then_some(workers));
         let title = format!("From launch to the first attested reply, {} times", self.launches);
         let mut report = Report::begin(title, environment);
-        figures.describe(&mut report);
+        metrics.describe(&mut report);
         if given.is_none() {
             report.add(Block::Text(
                 "No kernel boots here. \"enclave ready\" is hello-world's own start, \
@@ -101,7 +103,7 @@ impl Startup {
             ));
         }
         console::result(&report)?;
-        self.outputs.save(&report, &figures, "startup", Format::USUAL)
+        self.outputs.save(&report, &metrics, "startup", Format::USUAL)
     }
 
     fn target(&self) -> Result<Option<Target>, Error> {
@@ -111,7 +113,7 @@ impl Startup {
         if !url.is_https {
             return Err(Error::unusable("--policy needs an https:// URL"));
         }
-        self.site.attested(url, self.connect.as_ref(), policy).map(Some)
+        self.server.attested(url, self.connect.as_ref(), policy).map(Some)
     }
 
     fn launch_stack(&self, workers: usize) -> Result<Launch, Error> {
@@ -126,21 +128,21 @@ impl Startup {
         &self,
         target: &Target,
         script: &str,
-        place: &mut Place,
+        platform: &mut Platform,
     ) -> Result<Launch, Error> {
         let mut service = Service::start(script, target)?;
         let milestones =
             stack::first_reply(target, &Request::default(), Some(&mut service), self.timeout)?;
-        *place = self.site.place(target.attest(self.timeout)?.as_ref());
+        *platform = self.server.platform(target.attest(self.timeout)?.as_ref());
         Ok(Launch { start: service.launched, milestones })
     }
 
-    fn figures(&self, launches: &[Launch]) -> Figures {
+    fn metrics(&self, launches: &[Launch]) -> Metrics {
         let phases = launches[0].milestones.iter().enumerate().map(|(index, &(name, _))| {
             Phase::of(name, launches.iter().filter_map(|launch| launch.phases().nth(index)))
         });
         let total = Phase::of("total", launches.iter().map(|launch| launch.phases().sum()));
-        Figures { launches: self.launches, phases: phases.collect(), total }
+        Metrics { launches: self.launches, phases: phases.collect(), total }
     }
 }
 
@@ -165,7 +167,7 @@ impl Phase {
     }
 }
 
-impl Figures {
+impl Metrics {
     fn describe(&self, report: &mut Report) {
         let rows = self.phases.iter().chain([&self.total]).map(|phase| {
             let times = [phase.median_us, phase.min_us, phase.max_us].map(time);
@@ -177,9 +179,6 @@ impl Figures {
             Some(Bar { name: phase.name.into(), start, length: phase.median_us })
         });
         let axis = Axis::linear("Time since launch", Unit::Micros);
-        report.add(Block::Chart(Chart::bars(
-            "The median of each phase",
-            Bars { axis, bars: bars.collect() },
-        )));
+        report.add(Block::Chart(Chart::bars("The median of each phase", Bars::new(axis, bars))));
     }
 }

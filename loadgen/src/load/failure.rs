@@ -43,7 +43,7 @@ pub(crate) enum Failure {
 
 impl Failure {
     /// Whether the request got no whole reply at all, right or wrong.
-    pub(super) fn is_silence(&self) -> bool {
+    pub(super) fn is_unanswered(&self) -> bool {
         use Failure::{Connect, Http2, Lost, Refused, TimedOut, Truncated};
         matches!(self, Connect(_) | Refused(_) | Lost(_) | Http2(_) | Truncated | TimedOut)
     }

@@ -1,7 +1,7 @@
 //! Drives many clients at once and accounts for every request. It knows no protocol.
 
-mod crew;
 mod failure;
+mod pool;
 mod rounds;
 mod schedule;
 mod tally;
@@ -10,14 +10,16 @@ mod worker;
 use std::fmt;
 use std::time::Duration;
 
-pub(crate) use self::crew::Crew;
 pub(crate) use self::failure::Failure;
-pub(crate) use self::rounds::{interleave, rotation};
+pub(crate) use self::pool::ClientPool;
+pub(crate) use self::rounds::interleave;
+
+use vestibule_measure::units::{counted, grouped};
+
 use self::schedule::Schedule;
 pub(crate) use self::tally::{Distribution, Tally};
 pub(crate) use self::worker::event_loop;
 use crate::error::Error;
-use crate::units::{counted, grouped};
 
 /// One user of the server, with one request in flight at a time.
 ///
@@ -49,6 +51,13 @@ pub(crate) struct Plan {
     pub(crate) timeout: Duration,
 }
 
+#[cfg(test)]
+impl Plan {
+    fn of(clients: usize, limit: Limit, rate: Option<u32>) -> Self {
+        Self { clients, streams: 1, threads: 1, limit, rate, timeout: Duration::from_secs(10) }
+    }
+}
+
 impl fmt::Display for Plan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.limit {
@@ -75,5 +84,5 @@ pub(crate) enum Limit {
 
 /// Prepares the plan's clones of `client`, starts the clock, and runs the plan to its end.
 pub(crate) fn run(plan: &Plan, client: &impl Client) -> Result<Tally, Error> {
-    Crew::prepare(plan, client)?.run(plan.limit, plan.rate)
+    ClientPool::prepare(plan, client)?.run(plan.limit, plan.rate)
 }

@@ -1,5 +1,7 @@
 //! Compares contenders in short turns, so that the machine's noise falls on all alike.
 
+use vestibule_measure::rounds::rotation;
+
 use super::{Limit, Tally};
 use crate::console;
 use crate::error::Error;
@@ -30,15 +32,11 @@ pub(crate) fn interleave(
     Ok(totals)
 }
 
-/// The order in which `count` contenders take their turns in a round.
-pub(crate) fn rotation(round: u32, count: usize) -> impl Iterator<Item = usize> {
-    (0..count).map(move |place| (place + round as usize) % count)
-}
-
 fn share(limit: Limit, round: u32, rounds: u32) -> Limit {
     match limit {
         Limit::Requests(count) => {
-            let (round, rounds) = (u64::from(round), u64::from(rounds));
+            let round = u64::from(round);
+            let rounds = u64::from(rounds);
             Limit::Requests(count / rounds + u64::from(round < count % rounds))
         }
         Limit::Time(time) => Limit::Time(time / rounds),

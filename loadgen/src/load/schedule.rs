@@ -6,9 +6,10 @@
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use tokio::sync::Semaphore;
+use tokio::time::Instant;
 
 use super::{Distribution, Failure, Limit, Plan, Tally};
 
@@ -62,7 +63,9 @@ impl Schedule {
             self.due.acquire().await.ok()?.forget();
         }
         let now = Instant::now();
-        if self.abandoned.load(Relaxed) || self.end.is_some_and(|end| now >= end) {
+        // The first request always goes, even if the machine has stalled for the whole run.
+        let is_over = self.end.is_some_and(|end| now >= end) && self.taken() > 0;
+        if is_over || self.abandoned.load(Relaxed) {
             return None;
         }
         let index = self.taken.fetch_add(1, Relaxed);
@@ -72,7 +75,7 @@ impl Schedule {
 
     /// Releases requests as they fall due. After the last, it returns how late each one was.
     ///
-    /// It takes a thread, because tokio's timer would add up to a millisecond to every latency.
+    /// This runs on a thread: tokio's timer would add up to a millisecond to every latency.
     pub(super) fn pace(&self) -> Distribution {
         let mut lateness = Distribution::default();
         let (Some(rate), Some(count)) = (self.rate, self.count) else {
@@ -87,12 +90,16 @@ impl Schedule {
                 thread::sleep(due.saturating_sub(self.start.elapsed()).max(MIN_SLEEP));
                 now = self.start.elapsed();
             }
-            self.due.add_permits(1);
+            self.release(1);
             lateness.record(now.saturating_sub(due));
         }
         // One more each lets the clients find that nothing is left.
-        self.due.add_permits(self.clients);
+        self.release(self.clients);
         lateness
+    }
+
+    pub(super) fn release(&self, requests: usize) {
+        self.due.add_permits(requests);
     }
 
     /// At a fixed rate, the time over which the requests fall due.
@@ -114,8 +121,14 @@ impl Schedule {
         self.taken.load(Relaxed)
     }
 
-    /// Accounts for the requests that no client took, and for the time after the last was due.
-    pub(super) fn settle(&self, tally: &mut Tally) {
+    /// Accounts for the pacer's `lateness`, the requests that no client took, and the time after
+    /// the last was due.
+    pub(super) fn finish(&self, tally: &mut Tally, lateness: Distribution) {
+        // A client sees only the lag of requests that found it free. If the whole generator
+        // stalls, that is a few, and the pacer has seen the rest.
+        if lateness.quantile(0.99) > tally.lag.quantile(0.99) {
+            tally.lag = lateness;
+        }
         let Some(count) = self.count else {
             return;
         };
@@ -124,9 +137,8 @@ impl Schedule {
             return tally.fail(&Failure::Abandoned, untaken);
         }
         tally.unsent = untaken;
-        // Or the rate would come out higher than the one that was offered.
-        let offered_for = self.rate.map(|rate| offset(count, rate));
-        tally.elapsed = tally.elapsed.max(offered_for.unwrap_or_default());
+        // Otherwise the rate would come out higher than the one that was offered.
+        tally.elapsed = tally.elapsed.max(self.offered_time().unwrap_or_default());
     }
 }
 
@@ -143,6 +155,26 @@ fn requests_due_within(time: Duration, rate: u32) -> u64 {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_stall_of_the_generator_is_reported_as_its_own_lag() {
+        let stall = Duration::from_secs(1);
+        let mut schedule = Schedule::starting_now(&Plan::of(1, Limit::Requests(100), Some(100)));
+        schedule.start -= stall;
+        let mut tally = Tally::default();
+        tally.latency.record(stall);
+        schedule.finish(&mut tally, schedule.pace());
+        assert!(tally.generator_limit().unwrap().contains("its own lag"));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_timed_run_has_one_request_however_late_it_starts() {
+        let time = Duration::from_secs(1);
+        let schedule = Schedule::starting_now(&Plan::of(1, Limit::Time(time), None));
+        tokio::time::sleep(2 * time).await;
+        assert!(schedule.next().await.is_some());
+        assert!(schedule.next().await.is_none());
+    }
 
     #[test]
     fn due_times_do_not_drift() {

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use hdrhistogram::Histogram;
+use vestibule_measure::units::{self, micros};
 
 use super::Failure;
-use crate::units::{self, micros};
 
 /// Failures can quote the server, so it could otherwise make up kinds without end.
 const MAX_FAILURE_KINDS: usize = 16;
@@ -47,9 +47,11 @@ impl Tally {
 
     /// Adds a run that took place after this one.
     pub(crate) fn append(&mut self, later: Self) {
-        let sums = (self.elapsed + later.elapsed, self.cpu + later.cpu);
-        self.merge(later);
-        (self.elapsed, self.cpu) = sums;
+        self.merge(Self {
+            elapsed: self.elapsed + later.elapsed,
+            cpu: self.cpu + later.cpu,
+            ..later
+        });
     }
 
     /// Adds a run that took place at the same time as this one.
@@ -88,7 +90,8 @@ impl Tally {
 
     /// Why the figures may be the generator's and not the server's, if there is a reason.
     pub(crate) fn generator_limit(&self) -> Option<String> {
-        let (load, lag) = (self.generator_load(), self.lag.quantile(0.99));
+        let load = self.generator_load();
+        let lag = self.lag.quantile(0.99);
         if self.elapsed >= SHORTEST_JUDGED && load >= SATURATED {
             Some(format!("its busiest thread was at work {:.0}% of the time", load * 100.0))
         } else if lag >= NOTABLE_LAG_MICROS && lag >= self.latency.quantile(0.99) / 2.0 {

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 /// What the server ran on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, ValueEnum)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Place {
+pub(crate) enum Platform {
     /// Unix sockets in place of VSOCK, and a simulated NSM
     Simulated,
     /// A QEMU guest
@@ -21,7 +21,7 @@ pub(crate) enum Place {
     Unstated,
 }
 
-impl fmt::Display for Place {
+impl fmt::Display for Platform {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Simulated => "Simulated, not Nitro",
@@ -34,7 +34,7 @@ impl fmt::Display for Place {
 
 #[derive(Debug, Deserialize, Serialize)]
 pub(crate) struct Environment {
-    kind: Place,
+    kind: Platform,
     date: String,
     version: String,
     build: String,
@@ -49,7 +49,7 @@ pub(crate) struct Environment {
 }
 
 impl Environment {
-    pub(crate) fn here(kind: Place, generator_threads: usize, workers: Option<usize>) -> Self {
+    pub(crate) fn here(kind: Platform, generator_threads: usize, workers: Option<usize>) -> Self {
         Self {
             kind,
             date: humantime::format_rfc3339_seconds(SystemTime::now()).to_string(),

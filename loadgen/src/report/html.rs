@@ -44,7 +44,7 @@ fn section(f: &mut Formatter<'_>, report: &Report, number: usize) -> fmt::Result
             Block::Text(text) => writeln!(f, "<p>{}</p>", Xml(text))?,
             Block::Finding(text) => writeln!(f, r#"<p class="finding">{}</p>"#, Xml(text))?,
             Block::Warning(text) => writeln!(f, r#"<p class="warning">{}</p>"#, Xml(text))?,
-            Block::Table(figures) => table(f, figures)?,
+            Block::Table(metrics) => table(f, metrics)?,
             Block::Chart(chart) => writeln!(f, r#"<div class="wide">{chart}</div>"#)?,
         }
     }

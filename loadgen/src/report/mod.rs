@@ -1,6 +1,5 @@
 //! A command's results, as a [`Report`] of tables and charts that can be written in any format.
 
-mod chart;
 mod environment;
 mod html;
 mod markdown;
@@ -13,18 +12,17 @@ use std::fmt;
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
+use vestibule_measure::chart::{self, Chart};
 
-use self::chart::Sheet;
-pub(crate) use self::chart::{Axis, Bar, Bars, Chart, Lines, Series, Unit};
-pub(crate) use self::environment::{Environment, Place, cores};
+pub(crate) use self::environment::{Environment, Platform, cores};
 pub(crate) use self::html::Page;
-pub(crate) use self::run::{Run, complaint, key, verdict};
+pub(crate) use self::run::{Run, check, key, latency_chart, problem};
 pub(crate) use self::summary::Summary;
 pub(crate) use self::table::{Column, Table};
 use crate::console;
 use crate::error::{Context, Error};
 
-/// It displays as text for the terminal, without its title and charts.
+/// Results. They display as text for the terminal, without their title and charts.
 #[derive(Debug, Deserialize, Serialize)]
 pub(crate) struct Report {
     title: String,
@@ -79,7 +77,7 @@ impl Report {
             _ => None,
         });
         let caption = self.environment.to_string();
-        Sheet { title: &self.title, caption, charts: charts.collect() }.to_string()
+        chart::sheet(&self.title, &caption, &Vec::from_iter(charts)).to_string()
     }
 
     pub(crate) fn html(&self) -> String {
@@ -91,18 +89,18 @@ impl Report {
     }
 
     /// An object with the environment, the keys of `figures`, and this report for [`Self::load`].
-    pub(crate) fn json(&self, figures: &impl Serialize) -> serde_json::Result<String> {
+    pub(crate) fn json(&self, metrics: &impl Serialize) -> serde_json::Result<String> {
         #[derive(Serialize)]
-        struct Figures<'a, T> {
+        struct Metrics<'a, T> {
             environment: &'a Environment,
             #[serde(flatten)]
-            figures: T,
+            metrics: T,
         }
-        let figures = Figures { environment: &self.environment, figures };
-        let figures = serde_json::to_string_pretty(&figures)?;
+        let metrics = Metrics { environment: &self.environment, metrics };
+        let metrics = serde_json::to_string_pretty(&metrics)?;
         // The report stays on one line: its charts' points would bury the figures.
         let (open, report) =
-            (figures.trim_end_matches('}').trim_end(), serde_json::to_string(self)?);
+            (metrics.trim_end_matches('}').trim_end(), serde_json::to_string(self)?);
         Ok(format!("{open},\n  \"report\": {report}\n}}\n"))
     }
 
@@ -138,4 +136,19 @@ pub(crate) fn save(path: &Path, text: impl ToString) -> Result<(), Error> {
     std::fs::write(path, text.to_string()).cannot(format_args!("write {}", path.display()))?;
     console::note(format_args!("Wrote {}", path.display()));
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::load::Tally;
+
+    #[test]
+    fn a_saturated_generator_gets_a_warning() {
+        let elapsed = std::time::Duration::from_secs(1);
+        let tally = Tally { cpu: elapsed, elapsed, ..Tally::default() };
+        let mut report = Report::begin("".into(), Environment::here(Platform::Unstated, 1, None));
+        report.warn_of_limits([&Run::new("GET", tally)]);
+        assert!(report.to_string().contains("The generator was the limit for GET"), "{report}");
+    }
 }

@@ -1,4 +1,7 @@
-//! Named tallies, and what is wrong with them.
+//! Named tallies, their latency chart, and what is wrong with them.
+
+use vestibule_measure::chart::{Axis, Chart, Lines, Series, Unit};
+use vestibule_measure::units::{per_second, time};
 
 use crate::error::Error;
 use crate::load::Tally;
@@ -25,21 +28,38 @@ impl Run {
     }
 }
 
+/// The cumulative distributions of the runs' latency. Their rates are in `unit`.
+pub(crate) fn latency_chart(runs: &[Run], unit: &str) -> Chart {
+    let series = runs.iter().filter(|run| run.tally.latency.count() > 0).map(|run| {
+        let times = &run.tally.latency;
+        // The curve ends short of the maximum, which may be far to the right.
+        let permilles = (0..990).step_by(5).chain(990..1000).map(f64::from);
+        let points = permilles.map(|it| (times.quantile(it / 1e3), it / 10.0));
+        let [p50, p99, max] = [0.5, 0.99, 1.0].map(|quantile| time(times.quantile(quantile)));
+        let rate = per_second(run.tally.rate());
+        Series::curve(&run.name, points)
+            .with_detail(format!("{rate} {unit}, p50 {p50}, p99 {p99}, max {max}"))
+    });
+    let x = Axis::logarithmic("Latency, up to p99.9 (further left is faster)", Unit::Micros);
+    let y = Axis::linear("Requests answered by then", Unit::Percent);
+    Chart::lines("Latency distribution", Lines::new(x, y, series))
+}
+
 /// A name as a JSON key.
 pub(crate) fn key(name: &str) -> String {
     name.to_ascii_lowercase().replace(' ', "_")
 }
 
-/// Fails, with every reason, if any request did or if a run has nothing to show.
-pub(crate) fn verdict(runs: &[Run]) -> Result<(), Error> {
-    let complaints: Vec<_> = (runs.iter())
-        .filter_map(|run| Some(format!("{}: {}", run.name, complaint(&run.tally)?)))
+/// Fails, with every reason, if any request failed or if a run has nothing to show.
+pub(crate) fn check(runs: &[Run]) -> Result<(), Error> {
+    let problems: Vec<_> = (runs.iter())
+        .filter_map(|run| Some(format!("{}: {}", run.name, problem(&run.tally)?)))
         .collect();
-    if complaints.is_empty() { Ok(()) } else { Err(Error::Failed(complaints.join("; "))) }
+    if problems.is_empty() { Ok(()) } else { Err(Error::Failed(problems.join("; "))) }
 }
 
 /// What is wrong, if any request failed or none succeeded.
-pub(crate) fn complaint(tally: &Tally) -> Option<String> {
+pub(crate) fn problem(tally: &Tally) -> Option<String> {
     let reasons: Vec<_> =
         tally.failures.iter().map(|(reason, count)| format!("{reason} ({count})")).collect();
     match (tally.errors(), tally.requests()) {
@@ -58,6 +78,6 @@ mod tests {
     #[test]
     fn a_run_that_was_only_turned_away_fails() {
         let runs = Run::all(&["plain"], vec![Tally { busy: 3, ..Tally::default() }]);
-        assert_eq!(verdict(&runs).unwrap_err().to_string(), "plain: none of 3 requests succeeded");
+        assert_eq!(check(&runs).unwrap_err().to_string(), "plain: none of 3 requests succeeded");
     }
 }

@@ -3,11 +3,11 @@
 use std::{fmt, iter};
 
 use serde::{Deserialize, Serialize};
+use vestibule_measure::units::{grouped, per_second, time};
 
 use super::Run;
-use crate::units::{grouped, per_second, time};
 
-/// Its first column names the rows, and the others are figures. It displays for the terminal.
+/// A table whose first column names the rows. It displays as text for the terminal.
 #[derive(Debug, Deserialize, Serialize)]
 pub(crate) struct Table {
     pub(super) headings: Vec<String>,
@@ -23,8 +23,8 @@ impl Table {
     /// A row for each run, with their names under `corner`.
     pub(crate) fn of_runs(corner: &str, runs: &[Run], columns: &[Column<'_>]) -> Self {
         let rows = runs.iter().map(|run| {
-            let figures = columns.iter().map(|column| column.cell(run).unwrap_or("-".into()));
-            iter::once(run.name.clone()).chain(figures).collect()
+            let metrics = columns.iter().map(|column| column.cell(run).unwrap_or("-".into()));
+            iter::once(run.name.clone()).chain(metrics).collect()
         });
         let headings = iter::once(corner.into()).chain(columns.iter().map(|it| it.heading()));
         Self { headings: headings.collect(), rows: rows.collect() }
@@ -63,7 +63,6 @@ impl Column<'_> {
             Self::P50 => "p50",
             Self::P90 => "p90",
             Self::P99 => "p99",
-
             Self::Max => "max",
             Self::Lag => "own lag p99",
             Self::Requests => "requests",

@@ -48,7 +48,7 @@ impl KeyType {
 pub(super) fn main(args: impl IntoIterator<Item = OsString>) -> ExitCode {
     let key_type = Cli::parse_from(args).key_type;
     let served = load::event_loop().and_then(|event_loop| event_loop.block_on(serve(key_type)));
-    served.map_or_else(Error::report, |()| ExitCode::SUCCESS)
+    served.map_or_else(console::exit_with, |()| ExitCode::SUCCESS)
 }
 
 async fn serve(key_type: Option<KeyType>) -> Result<(), Error> {

@@ -33,7 +33,7 @@ impl Callgrind {
         Ok(Self { folder, total: Work::default() })
     }
 
-    /// It lacks only the program's arguments.
+    /// Runs `program` under callgrind. The caller adds its arguments.
     pub(super) fn command(&self, program: &Path) -> Command {
         let mut valgrind = Command::new("valgrind");
         let folder = self.folder.display().to_string().replace('%', "%%");
@@ -41,7 +41,7 @@ impl Callgrind {
             .args(["--tool=callgrind", "--quiet", "--vgdb=no", "--cache-sim=yes"])
             .args(CACHES)
             .args(["--dump-before=getrusage", &format!("--callgrind-out-file={folder}/counts")])
-            // It warns that it will use the machine's cache, even when it has been given another.
+            // Callgrind warns about the machine's cache, even when it has been given another.
             .arg(format!("--log-file={folder}/log"))
             .arg(program);
         valgrind
@@ -62,12 +62,16 @@ impl Callgrind {
             let file = entry.cannot(STEP)?.path();
             if file.extension().is_some() {
                 let dump = String::from_utf8_lossy(&fs::read(&file).cannot(STEP)?).into_owned();
-                let work = work_in(&dump).ok_or("they are not in the form that we know");
+                let work = work_in(&dump).ok_or("a dump lacks its totals or cache events");
                 self.total = self.total.zip(work.cannot(STEP)?, |a, b| a + b);
                 fs::remove_file(file).cannot(STEP)?;
             }
         }
-        if self.total == before { Err("it wrote none").cannot(STEP) } else { Ok(self.total) }
+        if self.total == before {
+            Err("valgrind wrote no dump").cannot(STEP)
+        } else {
+            Ok(self.total)
+        }
     }
 }
 
@@ -80,7 +84,8 @@ fn work_in(dump: &str) -> Option<Work> {
         // The format leaves out zeros at the end of a line.
         columns.map(|column| Some(totals.get(column?).copied().unwrap_or(0.0))).sum()
     };
-    let (instructions, cache_misses) = (sum(&["Ir"])?, sum(&["ILmr", "DLmr", "DLmw"])?);
+    let instructions = sum(&["Ir"])?;
+    let cache_misses = sum(&["ILmr", "DLmr", "DLmw"])?;
     let stalls = CYCLES_PER_FIRST_LEVEL_MISS * sum(&["I1mr", "D1mr", "D1mw"])?
         + Work::CYCLES_PER_MISS * cache_misses;
     Some(Work { instructions, cache_misses, cycles: instructions + stalls })

@@ -15,16 +15,16 @@ use super::{Callgrind, Usage};
 use crate::error::{Context, Error};
 
 /// Long enough for a debug build under emulation, or an unlucky RSA key under valgrind.
-const PATIENCE: Duration = Duration::from_secs(300);
+const REPLY_TIMEOUT: Duration = Duration::from_secs(300);
 
 /// A child that has said `ready`. Dropping it ends the child and waits for that.
 #[derive(Debug)]
 pub(super) struct Child {
     role: Role,
     process: process::Child,
-    /// The `KEY VALUE` lines that it printed before `ready`.
+    /// The `KEY VALUE` lines that the child printed before `ready`.
     announcements: HashMap<String, String>,
-    /// Its answers about its usage.
+    /// The child's answers about its usage.
     answers: mpsc::Receiver<String>,
     meter: Meter,
 }
@@ -66,11 +66,13 @@ impl Child {
         let mut child = Self { role, process, announcements: HashMap::new(), answers, meter };
 
         let (announce, announced) = mpsc::sync_channel(1);
-        thread::Builder::new().spawn(move || listen(output, announce, answer)).cannot(&step)?;
+        thread::Builder::new()
+            .spawn(move || read_output(output, announce, answer))
+            .cannot(&step)?;
         child.announcements = announced
-            .recv_timeout(PATIENCE)
+            .recv_timeout(REPLY_TIMEOUT)
             .map_err(|cause| match cause {
-                RecvTimeoutError::Timeout => format!("it was not ready after {PATIENCE:?}"),
+                RecvTimeoutError::Timeout => format!("it was not ready after {REPLY_TIMEOUT:?}"),
                 RecvTimeoutError::Disconnected => "it stopped before it was ready".to_owned(),
             })
             .cannot(&step)
@@ -91,7 +93,7 @@ impl Child {
     pub(super) fn usage(&mut self) -> Result<Usage, Error> {
         let step = format!("ask {} what it has used", self.role);
         writeln!(self.process.stdin.as_ref().expect("standard input is piped")).cannot(&step)?;
-        let answer = self.answers.recv_timeout(PATIENCE).cannot(&step);
+        let answer = self.answers.recv_timeout(REPLY_TIMEOUT).cannot(&step);
         let answer = answer.map_err(|error| self.meter.explain(error))?;
         let mut usage: Usage = serde_json::from_str(&answer).cannot(&step)?;
         if let Meter::Valgrind(callgrind) = &mut self.meter {
@@ -117,7 +119,7 @@ impl Meter {
 
 impl Drop for Child {
     fn drop(&mut self) {
-        // A server may be stuck, and has nothing to save. A keeper has work to do.
+        // A server may be stuck, and has nothing to save. The other roles have to clean up.
         if matches!(self.role, Role::HelloWorld | Role::Proxy | Role::Bare) {
             let _ = self.process.kill();
         }
@@ -127,7 +129,7 @@ impl Drop for Child {
 }
 
 /// Sends the announcements at `ready`, then drains the pipe so that the child never blocks on it.
-fn listen(
+fn read_output(
     output: ChildStdout,
     announce: mpsc::SyncSender<HashMap<String, String>>,
     answer: mpsc::SyncSender<String>,

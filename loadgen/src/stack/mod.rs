@@ -7,10 +7,10 @@
 mod bare;
 mod callgrind;
 mod child;
-mod rig;
 mod roles;
 mod service;
 mod tap;
+mod testbed;
 mod usage;
 
 use std::path::{Path, PathBuf};
@@ -22,15 +22,15 @@ use vestibule_transport::{Address, Network, SIMULATED_CID};
 pub(crate) use self::bare::KeyType;
 pub(crate) use self::callgrind::Callgrind;
 use self::child::Child;
-pub(crate) use self::rig::{Design, Observer, Reading, Rig};
 use self::roles::Role;
 pub(crate) use self::roles::{CHILD_COMMAND, ChildCommand};
 pub(crate) use self::service::{Service, first_reply};
 pub(crate) use self::tap::Crossings;
+pub(crate) use self::testbed::{Design, Observer, Reading, Testbed};
 pub(crate) use self::usage::{HardwareCounters, Usage, Work};
-use crate::client::{Milestone, Security, Target, Url, Version};
+use crate::client::{Milestone, Security, Target};
 use crate::error::{Context, Error};
-use crate::report::Place;
+use crate::report::Platform;
 
 const PLAIN_PORT: u16 = 8080;
 const TLS_PORT: u16 = 8443;
@@ -46,10 +46,10 @@ pub(crate) enum Mode {
 }
 
 impl Mode {
-    pub(crate) fn place(self) -> Place {
+    pub(crate) fn platform(self) -> Platform {
         match self {
-            Self::Simulation => Place::Simulated,
-            Self::Lab => Place::Emulated,
+            Self::Simulation => Platform::Simulated,
+            Self::Lab => Platform::Emulated,
         }
     }
 }
@@ -78,8 +78,8 @@ impl Stack {
         if mode == Mode::Lab {
             vestibule_transport::lab::require_guest().map_err(Error::unusable)?;
         }
-        let keeper = Child::start(Role::Folder, &[])?;
-        let folder = keeper.announced("folder")?;
+        let folder_owner = Child::start(Role::TempFolder, &[])?;
+        let folder = folder_owner.announced("folder")?;
         let ingress = format!("[{{listen_port: {PLAIN_PORT}}}, {{listen_port: {TLS_PORT}}}]");
         let mut app = write_manifest(folder, &ingress, workers)?;
 
@@ -104,13 +104,7 @@ impl Stack {
         let proxy = Child::start(Role::Proxy, &proxy)?;
         let milestones = [app_ready, ("proxy ready", Instant::now())];
 
-        let target = |address| Target {
-            url: Url::hello_world(),
-            network: network.clone(),
-            address,
-            security: Security::Plain,
-            version: Version::Http1,
-        };
+        let target = |address| Target::hello_world(network.clone(), address, Security::Plain);
         Ok(Self {
             proxied: target(proxy.address(&format!("ingress:{PLAIN_PORT}"))?),
             vsock: target(Address::Vsock { cid, port: PLAIN_PORT.into() }),
@@ -119,7 +113,7 @@ impl Stack {
             milestones,
             proxied_tls: proxy.address(&format!("ingress:{TLS_PORT}"))?,
             folder: folder.into(),
-            _children: [proxy, app, keeper],
+            _children: [proxy, app, folder_owner],
         })
     }
 

@@ -41,11 +41,9 @@ pub(super) enum Role {
     #[value(name = "bare-server")]
     Bare,
     /// Makes the temporary folder, and removes it when the parent is gone.
-    #[value(name = "folder-keeper")]
-    Folder,
+    TempFolder,
     /// Runs a user's shell command, and ends all that it started when the parent is gone.
-    #[value(name = "command-keeper")]
-    Command,
+    Shell,
 }
 
 impl fmt::Display for Role {
@@ -60,10 +58,10 @@ impl ChildCommand {
             Role::HelloWorld => vestibule_hello_world::main,
             Role::Proxy => vestibule_proxy::main,
             Role::Bare => bare::main,
-            Role::Folder => {
-                return keep_folder().map_or_else(Error::report, |()| ExitCode::SUCCESS);
+            Role::TempFolder => {
+                return own_folder().map_or_else(console::exit_with, |()| ExitCode::SUCCESS);
             }
-            Role::Command => return keep_command(&self.args).unwrap_or_else(Error::report),
+            Role::Shell => return run_shell(&self.args).unwrap_or_else(console::exit_with),
         };
         let counters = self.hardware_counters.then(HardwareCounters::start).and_then(Result::ok);
         thread::spawn(|| {
@@ -74,7 +72,7 @@ impl ChildCommand {
     }
 }
 
-fn keep_folder() -> Result<(), Error> {
+fn own_folder() -> Result<(), Error> {
     let folder = temporary_folder()?;
     console::result(format_args!("folder {}\nready", folder.path().display()))?;
     wait_until_orphaned();
@@ -82,7 +80,7 @@ fn keep_folder() -> Result<(), Error> {
 }
 
 /// Ends when the command's whole process group has, and fails if its shell did.
-fn keep_command(script: &[OsString]) -> Result<ExitCode, Error> {
+fn run_shell(script: &[OsString]) -> Result<ExitCode, Error> {
     let folder = temporary_folder()?;
     // What the shell leaves running becomes our child, so that it can be waited for.
     unix::set_child_subreaper(Some(unix::getpid())).cannot("adopt the command's processes")?;

@@ -15,7 +15,7 @@ const MIN_RETRY_PAUSE: Duration = Duration::from_millis(1);
 /// A command that is running. Dropping it ends every process of the command, and waits for that.
 #[derive(Debug)]
 pub(crate) struct Service {
-    keeper: Child,
+    shell: Child,
     pub(crate) launched: Instant,
 }
 
@@ -24,28 +24,31 @@ impl Service {
     pub(crate) fn start(script: &str, target: &Target) -> Result<Self, Error> {
         if load::event_loop()?.block_on(target.network.connect(&target.address)).is_ok() {
             let address = &target.address;
-            return Err(Error::unusable(format!("{address} is in use before its command has run")));
+            return Err(Error::unusable(format!(
+                "{address} is in use before its command has run; stop its server"
+            )));
         }
         let launched = Instant::now();
-        Ok(Self { keeper: Child::start(Role::Command, &[script.into()])?, launched })
+        Ok(Self { shell: Child::start(Role::Shell, &[script.into()])?, launched })
     }
 
     /// A command may also succeed and leave its server elsewhere, as `nitro-cli run-enclave` does.
     fn has_failed(&mut self) -> bool {
-        self.keeper.status().is_some_and(|status| !status.success())
+        self.shell.status().is_some_and(|status| !status.success())
     }
 }
 
 /// Asks until a request succeeds, and returns that attempt's milestones, its start being the first.
 ///
-/// It gives up at a refused document, when `service` has failed, or after `limit`.
+/// Gives up at a refused document, when `service` has failed, or after `limit`.
 pub(crate) fn first_reply(
     target: &Target,
     request: &Request,
     mut service: Option<&mut Service>,
     limit: Duration,
 ) -> Result<Vec<Milestone>, Error> {
-    let (event_loop, start) = (load::event_loop()?, Instant::now());
+    let event_loop = load::event_loop()?;
+    let start = Instant::now();
     let mut last = Failure::TimedOut;
     while let Some(left) = limit.checked_sub(start.elapsed()) {
         let up = ("server up", Instant::now());

@@ -1,16 +1,16 @@
 //! A relay between the proxy and a simulated enclave, which counts the frames of their links.
 //!
-//! It reads the wire itself, so the count does not rest on what either side says.
+//! The tap parses the wire itself, so the count does not rest on what either side says.
 
 use std::path::Path;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::{io, thread};
 
 use serde::Serialize;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, split};
 use tokio::sync::oneshot;
 use vestibule_transport::link::control::Message;
-use vestibule_transport::{Accepted, Address, Network, SIMULATED_CID};
+use vestibule_transport::{Accepted, Address, Network, SIMULATED_CID, lock};
 
 use crate::error::{Context, Error};
 use crate::load;
@@ -28,10 +28,10 @@ const PING: u8 = 2;
 /// Frames that crossed the enclave's boundary. Several may have shared one write.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
 pub(crate) struct Crossings {
-    /// Those that carry data, or open, accept or end a stream.
+    /// Frames that carry data, or open, accept or end a stream.
     pub(crate) inward: f64,
     pub(crate) outward: f64,
-    /// Those that only grant credit, in both directions.
+    /// Frames that only grant credit, in both directions.
     pub(crate) grants: f64,
 }
 
@@ -43,7 +43,7 @@ pub(super) struct Tap {
 }
 
 #[derive(Clone, Copy)]
-enum Way {
+enum Direction {
     Inward,
     Outward,
 }
@@ -54,7 +54,8 @@ impl Tap {
         const STEP: &str = "watch the links";
         std::fs::create_dir(front).cannot(STEP)?;
         let address = Address::Vsock { cid: SIMULATED_CID, port: LINK_PORT };
-        let (event_loop, enclave) = (load::event_loop()?, Network::simulated(back));
+        let event_loop = load::event_loop()?;
+        let enclave = Network::simulated(back);
         let listener = Network::simulated(front).listen(&address).cannot(STEP)?;
         let listener = event_loop.block_on(async { listener.register() }).cannot(STEP)?;
         let (stop, stopped) = oneshot::channel();
@@ -71,7 +72,7 @@ impl Tap {
     }
 
     pub(super) fn crossings(&self) -> Crossings {
-        *self.counts.lock().unwrap_or_else(PoisonError::into_inner)
+        *lock(&self.counts)
     }
 }
 
@@ -95,14 +96,14 @@ async fn join(
     let (from_enclave, to_enclave) =
         split(network.connect(&address).await.map_err(io::Error::other)?);
     tokio::select! {
-        ended = forward(Way::Inward, from_proxy, to_enclave, &counts) => ended,
-        ended = forward(Way::Outward, from_enclave, to_proxy, &counts) => ended,
+        ended = forward(Direction::Inward, from_proxy, to_enclave, &counts) => ended,
+        ended = forward(Direction::Outward, from_enclave, to_proxy, &counts) => ended,
     }
 }
 
-/// It counts a frame before it passes it on, so a client that has its reply finds it counted.
+/// Counts each frame before forwarding it, so a reply is counted by the time a client has it.
 async fn forward(
-    way: Way,
+    direction: Direction,
     mut source: impl AsyncRead + Unpin,
     mut sink: impl AsyncWrite + Unpin,
     counts: &Mutex<Crossings>,
@@ -119,14 +120,14 @@ async fn forward(
             (&mut source).take(u32::from_be_bytes(length).into()).read_to_end(&mut bytes).await?;
         }
         let is_status = is_only_status(&bytes[header.len()..]).await;
-        let mut counts = counts.lock().unwrap_or_else(PoisonError::into_inner);
-        match (kind, [flags0, flags1], way) {
-            // These go by the clock, whether or not there are clients.
+        let mut counts = lock(counts);
+        match (kind, [flags0, flags1], direction) {
+            // Pings and statuses go by the clock, whether or not there are clients.
             (PING, ..) => {}
-            (DATA, [0, 0], Way::Outward) if is_status => {}
+            (DATA, [0, 0], Direction::Outward) if is_status => {}
             (WINDOW_UPDATE, [0, 0], _) => counts.grants += 1.0,
-            (.., Way::Inward) => counts.inward += 1.0,
-            (.., Way::Outward) => counts.outward += 1.0,
+            (.., Direction::Inward) => counts.inward += 1.0,
+            (.., Direction::Outward) => counts.outward += 1.0,
         }
     }
 }
@@ -168,7 +169,8 @@ mod tests {
 
     #[tokio::test]
     async fn only_pings_and_bare_statuses_go_uncounted_and_every_byte_is_passed_on() {
-        let (status, signature) = (Message::Status(Status::default()), Message::Signature(vec![7]));
+        let status = Message::Status(Status::default());
+        let signature = Message::Signature(vec![7]);
         let wire = [
             b"VESTLINK\x01\x01\x02ab".to_vec(),
             vec![0, PING, 0, 1, 0, 0, 0, 0, 0, 0, 0, 9],
@@ -180,8 +182,9 @@ mod tests {
             vec![0, WINDOW_UPDATE, 0, 4, 0, 0, 0, 1, 0, 0, 0, 0],
         ]
         .concat();
-        let (counts, mut passed) = (Mutex::default(), Vec::new());
-        forward(Way::Outward, &wire[..], &mut passed, &counts).await.unwrap_err();
+        let counts = Mutex::default();
+        let mut passed = Vec::new();
+        forward(Direction::Outward, &wire[..], &mut passed, &counts).await.unwrap_err();
         assert_eq!(passed, wire);
         let expected = Crossings { inward: 0.0, outward: 3.0, grants: 1.0 };
         assert_eq!(counts.into_inner().unwrap(), expected);

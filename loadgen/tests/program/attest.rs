@@ -7,17 +7,17 @@ use crate::servers::Enclave;
 fn by_itself_it_measures_the_nsm_and_both_kinds_of_request() {
     let run = run("attest -d 900ms -c 32").succeeded();
     let sources = &run.json("vestibule-attest.json")["sources"];
-    let figure = |source: &str, key: &str| number(&sources[source][key]);
+    let metric = |source: &str, key: &str| number(&sources[source][key]);
 
-    assert_eq!(figure("nsm", "signatures_verified"), 0.0);
-    assert_eq!(figure("plain", "signatures_verified"), figure("plain", "successes"));
+    assert_eq!(metric("nsm", "signatures_verified"), 0.0);
+    assert_eq!(metric("plain", "signatures_verified"), metric("plain", "successes"));
     assert!(
-        (1.0..figure("batched", "successes")).contains(&figure("batched", "signatures_verified"))
+        (1.0..metric("batched", "successes")).contains(&metric("batched", "signatures_verified"))
     );
-    let ratio = figure("batched", "requests_per_second") / figure("nsm", "requests_per_second");
-    assert!((figure("batched", "ratio_to_nsm") - ratio).abs() < 1e-6);
+    let ratio = metric("batched", "requests_per_second") / metric("nsm", "requests_per_second");
+    assert!((metric("batched", "ratio_to_nsm") - ratio).abs() < 1e-6);
     assert!(run.stdout.contains("only the nonce was checked"), "{}", run.stdout);
-    assert!(run.file("vestibule-attest.svg").unwrap().contains(">batched<"));
+    assert!(run.file("vestibule-attest.svg").unwrap().contains("\nbatched\n"));
 }
 
 #[test]

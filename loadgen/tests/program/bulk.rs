@@ -1,7 +1,7 @@
 //! `bulk`: every way is measured, and only whole transfers count.
 
 use crate::program::{number, run};
-use crate::servers::{Act, Scripted};
+use crate::servers::{Action, Scripted};
 
 const PATHS: [&str; 3] = ["full", "no_proxy", "direct"];
 
@@ -17,9 +17,9 @@ fn it_measures_each_way_on_each_path_and_times_downloads() {
         .map(|it| format!("{} {}", it["direction"].as_str().unwrap(), it["streams"]))
         .collect();
     assert_eq!(kinds, ["download 1", "download 3", "upload 1", "upload 3"]);
-    for (figures, path) in throughput.iter().flat_map(|it| PATHS.map(|path| (it, path))) {
-        assert!(number(&figures["flat_out"]["paths"][path]["bytes_per_second"]) > 0.0);
-        let step = &figures["steps"][0];
+    for (metrics, path) in throughput.iter().flat_map(|it| PATHS.map(|path| (it, path))) {
+        assert!(number(&metrics["flat_out"]["paths"][path]["bytes_per_second"]) > 0.0);
+        let step = &metrics["steps"][0];
         assert_eq!(step["offered_bytes_per_second"], 1e6);
         assert!(
             (1.0..=1.001e6).contains(&number(&step["paths"][path]["bytes_per_second"])),
@@ -49,12 +49,12 @@ fn wrong_bytes_and_short_transfers_fail_it() {
     const SHORT: &str = "HTTP/1.1 200 OK\r\nContent-Length: 1\r\n\r\n\0";
     const HASH: &str = "HTTP/1.1 200 OK\r\nContent-Length: 64\r\n\r\n\
         b413f47d13ee2fe6c845b2ee141af81de858df4ec549a58b7970bb96645bc8d2";
-    for (first, complaint) in [(WRONG, "wrong body"), (RIGHT, "a body of 1 bytes, not 2")] {
+    for (first, message) in [(WRONG, "wrong body"), (RIGHT, "a body of 1 bytes, not 2")] {
         let servers = PATHS.map(|_| {
-            Scripted::start(move |number| Act::Reply([first, HASH, SHORT][number.min(2)]))
+            Scripted::start(move |number| Action::Reply([first, HASH, SHORT][number.min(2)]))
         });
         let [full, no_proxy, direct] = servers.each_ref().map(|server| &server.url);
         run(&format!("bulk --size 2 --full {full} --no-proxy {no_proxy} --direct {direct}"))
-            .failed(1, complaint);
+            .failed(1, message);
     }
 }

@@ -3,13 +3,13 @@
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 
 use crate::program::{Running, number, run};
-use crate::servers::{Act, Enclave, Scripted};
+use crate::servers::{Action, Enclave, Scripted};
 
 #[test]
 fn it_measures_three_paths_and_verifies_an_attestation() {
     let run = run("-n 1001 -c 7 --workers 2 --threads 2").succeeded();
-    let (json, svg) =
-        (run.json("vestibule-compare.json"), run.file("vestibule-compare.svg").unwrap());
+    let json = run.json("vestibule-compare.json");
+    let svg = run.file("vestibule-compare.svg").unwrap();
 
     for name in ["full", "no proxy", "direct"] {
         let path = &json["paths"][name.replace(' ', "_")];
@@ -20,7 +20,7 @@ fn it_measures_three_paths_and_verifies_an_attestation() {
             ["mean", "p50", "p99", "max"].map(|key| number(&path["latency_us"][key]));
         assert!(0.0 < p50 && p50 <= p99 && p99 <= max && mean <= max, "{path}");
         assert!(run.stdout.contains(&format!("\n{name}  ")), "{}", run.stdout);
-        assert!(svg.contains(&format!(">{name}<")));
+        assert!(svg.contains(&format!("\n{name}\n")));
     }
     assert_eq!(json["environment"]["kind"], "simulated");
     assert_eq!(json["environment"]["workers"], 2);
@@ -32,7 +32,7 @@ fn it_measures_three_paths_and_verifies_an_attestation() {
 #[test]
 fn given_paths_each_get_their_own_requests_and_nothing_is_claimed_about_them() {
     const HELLO: &str = "HTTP/1.1 200 OK\r\nContent-Length: 11\r\n\r\nhello world";
-    let servers = [0, 1, 2].map(|_| Scripted::start(|_| Act::Reply(HELLO)));
+    let servers = [0, 1, 2].map(|_| Scripted::start(|_| Action::Reply(HELLO)));
     let [full, no_proxy, direct] =
         servers.each_ref().map(|server| server.url.replace("http://", "tcp:").replace('/', ""));
     let given = format!("compare -n 30 -c 1 --full {full} --no-proxy {no_proxy}");
@@ -49,21 +49,24 @@ fn given_paths_each_get_their_own_requests_and_nothing_is_claimed_about_them() {
 
 #[test]
 fn a_users_own_service_gets_the_users_request_on_every_path() {
-    let servers = [0, 1, 2].map(|_| Scripted::taking(0));
+    let servers = [0, 1, 2].map(|_| Scripted::with_delay(0));
     let [full, no_proxy, direct] = &servers;
     let paths = format!(
         "--full {}api --no-proxy tcp:{} --direct {}other",
         full.url, no_proxy.address, direct.url
     );
     run(&format!("compare -n 3 -c 1 -m POST -b x {paths}")).succeeded();
-    let lines = servers.each_ref().map(|server| server.seen()[0].head[0].replace(" HTTP/1.1", ""));
+    let lines =
+        servers.each_ref().map(|server| server.received()[0].head[0].replace(" HTTP/1.1", ""));
     assert_eq!(lines, ["POST /api", "POST /api", "POST /other"]);
 }
 
 #[test]
 fn a_policy_applies_to_both_ways_into_the_enclave_and_not_to_direct() {
-    let (enclave, direct) = (Enclave::start(), Scripted::taking(0));
-    let (honest, impostor) = (enclave.behind_impostor(usize::MAX), enclave.behind_impostor(0));
+    let enclave = Enclave::start();
+    let direct = Scripted::with_delay(0);
+    let honest = enclave.behind_impostor(usize::MAX);
+    let impostor = enclave.behind_impostor(0);
     let args = format!(
         "compare -n 3 -c 1 --full {}hello-world --direct {} {}",
         honest.url,

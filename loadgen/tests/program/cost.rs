@@ -9,7 +9,7 @@ fn design<'a>(comparison: &'a Value, name: &str) -> &'a Value {
 }
 
 #[test]
-fn with_keys_outside_a_full_handshake_crosses_once_each_way_and_a_resumed_one_never() {
+fn with_keyless_tls_a_full_handshake_crosses_once_each_way_and_a_resumed_one_never() {
     let json = run("cost --counters none --sizes 1KB,200KB -n 4").succeeded();
     let json = json.json("vestibule-cost.json");
     let cases = json["cases"].as_array().unwrap();
@@ -44,11 +44,11 @@ fn what_was_not_counted_is_missing_and_not_zero() {
 fn valgrind_finds_the_work_where_each_design_puts_it() {
     let args = "cost --counters valgrind --sizes 1KB --keys ecdsa --handshakes resumed -n 4";
     let json = run(args).succeeded().json("vestibule-cost.json");
-    let figure = |name, key| number(&design(&json["cases"][0], name)[key]);
+    let metric = |name, key| number(&design(&json["cases"][0], name)[key]);
     // A request is counted apart from start-up, and a key exchange alone takes more than this.
     let startup = number(&design(&json["startup"][0], "plain")["instructions"]);
-    assert!((100e3..startup / 2.0).contains(&figure("plain", "instructions")), "{json}");
-    assert!(figure("keys_outside", "enclave_share") < 0.25, "{json}");
-    assert!(figure("keys_inside", "enclave_share") > 0.5, "{json}");
-    assert!(figure("keys_inside", "added_instructions") > 0.0, "{json}");
+    assert!((100e3..startup / 2.0).contains(&metric("plain", "instructions")), "{json}");
+    assert!(metric("keys_outside", "enclave_share") < 0.25, "{json}");
+    assert!(metric("keys_inside", "enclave_share") > 0.5, "{json}");
+    assert!(metric("keys_inside", "added_instructions") > 0.0, "{json}");
 }

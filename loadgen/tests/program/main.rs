@@ -10,7 +10,7 @@ mod compare;
 mod cost;
 mod gate;
 mod http;
-mod outside;
+mod nginx;
 mod program;
 mod rates;
 mod report;

@@ -13,8 +13,8 @@ use tempfile::TempDir;
 
 pub(crate) const PROGRAM: &str = env!("CARGO_BIN_EXE_vestibule-loadgen");
 
-/// Reached only if something hangs or is left behind.
-const DEADLINE: Duration = Duration::from_secs(120);
+/// Reached only if something hangs or is left behind. Valgrind on a busy machine takes minutes.
+const DEADLINE: Duration = Duration::from_secs(900);
 
 /// Runs the program with these space-separated arguments, to its end.
 pub(crate) fn run(args: &str) -> Finished {
@@ -43,7 +43,9 @@ impl Running {
         let folder = tempfile::tempdir_in("/tmp").unwrap();
         let temp_dir = folder.path().join(temp_dir);
         fs::create_dir(&temp_dir).unwrap();
-        let mut process = Command::new(PROGRAM)
+        // A shell's background jobs ignore SIGINT, and the program would inherit that.
+        let mut process = Command::new("env")
+            .args(["--default-signal=INT", PROGRAM])
             .args(args.split_whitespace())
             .args(more)
             .current_dir(&folder)

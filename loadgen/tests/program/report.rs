@@ -7,7 +7,7 @@ use crate::servers::Scripted;
 #[test]
 #[ignore = "needs socat"]
 fn saved_results_make_one_page_that_loads_nothing() {
-    let server = Scripted::taking(0);
+    let server = Scripted::with_delay(0);
     let http =
         run(&format!("http {}?a&lt -n 5 --json out.json --html out.html", server.url)).succeeded();
     let command =

@@ -18,7 +18,7 @@ use crate::program::PROGRAM;
 pub(crate) const OK: &str = "HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok";
 
 /// What a [`Scripted`] server does with a request.
-pub(crate) enum Act {
+pub(crate) enum Action {
     Reply(&'static str),
     ReplyAndClose(&'static str),
     Ignore,
@@ -28,12 +28,12 @@ pub(crate) enum Act {
 pub(crate) struct Scripted {
     pub(crate) url: String,
     pub(crate) address: SocketAddr,
-    seen: Arc<Mutex<Vec<Seen>>>,
+    received: Arc<Mutex<Vec<Received>>>,
 }
 
 /// A request, as the server got it.
 #[derive(Clone, Debug)]
-pub(crate) struct Seen {
+pub(crate) struct Received {
     pub(crate) head: Vec<String>,
     pub(crate) body: Vec<u8>,
     pub(crate) connection: usize,
@@ -41,47 +41,48 @@ pub(crate) struct Seen {
 }
 
 impl Scripted {
-    pub(crate) fn start(script: impl Fn(usize) -> Act + Send + Sync + 'static) -> Self {
-        let (seen, connections) = (Arc::new(Mutex::new(Vec::new())), AtomicUsize::new(0));
-        let log = Arc::clone(&seen);
+    pub(crate) fn start(script: impl Fn(usize) -> Action + Send + Sync + 'static) -> Self {
+        let received = Arc::new(Mutex::new(Vec::new()));
+        let connections = AtomicUsize::new(0);
+        let log = Arc::clone(&received);
         let address = serve(move |mut stream| {
             let connection = connections.fetch_add(1, SeqCst);
             while let Some((head, body)) = read_request(&mut stream) {
                 let number = {
                     let mut log = log.lock().unwrap();
-                    log.push(Seen { head, body, connection, time: Instant::now() });
+                    log.push(Received { head, body, connection, time: Instant::now() });
                     log.len() - 1
                 };
                 match script(number) {
-                    Act::Reply(bytes) => stream.write_all(bytes.as_bytes())?,
-                    Act::ReplyAndClose(bytes) => return stream.write_all(bytes.as_bytes()),
-                    Act::Ignore => {}
+                    Action::Reply(bytes) => stream.write_all(bytes.as_bytes())?,
+                    Action::ReplyAndClose(bytes) => return stream.write_all(bytes.as_bytes()),
+                    Action::Ignore => {}
                 }
             }
             Ok(())
         });
-        Self { url: format!("http://{address}/"), address, seen }
+        Self { url: format!("http://{address}/"), address, received }
     }
 
     /// A server that takes this many milliseconds over every request.
-    pub(crate) fn taking(millis: u64) -> Self {
+    pub(crate) fn with_delay(millis: u64) -> Self {
         Self::start(move |_| {
             thread::sleep(Duration::from_millis(millis));
-            Act::Reply(OK)
+            Action::Reply(OK)
         })
     }
 
-    pub(crate) fn seen(&self) -> Vec<Seen> {
-        self.seen.lock().unwrap().clone()
+    pub(crate) fn received(&self) -> Vec<Received> {
+        self.received.lock().unwrap().clone()
     }
 
     pub(crate) fn requests(&self) -> usize {
-        self.seen().len()
+        self.received().len()
     }
 
     /// How many connections carried a request.
     pub(crate) fn connections(&self) -> usize {
-        self.seen().iter().map(|seen| seen.connection).collect::<HashSet<_>>().len()
+        self.received().iter().map(|received| received.connection).collect::<HashSet<_>>().len()
     }
 }
 
@@ -129,8 +130,8 @@ impl Enclave {
         format!("--policy {}/policy.yaml --allow-simulated", self.folder.path().display())
     }
 
-    /// A man in the middle, who ends TLS with a key of his own and relays true documents from the
-    /// enclave. He lets the first `honest` connections through untouched.
+    /// A man in the middle, which ends TLS with its own key and relays true documents from the
+    /// enclave. It lets the first `honest` connections through untouched.
     pub(crate) fn behind_impostor(&self, honest: usize) -> Impostor {
         self.intercepted(honest, |outside, plain, paths| {
             let session = rustls::ServerConnection::new(impostor_tls(None)).unwrap();
@@ -146,7 +147,7 @@ impl Enclave {
         })
     }
 
-    /// The same man, speaking HTTP/2.
+    /// The same impostor, speaking HTTP/2.
     pub(crate) fn behind_http2_impostor(&self, honest: usize) -> Impostor {
         self.intercepted(honest, |outside, plain, paths| {
             outside.set_nonblocking(true)?;
@@ -162,14 +163,16 @@ impl Enclave {
     ) -> Impostor {
         let [tls, plain] =
             [8443, 8080].map(|port| self.folder.path().join(format!("16-{port}.sock")));
-        let (paths, connections) = (Paths::default(), AtomicUsize::new(0));
-        let seen = Arc::clone(&paths);
+        let paths = Paths::default();
+        let connections = AtomicUsize::new(0);
+        let received = Arc::clone(&paths);
         let address = serve(move |mut outside| {
             if connections.fetch_add(1, SeqCst) >= honest {
-                return intercept(outside, &plain, &seen);
+                return intercept(outside, &plain, &received);
             }
             let mut inside = UnixStream::connect(&tls)?;
-            let (mut from, mut to) = (outside.try_clone()?, inside.try_clone()?);
+            let mut from = outside.try_clone()?;
+            let mut to = inside.try_clone()?;
             thread::spawn(move || io::copy(&mut from, &mut to));
             io::copy(&mut inside, &mut outside).map(drop)
         });
@@ -186,7 +189,7 @@ impl Drop for Enclave {
 
 pub(crate) struct Impostor {
     pub(crate) url: String,
-    /// What he was asked for.
+    /// The paths that the impostor was asked for.
     pub(crate) paths: Paths,
 }
 
@@ -231,7 +234,8 @@ fn impostor_tls(protocol: Option<&[u8]>) -> Arc<rustls::ServerConfig> {
 /// Handles each connection on a thread, for as long as the tests run.
 fn serve(handle: impl Fn(TcpStream) -> io::Result<()> + Send + Sync + 'static) -> SocketAddr {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let (address, handle) = (listener.local_addr().unwrap(), Arc::new(handle));
+    let address = listener.local_addr().unwrap();
+    let handle = Arc::new(handle);
     thread::spawn(move || {
         for stream in listener.incoming() {
             let handle = Arc::clone(&handle);

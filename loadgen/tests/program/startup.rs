@@ -23,7 +23,9 @@ fn the_phases_of_its_own_stack_add_up_to_the_total() {
 #[test]
 #[ignore = "needs socat"]
 fn a_command_is_timed_until_its_server_attests_and_only_then() {
-    let (enclave, other, port) = (Enclave::start(), Enclave::start(), free_port());
+    let enclave = Enclave::start();
+    let other = Enclave::start();
+    let port = free_port();
     let listen = format!("TCP-LISTEN:{port},bind=127.0.0.1,reuseaddr,fork");
     let command = format!("sleep 0.3; socat {listen} {}", enclave.socket(8443));
     let startup = |policy: String, command: &str| {

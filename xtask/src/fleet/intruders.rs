@@ -9,51 +9,52 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 
 use super::member::Member;
-use super::tap::{HELLO, Meddling, Recording};
+use super::tap::{HELLO, Recording, Tampering};
 use super::{Fleet, MEMBERS, SYNC_PORT};
 
-pub(super) const HOSTS: [u8; 4] = [21, 22, 23, STALLER];
-/// It lets an exchange get as far as the receiver's document, and then says no more.
-const STALLER: u8 = 24;
+pub(super) const HOSTS: [u8; 4] = [21, 22, 23, STALLING_PEER];
+/// This host lets an exchange get as far as the receiver's document, and then says no more.
+const STALLING_PEER: u8 = 24;
 const HELLO_LEN: usize = 90;
 const ABANDONED: usize = 100;
 
 pub(super) struct Intruders {
     enclaves: Vec<(&'static str, Member)>,
-    /// What true members have said to the staller.
-    overheard: Recording,
+    /// What true members have sent to the stalling peer.
+    recorded: Recording,
 }
 
 pub(super) fn start(fleet: &Fleet) -> Result<Intruders> {
     let pcrs =
         |digit: &str| [0, 1, 2].map(|index| format!("{index}={}", digit.repeat(96))).join(",");
     let kinds = [
-        ("another image", pcrs("1"), Meddling::None),
-        ("a debug enclave", pcrs("0"), Meddling::None),
-        ("a true enclave whose parent alters its exchanges", String::new(), Meddling::AlterHellos),
+        ("another image", pcrs("1"), Tampering::None),
+        ("a debug enclave", pcrs("0"), Tampering::None),
+        ("a true enclave whose parent alters its exchanges", String::new(), Tampering::AlterHellos),
     ];
     let mut enclaves = Vec::new();
-    for (host, (kind, pcrs, meddling)) in HOSTS.into_iter().zip(kinds) {
-        enclaves.push((kind, Member::start_as(fleet, host, &pcrs, meddling)?));
+    for (host, (kind, pcrs, tampering)) in HOSTS.into_iter().zip(kinds) {
+        enclaves.push((kind, Member::start_as(fleet, host, &pcrs, tampering)?));
     }
 
-    let (staller, overheard) = (TcpListener::bind(sync_port(STALLER))?, Recording::default());
-    let recording = overheard.clone();
+    let listener = TcpListener::bind(sync_port(STALLING_PEER))?;
+    let recorded = Recording::default();
+    let recording = recorded.clone();
     thread::spawn(move || {
-        for asker in staller.incoming().flatten() {
+        for joiner in listener.incoming().flatten() {
             let recording = recording.clone();
-            thread::spawn(move || stall(asker, &recording));
+            thread::spawn(move || stall(joiner, &recording));
         }
     });
     thread::spawn(|| {
         loop {
             let hosts = MEMBERS.into_iter().cycle().take(ABANDONED);
-            let _abandoned: Vec<_> = hosts.filter_map(|host| greet(host).ok()).collect();
+            let _abandoned: Vec<_> = hosts.filter_map(|host| open_exchange(host).ok()).collect();
             // Short, since a proxy that drains waits for them as for any client.
             thread::sleep(Duration::from_millis(500));
         }
     });
-    Ok(Intruders { enclaves, overheard })
+    Ok(Intruders { enclaves, recorded })
 }
 
 impl Intruders {
@@ -63,8 +64,8 @@ impl Intruders {
             ensure!(member.proxy.log().contains("got nothing from"), "{kind} never asked");
             println!("Got nothing: {kind}");
         }
-        let requests = self.overheard.with(std::mem::take);
-        ensure!(!requests.is_empty(), "no exchange was overheard");
+        let requests = self.recorded.with(std::mem::take);
+        ensure!(!requests.is_empty(), "no exchange was recorded");
         for (request, host) in requests.iter().zip(MEMBERS.into_iter().cycle()) {
             let mut peer = TcpStream::connect(sync_port(host))?;
             peer.write_all(request)?;
@@ -85,23 +86,26 @@ fn sync_port(host: u8) -> SocketAddr {
 }
 
 /// Opens an exchange as a peer that has no state.
-fn greet(host: u8) -> io::Result<TcpStream> {
+fn open_exchange(host: u8) -> io::Result<TcpStream> {
     let mut peer = TcpStream::connect(sync_port(host))?;
     peer.write_all(&[HELLO, &[0; HELLO_LEN - HELLO.len()]].concat())?;
     Ok(peer)
 }
 
-/// Passes a true member's hello to the asker, and keeps what that says in return.
-fn stall(mut asker: TcpStream, overheard: &Recording) -> Result<()> {
+/// Passes a true member's hello to the joiner, and records its reply.
+fn stall(mut joiner: TcpStream, recorded: &Recording) -> Result<()> {
     let hello = MEMBERS.into_iter().find_map(|host| {
         let mut hello = [0; HELLO_LEN];
-        greet(host).and_then(|mut member| member.read_exact(&mut hello)).ok().map(|()| hello)
+        open_exchange(host)
+            .and_then(|mut member| member.read_exact(&mut hello))
+            .ok()
+            .map(|()| hello)
     });
-    asker.write_all(&hello.context("no member answers")?)?;
+    joiner.write_all(&hello.context("no member answers")?)?;
     let mut request = Vec::new();
-    let _ = asker.read_to_end(&mut request);
+    let _ = joiner.read_to_end(&mut request);
     if request.len() > HELLO_LEN {
-        overheard.with(|requests| requests.push(request));
+        recorded.with(|requests| requests.push(request));
     }
     Ok(())
 }

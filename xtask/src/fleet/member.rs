@@ -10,8 +10,8 @@ use tempfile::TempDir;
 use test_support::client::get;
 use test_support::process::{Process, Signal, output, wait_for};
 
-use super::tap::{self, Meddling};
-use super::{Fleet, NOTICE_TIME, PROGRAM};
+use super::tap::{self, Tampering};
+use super::{Fleet, NOTICE_TIME, PROGRAM, configure_nginx};
 
 pub(super) const ADMIN_PORT: u16 = 9090;
 
@@ -27,7 +27,7 @@ pub(super) struct Member {
 
 impl Member {
     pub(super) fn start(fleet: &Fleet, host: u8) -> Result<Self> {
-        Self::start_as(fleet, host, "", Meddling::None)
+        Self::start_as(fleet, host, "", Tampering::None)
     }
 
     /// `pcrs` replace the enclave's own.
@@ -35,19 +35,20 @@ impl Member {
         fleet: &Fleet,
         host: u8,
         pcrs: &str,
-        meddling: Meddling,
+        tampering: Tampering,
     ) -> Result<Self> {
-        let (parent_dir, manifest) = (tempfile::tempdir()?, fleet.file("enclaver.yaml"));
+        let parent_dir = tempfile::tempdir()?;
+        let manifest = fleet.file("enclaver.yaml");
         let state_file = parent_dir.path().join("state");
         let mut enclave = Command::new(fleet.built.path("vestibule-init")?);
         enclave.arg("--manifest").arg(&manifest).arg("--simulate").arg(fleet.dir.path());
         enclave.args(["--cid", &host.to_string(), "--workers", "1", "--", "sh", "-c", PROGRAM]);
-        enclave.env("STATE", &state_file).env("NGINX_CONF", fleet.file("nginx.conf"));
+        enclave.arg("sh").args(configure_nginx(fleet.dir.path(), host)?).env("STATE", &state_file);
         let enclave = Process::spawn(enclave.env("VESTIBULE_SIMULATED_PCRS", pcrs))?;
 
-        let (near, far) =
-            (parent_dir.path().join("16-17010.sock"), fleet.file(&format!("{host}-17010.sock")));
-        tap::start(&near, far, &fleet.recording, meddling)?;
+        let near = parent_dir.path().join("16-17010.sock");
+        let far = fleet.file(&format!("{host}-17010.sock"));
+        tap::start(&near, far, &fleet.recording, tampering)?;
         let parents_command = |subcommand: Option<&str>| -> Result<_> {
             let mut command = Command::new(fleet.built.path("vestibule-proxy")?);
             command.args(subcommand).arg("--simulate").arg(parent_dir.path());
@@ -61,8 +62,8 @@ impl Member {
             &format!("192.0.2.{host}"),
         ]);
         proxy.arg(format!("--admin={}", admin(host))).arg(format!("--drain-delay={NOTICE_TIME:?}"));
-        let (proxy, create_keys) =
-            (Process::start(&mut proxy)?, parents_command(Some("create-keys"))?);
+        let proxy = Process::start(&mut proxy)?;
+        let create_keys = parents_command(Some("create-keys"))?;
         Ok(Self { host, enclave, proxy, create_keys, state_file, _parent_dir: parent_dir })
     }
 

@@ -16,6 +16,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use tempfile::TempDir;
 use test_support::namespace;
+use test_support::nginx::Nginx;
 use test_support::pebble::Pebble;
 use test_support::process::{Process, output, wait_for};
 
@@ -28,16 +29,17 @@ const RESTARTS: usize = 20;
 /// Each host is `192.0.2.N`.
 const MEMBERS: [u8; 3] = [11, 12, 13];
 const SYNC_PORT: u16 = 9444;
-/// HAProxy looks ten times in this time.
+/// HAProxy checks health ten times in this time.
 const NOTICE_TIME: Duration = Duration::from_millis(500);
 
 /// Each enclave gets the state as nitriding's programs do, or makes it if it is told to.
+/// Then it runs its arguments.
 const PROGRAM: &str = r#"url=http://127.0.0.1:8080/enclave/state
 until [ "$(curl -s -o "$STATE" -w '%{http_code}' $url | tee "$STATE.status")" = 200 ]; do
     if [ "$(cat "$STATE.status")" = 410 ]; then openssl rand -hex 32 | curl -sf -T - $url >&2; fi
     sleep 0.1
 done
-exec /usr/sbin/nginx -e stderr -c "$NGINX_CONF""#;
+exec "$@""#;
 
 struct Fleet {
     dir: TempDir,
@@ -73,7 +75,8 @@ pub(crate) fn run() -> Result<()> {
     let state = members[0].state().context("the first enclave has no state")?;
     let intruders = intruders::start(&fleet)?;
 
-    let (start, is_over) = (Instant::now(), AtomicBool::new(false));
+    let start = Instant::now();
+    let is_over = AtomicBool::new(false);
     let requests = thread::scope(|scope| {
         let loads = [&["--rate", "200"][..], &["--rate", "50", "--no-keep-alive"]]
             .map(|flags| scope.spawn(|| fleet.load(flags, &is_over)));
@@ -104,16 +107,10 @@ pub(crate) fn run() -> Result<()> {
     secrets::check(&fleet.recording, members[0].enclave_id(), state)
 }
 
-/// Writes `nginx.conf`, for an enclave's program that says `hello` on port 443.
-pub(crate) fn configure_nginx(folder: &Path) -> Result<()> {
-    let dir = folder.display();
-    let temporary = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"];
-    let temporary = temporary.map(|kind| format!("{kind}_temp_path {dir};")).concat();
-    let nginx = format!(
-        "daemon off; master_process off; pid {dir}/nginx.pid; events {{}}
-        http {{ access_log off; {temporary} server {{ listen 443; return 200 hello; }} }}"
-    );
-    Ok(fs::write(folder.join("nginx.conf"), nginx)?)
+/// An enclave's program that says `hello` on port 443. Returns its command line.
+pub(crate) fn configure_nginx(folder: &Path, host: u8) -> Result<[String; 7]> {
+    let nginx = Nginx { server: "listen 443; return 200 hello;", ..Nginx::default() };
+    Ok(nginx.configure(folder, &format!("nginx-{host}"))?)
 }
 
 impl Fleet {
@@ -131,8 +128,6 @@ impl Fleet {
             pebble.manifest_block()
         );
         fs::write(self.file("enclaver.yaml"), manifest)?;
-
-        configure_nginx(self.dir.path())?;
 
         let servers = MEMBERS.map(|host| {
             format!("  server s{host} 192.0.2.{host}:443 check port {ADMIN_PORT} inter 50ms rise 1 fall 1\n")
@@ -159,7 +154,8 @@ impl Fleet {
 
     /// Returns how many requests were made. The generator fails if any of them does.
     fn load(&self, flags: &[&str], is_over: &AtomicBool) -> Result<u64> {
-        let (mut requests, results) = (0, tempfile::NamedTempFile::new()?);
+        let mut requests = 0;
+        let results = tempfile::NamedTempFile::new()?;
         let mut load = Command::new(self.built.path("vestibule-loadgen")?);
         load.args(["http", "https://fleet.test/", "-c", "8", "-d", "5s", "--expect-body", "hello"]);
         load.args(flags)

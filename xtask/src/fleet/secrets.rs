@@ -38,14 +38,16 @@ pub(super) fn check(recording: &Recording, enclave: u32, state: Vec<u8>) -> Resu
 }
 
 fn writable_memory(process: u32) -> Result<Vec<u8>> {
-    let (file, mut memory) = (File::open(format!("/proc/{process}/mem"))?, Vec::new());
+    let file = File::open(format!("/proc/{process}/mem"))?;
+    let mut memory = Vec::new();
     for line in fs::read_to_string(format!("/proc/{process}/maps"))?.lines() {
         let Some((start, end)) =
             line.split_once(" rw").and_then(|(range, _)| range.split_once('-'))
         else {
             continue;
         };
-        let (start, end) = (usize::from_str_radix(start, 16)?, usize::from_str_radix(end, 16)?);
+        let start = usize::from_str_radix(start, 16)?;
+        let end = usize::from_str_radix(end, 16)?;
         let mut region = vec![0; end - start];
         // A region may be unmapped while we read.
         if file.read_exact_at(&mut region, start as u64).is_ok() {

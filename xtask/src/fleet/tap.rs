@@ -1,4 +1,4 @@
-//! A parent's hand on its enclave's links. It keeps every byte that passes, and may change some.
+//! A relay between a proxy and its enclave, which records every byte and may change some.
 
 use std::io::{Read, Write};
 use std::net::Shutdown;
@@ -17,7 +17,7 @@ pub(super) const HELLO: &[u8] = b"VESTSYNC\x01";
 pub(super) struct Recording(Arc<Mutex<Vec<Vec<u8>>>>);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Meddling {
+pub(super) enum Tampering {
     None,
     /// Flips a bit in the flags of each hello that the enclave sends.
     AlterHellos,
@@ -34,25 +34,29 @@ pub(super) fn start(
     near: &Path,
     far: PathBuf,
     recording: &Recording,
-    meddling: Meddling,
+    tampering: Tampering,
 ) -> Result<()> {
-    let (listener, recording) = (UnixListener::bind(near)?, recording.clone());
+    let listener = UnixListener::bind(near)?;
+    let recording = recording.clone();
     thread::spawn(move || {
         for proxy in listener.incoming().flatten() {
             let Ok(enclave) = UnixStream::connect(&far) else { continue };
-            let (proxy, enclave) = (Arc::new(proxy), Arc::new(enclave));
-            for (from, to, meddling) in
-                [(&proxy, &enclave, Meddling::None), (&enclave, &proxy, meddling)]
+            let proxy = Arc::new(proxy);
+            let enclave = Arc::new(enclave);
+            for (from, to, tampering) in
+                [(&proxy, &enclave, Tampering::None), (&enclave, &proxy, tampering)]
             {
-                let (from, to, recording) = (from.clone(), to.clone(), recording.clone());
-                thread::spawn(move || carry(&from, &to, &recording, meddling));
+                let from = from.clone();
+                let to = to.clone();
+                let recording = recording.clone();
+                thread::spawn(move || relay(&from, &to, &recording, tampering));
             }
         }
     });
     Ok(())
 }
 
-fn carry(mut from: &UnixStream, mut to: &UnixStream, recording: &Recording, meddling: Meddling) {
+fn relay(mut from: &UnixStream, mut to: &UnixStream, recording: &Recording, tampering: Tampering) {
     const URGENT: u8 = 2;
     let track = recording.with(|tracks| {
         tracks.push(Vec::new());
@@ -62,7 +66,7 @@ fn carry(mut from: &UnixStream, mut to: &UnixStream, recording: &Recording, medd
     while let Ok(count @ 1..) = from.read(&mut buffer) {
         let bytes = &mut buffer[..count];
         recording.with(|tracks| tracks[track].extend_from_slice(bytes));
-        for flags in (HELLO.len()..count).take_while(|_| meddling == Meddling::AlterHellos) {
+        for flags in (HELLO.len()..count).take_while(|_| tampering == Tampering::AlterHellos) {
             if bytes[..flags].ends_with(HELLO) {
                 bytes[flags] ^= URGENT;
             }

@@ -10,7 +10,8 @@ use tempfile::TempDir;
 use test_support::process::{Process, output, wait_for};
 
 use super::free_ports;
-use crate::{lab, packages};
+use crate::cache::cache;
+use crate::packages;
 
 const PROGRAMS: [&str; 4] = ["etcd", "kube-apiserver", "kube-controller-manager", "kubectl"];
 const CONDA_PACKAGES: [&str; 3] = ["etcd", "kubernetes-client", "kubernetes-server"];
@@ -88,7 +89,7 @@ impl Cluster {
         Ok(())
     }
 
-    /// It names its own configuration, so that it can never reach the user's cluster.
+    /// Names this cluster's configuration, so that kubectl can never reach the user's cluster.
     pub(super) fn kubectl(&self, args: &[&str]) -> Result<String> {
         let own = ["--kubeconfig=kubeconfig", "--cache-dir=cache", "--warnings-as-errors"];
         output(self.command("kubectl").args(own).args(args))
@@ -129,7 +130,7 @@ fn install() -> Result<PathBuf> {
     if PROGRAMS.iter().all(|program| packages::find(program).is_ok()) {
         return Ok(PathBuf::new());
     }
-    let prefix = lab::cache()?.join("kubernetes");
+    let prefix = cache()?.join("kubernetes");
     let bin = prefix.join("bin");
     if !PROGRAMS.iter().all(|program| bin.join(program).exists()) {
         eprintln!("installing Kubernetes into {}", prefix.display());

@@ -21,7 +21,8 @@ use crate::cargo::workspace;
 
 pub(super) fn check(programs: &Path, objects: &Objects, manifest: &Manifest) -> Result<()> {
     let fleet = Fleet::new(programs, objects, manifest)?;
-    let (mut first, mut second) = (fleet.launch(0, &[])?, fleet.launch(1, &[])?);
+    let mut first = fleet.launch(0, &[])?;
+    let mut second = fleet.launch(1, &[])?;
     for pod in [&first, &second] {
         pod.wait_for("a link", || pod.ready_links())?;
         ensure!(pod.status("/healthz") == Some(200), "a pod without keys would be restarted");
@@ -91,12 +92,14 @@ impl<'a> Fleet<'a> {
                egress: {{allow: ['127.0.0.1:{b}', '127.0.0.1:{e}']}}}}",
             sync.listen_port
         );
-        let (sync_port, published) = (sync.listen_port, [[a, b, c], [d, e, f]]);
+        let sync_port = sync.listen_port;
+        let published = [[a, b, c], [d, e, f]];
         Ok(Self { programs, objects, dir, manifest, ingress_port, sync_port, published })
     }
 
     fn launch(&self, index: usize, more: &[&str]) -> Result<Pod> {
-        let (dir, cid) = (tempfile::tempdir()?, 16 + index);
+        let dir = tempfile::tempdir()?;
+        let cid = 16 + index;
         fs::write(dir.path().join("enclaver.yaml"), &self.manifest)?;
         let [ingress, sync, admin] =
             self.published[index].map(|port| SocketAddr::from((Ipv4Addr::LOCALHOST, port)));

@@ -22,7 +22,7 @@ const FAULTS: [(&str, &str, &str); 9] = [
     ("readinessProbe:", "readynessProbe:", "readynessProbe"),
     ("maxSurge: 1", "maxSurge: 0", "may not be 0"),
     ("nitro_enclaves: \"1\"", "nitro_enclaves: 500m", "must be an integer"),
-    // It accepts these.
+    // The server accepts these, and our own checks find them.
     ("name: hello-world\n  type: Load", "name: other\n  type: Load", "misses the pods"),
     ("targetPort: https", "targetPort: web", "no port \"web\""),
     ("port: admin", "port: sync", "does not ask the admin port"),
@@ -79,7 +79,8 @@ fn source() -> PathBuf {
 
 /// Distinct loopback ports, for programs that cannot pick their own.
 fn free_ports<const N: usize>() -> Result<[u16; N]> {
-    let (mut ports, mut held) = ([0; N], Vec::new());
+    let mut ports = [0; N];
+    let mut held = Vec::new();
     for port in &mut ports {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
         *port = listener.local_addr()?.port();

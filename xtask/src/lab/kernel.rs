@@ -6,6 +6,8 @@ use std::process::Command;
 use anyhow::{Context, Result};
 use test_support::process::output;
 
+use crate::cache::cache;
+
 /// Debian 12's own 6.1 lacks the NSM driver.
 const META_PACKAGE: &str = "linux-image-6.12-cloud-amd64";
 
@@ -47,15 +49,6 @@ impl Kernel {
             .with_context(|| format!("the kernel package has no {pattern}"))?
             .into())
     }
-}
-
-/// Where the lab keeps downloads, outside the checkout.
-pub(crate) fn cache() -> Result<PathBuf> {
-    let home = || Some(std::env::home_dir()?.join(".cache"));
-    let base = std::env::var_os("XDG_CACHE_HOME").map(PathBuf::from).or_else(home);
-    let cache = base.context("there is no home folder for the lab's cache")?.join("vestibule-lab");
-    std::fs::create_dir_all(&cache)?;
-    Ok(cache)
 }
 
 fn download(into: &Path) -> Result<()> {

@@ -10,6 +10,7 @@ mod kernel;
 mod loopback;
 mod nitro;
 mod pair;
+mod strace;
 mod supervised;
 mod syscalls;
 mod tools;
@@ -18,7 +19,6 @@ mod two_guests;
 use anyhow::Result;
 
 use self::kernel::Kernel;
-pub(crate) use self::kernel::cache;
 use crate::cargo::Built;
 use crate::packages;
 

@@ -34,7 +34,8 @@ pub(super) fn run(kernel: &Kernel, built: &Built) -> Result<()> {
     serve_and_check(kernel, built, built.path("vestibule-init")?, &files)?;
     run_script(kernel, built)?;
 
-    let (files, init) = (Initramfs::new()?, built.path("vestibule-init")?);
+    let files = Initramfs::new()?;
+    let init = built.path("vestibule-init")?;
     files.add_libraries_of(init)?;
     supervised::run(kernel, built, init, &files).map(drop)
 }

@@ -14,6 +14,7 @@ use test_support::process::{Process, Signal, wait_for};
 use super::guest::{self, PASSED};
 use super::initramfs::Initramfs;
 use super::kernel::Kernel;
+use super::strace::Call;
 use super::tools;
 
 /// In the order in which they load.
@@ -26,7 +27,7 @@ pub(super) const WRITE_CAP: &str = "3732";
 /// A guest prints `evidence NAME HEX` to hand a file to the host.
 const EVIDENCE: &str = "evidence";
 
-const PATIENCE: Duration = Duration::from_secs(300);
+const CONSOLE_TIMEOUT: Duration = Duration::from_secs(300);
 const BACKLOG: usize = 1024;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,7 +40,7 @@ pub(super) enum Side {
 pub(super) struct Pair {
     guests: Vec<Child>,
     /// A line of a console, or `None` at its end.
-    heard: Vec<(Side, Option<String>)>,
+    printed: Vec<(Side, Option<String>)>,
     consoles: Receiver<(Side, Option<String>)>,
     sender: SyncSender<(Side, Option<String>)>,
     _daemon: Process,
@@ -55,7 +56,7 @@ impl Pair {
         }
         let _daemon = Process::spawn(daemon.current_dir(&dir))?;
         let (sender, consoles) = mpsc::sync_channel(BACKLOG);
-        Ok(Self { guests: Vec::new(), heard: Vec::new(), consoles, sender, _daemon, dir })
+        Ok(Self { guests: Vec::new(), printed: Vec::new(), consoles, sender, _daemon, dir })
     }
 
     /// Boots an ordinary guest that runs `script`, with `WRITE_CAP` set.
@@ -96,18 +97,19 @@ impl Pair {
 
     /// Shows both consoles until `side` has printed a line with `text` in it.
     pub(super) fn wait_for(&mut self, side: Side, text: &str) -> Result<()> {
-        self.listen(side, |line| line.is_some_and(|line| line.contains(text)))
+        self.read_until(side, |line| line.is_some_and(|line| line.contains(text)))
             .with_context(|| format!("the {side:?} never printed {text:?}"))
     }
 
     /// Shows both consoles until `side` has stopped by itself.
     pub(super) fn wait_for_stop(&mut self, side: Side) -> Result<()> {
-        self.listen(side, |line| line.is_none()).with_context(|| format!("the {side:?} ran on"))
+        self.read_until(side, |line| line.is_none())
+            .with_context(|| format!("the {side:?} did not stop"))
     }
 
     /// What `side` has printed so far.
     pub(super) fn lines(&self, side: Side) -> impl Iterator<Item = &str> {
-        self.heard
+        self.printed
             .iter()
             .filter(move |(from, _)| *from == side)
             .filter_map(|(_, line)| line.as_deref())
@@ -120,15 +122,15 @@ impl Pair {
         Ok(hex::decode(digits.with_context(|| format!("the parent handed over no {name}"))?)?)
     }
 
-    fn listen(&mut self, side: Side, is_awaited: impl Fn(Option<&str>) -> bool) -> Result<()> {
-        let deadline = Instant::now() + PATIENCE;
+    fn read_until(&mut self, side: Side, is_awaited: impl Fn(Option<&str>) -> bool) -> Result<()> {
+        let deadline = Instant::now() + CONSOLE_TIMEOUT;
         for index in 0.. {
-            if index == self.heard.len() {
+            if index == self.printed.len() {
                 let next = self.consoles.recv_timeout(deadline - Instant::now())?;
                 show(&next);
-                self.heard.push(next);
+                self.printed.push(next);
             }
-            let (from, line) = &self.heard[index];
+            let (from, line) = &self.printed[index];
             if *from == side && is_awaited(line.as_deref()) {
                 break;
             }
@@ -141,11 +143,8 @@ impl Pair {
 }
 
 fn show((side, line): &(Side, Option<String>)) {
-    let is_for_people = |line: &&str| {
-        *line != PASSED
-            && !line.starts_with(EVIDENCE)
-            && super::syscalls::Call::parse(line).is_none()
-    };
+    let is_for_people =
+        |line: &&str| *line != PASSED && !line.starts_with(EVIDENCE) && Call::parse(line).is_none();
     if let Some(line) = line.as_deref().filter(is_for_people) {
         println!("{:<7} | {line}", format!("{side:?}").to_lowercase());
     }

@@ -22,7 +22,7 @@ egress: {allow: ['host:8000']}
 logs: {forward: true}
 ";
 
-/// The enclave fetches a file by each way out, and the parent takes them back by each way in.
+/// The enclave fetches a file by both kinds of egress, and the parent gets it on both ingresses.
 /// `files` has busybox, and the libraries that the supervisor needs.
 pub(super) fn run(kernel: &Kernel, built: &Built, init: &Path, files: &Initramfs) -> Result<Pair> {
     files.add_file("/script", include_bytes!("supervised_enclave.sh"))?;

@@ -18,6 +18,6 @@ echo "this user can open neither /dev/nsm nor VSOCK, and can gain no privileges"
 wget -q -O by-proxy http://host:8000/file
 env -i /tmp/bin/wget -q -O transparent http://host:8000/file
 if env -i /tmp/bin/wget -q http://host:8001/file; then exit 1; fi
-echo "both ways out work, and a denied port does not"
+echo "both kinds of egress work, and a denied port does not"
 httpd -p 8081
 exec httpd -f -p 8080

@@ -11,6 +11,7 @@ use anyhow::{Context, Result, ensure};
 use super::initramfs::Initramfs;
 use super::kernel::Kernel;
 use super::pair::Side;
+use super::strace::Call;
 use super::{nitro, supervised};
 use crate::cargo::Built;
 use crate::packages;
@@ -42,7 +43,7 @@ const LATER_OPTIONS: [&str; 16] = [
 
 /// Without these the trace did not cover the boot, the preparation, the serving and the
 /// supervisor.
-const LANDMARKS: [&str; 8] = [
+const REQUIRED: [&str; 8] = [
     "finit_module",
     "RNDADDENTROPY",
     "RNDRESEEDCRNG",
@@ -52,12 +53,6 @@ const LANDMARKS: [&str; 8] = [
     "TUNSETIFF",
     "splice",
 ];
-
-/// A line of `strace -f`.
-pub(super) struct Call<'a> {
-    name: &'a str,
-    line: &'a str,
-}
 
 pub(super) fn run(kernel: &Kernel, built: &Built) -> Result<()> {
     let header = std::fs::read_to_string(NUMBERS).context("run: apt-get install linux-libc-dev")?;
@@ -74,18 +69,19 @@ pub(super) fn run(kernel: &Kernel, built: &Built) -> Result<()> {
         "/traced-init",
         include_str!("traced_init.sh").replace("$LATER", &refused).as_bytes(),
     )?;
-    let (init, mut trace) = (files.root().join("traced-init"), Vec::new());
+    let init = files.root().join("traced-init");
+    let mut trace = Vec::new();
     for boot in [nitro::serve_and_check, supervised::run] {
         trace.extend(boot(kernel, built, &init, &files)?.lines(Side::Enclave).map(str::to_owned));
     }
 
     let calls: Vec<_> = trace.iter().filter_map(|line| Call::parse(line)).collect();
-    for landmark in LANDMARKS {
-        ensure!(calls.iter().any(|call| call.mentions(landmark)), "the trace has no {landmark}");
+    for word in REQUIRED {
+        ensure!(calls.iter().any(|call| call.mentions(word)), "the trace has no {word}");
     }
     let mut names = BTreeMap::<bool, BTreeSet<&str>>::new();
     for call in &calls {
-        call.check(&old)?;
+        check(call, &old)?;
         names.entry(old.contains(call.name)).or_default().insert(call.name);
     }
     for (is_old, names) in names.into_iter().rev() {
@@ -103,7 +99,8 @@ pub(super) fn run(kernel: &Kernel, built: &Built) -> Result<()> {
 
 /// The calls that 4.14 has, and the later ones.
 fn split_by_age(header: &str) -> (BTreeSet<&str>, BTreeSet<&str>) {
-    let (mut old, mut later) = (BTreeSet::new(), BTreeSet::new());
+    let mut old = BTreeSet::new();
+    let mut later = BTreeSet::new();
     for (name, number) in
         header.lines().filter_map(|line| line.strip_prefix("#define __NR_")?.split_once(' '))
     {
@@ -115,32 +112,11 @@ fn split_by_age(header: &str) -> (BTreeSet<&str>, BTreeSet<&str>) {
     (old, later)
 }
 
-impl<'a> Call<'a> {
-    pub(super) fn parse(line: &'a str) -> Option<Self> {
-        let (process, rest) = line.split_once(' ')?;
-        process.parse::<u32>().ok()?;
-        let (name, _) = rest.trim_start().split_once('(')?;
-        (!name.is_empty() && name.chars().all(is_in_name)).then_some(Self { name, line })
-    }
-
-    fn check(&self, old: &BTreeSet<&str>) -> Result<()> {
-        let is_refused = self.line.ends_with("(INJECTED)");
-        ensure!(is_refused || old.contains(self.name), "4.14 lacks this call: {}", self.line);
-        let later = LATER_OPTIONS.iter().find(|option| !is_refused && self.mentions(option));
-        later.map_or(Ok(()), |option| anyhow::bail!("4.14 lacks {option}: {}", self.line))
-    }
-
-    fn mentions(&self, word: &str) -> bool {
-        self.words().any(|each| each == word)
-    }
-
-    fn words(&self) -> impl Iterator<Item = &'a str> {
-        self.line.split(|character| !is_in_name(character))
-    }
-}
-
-fn is_in_name(character: char) -> bool {
-    character.is_ascii_alphanumeric() || character == '_'
+fn check(call: &Call<'_>, old: &BTreeSet<&str>) -> Result<()> {
+    let is_refused = call.line.ends_with("(INJECTED)");
+    ensure!(is_refused || old.contains(call.name), "4.14 lacks this call: {}", call.line);
+    let later = LATER_OPTIONS.iter().find(|option| !is_refused && call.mentions(option));
+    later.map_or(Ok(()), |option| anyhow::bail!("4.14 lacks {option}: {}", call.line))
 }
 
 #[cfg(test)]
@@ -150,7 +126,7 @@ mod tests {
     #[test]
     fn a_later_call_or_option_fails_unless_it_was_refused() {
         let (old, _) = split_by_age("#define __NR_madvise 28\n#define __NR_clone3 435\n");
-        let passes = |line| Call::parse(line).unwrap().check(&old).is_ok();
+        let passes = |line| check(&Call::parse(line).unwrap(), &old).is_ok();
         assert!(passes("1     madvise(0x7f00, 4096, MADV_DONTNEED) = 0"));
         assert!(passes("1     clone3({flags=CLONE_PIDFD}, 88) = -1 ENOSYS (INJECTED)"));
         assert!(!passes("1     clone3({flags=0}, 88) = 90"));

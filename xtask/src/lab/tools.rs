@@ -5,7 +5,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
-use super::kernel::cache;
+use crate::cache::cache;
 
 const VSOCK_DAEMON_VERSION: &str = "0.3.0";
 const QEMU_PACKAGES: &str = "build-essential pkg-config ninja-build python3-venv libcbor-dev \

@@ -11,7 +11,8 @@ use crate::packages;
 
 pub(super) fn run(kernel: &Kernel, built: &Built) -> Result<()> {
     packages::require(&[("socat", "socat"), ("wrk", "wrk")])?;
-    let (enclave, parent) = (Initramfs::new()?, Initramfs::new()?);
+    let enclave = Initramfs::new()?;
+    let parent = Initramfs::new()?;
     enclave.add_program("hello-world", built.path("hello-world")?)?;
     for program in ["hello-world", "vestibule-proxy", "vestibule-loadgen"] {
         parent.add_program(program, built.path(program)?)?;

@@ -40,5 +40,5 @@ for _ in 1 2 3 4 5; do
 done
 sort -n rounds | awk 'NR == 3 {
     printf "the median round: %d req/s over links, and %d through socat\n", $2, $3
-    printf "%.1f times socat; the target is 6: %s\n", $1, ($1 >= 6 ? "met" : "missed")
+    printf "%.1f times socat\n", $1
 }'

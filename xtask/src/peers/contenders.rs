@@ -11,17 +11,16 @@ use tempfile::TempDir;
 use test_support::client::get;
 use test_support::process::{Process, wait_for};
 
-use super::load::{Direction, Work};
+use super::workload::{Direction, Workload};
 use super::{CLIENT_CORE, SERVER_CORE, pinned};
 use crate::cargo::Built;
 use crate::packages;
 
 const KIB: usize = 1024;
 
-/// Where Debian keeps it.
 const NGINX_STREAM_MODULE: &str = "/usr/lib/nginx/modules/ngx_stream_module.so";
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Contender {
     Direct,
     /// Shows what the runtime adds to the direct path.
@@ -40,9 +39,21 @@ impl Contender {
     pub(super) const PEERS: [Self; 4] =
         [Self::Socat, Self::Haproxy, Self::HaproxySplice, Self::Nginx];
 
+    /// The contenders that are measured under `workload`.
+    pub(super) fn of(workload: Workload) -> Vec<Self> {
+        use Contender::{BareHyper, Ceiling, Direct, Links, Raw};
+        let others: &[Self] = match workload {
+            Workload::KeepAlive => &[Direct, BareHyper, Ceiling, Links, Raw],
+            Workload::ManyClients => &[Ceiling, Links],
+            Workload::Download | Workload::Upload => &[Links, Raw],
+            _ => &[Links],
+        };
+        [others, &Self::PEERS].concat()
+    }
+
     /// Whether it splices out of the Unix socket, which real VSOCK does not allow.
-    pub(super) fn splices_out_of_unix(self, work: Work) -> bool {
-        self == Self::HaproxySplice && work.bulk() != Some(Direction::Up)
+    pub(super) fn splices_out_of_unix(self, workload: Workload) -> bool {
+        self == Self::HaproxySplice && workload.bulk() != Some(Direction::Up)
     }
 }
 
@@ -63,7 +74,7 @@ impl fmt::Display for Contender {
 }
 
 /// The one hello-world that all contenders stand in front of.
-pub(super) struct Stage<'a> {
+pub(super) struct Testbed<'a> {
     built: &'a Built,
     app: Process,
     dir: TempDir,
@@ -77,7 +88,7 @@ pub(super) struct Running<'a> {
     app: &'a Process,
 }
 
-impl<'a> Stage<'a> {
+impl<'a> Testbed<'a> {
     pub(super) fn new(built: &'a Built) -> Result<Self> {
         let dir = tempfile::tempdir()?;
         let mut app = pinned(SERVER_CORE, built.path("hello-world")?);
@@ -85,7 +96,7 @@ impl<'a> Stage<'a> {
         Ok(Self { built, app: Process::start(&mut app)?, dir })
     }
 
-    pub(super) fn start(&self, contender: Contender, work: Work) -> Result<Running<'_>> {
+    pub(super) fn start(&self, contender: Contender, workload: Workload) -> Result<Running<'_>> {
         let ours = |core, program, args: &[&str], role| -> Result<_> {
             let process = Process::start(pinned(core, self.built.path(program)?).args(args))?;
             Ok((process.tcp(role)?, Some(process)))
@@ -96,7 +107,7 @@ impl<'a> Stage<'a> {
         };
         let peer = |command: fn(&Peer<'_>) -> Result<Command>| -> Result<_> {
             let address = TcpListener::bind("127.0.0.1:0")?.local_addr()?;
-            let mut command = command(&Peer { contender, work, address, dir })?;
+            let mut command = command(&Peer { contender, workload, address, dir })?;
             Ok((address, Some(Process::spawn(&mut command)?)))
         };
         let (address, process) = match contender {
@@ -143,23 +154,30 @@ impl Running<'_> {
 /// One peer, set up for one kind of work with the sizes that served it best there.
 struct Peer<'a> {
     contender: Contender,
-    work: Work,
+    workload: Workload,
     address: SocketAddr,
     dir: &'a str,
 }
 
 impl Peer<'_> {
     fn buffer(&self) -> usize {
-        match self.work {
-            Work::Download | Work::Upload => 256 * KIB,
-            Work::BesideDownloads | Work::BesideUploads => 64 * KIB,
-            Work::KeepAlive | Work::Crowd | Work::NewConnections | Work::OneClient => 16 * KIB,
+        match self.workload {
+            Workload::Download | Workload::Upload => 256 * KIB,
+            Workload::BesideDownloads | Workload::BesideUploads => 64 * KIB,
+            Workload::KeepAlive
+            | Workload::ManyClients
+            | Workload::NewConnections
+            | Workload::OneClient => 16 * KIB,
         }
     }
 
     /// For pipes, and for the send buffer toward the app.
     fn kernel_buffer(&self) -> usize {
-        if matches!(self.work, Work::Download | Work::Upload) { 1024 * KIB } else { 128 * KIB }
+        if matches!(self.workload, Workload::Download | Workload::Upload) {
+            1024 * KIB
+        } else {
+            128 * KIB
+        }
     }
 
     fn target(&self) -> String {
@@ -176,7 +194,8 @@ impl Peer<'_> {
 fn socat(peer: &Peer<'_>) -> Result<Command> {
     let mut socat = pinned(CLIENT_CORE, "socat");
     socat.arg(format!("-b{}", peer.buffer()));
-    let (ip, port) = (peer.address.ip(), peer.address.port());
+    let ip = peer.address.ip();
+    let port = peer.address.port();
     socat.arg(format!("TCP-LISTEN:{port},bind={ip},fork,nodelay,backlog=4096"));
     socat.arg(format!("UNIX-CONNECT:{},sndbuf={}", peer.target(), peer.kernel_buffer()));
     Ok(socat)
@@ -185,10 +204,11 @@ fn socat(peer: &Peer<'_>) -> Result<Command> {
 fn haproxy(peer: &Peer<'_>) -> Result<Command> {
     let splice = match peer.contender {
         Contender::Haproxy => "",
-        _ if peer.contender.splices_out_of_unix(peer.work) => "option splice-response",
+        _ if peer.contender.splices_out_of_unix(peer.workload) => "option splice-response",
         _ => "option splice-request",
     };
-    let (buffer, kernel_buffer) = (peer.buffer(), peer.kernel_buffer());
+    let buffer = peer.buffer();
+    let kernel_buffer = peer.kernel_buffer();
     let config = peer.write_config(format!(
         "global
             nbthread 1

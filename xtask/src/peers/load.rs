@@ -1,13 +1,13 @@
-//! The kinds of work, and one measurement of each. wrk sends requests, and `bulk-client` bulk.
+//! One measurement of a workload. wrk sends requests, and `bulk-client` bulk.
 
-use std::fmt;
 use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use test_support::process::output;
 
-use super::contenders::{Contender, Running};
+use super::contenders::Running;
+use super::workload::{Direction, Workload};
 use super::{CLIENT_CORE, pinned};
 use crate::cargo::Built;
 
@@ -17,32 +17,6 @@ const BULK_MARGIN: Duration = Duration::from_millis(100);
 /// The longest that the app is given to close a measurement's connections.
 const SETTLING_LIMIT: Duration = Duration::from_secs(2);
 const SETTLING_STEP: Duration = Duration::from_millis(20);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
-pub(super) enum Work {
-    /// 100 keep-alive clients
-    KeepAlive,
-    /// 1,000 keep-alive clients
-    Crowd,
-    /// 100 clients, with a new connection for each request
-    NewConnections,
-    /// One keep-alive client
-    OneClient,
-    /// One bulk transfer out of the enclave
-    Download,
-    /// One bulk transfer into the enclave
-    Upload,
-    /// Four keep-alive clients beside four downloads
-    BesideDownloads,
-    /// Four keep-alive clients beside four uploads
-    BesideUploads,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Direction {
-    Down,
-    Up,
-}
 
 /// One measurement. A unit is a request, or a megabyte where there is only bulk. Times are in
 /// microseconds.
@@ -58,26 +32,7 @@ pub(super) struct Sample {
     pub(super) megabytes_per_second: f64,
 }
 
-impl Work {
-    pub(super) fn bulk(self) -> Option<Direction> {
-        match self {
-            Self::Download | Self::BesideDownloads => Some(Direction::Down),
-            Self::Upload | Self::BesideUploads => Some(Direction::Up),
-            Self::KeepAlive | Self::Crowd | Self::NewConnections | Self::OneClient => None,
-        }
-    }
-
-    pub(super) fn contenders(self) -> Vec<Contender> {
-        use Contender::{BareHyper, Ceiling, Direct, Links, Raw};
-        let others: &[Contender] = match self {
-            Self::KeepAlive => &[Direct, BareHyper, Ceiling, Links, Raw],
-            Self::Crowd => &[Ceiling, Links],
-            Self::Download | Self::Upload => &[Links, Raw],
-            _ => &[Links],
-        };
-        [others, &Contender::PEERS].concat()
-    }
-
+impl Workload {
     pub(super) fn measure(
         self,
         built: &Built,
@@ -86,7 +41,8 @@ impl Work {
     ) -> Result<Sample> {
         let server = one.server();
         let descriptors = server.descriptors()?;
-        let (proxy_before, server_before) = (one.proxy_cpu_time()?, server.cpu_time()?);
+        let proxy_before = one.proxy_cpu_time()?;
+        let server_before = server.cpu_time()?;
         let mut sample = self.apply(built, one.address, time)?;
 
         // Closing is part of the cost, and must not fall into the next contender's turn.
@@ -107,14 +63,15 @@ impl Work {
             let mut client = pinned(CLIENT_CORE, built.path("bulk-client")?);
             client.arg(address.to_string()).args([direction, streams]);
             let report = output(client.arg(time.as_secs_f64().to_string()))?;
-            let (bytes, seconds) = report.trim().split_once(' ').context("no result")?;
+            let (bytes, seconds) =
+                report.trim().split_once(' ').context("bulk-client printed no result")?;
             let units = bytes.parse::<f64>()? / 1e6;
             let units_per_second = units / seconds.parse::<f64>()?;
             Ok(Sample { units, units_per_second, ..Sample::default() })
         };
         match self {
             Self::KeepAlive => wrk(address, time, &["-c100"]),
-            Self::Crowd => wrk(address, time * 2, &["-c1000"]),
+            Self::ManyClients => wrk(address, time * 2, &["-c1000"]),
             Self::NewConnections => wrk(address, time, &["-c100", "-H", "Connection: close"]),
             Self::OneClient => wrk(address, time, &["-c1"]),
             Self::Download | Self::Upload => bulk("1", time),
@@ -126,21 +83,6 @@ impl Work {
                 Ok(Sample { megabytes_per_second: beside.units_per_second, ..small })
             }),
         }
-    }
-}
-
-impl fmt::Display for Work {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::KeepAlive => "100 keep-alive clients",
-            Self::Crowd => "1,000 keep-alive clients",
-            Self::NewConnections => "A new connection for each request",
-            Self::OneClient => "One client",
-            Self::Download => "Bulk download",
-            Self::Upload => "Bulk upload",
-            Self::BesideDownloads => "Small requests beside four downloads",
-            Self::BesideUploads => "Small requests beside four uploads",
-        })
     }
 }
 

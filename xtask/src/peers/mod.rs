@@ -3,11 +3,11 @@
 //! The load and whichever proxy is measured share one core, and the app has the other. Contenders
 //! take turns, and ratios are taken within a round, so that the machine's drift cancels.
 
-mod chart;
 mod contenders;
 mod load;
+mod ratios;
 mod results;
-mod targets;
+mod workload;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -16,10 +16,11 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use clap::ValueEnum;
 use test_support::process::raise_descriptor_limit;
+use vestibule_measure::rounds::Rounds;
 
-use self::contenders::Stage;
-use self::load::Work;
+use self::contenders::{Contender, Testbed};
 use self::results::Results;
+use self::workload::Workload;
 use crate::cargo::{Built, workspace};
 use crate::packages;
 
@@ -28,9 +29,9 @@ const SERVER_CORE: &str = "1";
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Options {
-    /// Which kinds of work to measure [default: all]
+    /// Which workloads to measure [default: all]
     #[arg(long, value_delimiter = ',')]
-    rows: Vec<Work>,
+    rows: Vec<Workload>,
     /// How many times each contender is measured, in turn with the others
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u8).range(1..))]
     rounds: u8,
@@ -42,7 +43,6 @@ pub(crate) struct Options {
     svg: Option<PathBuf>,
 }
 
-/// Prints each figure beside its target. A missed target is no failure.
 pub(crate) fn run(options: &Options) -> Result<()> {
     packages::require(&[
         ("wrk", "wrk"),
@@ -53,40 +53,37 @@ pub(crate) fn run(options: &Options) -> Result<()> {
     ])?;
     raise_descriptor_limit()?;
     let built = Built::release()?;
-    let works = if options.rows.is_empty() { Work::value_variants() } else { &options.rows };
+    let workloads =
+        if options.rows.is_empty() { Workload::value_variants() } else { &options.rows };
 
     println!("Simulated VSOCK, medians of {} interleaved rounds\n", options.rounds);
-    let mut verdicts = Vec::new();
-    for &work in works {
-        let results = measure(&built, work, options)?;
+    let mut ratios = Vec::new();
+    for &workload in workloads {
+        let results = measure(&built, workload, options)?;
         println!("{results}");
-        verdicts.extend(targets::judge(&results));
+        ratios.extend(ratios::of(&results));
     }
-    println!("{}", targets::table(&verdicts));
+    println!("{}", ratios::table(&ratios));
 
     let svg = options.svg.clone().unwrap_or_else(|| workspace().join("target/peers.svg"));
     std::fs::create_dir_all(svg.parent().unwrap_or(Path::new(".")))
-        .and_then(|()| std::fs::write(&svg, chart::draw(&verdicts)))
+        .and_then(|()| std::fs::write(&svg, ratios::svg(&ratios)))
         .with_context(|| format!("cannot write {}", svg.display()))?;
     eprintln!("the chart is in {}", svg.display());
     Ok(())
 }
 
-fn measure(built: &Built, work: Work, options: &Options) -> Result<Results> {
-    eprintln!("measuring: {work}");
-    let stage = Stage::new(built)?;
-    let started = work.contenders().into_iter().map(|contender| stage.start(contender, work));
-    let running = started.collect::<Result<Vec<_>>>()?;
+fn measure(built: &Built, workload: Workload, options: &Options) -> Result<Results> {
+    eprintln!("measuring: {workload}");
+    let testbed = Testbed::new(built)?;
+    let contenders = Contender::of(workload);
+    let started = contenders.iter().map(|&contender| testbed.start(contender, workload));
+    let mut running = started.collect::<Result<Vec<_>>>()?;
     let time = Duration::from_millis(options.milliseconds.into());
-    let mut results = Results::new(work);
-    for round in 0..usize::from(options.rounds) {
-        for one in running.iter().cycle().skip(round).take(running.len()) {
-            let sample = work.measure(built, one, time);
-            results
-                .add(one.contender, sample.with_context(|| format!("{} failed", one.contender))?);
-        }
-    }
-    Ok(results)
+    let rounds = Rounds::measure(options.rounds.into(), &mut running, |one| {
+        workload.measure(built, one, time).with_context(|| format!("{} failed", one.contender))
+    })?;
+    Ok(Results { workload, contenders, rounds })
 }
 
 fn pinned(core: &str, program: impl AsRef<Path>) -> Command {

@@ -1,13 +1,15 @@
-//! Each contender's samples for one kind of work, and the medians and ratios that they give.
+//! Each contender's samples for one workload, and the medians and ratios that they give.
 
-use std::collections::BTreeMap;
 use std::fmt;
 
+use vestibule_measure::rounds::Rounds;
+
 use super::contenders::Contender;
-use super::load::{Sample, Work};
+use super::load::Sample;
+use super::workload::Workload;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Figure {
+pub(super) enum Metric {
     Rate,
     P50,
     P99,
@@ -16,7 +18,7 @@ pub(super) enum Figure {
     BulkRate,
 }
 
-impl Figure {
+impl Metric {
     pub(super) fn more_is_better(self) -> bool {
         matches!(self, Self::Rate | Self::BulkRate)
     }
@@ -35,46 +37,38 @@ impl Figure {
 
 #[derive(Debug)]
 pub(super) struct Results {
-    pub(super) work: Work,
-    /// One for each round.
-    samples: BTreeMap<Contender, Vec<Sample>>,
+    pub(super) workload: Workload,
+    pub(super) contenders: Vec<Contender>,
+    pub(super) rounds: Rounds<Sample>,
 }
 
 impl Results {
-    pub(super) fn new(work: Work) -> Self {
-        Self { work, samples: BTreeMap::new() }
-    }
-
-    pub(super) fn add(&mut self, contender: Contender, sample: Sample) {
-        self.samples.entry(contender).or_default().push(sample);
-    }
-
     /// The median of the rounds' ratios.
-    pub(super) fn ratio(&self, figure: Figure, ours: Contender, theirs: Contender) -> f64 {
-        let rounds = self.rounds(figure, ours).zip(self.rounds(figure, theirs));
-        median(rounds.map(|(ours, theirs)| ours / theirs))
+    pub(super) fn ratio(&self, metric: Metric, ours: Contender, theirs: Contender) -> f64 {
+        let index =
+            |one| self.contenders.iter().position(|&it| it == one).expect("it was measured");
+        self.rounds.ratio(index(ours), index(theirs), |sample| metric.of(sample))
     }
 
     /// The contender's name, marked if it did what real VSOCK does not allow.
     pub(super) fn name(&self, contender: Contender) -> String {
-        let mark = if contender.splices_out_of_unix(self.work) { " †" } else { "" };
+        let mark = if contender.splices_out_of_unix(self.workload) { " †" } else { "" };
         format!("{contender}{mark}")
     }
 
-    fn rounds(&self, figure: Figure, contender: Contender) -> impl Iterator<Item = f64> {
-        self.samples[&contender].iter().map(move |sample| figure.of(sample))
-    }
-
-    fn columns(&self) -> &'static [(&'static str, Figure)] {
-        use Figure::{BulkRate, P50, P99, ProxyCpu, Rate, ServerCpu};
-        match self.work {
-            Work::Download | Work::Upload => {
+    fn columns(&self) -> &'static [(&'static str, Metric)] {
+        use Metric::{BulkRate, P50, P99, ProxyCpu, Rate, ServerCpu};
+        match self.workload {
+            Workload::Download | Workload::Upload => {
                 &[("MB/s", Rate), ("Proxy CPU, µs/MB", ProxyCpu), ("App CPU, µs/MB", ServerCpu)]
             }
-            Work::BesideDownloads | Work::BesideUploads => {
+            Workload::BesideDownloads | Workload::BesideUploads => {
                 &[("req/s", Rate), ("p50, µs", P50), ("p99, µs", P99), ("Bulk, MB/s", BulkRate)]
             }
-            Work::KeepAlive | Work::Crowd | Work::NewConnections | Work::OneClient => &[
+            Workload::KeepAlive
+            | Workload::ManyClients
+            | Workload::NewConnections
+            | Workload::OneClient => &[
                 ("req/s", Rate),
                 ("p50, µs", P50),
                 ("p99, µs", P99),
@@ -88,23 +82,17 @@ impl Results {
 /// A Markdown table of medians.
 impl fmt::Display for Results {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "| {} |", self.work)?;
+        write!(f, "| {} |", self.workload)?;
         self.columns().iter().try_for_each(|(heading, _)| write!(f, " {heading} |"))?;
         writeln!(f, "\n|---|{}", "---|".repeat(self.columns().len()))?;
-        for &contender in self.samples.keys() {
+        for (index, &contender) in self.contenders.iter().enumerate() {
             write!(f, "| {} |", self.name(contender))?;
-            for &(_, figure) in self.columns() {
-                let value = median(self.rounds(figure, contender));
+            for &(_, metric) in self.columns() {
+                let value = self.rounds.median(index, |sample| metric.of(sample));
                 write!(f, " {value:.*} |", usize::from(value < 100.0))?;
             }
             writeln!(f)?;
         }
         Ok(())
     }
-}
-
-fn median(values: impl Iterator<Item = f64>) -> f64 {
-    let mut sorted: Vec<f64> = values.collect();
-    sorted.sort_by(f64::total_cmp);
-    sorted[(sorted.len() - 1) / 2].midpoint(sorted[sorted.len() / 2])
 }

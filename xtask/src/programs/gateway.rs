@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use test_support::process::{Process, wait_for};
 
-use super::stage::{EGRESS, OUTER_CORE, Server, Stage};
+use super::testbed::{EGRESS, OUTER_CORE, Server, Testbed};
 use super::{nginx, postgres};
 
 /// `stranger` is not listed.
@@ -16,31 +16,32 @@ const GATEWAY: &str = "programs:
 const ENCLAVES: [(&str, &str, &str); 3] =
     [("downloader", "16", "nginx"), ("reporter", "17", "PostgreSQL"), ("stranger", "18", "")];
 
-/// Its name is an argument, and so is measured.
+/// Each enclave's program. The enclave's name is an argument, and so is measured.
 const SCRIPT: &str = r#"echo >"$0.started"
 until test -e go; do sleep 0.02; done
 echo $(curl -fso /dev/null files.test && echo nginx; "$@" >/dev/null && echo PostgreSQL) >"$0.reached""#;
 
-pub(super) fn run(stage: &Stage<'_>) -> Result<()> {
-    let _servers = (nginx::native(stage, OUTER_CORE)?, postgres::start(stage)?);
-    stage.set_manifest(EGRESS)?;
-    let (mut enclaves, mut options) = (Vec::new(), vec!["--gateway", "gateway.yaml"]);
+pub(super) fn run(testbed: &Testbed<'_>) -> Result<()> {
+    let _servers = (nginx::native(testbed, OUTER_CORE)?, postgres::start(testbed)?);
+    testbed.set_manifest(EGRESS)?;
+    let mut enclaves = Vec::new();
+    let mut options = vec!["--gateway", "gateway.yaml"];
     for (name, cid, _) in ENCLAVES {
-        let mut command = stage.supervisor()?;
+        let mut command = testbed.supervisor()?;
         command.args(["--cid", cid, "--", "env", "-i", "sh", "-c", SCRIPT, name]);
         let mut enclave = Server(Process::spawn(command.args(postgres::PSQL))?);
-        enclave.wait_until(|| stage.file(&format!("{name}.started")).exists())?;
-        std::fs::copy(stage.file("policy.yaml"), stage.file(&format!("{name}.yaml")))?;
+        enclave.wait_until(|| testbed.file(&format!("{name}.started")).exists())?;
+        std::fs::copy(testbed.file("policy.yaml"), testbed.file(&format!("{name}.yaml")))?;
         enclaves.push(enclave);
         options.extend(["--cid", cid]);
     }
-    stage.write("gateway.yaml", GATEWAY)?;
-    let proxy = stage.proxy(&options)?;
-    stage.write("go", "")?;
+    testbed.write("gateway.yaml", GATEWAY)?;
+    let proxy = testbed.proxy(&options)?;
+    testbed.write("go", "")?;
 
     for ((name, _, expected), mut enclave) in ENCLAVES.into_iter().zip(enclaves) {
         enclave.0.wait()?;
-        let reached = std::fs::read_to_string(stage.file(&format!("{name}.reached")))?;
+        let reached = std::fs::read_to_string(testbed.file(&format!("{name}.reached")))?;
         ensure!(reached.trim() == expected, "{name} reached {reached:?}:\n{}", proxy.log());
         println!("gateway: {name} reached [{expected}] of [nginx, PostgreSQL]");
     }

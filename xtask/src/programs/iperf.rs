@@ -5,19 +5,18 @@ use std::process::Command;
 use anyhow::{Context, Result};
 use serde_json::Value;
 use test_support::process::{Process, output, wait_for};
+use vestibule_measure::rounds::Rounds;
 
-use super::rounds::{Rounds, verdict};
-use super::stage::{OUTER_CORE, Server, Stage};
+use super::testbed::{OUTER_CORE, Server, Testbed};
 
 /// In Mbit/s.
 const OFFERS: [u32; 5] = [100, 250, 500, 750, 1000];
-const MOST_LOSS_PERCENT: f64 = 1.0;
-const PEAK_ROUNDS: usize = 3;
+const PEAK_ROUNDS: u32 = 3;
 
-pub(super) fn measure(stage: &Stage<'_>) -> Result<()> {
-    let stack = stage.idle_stack()?;
-    println!("| iperf3, Mbit/s offered | Direction | Native | Inside | Loss | Under 1% |");
-    println!("|---|---|---|---|---|---|");
+pub(super) fn measure(testbed: &Testbed<'_>) -> Result<()> {
+    let stack = testbed.idle_stack()?;
+    println!("| iperf3, Mbit/s offered | Direction | Native | Inside | Loss |");
+    println!("|---|---|---|---|---|");
     for offer in OFFERS.map(Some).into_iter().chain([None]) {
         for (direction, flag) in [("out", ""), ("in", "--reverse")] {
             // One block of the default size would be 1% of a second at the lowest offer.
@@ -25,24 +24,19 @@ pub(super) fn measure(stage: &Stage<'_>) -> Result<()> {
             let line = format!("iperf3 --json -c speed.test -t 1 {flag} {pace}");
             let mut sides = stack.sides(&Vec::from_iter(line.split_whitespace()));
             let count = if offer.is_some() { 1 } else { PEAK_ROUNDS };
-            let rounds = Rounds::take(count, &mut sides, |client| received(stage, client))?;
-            let (native, inside) = (rounds.median(0), rounds.median(1));
-            let loss = (1.0 - rounds.ratio(1, 0)) * 100.0;
-            let (offer, verdict) = match offer {
-                Some(offer) => (offer.to_string(), verdict(loss < MOST_LOSS_PERCENT)),
-                None => ("all it can".into(), ""),
-            };
-            println!(
-                "| {offer} | {direction} | {native:.1} | {inside:.1} | {loss:.2}% | {verdict} |"
-            );
+            let rounds = Rounds::measure(count, &mut sides, |client| received(testbed, client))?;
+            let [native, inside] = [0, 1].map(|side| rounds.median(side, f64::clone));
+            let loss = (1.0 - rounds.ratio(1, 0, f64::clone)) * 100.0;
+            let offer = offer.map_or("flat out".into(), |offer| offer.to_string());
+            println!("| {offer} | {direction} | {native:.1} | {inside:.1} | {loss:.2}% |");
         }
     }
     Ok(())
 }
 
 /// The Mbit/s that the receiver counted. Between clients a server does not listen, so each has its own.
-fn received(stage: &Stage<'_>, client: &mut Command) -> Result<f64> {
-    let mut command = stage.command(OUTER_CORE, "sh");
+fn received(testbed: &Testbed<'_>, client: &mut Command) -> Result<f64> {
+    let mut command = testbed.command(OUTER_CORE, "sh");
     command.args(["-c", "exec iperf3 --server --one-off --forceflush >&2"]);
     let mut server = Process::spawn(&mut command).map(Server)?;
     wait_for("iperf3 to listen", || server.0.log().contains("listening").then_some(()))?;

@@ -1,6 +1,6 @@
 //! Debian's own programs under the supervisor: first that they work, and then at what cost.
 //!
-//! It all happens on a network of the task's own, where it also plays the outside world.
+//! The task has a network namespace of its own, where it also runs the outside servers.
 
 mod checks;
 mod downloads;
@@ -8,9 +8,8 @@ mod gateway;
 mod iperf;
 mod nginx;
 mod postgres;
-mod rounds;
-mod stage;
 mod telnet;
+mod testbed;
 mod web;
 
 use anyhow::Result;
@@ -18,7 +17,7 @@ use clap::ValueEnum;
 use test_support::namespace;
 use test_support::process::raise_descriptor_limit;
 
-use self::stage::Stage;
+use self::testbed::Testbed;
 use crate::cargo::Built;
 use crate::packages;
 
@@ -38,7 +37,7 @@ enum Part {
     Checks,
     /// One gateway gives three enclaves different access
     Gateway,
-    /// iperf3's rate, at stepped offers and flat out
+    /// iperf3's rate, at stepped offered rates and flat out
     Iperf,
     /// nginx's requests a second
     NginxRate,
@@ -50,7 +49,6 @@ enum Part {
     Telnet,
 }
 
-/// Prints each figure beside its target. A missed target is no failure.
 pub(crate) fn run(options: &Options) -> Result<()> {
     packages::require(&[
         ("nginx", "nginx-light"),
@@ -78,7 +76,7 @@ pub(crate) fn run(options: &Options) -> Result<()> {
             Part::Downloads => downloads::measure,
             Part::Telnet => telnet::measure,
         };
-        run(&Stage::new(&built)?)?;
+        run(&Testbed::new(&built)?)?;
     }
     Ok(())
 }

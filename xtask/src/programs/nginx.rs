@@ -1,45 +1,32 @@
 //! nginx, with the settings that Debian ships for sending files, one worker and no access log.
 
 use anyhow::Result;
+use test_support::nginx::Nginx;
 
-use super::stage::{Server, Stage, run_line};
+use super::testbed::{Server, Testbed, run_line};
 
 /// As large as nginx's own welcome page.
 pub(super) fn page() -> String {
     "Served by nginx.\n".repeat(36)
 }
 
-/// Writes a configuration that serves the stage's folder, and returns the command that runs it.
-pub(super) fn configure(stage: &Stage<'_>, name: &str, listen: &[&str]) -> Result<[String; 7]> {
-    if !stage.file("cert.pem").exists() {
-        stage.write("index.html", page())?;
+/// Writes a configuration that serves the testbed's folder, and returns the command that runs it.
+pub(super) fn configure(testbed: &Testbed<'_>, name: &str, listen: &[&str]) -> Result<[String; 7]> {
+    if !testbed.file("cert.pem").exists() {
+        testbed.write("index.html", page())?;
         run_line(
-            stage,
+            testbed,
             "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test
              -addext subjectAltName=DNS:files.test -keyout key.pem -out cert.pem",
         )?;
     }
     let listen: String = listen.iter().map(|address| format!("listen {address}; ")).collect();
-    let folders = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"];
-    let folders = folders.map(|kind| format!("{kind}_temp_path scratch; ")).concat();
-    let file = format!("{name}.conf");
-    stage.write(
-        &file,
-        format!(
-            "daemon off; pid {name}.pid; events {{ worker_connections 4096; }}
-            http {{
-                sendfile on; tcp_nopush on; access_log off; keepalive_requests 10000000; {folders}
-                ssl_protocols TLSv1.3; ssl_certificate cert.pem; ssl_certificate_key key.pem;
-                server {{ {listen} root .; }}
-            }}"
-        ),
-    )?;
-    let prefix = stage.file("").display().to_string();
-    Ok(["nginx", "-e", "stderr", "-p", &prefix, "-c", &file].map(str::to_owned))
+    let http = "ssl_protocols TLSv1.3; ssl_certificate cert.pem; ssl_certificate_key key.pem;";
+    Ok(Nginx { server: &listen, http, master_process: true }.configure(&testbed.file(""), name)?)
 }
 
 /// Serves HTTP on port 80 and HTTPS on 443, outside any enclave.
-pub(super) fn native(stage: &Stage<'_>, core: &str) -> Result<Server> {
-    let [program, arguments @ ..] = configure(stage, "native", &["80", "443 ssl"])?;
-    Server::listening(stage.command(core, program).args(arguments), "127.0.0.1:443")
+pub(super) fn native(testbed: &Testbed<'_>, core: &str) -> Result<Server> {
+    let [program, arguments @ ..] = configure(testbed, "native", &["80", "443 ssl"])?;
+    Server::listening(testbed.command(core, program).args(arguments), "127.0.0.1:443")
 }

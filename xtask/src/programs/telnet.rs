@@ -8,20 +8,21 @@ use std::time::Instant;
 use anyhow::{Context, Result, ensure};
 use rustix::net::{Shutdown, shutdown};
 use rustix::thread::{CpuSet, sched_setaffinity};
+use vestibule_measure::rounds::Rounds;
 
-use super::rounds::Rounds;
-use super::stage::{OUTER_CORE, Stage};
+use super::testbed::{OUTER_CORE, Testbed, compare_times};
 
 /// On its usual port, telnet would begin by negotiating options.
 pub(super) const CLIENT: [&str; 5] = ["timeout", "60", "inetutils-telnet", "shell.test", "2323"];
 pub(super) const LINES: usize = 100;
 
-const ROUNDS: usize = 31;
+const ROUNDS: u32 = 31;
 
-pub(super) fn measure(stage: &Stage<'_>) -> Result<()> {
-    let stack = stage.idle_stack()?;
-    let rounds = with_server(|| Rounds::take(ROUNDS, &mut stack.sides(&CLIENT), converse))?;
-    println!("telnet, from its start to its exit, with {LINES} round trips: {}", rounds.times());
+pub(super) fn measure(testbed: &Testbed<'_>) -> Result<()> {
+    let stack = testbed.idle_stack()?;
+    let rounds = with_server(|| Rounds::measure(ROUNDS, &mut stack.sides(&CLIENT), run_session))?;
+    let times = compare_times(&rounds);
+    println!("telnet, from its start to its exit, with {LINES} round trips: {times}");
     Ok(())
 }
 
@@ -49,7 +50,7 @@ pub(super) fn with_server<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
 }
 
 /// Returns the seconds that it took.
-pub(super) fn converse(telnet: &mut Command) -> Result<f64> {
+pub(super) fn run_session(telnet: &mut Command) -> Result<f64> {
     let start = Instant::now();
     let mut child =
         telnet.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;

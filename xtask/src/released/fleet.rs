@@ -13,7 +13,7 @@ use test_support::pebble::Pebble;
 use test_support::process::{Process, output, wait_for};
 
 use super::{SIGNER, Version};
-use crate::packages;
+use crate::fleet::configure_nginx;
 
 /// Each parent is `192.0.2.N`.
 const HOSTS: [u8; 4] = [11, 12, 13, 14];
@@ -74,7 +74,7 @@ pub(super) fn check(released: &Version, new: &Version) -> Result<()> {
     Ok(())
 }
 
-/// Writes each version's manifest, and the supervised program's configuration.
+/// Writes each version's manifest.
 fn configure(dir: &Path, pebble: &Pebble, versions: [&Version; 2]) -> Result<()> {
     for Version { name, number, .. } in versions {
         let manifest = format!(
@@ -87,7 +87,7 @@ fn configure(dir: &Path, pebble: &Pebble, versions: [&Version; 2]) -> Result<()>
         );
         fs::write(dir.join(format!("{name}.yaml")), manifest)?;
     }
-    crate::fleet::configure_nginx(dir)
+    Ok(())
 }
 
 /// One enclave, and its parent's proxy unless that has cut it off.
@@ -105,7 +105,7 @@ impl<'a> Member<'a> {
         let mut init = image.command("vestibule-init", None, dir)?;
         init.arg("--manifest").arg(dir.join(format!("{}.yaml", image.name)));
         init.args(["--cid", &host.to_string(), "--workers", "1", "--"]);
-        init.arg(packages::find("nginx")?).args(["-e", "stderr", "-c"]).arg(dir.join("nginx.conf"));
+        init.args(configure_nginx(dir, host)?);
         let enclave = Process::spawn(&mut init)?;
         let mut member = Self { dir, host, image, parent, enclave, proxy: None };
         member.connect()?;

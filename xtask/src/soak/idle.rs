@@ -16,7 +16,8 @@ pub(super) fn run(stack: &mut Stack) -> Result<()> {
         std::thread::sleep(IDLE_TIME);
         Ok(stack.proxy.cpu_time()? - before)
     };
-    let (empty_cpu, empty) = (idle_cpu()?, stack.proxy.memory()?);
+    let empty_cpu = idle_cpu()?;
+    let empty = stack.proxy.memory()?;
     let mut held = Vec::new();
     let mut cost_at = |count: u64| -> Result<u64> {
         while (held.len() as u64) < count {
@@ -26,7 +27,8 @@ pub(super) fn run(stack: &mut Stack) -> Result<()> {
         }
         Ok((stack.proxy.memory()? - empty) / count)
     };
-    let (few, many) = (cost_at(1000)?, cost_at(10_000)?);
+    let few = cost_at(1000)?;
+    let many = cost_at(10_000)?;
     let cpu = idle_cpu()?;
     println!(
         "idle: the proxy holds {few} bytes each at 1,000 connections and {many} at 10,000; \

@@ -24,7 +24,9 @@ struct Tally {
 pub(super) fn run(stack: &mut Stack) -> Result<()> {
     // Each side outlives all the kills of the other, so that a leak would add up.
     for kill_the_proxy in [false, true] {
-        let (baseline, tally, address) = (stack.footprint()?, Tally::default(), stack.address);
+        let baseline = stack.footprint()?;
+        let tally = Tally::default();
+        let address = stack.address;
         let slowest = std::thread::scope(|scope| {
             let tally = &tally;
             let clients: Vec<_> = (0..CLIENTS)
@@ -38,7 +40,8 @@ pub(super) fn run(stack: &mut Stack) -> Result<()> {
             slowest
         })?;
         let survivor = stack.footprint()?.check_against(&baseline, kill_the_proxy.into())?;
-        let (whole, cut) = (tally.whole.into_inner(), tally.cut.into_inner());
+        let whole = tally.whole.into_inner();
+        let cut = tally.cut.into_inner();
         println!(
             "{KILLS_OF_EACH} kills of the {}: {whole} exchanges whole, {cut} reset, none altered, hung or \
              cut cleanly; traffic resumed within {slowest:.0?}; {survivor}",

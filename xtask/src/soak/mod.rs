@@ -1,6 +1,6 @@
 //! Load and faults against the release builds, in simulation, on loopback. It stops by itself.
 
-mod crowds;
+mod bad_clients;
 mod idle;
 mod kills;
 
@@ -18,8 +18,14 @@ pub(crate) fn run() -> Result<()> {
     raise_descriptor_limit()?;
     let built = Built::release()?;
     println!("Simulated VSOCK, release builds, default limits, a 512 MiB enclave");
-    for part in [idle::run, kills::run, kills::freeze, crowds::abort, crowds::dawdle, crowds::hoard]
-    {
+    for part in [
+        idle::run,
+        kills::run,
+        kills::freeze,
+        bad_clients::abort,
+        bad_clients::stall,
+        bad_clients::exhaust_memory,
+    ] {
         part(&mut Stack::start(&built)?)?;
     }
     Ok(())
@@ -41,7 +47,8 @@ impl Stack {
         let dir = tempfile::tempdir()?;
         // Clients connect from 127.0.0.1, so while the proxy is down none can take its port here.
         let free = [TcpListener::bind("127.0.0.2:0")?, TcpListener::bind("127.0.0.2:0")?];
-        let (address, admin) = (free[0].local_addr()?, free[1].local_addr()?);
+        let address = free[0].local_addr()?;
+        let admin = free[1].local_addr()?;
         drop(free);
         let mut enclave_command = Command::new(built.path("hello-world")?);
         enclave_command.args(["--plain", "8443", "--memory", "512", "--simulate"]).arg(dir.path());
@@ -53,8 +60,8 @@ impl Stack {
             &format!("{}:8443", address.port()),
         ]);
         proxy_command.args(["--admin", &admin.to_string(), "--simulate"]).arg(dir.path());
-        let (enclave, proxy) =
-            (Process::start(&mut enclave_command)?, Process::start(&mut proxy_command)?);
+        let enclave = Process::start(&mut enclave_command)?;
+        let proxy = Process::start(&mut proxy_command)?;
         let stack =
             Self { enclave, proxy, enclave_command, proxy_command, address, admin, _dir: dir };
         stack.wait_until_ready(true)?;
@@ -111,7 +118,8 @@ impl Footprint {
     /// keeps some memory too. Anything beyond that is a leak.
     fn check_against(&self, baseline: &Self, side: usize) -> Result<String> {
         let workers = std::thread::available_parallelism()?.get();
-        let (now, before) = (&self.0[side], &baseline.0[side]);
+        let now = &self.0[side];
+        let before = &baseline.0[side];
         let name = ["proxy", "enclave"][side];
         let is_back = now.sockets <= before.sockets
             && now.pipes <= before.pipes + workers * 16

@@ -4,14 +4,17 @@ use std::collections::BTreeMap;
 use std::iter;
 
 use serde::Serialize;
+use vestibule_measure::chart::{Axis, Chart, Lines, Series, Unit};
+use vestibule_measure::rounds::Rounds;
+use vestibule_measure::stats;
+use vestibule_measure::units::{bytes, time};
 
-use crate::client::{Expected, Request, Requester, Target};
+use crate::client::{Expected, HttpClient, Request, Target};
 use crate::commands::options::PATHS;
+use crate::console;
 use crate::error::Error;
-use crate::load::{self, Plan};
-use crate::report::{self, Axis, Block, Chart, Lines, Report, Series, Table, Unit};
-use crate::units::{bytes, time};
-use crate::{console, stats};
+use crate::load::Plan;
+use crate::report::{self, Block, Report, Table};
 
 const SMALLEST: u64 = 1_000;
 /// Smaller downloads are quick and noisy, so they are repeated more.
@@ -78,17 +81,16 @@ impl Download {
         let request = Request { closes: true, ..Request::expecting(Expected::Length(size)) };
         let clients = targets
             .each_ref()
-            .map(|it| Requester::new(it.at(format!("/bytes/{size}")), request.clone()));
+            .map(|it| HttpClient::new(it.at(format!("/bytes/{size}")), request.clone()));
 
-        let mut samples: [Vec<f64>; 3] = Default::default();
-        for round in 0..repeats * if size < LARGE { 10 } else { 1 } {
-            for path in load::rotation(round, PATHS.len()) {
-                let name = format!("{name} on the {} path", PATHS[path]);
-                samples[path].push(super::once(&name, &clients[path], &plan)?.latency.mean());
-            }
-        }
-        let direct = stats::trimmed_mean(&samples[2]);
-        let paths = PATHS.into_iter().zip(samples).map(|(path, samples_us)| {
+        let rounds = repeats * if size < LARGE { 10 } else { 1 };
+        let rounds = Rounds::measure(rounds, &mut [0, 1, 2], |&mut path| {
+            let name = format!("{name} on the {} path", PATHS[path]);
+            super::once(&name, &clients[path], &plan).map(|tally| tally.latency.mean())
+        })?;
+        let direct = stats::trimmed_mean(rounds.samples(2));
+        let paths = PATHS.into_iter().enumerate().map(|(index, path)| {
+            let samples_us = rounds.samples(index).to_vec();
             let trimmed_mean_us = stats::trimmed_mean(&samples_us);
             let ratio_to_direct = trimmed_mean_us / direct;
             (report::key(path), Times { trimmed_mean_us, ratio_to_direct, samples_us })

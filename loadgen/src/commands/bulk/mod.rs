@@ -10,15 +10,16 @@ use clap::{Args, value_parser};
 use http::Method;
 use serde::Serialize;
 use vestibule_attest::Sha256;
+use vestibule_measure::chart::Unit;
 
 use self::downloads::Download;
 use self::throughput::{Direction, Throughput, Transfers};
-use super::options::{self, Format, Generator, Opened, Outputs, PATHS, Paths};
-use crate::client::{Expected, Request, Requester, Target};
+use super::options::{self, Format, Generator, OpenPaths, Outputs, PATHS, Paths};
+use crate::client::{Expected, HttpClient, Request, Target};
 use crate::console;
 use crate::error::Error;
 use crate::load::{self, Limit, Plan, Tally};
-use crate::report::{self, Block, Report, Run, Unit};
+use crate::report::{self, Block, Report, Run};
 
 /// A transfer's body is kept in memory.
 const MAX_TRANSFER: u64 = 256 << 20;
@@ -56,7 +57,7 @@ pub(crate) struct Bulk {
 }
 
 #[derive(Serialize)]
-struct Figures {
+struct Metrics {
     transfer_bytes: usize,
     throughput: Vec<Throughput>,
     downloads: Vec<Download>,
@@ -66,7 +67,7 @@ impl Bulk {
     pub(crate) fn run(self) -> Result<(), Error> {
         let most = self.streams.iter().copied().max().unwrap_or(1);
         let plan = self.generator.plan(most, Limit::Time(self.duration));
-        let Opened { targets, stack: _stack, environment } = self.paths.open(None, &plan)?;
+        let OpenPaths { targets, stack: _stack, environment } = self.paths.open(None, &plan)?;
         let mut report = Report::begin("Bulk transfers on each path".into(), environment);
         let body: Bytes = (0..PATTERN_PERIOD).cycle().take(self.size).collect();
         check_contents(&targets, &body, &plan)?;
@@ -94,8 +95,8 @@ impl Bulk {
         downloads::describe(&downloads, &mut report);
 
         console::result(&report)?;
-        let figures = Figures { transfer_bytes: self.size, throughput, downloads };
-        self.outputs.save(&report, &figures, "bulk", Format::USUAL)
+        let metrics = Metrics { transfer_bytes: self.size, throughput, downloads };
+        self.outputs.save(&report, &metrics, "bulk", Format::USUAL)
     }
 }
 
@@ -108,7 +109,7 @@ fn check_contents(targets: &[Target; 3], body: &Bytes, plan: &Plan) -> Result<()
         for (path, request) in
             [(format!("/bytes/{}", body.len()), &download), ("/sha256".into(), &upload)]
         {
-            let client = Requester::new(target.at(&path), request.clone());
+            let client = HttpClient::new(target.at(&path), request.clone());
             once(&format!("{path} on the {name} path"), &client, plan)?;
         }
     }
@@ -116,10 +117,10 @@ fn check_contents(targets: &[Target; 3], body: &Bytes, plan: &Plan) -> Result<()
 }
 
 /// Makes one request, which has to succeed.
-fn once(name: &str, client: &Requester, plan: &Plan) -> Result<Tally, Error> {
+fn once(name: &str, client: &HttpClient, plan: &Plan) -> Result<Tally, Error> {
     let plan = Plan { clients: 1, limit: Limit::Requests(1), ..*plan };
     let runs = [Run::new(name, load::run(&plan, client)?)];
-    report::verdict(&runs)?;
+    report::check(&runs)?;
     let [run] = runs;
     Ok(run.tally)
 }

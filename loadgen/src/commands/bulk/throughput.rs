@@ -7,14 +7,16 @@ use std::time::Duration;
 use bytes::Bytes;
 use http::Method;
 use serde::Serialize;
+use vestibule_measure::chart::{Axis, Chart, Lines, Series, Unit};
+use vestibule_measure::rounds::rotation;
+use vestibule_measure::units::{bytes, counted, time};
 
-use crate::client::{Expected, Request, Requester, Target};
+use crate::client::{Expected, HttpClient, Request, Target};
 use crate::commands::options::{self, PATHS};
 use crate::console;
 use crate::error::Error;
-use crate::load::{self, Crew, Limit, Plan, Tally};
-use crate::report::{self, Axis, Block, Chart, Lines, Report, Run, Series, Table, Unit};
-use crate::units::{bytes, counted, time};
+use crate::load::{ClientPool, Limit, Plan, Tally};
+use crate::report::{self, Block, Report, Run, Table};
 
 /// The steps that are offered unless others are asked for, as shares of direct's flat-out rate.
 const SHARES: [f64; 4] = [0.125, 0.25, 0.5, 1.0];
@@ -33,7 +35,7 @@ pub(super) enum Direction {
 pub(super) struct Transfers {
     direction: Direction,
     size: f64,
-    clients: [Requester; 3],
+    clients: [HttpClient; 3],
 }
 
 #[derive(Serialize)]
@@ -72,7 +74,7 @@ impl Transfers {
             }
         };
         let clients =
-            targets.each_ref().map(|it| Requester::new(it.at(&path), request.clone()).warmed_up());
+            targets.each_ref().map(|it| HttpClient::new(it.at(&path), request.clone()).warmed_up());
         Self { direction, size: size as f64, clients }
     }
 
@@ -86,10 +88,10 @@ impl Transfers {
     ) -> Result<Throughput, Error> {
         let title = format!("{:?}, {}", self.direction, counted(plan.clients as u64, "stream"));
         console::note(format_args!("  {title}"));
-        let crews = self.clients.iter().map(|client| Crew::prepare(plan, client));
-        let mut crews = crews.collect::<Result<Vec<_>, _>>()?;
+        let pools = self.clients.iter().map(|client| ClientPool::prepare(plan, client));
+        let mut pools = pools.collect::<Result<Vec<_>, _>>()?;
 
-        let flat_out = turns(&mut crews, 0..ROUNDS, time / ROUNDS, None)?;
+        let flat_out = turns(&mut pools, 0..ROUNDS, time / ROUNDS, None)?;
         let mut rates: Vec<_> = if offered.is_empty() {
             SHARES.map(|share| options::offerable(share * flat_out[2].tally.rate())).into()
         } else {
@@ -99,7 +101,7 @@ impl Transfers {
         rates.dedup();
         // One turn each: a backlog has to have time to build.
         let steps = rates.into_iter().zip(0..).map(|(rate, round)| {
-            Ok(self.step(Some(rate), &turns(&mut crews, round..round + 1, time, Some(rate))?))
+            Ok(self.step(Some(rate), &turns(&mut pools, round..round + 1, time, Some(rate))?))
         });
         let throughput = Throughput {
             direction: self.direction,
@@ -135,16 +137,16 @@ impl Transfers {
 
 /// Gives each path one turn in each of `rounds`. A failed transfer ends the measurement.
 fn turns(
-    crews: &mut [Crew<Requester>],
+    pools: &mut [ClientPool<HttpClient>],
     rounds: std::ops::Range<u32>,
     turn: Duration,
     rate: Option<u32>,
 ) -> Result<Vec<Run>, Error> {
     let mut runs = Run::all(&PATHS, iter::repeat_with(Tally::default));
-    for path in rounds.flat_map(|round| load::rotation(round, PATHS.len())) {
-        runs[path].tally.append(crews[path].run(Limit::Window(turn), rate)?);
+    for path in rounds.flat_map(|round| rotation(round, PATHS.len())) {
+        runs[path].tally.append(pools[path].run(Limit::Window(turn), rate)?);
     }
-    report::verdict(&runs).map(|()| runs)
+    report::check(&runs).map(|()| runs)
 }
 
 impl Throughput {

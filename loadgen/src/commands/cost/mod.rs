@@ -1,6 +1,6 @@
-//! `cost`: what each way of guarding TLS with an enclave adds to plain TLS.
+//! `cost`: what keyless TLS, and TLS in the enclave, each add to plain TLS.
 
-mod figures;
+mod metrics;
 mod pass;
 mod tables;
 
@@ -10,13 +10,13 @@ use std::time::Duration;
 use clap::{Args, ValueEnum, value_parser};
 use serde::Serialize;
 
-use self::figures::{Figures, Passes};
+use self::metrics::{Metrics, Passes};
 use self::pass::{Case, Pass};
 use super::options::{self, Format, Outputs};
 use crate::client::Handshake;
 use crate::console;
 use crate::error::Error;
-use crate::report::{Environment, Place, Report};
+use crate::report::{Environment, Platform, Report};
 use crate::stack::{Callgrind, Design, HardwareCounters, KeyType, Observer, Reading};
 
 /// Plain TLS comes first, since the others are compared with it.
@@ -71,9 +71,9 @@ impl Cost {
     pub(crate) fn run(self) -> Result<(), Error> {
         let counters = Counters::choose(self.counters)?;
         let title = "What an enclave adds to the cost of TLS".into();
-        let mut report = Report::begin(title, Environment::here(Place::Simulated, 1, Some(1)));
+        let mut report = Report::begin(title, Environment::here(Platform::Simulated, 1, Some(1)));
         let cases = self.cases();
-        let mut figures = Figures::new(counters);
+        let mut metrics = Metrics::new(counters);
         for key in distinct(&self.keys) {
             let passes =
                 DESIGNS.map(|design| Pass { design, key, cases: &cases, timeout: self.timeout });
@@ -87,11 +87,11 @@ impl Cost {
                     counted,
                 })
             });
-            figures.add(key, &cases, &passes.collect::<Result<Vec<_>, Error>>()?);
+            metrics.add(key, &cases, &passes.collect::<Result<Vec<_>, Error>>()?);
         }
-        tables::describe(&figures, &mut report);
+        tables::describe(&metrics, &mut report);
         console::result(&report)?;
-        self.outputs.save(&report, &figures, "cost", Format::USUAL)
+        self.outputs.save(&report, &metrics, "cost", Format::USUAL)
     }
 
     fn cases(&self) -> Vec<Case> {
@@ -110,9 +110,12 @@ impl Counters {
             None | Some(Self::Hardware) if has_hardware() => Ok(Self::Hardware),
             None | Some(Self::Valgrind) if Callgrind::is_installed() => Ok(Self::Valgrind),
             None | Some(Self::None) => Ok(Self::None),
-            Some(Self::Valgrind) => Err(Error::unusable("valgrind is not installed")),
+            Some(Self::Valgrind) => Err(Error::unusable(
+                "valgrind is not installed; install it, or use --counters none",
+            )),
             Some(Self::Hardware) => Err(Error::unusable(
-                "this machine has no hardware counters, or kernel.perf_event_paranoid is above 2",
+                "this machine has no hardware counters, or kernel.perf_event_paranoid is above 2; \
+                 use --counters valgrind",
             )),
         }
     }
@@ -125,7 +128,7 @@ impl Counters {
         };
         match self {
             Self::Hardware => passes.iter().map(|pass| count(pass, Observer::Hardware)).collect(),
-            // It is slow, and its caches are simulated, so the designs may as well run together.
+            // Valgrind is slow, and its caches are simulated, so the designs can run together.
             Self::Valgrind => thread::scope(|scope| {
                 let running = passes
                     .each_ref()

@@ -5,17 +5,18 @@ use std::time::{Duration, Instant};
 
 use serde::Serialize;
 use tokio::runtime::Runtime;
+use vestibule_measure::units;
 
-use crate::client::{Handshake, Visitor};
+use crate::client::{Handshake, HandshakeClient};
+use crate::console;
 use crate::error::Error;
 use crate::load::{self, Failure};
-use crate::stack::{Design, KeyType, Observer, Reading, Rig};
-use crate::{console, units};
+use crate::stack::{Design, KeyType, Observer, Reading, Testbed};
 
 /// The servers' time to close the last connection, or to open their links.
 const SETTLING_TIME: Duration = Duration::from_millis(50);
 
-/// The first gets a ticket, and the second is the first of its kind.
+/// The first handshake gets a ticket, and the second is the first that can resume.
 const WARM_UPS: usize = 2;
 /// Enough to grow every window and buffer.
 const LARGEST_WARM_UP: u64 = 1_000_000;
@@ -40,10 +41,13 @@ pub(super) struct Pass<'a> {
 impl Pass<'_> {
     /// What start-up used, and then what a request used in each case.
     pub(super) fn run(&self, observer: Observer, repeats: u64) -> Result<Vec<Reading>, Error> {
-        let (mut rig, event_loop) =
-            (Rig::start(self.design, self.key, observer)?, load::event_loop()?);
-        self.first_reply(&event_loop, &Visitor::new(rig.target.clone(), Handshake::Full))?;
-        let mut readings = vec![settled(&mut rig)?];
+        let mut testbed = Testbed::start(self.design, self.key, observer)?;
+        let event_loop = load::event_loop()?;
+        self.first_reply(
+            &event_loop,
+            &HandshakeClient::new(testbed.target.clone(), Handshake::Full),
+        )?;
+        let mut readings = vec![settled(&mut testbed)?];
         for &case in self.cases {
             let case = Case { requests: case.requests * repeats, ..case };
             console::status(format_args!(
@@ -51,53 +55,58 @@ impl Pass<'_> {
                 units::bytes(case.bytes as f64),
                 case.handshake
             ));
-            let mut outcome = self.measure(&mut rig, &event_loop, case);
+            let mut outcome = self.measure(&mut testbed, &event_loop, case);
             for _ in (0..VALGRIND_RETRIES).filter(|_| observer == Observer::Valgrind) {
                 let Err(Error::Failed(cause)) = &outcome else { break };
                 console::note(format_args!("  {cause}; counting this case again"));
-                outcome = self.measure(&mut rig, &event_loop, case);
+                outcome = self.measure(&mut testbed, &event_loop, case);
             }
             readings.push(outcome?);
         }
         Ok(readings)
     }
 
-    fn measure(&self, rig: &mut Rig, event_loop: &Runtime, case: Case) -> Result<Reading, Error> {
+    fn measure(
+        &self,
+        testbed: &mut Testbed,
+        event_loop: &Runtime,
+        case: Case,
+    ) -> Result<Reading, Error> {
         let Case { bytes, handshake, requests } = case;
-        let visitor = Visitor::new(rig.target.clone(), handshake);
+        let client = HandshakeClient::new(testbed.target.clone(), handshake);
         for _ in 0..WARM_UPS {
-            self.visit(event_loop, &visitor, bytes.min(LARGEST_WARM_UP))?;
+            self.download(event_loop, &client, bytes.min(LARGEST_WARM_UP))?;
         }
-        let before = settled(rig)?;
+        let before = settled(testbed)?;
         for _ in 0..requests {
-            let actual = self.visit(event_loop, &visitor, bytes)?;
+            let actual = self.download(event_loop, &client, bytes)?;
             if actual != handshake {
                 return Err(self.failed(format!("a handshake was {actual}, not {handshake}")));
             }
         }
-        Ok(settled(rig)?.since(before, requests))
+        Ok(settled(testbed)?.since(before, requests))
     }
 
     /// The proxy listens before it has a link, and turns clients away until it has the key.
-    fn first_reply(&self, event_loop: &Runtime, visitor: &Visitor) -> Result<(), Error> {
+    fn first_reply(&self, event_loop: &Runtime, client: &HandshakeClient) -> Result<(), Error> {
         let start = Instant::now();
         loop {
             thread::sleep(SETTLING_TIME.max(start.elapsed() / 8));
-            match self.visit(event_loop, visitor, 1) {
+            match self.download(event_loop, client, 1) {
                 Err(_) if start.elapsed() < self.timeout => {}
                 outcome => return outcome.map(drop),
             }
         }
     }
 
-    fn visit(
+    fn download(
         &self,
         event_loop: &Runtime,
-        visitor: &Visitor,
+        client: &HandshakeClient,
         bytes: u64,
     ) -> Result<Handshake, Error> {
         event_loop
-            .block_on(async { tokio::time::timeout(self.timeout, visitor.visit(bytes)).await })
+            .block_on(async { tokio::time::timeout(self.timeout, client.download(bytes)).await })
             .unwrap_or(Err(Failure::TimedOut))
             .map_err(|failure| self.failed(failure.to_string()))
     }
@@ -107,7 +116,7 @@ impl Pass<'_> {
     }
 }
 
-fn settled(rig: &mut Rig) -> Result<Reading, Error> {
+fn settled(testbed: &mut Testbed) -> Result<Reading, Error> {
     thread::sleep(SETTLING_TIME);
-    rig.read()
+    testbed.read()
 }

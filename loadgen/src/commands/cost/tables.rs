@@ -2,12 +2,14 @@
 
 use std::fmt::{self, Display, Formatter};
 
+use vestibule_measure::chart::{Axis, Bar, Bars, Chart, Unit};
+use vestibule_measure::units::{bytes, grouped, time};
+
 use super::Counters;
-use super::figures::{Added, Comparison, Costs, Figures};
+use super::metrics::{Added, Comparison, Costs, Metrics};
 use crate::client::Handshake;
-use crate::report::{Axis, Bar, Bars, Block, Chart, Report, Table, Unit};
+use crate::report::{Block, Report, Table};
 use crate::stack::{Design, KeyType};
-use crate::units::{bytes, grouped, time};
 
 const HEADINGS: [&str; 11] = [
     "",
@@ -23,17 +25,17 @@ const HEADINGS: [&str; 11] = [
     "of cycles",
 ];
 
-pub(super) fn describe(figures: &Figures, report: &mut Report) {
+pub(super) fn describe(metrics: &Metrics, report: &mut Report) {
     report.add(Block::Heading("Start-up, to the first reply".into()));
-    report.add(table(&figures.startup));
+    report.add(table(&metrics.startup));
     report.add(Block::Text(
         "The simulator hashes the program and makes its certificates, which Nitro does outside the \
          enclave. The search for an RSA key takes a random time, so those rows differ widely between runs."
             .into(),
     ));
     report.add(Block::Heading("Each request, on a new connection".into()));
-    report.add(table(&figures.cases));
-    report.add(Block::Text(figures.counters.method().into()));
+    report.add(table(&metrics.cases));
+    report.add(Block::Text(metrics.counters.method().into()));
     report.add(Block::Text(
         "Frames are those that cross the enclave's boundary, without the links' pings and statuses; \
          grants only give credit. Context switches and CPU time include the kernel, and come from a \
@@ -41,14 +43,14 @@ pub(super) fn describe(figures: &Figures, report: &mut Report) {
             .into(),
     ));
     for design in [Design::KeysOutside, Design::KeysInside] {
-        chart(design, &figures.cases).into_iter().for_each(|chart| report.add(chart));
+        chart(design, &metrics.cases).into_iter().for_each(|chart| report.add(chart));
     }
     if let Added { keys_outside: Some(outside), keys_inside: Some(inside) } =
-        figures.added_instructions
+        metrics.added_instructions
     {
         report.add(Block::Finding(format!(
             "For 1 KB with a full RSA-2048 handshake, the user-space instructions of plain TLS \
-             change by {} with session keys outside, and by {} with them inside.",
+             change by {} with keyless TLS, and by {} with TLS in the enclave.",
             change(outside),
             change(inside)
         )));
@@ -63,13 +65,13 @@ fn table(comparisons: &[Comparison]) -> Block {
 }
 
 fn row(comparison: &Comparison, costs: &Costs) -> Vec<String> {
-    let cell = |figure: Option<f64>, write: fn(f64) -> String| {
-        figure.map_or_else(|| "missing".into(), write)
+    let cell = |metric: Option<f64>, write: fn(f64) -> String| {
+        metric.map_or_else(|| "missing".into(), write)
     };
     // Plain TLS has no enclave, so for it these are not missing.
-    let of_enclave = |figure, write| match costs.design {
+    let of_enclave = |metric, write| match costs.design {
         Design::Plain => "-".into(),
-        _ => cell(figure, write),
+        _ => cell(metric, write),
     };
     vec![
         format!("{comparison}: {}", costs.design),
@@ -93,7 +95,7 @@ fn chart(design: Design, cases: &[Comparison]) -> Option<Block> {
         Some(Bar { name: comparison.to_string(), start: 0.0, length })
     });
     let axis = Axis::linear("Instructions for a request, of plain TLS's", Unit::Percent);
-    let bars = Bars { axis, bars: bars.collect::<Option<_>>()? };
+    let bars = Bars::new(axis, bars.collect::<Option<Vec<_>>>()?);
     Some(Block::Chart(Chart::bars(format!("With {design}"), bars)))
 }
 
@@ -142,8 +144,8 @@ impl Display for Design {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Plain => "plain TLS",
-            Self::KeysOutside => "keys outside",
-            Self::KeysInside => "keys inside",
+            Self::KeysOutside => "keyless TLS",
+            Self::KeysInside => "enclave TLS",
         })
     }
 }

@@ -11,8 +11,7 @@
 //! beyond its limit is a regression, whatever its bounds.
 
 use serde::Serialize;
-
-use crate::stats::Shift;
+use vestibule_measure::stats::Shift;
 
 /// The counts of rounds at which the gate may stop. It looks once more if its time runs out.
 pub(super) const LOOKS: [usize; 9] = [12, 16, 22, 30, 42, 60, 90, 140, 240];
@@ -91,7 +90,8 @@ impl Criterion {
             Measure::Rate => -1.0,
             Measure::P99 => 1.0,
         };
-        let (harm, ratio) = (|ratio: f64| sign * ratio.ln(), |harm: f64| (sign * harm).exp());
+        let harm = |ratio: f64| sign * ratio.ln();
+        let ratio = |harm: f64| (sign * harm).exp();
         let harms: Vec<_> = ratio_by_round.iter().copied().map(harm).collect();
         let Shift { estimate, low, high } = Shift::of(&harms, RISK_PER_LOOK);
         let verdict = if low > harm(self.significant) && estimate > harm(self.limit) {
@@ -101,7 +101,8 @@ impl Criterion {
         } else {
             Verdict::Inconclusive
         };
-        let (a, b) = (ratio(low), ratio(high));
+        let a = ratio(low);
+        let b = ratio(high);
         Finding {
             measure: self.measure,
             verdict,
@@ -119,7 +120,7 @@ impl Finding {
     ///
     /// The estimate discounts a few bad rounds as noise. They might be a candidate that stalls now
     /// and then, which only the total would show.
-    pub(super) fn unless_belied_by(mut self, total_ratio: f64) -> Self {
+    pub(super) fn unless_contradicted_by(mut self, total_ratio: f64) -> Self {
         if total_ratio < self.limit {
             self.verdict = self.verdict.max(Verdict::Inconclusive);
         }
@@ -219,7 +220,7 @@ mod tests {
     #[test]
     fn rare_stalls_that_cost_far_more_than_the_limit_are_a_regression() {
         let finding = Criterion::floor(0.95).judge([vec![1.0; 28], vec![0.1; 2]].concat());
-        let finding = finding.unless_belied_by(0.6).conclude(0.6);
+        let finding = finding.unless_contradicted_by(0.6).conclude(0.6);
         assert_eq!((finding.verdict, finding.far_ratio), (Verdict::Regression, Some(0.6)));
     }
 
@@ -227,6 +228,6 @@ mod tests {
     fn rare_stalls_that_cost_more_than_the_limit_do_not_pass() {
         let finding = Criterion::floor(0.95).judge([vec![1.0; 28], vec![0.1; 2]].concat());
         assert_eq!(finding.verdict, Verdict::Pass);
-        assert_eq!(finding.unless_belied_by(0.94).verdict, Verdict::Inconclusive);
+        assert_eq!(finding.unless_contradicted_by(0.94).verdict, Verdict::Inconclusive);
     }
 }

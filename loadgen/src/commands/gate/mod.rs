@@ -1,26 +1,27 @@
 //! `gate`: whether a candidate is slower than a base, on a machine whose speed will not hold still.
 
-mod cores;
+mod affinity;
 mod judge;
-mod lineup;
 mod outcome;
-mod pace;
+mod pair;
 mod round;
+mod slices;
 
 use std::time::{Duration, Instant};
 
 use clap::{ArgGroup, Args};
 
-use self::judge::{Criterion, LOOKS, Look, Measure, Verdict};
-use self::lineup::{BASE, CANDIDATE, Lineup, Side};
+use self::judge::{Criterion, Measure};
 use self::outcome::Outcome;
-use self::round::{Pace, Round};
-use super::options::{self, Asking, Format, Generator, Outputs, Protocol, Site};
-use crate::client::Request;
+use self::pair::{BASE, CANDIDATE, Pair, Side};
+use self::round::{Pacing, Round};
+use super::options::{
+    self, ConnectionOptions, Format, Generator, Outputs, RequestOptions, ServerOptions,
+};
 use crate::console;
 use crate::error::Error;
-use crate::load::Limit;
-use crate::report::{Block, Environment, Place, Report};
+use crate::load::{Limit, Plan};
+use crate::report::{Block, Environment, Platform, Report};
 
 #[derive(Debug, Args)]
 #[command(group = ArgGroup::new("bases").args(["base", "base_command"]).multiple(true).requires("candidates"))]
@@ -71,11 +72,11 @@ pub(crate) struct Gate {
     #[arg(long, value_name = "N", value_parser = options::threads(), conflicts_with = "bases")]
     workers: Option<usize>,
     #[command(flatten)]
-    asking: Asking,
+    request: RequestOptions,
     #[command(flatten)]
-    protocol: Protocol,
+    connection: ConnectionOptions,
     #[command(flatten)]
-    site: Site,
+    server: ServerOptions,
     #[command(flatten)]
     generator: Generator,
     #[command(flatten)]
@@ -84,64 +85,46 @@ pub(crate) struct Gate {
 
 impl Gate {
     pub(crate) fn run(self) -> Result<(), Error> {
-        let (lineup, request) = (self.lineup()?, self.asking.request()?);
+        let pair = self.pair()?;
+        let request = self.request.request()?;
         // Each slice brings its own limit.
         let plan = self.generator.plan(self.clients, Limit::Time(self.warm_up));
-        let mut pace =
-            Pace { plan, warm_up: self.warm_up, slice: self.slice, latencies: Default::default() };
-        let mut outcome = Outcome::new(lineup.names, self.criteria(), plan.clients);
-        let mut place = self.site.place(None);
-        match self.play(&lineup, &request, &mut pace, &mut outcome, &mut place) {
+        let mut pacing = self.pacing(plan);
+        let mut outcome = Outcome::new(pair.names, self.criteria(), plan.clients);
+        let mut platform = None;
+        let start = Instant::now();
+        let ended = outcome.run_rounds(self.max_time, || {
+            let servers = pair.start(&request)?;
+            if platform.is_none() {
+                let attestation = servers.targets[CANDIDATE].attest(plan.timeout)?;
+                platform = Some(self.server.platform(attestation.as_ref()));
+            }
+            Ok((Round::measure(&pair, &servers, &request, &mut pacing)?, start.elapsed()))
+        });
+        match ended {
             // The summary has to say so, or a red job would have none.
             Err(Error::Failed(failure)) => outcome.fail(failure),
             other => other?,
         }
 
-        let environment = match lineup.sides {
-            Some(_) => Environment::here(place, plan.threads, None),
-            None => Environment::here(Place::Simulated, plan.threads, Some(lineup.workers)),
+        let platform = platform.unwrap_or_else(|| self.server.platform(None));
+        let environment = match pair.sides {
+            Some(_) => Environment::here(platform, plan.threads, None),
+            None => Environment::here(Platform::Simulated, plan.threads, Some(pair.workers)),
         };
-        let [base, candidate] = lineup.names;
+        let [base, candidate] = pair.names;
         let mut report = Report::begin(format!("Gate: {candidate} against {base}"), environment);
         outcome.describe(&mut report);
-        for (name, side) in lineup.names.iter().zip(lineup.sides.iter().flatten()) {
+        for (name, side) in pair.names.iter().zip(pair.sides.iter().flatten()) {
             report.add(Block::Text(format!("{name}: {}", side.description())));
         }
         console::result(&report)?;
-        self.outputs.save(&report, &outcome.figures(), "gate", &[Format::Markdown])?;
+        self.outputs.save(&report, &outcome.metrics(), "gate", &[Format::Markdown])?;
         outcome.exit()
     }
 
-    /// Plays rounds until a look gives a verdict, or the time is up.
-    fn play(
-        &self,
-        lineup: &Lineup,
-        request: &Request,
-        pace: &mut Pace,
-        outcome: &mut Outcome,
-        place: &mut Place,
-    ) -> Result<(), Error> {
-        let start = Instant::now();
-        for count in 1.. {
-            let field = lineup.field(request)?;
-            if count == 1 {
-                *place =
-                    self.site.place(field.targets[CANDIDATE].attest(pace.plan.timeout)?.as_ref());
-            }
-            outcome.add(Round::play(lineup, &field, request, pace)?);
-            console::status(format_args!("  round {count}"));
-            let elapsed = start.elapsed();
-            if pace::is_last(count, elapsed, self.max_time) {
-                outcome.look(elapsed, Look::Last);
-                break;
-            }
-            if LOOKS.contains(&count)
-                && outcome.look(elapsed, Look::Interim) != Verdict::Inconclusive
-            {
-                break;
-            }
-        }
-        Ok(())
+    fn pacing(&self, plan: Plan) -> Pacing {
+        Pacing { plan, warm_up: self.warm_up, slice: self.slice, latencies: Default::default() }
     }
 
     fn criteria(&self) -> Vec<Criterion> {
@@ -154,26 +137,26 @@ impl Gate {
         }
     }
 
-    fn lineup(&self) -> Result<Lineup, Error> {
+    fn pair(&self) -> Result<Pair, Error> {
         let side = |url: &Option<String>, command: &Option<String>| {
             Side::new(url.as_deref(), command.as_deref(), self.path.as_deref())
         };
         let sides = side(&self.base, &self.base_command)?
             .zip(side(&self.candidate, &self.candidate_command)?);
         let base_is_direct = self.min_ratio.is_some();
-        let sides = sides.map(|(base, candidate)| Side::pair(base, candidate, base_is_direct));
+        let sides = sides.map(|(base, candidate)| Side::share_url(base, candidate, base_is_direct));
         let sides = sides.transpose()?;
         let dialer = match &sides {
             // Any port shows whether the URLs are usable, and what their schemes are.
             Some((base, candidate)) => match (&base.resolve(1)?.0, &candidate.resolve(1)?.0) {
                 (direct, full) if base_is_direct => {
-                    self.protocol.dialer(&self.site, &[full], Some(direct))
+                    self.connection.dialer(&self.server, &[full], Some(direct))
                 }
-                (base, candidate) => self.protocol.dialer(&self.site, &[base, candidate], None),
+                (base, candidate) => self.connection.dialer(&self.server, &[base, candidate], None),
             },
-            None => self.protocol.dialer(&self.site, &[], None),
+            None => self.connection.dialer(&self.server, &[], None),
         };
-        Ok(Lineup {
+        Ok(Pair {
             names: if base_is_direct { ["direct", "full"] } else { ["base", "candidate"] },
             sides: sides.map(Into::into),
             dialer: dialer?,
@@ -198,4 +181,66 @@ fn percent(text: &str, below: f64) -> Result<f64, String> {
 fn ratio(text: &str) -> Result<f64, &'static str> {
     (text.parse().ok().filter(|ratio: &f64| ratio.is_normal() && *ratio > 0.0))
         .ok_or("expected a ratio such as 0.9")
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::{Command, FromArgMatches};
+
+    use super::*;
+    use crate::load::Tally;
+
+    /// The gate's result on two modelled servers. Each takes some milliseconds over a request, by
+    /// its number, and serves one at a time.
+    fn gate(args: &str, delays: [fn(u64) -> u64; 2]) -> Result<(), Error> {
+        let args = format!("gate --base a --candidate b {args}");
+        let matches =
+            Gate::augment_args(Command::new("")).get_matches_from(args.split_whitespace());
+        let gate = Gate::from_arg_matches(&matches).unwrap();
+        let mut pacing = gate.pacing(gate.generator.plan(1, Limit::Requests(1)));
+        let mut outcome = Outcome::new(["base", "candidate"], gate.criteria(), 1);
+        let mut clock = Duration::ZERO;
+        outcome.run_rounds(gate.max_time, || {
+            let round = Round::of_slices(&mut pacing, |side, time| {
+                let mut tally = Tally::default();
+                while tally.elapsed < time {
+                    let latency = Duration::from_millis(delays[side](tally.requests()));
+                    tally.latency.record(latency);
+                    tally.elapsed += latency;
+                }
+                clock += tally.elapsed;
+                Ok(tally)
+            });
+            Ok((round?, clock))
+        })?;
+        outcome.exit()
+    }
+
+    #[track_caller]
+    fn regression(result: Result<(), Error>) -> String {
+        let Err(Error::Failed(reason)) = result else { panic!("{result:?}") };
+        reason
+    }
+
+    #[test]
+    fn the_defaults_fail_a_slowdown_of_a_slow_handler_and_pass_a_small_one() {
+        let reason = regression(gate("", [|_| 640, |_| 700]));
+        assert_eq!(reason, "rate is 0.91 of base's, beyond the limit of 0.95");
+        gate("", [|_| 640, |_| 660]).unwrap();
+        gate("--max-rate-drop 10%", [|_| 640, |_| 700]).unwrap();
+    }
+
+    #[test]
+    fn a_worse_tail_alone_fails() {
+        let spiky = |number| if number % 20 == 0 { 60 } else { 1 };
+        let reason = regression(gate("--max-rate-drop 99%", [|_| 1, spiky]));
+        assert_eq!(reason, "p99 is 60.00 of base's, beyond the limit of 1.25");
+    }
+
+    #[test]
+    fn running_out_of_time_is_inconclusive_unless_far_beyond_the_limit() {
+        assert!(matches!(gate("-d 1ms", [|_| 100, |_| 108]), Err(Error::Inconclusive(_))));
+        let reason = regression(gate("-d 1ms", [|_| 100, |_| 120]));
+        assert!(reason.ends_with("far beyond the limit of 0.95"), "{reason}");
+    }
 }

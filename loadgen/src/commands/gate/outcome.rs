@@ -1,18 +1,20 @@
-//! The gate's rounds so far, what they come to, and how that is told.
+//! The gate's rounds so far, what they come to, and their report.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde::Serialize;
+use vestibule_measure::chart::{Axis, Chart, Lines, Series, Unit};
+use vestibule_measure::units::counted;
 
-use super::judge::{Criterion, Finding, Look, Measure, Verdict};
-use super::lineup::{BASE, CANDIDATE};
+use super::judge::{Criterion, Finding, LOOKS, Look, Measure, Verdict};
+use super::pair::{BASE, CANDIDATE};
 use super::round::Round;
+use super::slices;
 use crate::console;
 use crate::error::Error;
 use crate::load::Tally;
-use crate::report::{Axis, Block, Chart, Column, Lines, Report, Run, Series, Summary, Table, Unit};
-use crate::units::counted;
+use crate::report::{Block, Column, Report, Run, Summary, Table};
 
 pub(super) struct Outcome {
     criteria: Vec<Criterion>,
@@ -29,7 +31,7 @@ pub(super) struct Outcome {
 }
 
 #[derive(Serialize)]
-pub(super) struct Figures<'a> {
+pub(super) struct Metrics<'a> {
     verdict: Verdict,
     failure: Option<&'a str>,
     clients: usize,
@@ -54,7 +56,30 @@ impl Outcome {
         }
     }
 
-    pub(super) fn add(&mut self, round: Round) {
+    /// Adds rounds until a look gives a verdict, or the time is up. `next` measures one, and also
+    /// returns the time since the first began.
+    pub(super) fn run_rounds(
+        &mut self,
+        max_time: Option<Duration>,
+        mut next: impl FnMut() -> Result<(Round, Duration), Error>,
+    ) -> Result<(), Error> {
+        for count in 1.. {
+            let (round, elapsed) = next()?;
+            self.add(round);
+            console::status(format_args!("  round {count}"));
+            if slices::is_last(count, elapsed, max_time) {
+                self.look(elapsed, Look::Last);
+                break;
+            }
+            if LOOKS.contains(&count) && self.look(elapsed, Look::Interim) != Verdict::Inconclusive
+            {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    fn add(&mut self, round: Round) {
         self.rates.push(round.rate);
         self.p99s.push(round.p99);
         self.runs.iter_mut().zip(round.tallies).for_each(|(run, tally)| run.tally.append(tally));
@@ -66,17 +91,20 @@ impl Outcome {
     }
 
     /// Judges the rounds so far. Each call spends some of the risk.
-    pub(super) fn look(&mut self, elapsed: Duration, look: Look) -> Verdict {
+    fn look(&mut self, elapsed: Duration, look: Look) -> Verdict {
         let total_ratio = self.runs[CANDIDATE].tally.rate() / self.runs[BASE].tally.rate();
         let findings = self.criteria.iter().map(|criterion| match criterion.measure {
-            Measure::Rate => criterion.judge(self.rates.clone()).unless_belied_by(total_ratio),
+            Measure::Rate => {
+                criterion.judge(self.rates.clone()).unless_contradicted_by(total_ratio)
+            }
             Measure::P99 => criterion.judge(self.p99s.clone()),
         });
         let findings = findings.map(|finding| match look {
             Look::Interim => finding,
             Look::Last => finding.conclude(total_ratio),
         });
-        (self.findings, self.elapsed) = (findings.collect(), elapsed);
+        self.findings = findings.collect();
+        self.elapsed = elapsed;
         let ratios: Vec<_> =
             self.findings.iter().map(|it| format!("{} {}", it.name(), it.in_words())).collect();
         console::note(format_args!("  round {:>3}: {}", self.rates.len(), ratios.join(", ")));
@@ -89,7 +117,8 @@ impl Outcome {
             return;
         }
         let rows = self.findings.iter().map(|it| {
-            let (ratio, limit) = (format!("{:.3}", it.ratio), format!("{:.3}", it.limit));
+            let ratio = format!("{:.3}", it.ratio);
+            let limit = format!("{:.3}", it.limit);
             vec![
                 it.name().into(),
                 ratio,
@@ -111,8 +140,8 @@ impl Outcome {
         self.findings.iter().for_each(|finding| report.add(Block::Chart(finding.chart(&ratio))));
     }
 
-    pub(super) fn figures(&self) -> Figures<'_> {
-        Figures {
+    pub(super) fn metrics(&self) -> Metrics<'_> {
+        Metrics {
             verdict: self.verdict(),
             failure: self.failure.as_deref(),
             clients: self.clients,
@@ -139,7 +168,7 @@ impl Outcome {
     fn reason(&self) -> String {
         let deciding = self.findings.iter().filter(|finding| finding.verdict == self.verdict());
         let reasons = deciding.map(|it| {
-            let standing = match it.verdict {
+            let relation = match it.verdict {
                 Verdict::Pass => "within",
                 Verdict::Inconclusive => "from rounds too few or too noisy to hold against",
                 Verdict::Regression if it.far_ratio.is_some() => {
@@ -147,9 +176,10 @@ impl Outcome {
                 }
                 Verdict::Regression => "beyond",
             };
-            let (name, base) = (it.name(), &self.runs[BASE].name);
+            let name = it.name();
+            let base = &self.runs[BASE].name;
             format!(
-                "{name} is {:.2} of {base}'s, {standing} the limit of {:.2}",
+                "{name} is {:.2} of {base}'s, {relation} the limit of {:.2}",
                 it.far_ratio.unwrap_or(it.ratio),
                 it.limit
             )
@@ -184,10 +214,8 @@ impl Finding {
             Series::curve("limit", level(self.limit)),
             Series::curve("estimate", level(self.ratio)),
         ];
-        let axes = (Axis::linear("Round", Unit::Number), Axis::linear("Difference", Unit::Percent));
-        Chart::lines(
-            format!("{}: {ratio}, by round", self.name()),
-            Lines::new(axes.0, axes.1, series),
-        )
+        let x = Axis::linear("Round", Unit::Number);
+        let y = Axis::linear("Difference", Unit::Percent);
+        Chart::lines(format!("{}: {ratio}, by round", self.name()), Lines::new(x, y, series))
     }
 }

@@ -4,18 +4,20 @@
 
 use std::time::Duration;
 
-use super::cores::Confinement;
-use super::lineup::{BASE, CANDIDATE, Field, Lineup};
-use super::pace::Slices;
-use crate::client::{Request, Requester};
+use vestibule_measure::stats;
+
+use super::affinity::Affinity;
+use super::pair::{BASE, CANDIDATE, Pair, Servers};
+use super::slices::Slices;
+use crate::client::{HttpClient, Request};
 use crate::error::Error;
-use crate::load::{Crew, Limit, Plan, Tally};
-use crate::{report, stats};
+use crate::load::{ClientPool, Limit, Plan, Tally};
+use crate::report;
 
 /// Slices are put together until they have enough requests for a p99.
 const REQUESTS_PER_P99: u64 = 200;
 
-pub(super) struct Pace {
+pub(super) struct Pacing {
     pub(super) plan: Plan,
     pub(super) warm_up: Duration,
     /// By default it follows the latency.
@@ -34,44 +36,55 @@ pub(super) struct Round {
 }
 
 impl Round {
-    pub(super) fn play(
-        lineup: &Lineup,
-        field: &Field,
+    pub(super) fn measure(
+        pair: &Pair,
+        servers: &Servers,
         request: &Request,
-        pace: &mut Pace,
+        pacing: &mut Pacing,
     ) -> Result<Self, Error> {
         let prepare = |side: usize| {
-            let client = Requester::new(field.targets[side].clone(), request.clone()).warmed_up();
-            Crew::prepare(&pace.plan, &client).map_err(|error| lineup.blame(side, error))
+            let client =
+                HttpClient::new(servers.targets[side].clone(), request.clone()).warmed_up();
+            ClientPool::prepare(&pacing.plan, &client).map_err(|error| pair.attribute(side, error))
         };
-        let mut crews = [prepare(BASE)?, prepare(CANDIDATE)?];
-        let _confinement = Confinement::to(pace.plan.threads);
-        let mut pair = |time| {
+        let mut pools = [prepare(BASE)?, prepare(CANDIDATE)?];
+        let _affinity = Affinity::pin(pacing.plan.threads);
+        Self::of_slices(pacing, |side, time| {
+            slice(&mut pools[side], time).map_err(|error| pair.attribute(side, error))
+        })
+    }
+
+    /// `slice` puts load on one side for a time.
+    pub(super) fn of_slices(
+        pacing: &mut Pacing,
+        mut slice: impl FnMut(usize, Duration) -> Result<Tally, Error>,
+    ) -> Result<Self, Error> {
+        let mut both = |time| {
             let mut tallies: [Tally; 2] = Default::default();
             for side in super::either_order() {
-                tallies[side] =
-                    slice(&mut crews[side], time).map_err(|it| lineup.blame(side, it))?;
+                tallies[side] = slice(side, time)?;
             }
             Ok::<_, Error>(tallies)
         };
 
         // Each client has made one request. If that took as long as a warm-up, it was one.
-        if pace.latencies.iter().any(|&latency| latency < pace.warm_up) {
-            pace.latencies = latencies(&pair(pace.warm_up)?);
+        if pacing.latencies.iter().any(|&latency| latency < pacing.warm_up) {
+            pacing.latencies = latencies(&both(pacing.warm_up)?);
         }
-        let slower = pace.latencies[BASE].max(pace.latencies[CANDIDATE]);
-        let Slices { time, pairs } = Slices::fit(slower, pace.slice);
-        let (mut totals, mut group): ([Tally; 2], [Tally; 2]) = Default::default();
+        let slower = pacing.latencies[BASE].max(pacing.latencies[CANDIDATE]);
+        let Slices { time, pairs } = Slices::fit(slower, pacing.slice);
+        let mut totals: [Tally; 2] = Default::default();
+        let mut group: [Tally; 2] = Default::default();
         let mut p99s = Vec::new();
         for left in (0..pairs).rev() {
-            append(&mut group, pair(time)?);
+            append(&mut group, both(time)?);
             if left == 0 || group.iter().all(|tally| tally.requests() >= REQUESTS_PER_P99) {
                 let [base, candidate] = group.each_ref().map(|tally| tally.latency.quantile(0.99));
                 p99s.push((candidate / base).ln());
                 append(&mut totals, std::mem::take(&mut group));
             }
         }
-        pace.latencies = latencies(&totals);
+        pacing.latencies = latencies(&totals);
         let rate = totals[CANDIDATE].rate() / totals[BASE].rate();
         Ok(Self { tallies: totals, rate, p99: stats::median(&p99s).exp() })
     }
@@ -86,11 +99,7 @@ fn append(totals: &mut [Tally; 2], later: [Tally; 2]) {
 }
 
 /// A slice has no failure and at least one success, so its figures can be divided by.
-fn slice(crew: &mut Crew<Requester>, time: Duration) -> Result<Tally, Error> {
-    let mut tally = crew.run(Limit::Time(time), None)?;
-    if tally.requests() == 0 {
-        // The machine stalled for the whole slice, before any client could start.
-        tally = crew.run(Limit::Requests(1), None)?;
-    }
-    report::complaint(&tally).map_or(Ok(tally), |complaint| Err(Error::Failed(complaint)))
+fn slice(pool: &mut ClientPool<HttpClient>, time: Duration) -> Result<Tally, Error> {
+    let tally = pool.run(Limit::Time(time), None)?;
+    report::problem(&tally).map_or(Ok(tally), |problem| Err(Error::Failed(problem)))
 }

@@ -6,16 +6,16 @@ use std::time::Duration;
 
 use clap::{ArgGroup, Args, value_parser};
 use serde::Serialize;
+use vestibule_measure::units::counted;
 use vestibule_transport::Address;
 
 use self::sweep::Sweep;
-use super::options::{self, Asking, Generator, Outputs, Protocol, Site};
-use crate::client::{Requester, Url, Version};
+use super::options::{self, ConnectionOptions, Generator, Outputs, RequestOptions, ServerOptions};
+use crate::client::{HttpClient, Url, Version};
 use crate::console;
 use crate::error::Error;
-use crate::load::{Crew, Limit, Plan};
-use crate::report::{self, Block, Chart, Column, Environment, Report, Run, Summary, Table};
-use crate::units::counted;
+use crate::load::{ClientPool, Limit, Plan};
+use crate::report::{self, Block, Column, Environment, Report, Run, Summary, Table};
 
 const DEFAULT_CLIENTS: usize = 100;
 const DEFAULT_TIME: Duration = Duration::from_secs(10);
@@ -64,11 +64,11 @@ pub(crate) struct Http {
     #[arg(value_parser = baton_time, conflicts_with = "duration")]
     baton_time: Option<Duration>,
     #[command(flatten)]
-    asking: Asking,
+    request: RequestOptions,
     #[command(flatten)]
-    protocol: Protocol,
+    connection: ConnectionOptions,
     #[command(flatten)]
-    site: Site,
+    server: ServerOptions,
     #[command(flatten)]
     generator: Generator,
     #[command(flatten)]
@@ -76,7 +76,7 @@ pub(crate) struct Http {
 }
 
 #[derive(Serialize)]
-struct Figures<T> {
+struct Metrics<T> {
     url: String,
     method: String,
     http2: bool,
@@ -89,7 +89,7 @@ struct Figures<T> {
 }
 
 #[derive(Serialize)]
-struct RunFigures<'a> {
+struct RunMetrics<'a> {
     offered_rate: Option<u32>,
     #[serde(flatten)]
     run: Summary<'a>,
@@ -98,21 +98,24 @@ struct RunFigures<'a> {
 #[derive(Serialize)]
 #[serde(untagged)]
 enum Results<'a> {
-    Run(RunFigures<'a>),
-    Sweep { steps: Vec<RunFigures<'a>>, knee: Option<u32> },
+    Run(RunMetrics<'a>),
+    Sweep { steps: Vec<RunMetrics<'a>>, knee: Option<u32> },
 }
 
 impl Http {
     pub(crate) fn run(self) -> Result<(), Error> {
         let url = self.url.as_ref().or(self.baton_url.as_ref()).expect("clap requires one");
-        let (plan, request) = (self.plan()?, self.asking.request()?);
+        let plan = self.plan()?;
+        let request = self.request.request()?;
         let address = self.connect.clone().unwrap_or_else(|| url.address());
-        let target = self.protocol.dialer(&self.site, &[url], None)?.enclave(url.clone(), address);
+        let target =
+            self.connection.dialer(&self.server, &[url], None)?.enclave(url.clone(), address);
         let attestation = target.attest(plan.timeout)?;
         let environment =
-            Environment::here(self.site.place(attestation.as_ref()), plan.threads, None);
+            Environment::here(self.server.platform(attestation.as_ref()), plan.threads, None);
 
-        let (method, http2) = (request.method.to_string(), target.version == Version::Http2);
+        let method = request.method.to_string();
+        let http2 = target.version == Version::Http2;
         let title = [
             (true, format!("{method} {url}: {plan}").as_str()),
             (self.is_sweep(), " at each rate"),
@@ -124,29 +127,29 @@ impl Http {
         .concat();
         let mut report = Report::begin(title, environment);
         let keep_alive = !request.closes;
-        let mut crew = Crew::prepare(&plan, &Requester::new(target, request))?;
-        self.warm_up(&mut crew, &mut report)?;
+        let mut pool = ClientPool::prepare(&plan, &HttpClient::new(target, request))?;
+        self.warm_up(&mut pool, &mut report)?;
 
         let (sweep, single);
         let (runs, results) = if self.is_sweep() {
-            sweep = Sweep::measure(&mut crew, &self.rate, plan.limit)?;
+            sweep = Sweep::measure(&self.rate, |rate| pool.run(plan.limit, rate))?;
             sweep.describe(&mut report);
             let steps = sweep
                 .steps()
-                .map(|(rate, tally)| RunFigures { offered_rate: Some(rate), run: tally.into() });
+                .map(|(rate, tally)| RunMetrics { offered_rate: Some(rate), run: tally.into() });
             (sweep.runs(), Results::Sweep { steps: steps.collect(), knee: sweep.knee() })
         } else {
-            single = [Run::new(&method, crew.run(plan.limit, plan.rate)?)];
+            single = [Run::new(&method, pool.run(plan.limit, plan.rate)?)];
             describe(&mut report, &single, &plan);
-            let run = RunFigures { offered_rate: plan.rate, run: (&single[0].tally).into() };
+            let run = RunMetrics { offered_rate: plan.rate, run: (&single[0].tally).into() };
             (&single[..], Results::Run(run))
         };
-        let verdict = report::verdict(runs);
+        let checked = report::check(runs);
         console::result(&report)?;
-        if let Err(failure) = &verdict {
+        if let Err(failure) = &checked {
             report.add(Block::Warning(failure.to_string()));
         }
-        let figures = Figures {
+        let metrics = Metrics {
             url: url.to_string(),
             method,
             http2,
@@ -156,8 +159,8 @@ impl Http {
             attested: attestation.is_some(),
             results,
         };
-        self.outputs.save(&report, &figures, "http", &[])?;
-        verdict
+        self.outputs.save(&report, &metrics, "http", &[])?;
+        checked
     }
 
     fn is_sweep(&self) -> bool {
@@ -181,17 +184,17 @@ impl Http {
         };
         let clients = self.clients.unwrap_or(if as_baton { 1 } else { DEFAULT_CLIENTS });
         if clients.saturating_mul(self.streams) > MAX_STREAMS {
-            return Err(Error::unusable("-c times --streams is over a million"));
+            return Err(Error::unusable("-c times --streams is over a million; lower one of them"));
         }
         let rate = self.rate.first().copied().filter(|_| !self.is_sweep());
         Ok(Plan { rate, streams: self.streams, ..self.generator.plan(clients, limit) })
     }
 
     /// At the lowest rate that will be measured, so that a fragile server is not flooded.
-    fn warm_up(&self, crew: &mut Crew<Requester>, report: &mut Report) -> Result<(), Error> {
+    fn warm_up(&self, pool: &mut ClientPool<HttpClient>, report: &mut Report) -> Result<(), Error> {
         if let Some(time) = self.warm_up
             && let errors @ 1.. =
-                crew.run(Limit::Window(time), self.rate.iter().copied().min())?.errors()
+                pool.run(Limit::Window(time), self.rate.iter().copied().min())?.errors()
         {
             let errors = counted(errors, "request");
             report.add(Block::Warning(format!(
@@ -208,7 +211,7 @@ fn describe(report: &mut Report, runs: &[Run], plan: &Plan) {
     columns.extend(plan.rate.map(|_| Column::Lag));
     report.add(Block::Table(Table::of_runs("", runs, &columns)));
     report.warn_of_limits(runs);
-    report.add(Block::Chart(Chart::distributions(runs, "req/s")));
+    report.add(Block::Chart(report::latency_chart(runs, "req/s")));
 }
 
 /// To Baton, `-t 0` is the same as no `-t`.

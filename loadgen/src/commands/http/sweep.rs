@@ -1,12 +1,13 @@
 //! Latency against offered load, and the knee of that curve.
 
-use crate::client::Requester;
+use vestibule_measure::chart::{Axis, Chart, Lines, Series, Unit};
+use vestibule_measure::units::{grouped, per_second};
+
 use crate::commands::options;
 use crate::console;
 use crate::error::Error;
-use crate::load::{Crew, Limit, Tally};
-use crate::report::{self, Axis, Block, Chart, Column, Lines, Report, Run, Series, Table, Unit};
-use crate::units::{grouped, per_second};
+use crate::load::Tally;
+use crate::report::{self, Block, Column, Report, Run, Table};
 
 /// The steps of a sweep that chooses its own, in percent of the closed loop's rate.
 const PERCENTS: [u8; 12] = [10, 20, 30, 40, 50, 60, 70, 80, 90, 100, 115, 130];
@@ -30,16 +31,16 @@ pub(super) struct Sweep {
 
 impl Sweep {
     /// Offers each of `rates`, or if there are none, steps around the rate of a closed loop.
+    /// `step` runs one step, at a rate or flat out.
     pub(super) fn measure(
-        crew: &mut Crew<Requester>,
         rates: &[u32],
-        step: Limit,
+        mut step: impl FnMut(Option<u32>) -> Result<Tally, Error>,
     ) -> Result<Self, Error> {
         let mut rates = rates.to_vec();
         let extra_steps = if rates.is_empty() { MAX_EXTRA_STEPS } else { 0 };
         if rates.is_empty() {
-            let peak = [Run::new("flat out", crew.run(step, None)?)];
-            report::verdict(&peak)?;
+            let peak = [Run::new("flat out", step(None)?)];
+            report::check(&peak)?;
             let peak = peak[0].tally.rate();
             console::note(format_args!("  flat out: {}/s", per_second(peak)));
             rates.extend(PERCENTS.map(|percent| rounded(peak * f64::from(percent) / 100.0)));
@@ -47,22 +48,24 @@ impl Sweep {
         rates.sort_unstable();
         rates.dedup();
         let mut sweep = Self { rates: Vec::new(), runs: Vec::new() };
-        rates.into_iter().try_for_each(|rate| sweep.offer(crew, rate, step))?;
+        for rate in rates {
+            sweep.add(rate, step(Some(rate))?);
+        }
         for _ in 0..extra_steps {
             let (None, Some(last)) = (sweep.knee(), sweep.sustained().last()) else {
                 break;
             };
-            sweep.offer(crew, rounded(f64::from(last) * GROWTH).max(last + 1), step)?;
+            let rate = rounded(f64::from(last) * GROWTH).max(last + 1);
+            sweep.add(rate, step(Some(rate))?);
         }
         Ok(sweep)
     }
 
-    fn offer(&mut self, crew: &mut Crew<Requester>, rate: u32, step: Limit) -> Result<(), Error> {
-        let (name, tally) = (format!("{}/s", grouped(rate)), crew.run(step, Some(rate))?);
+    fn add(&mut self, rate: u32, tally: Tally) {
+        let name = format!("{}/s", grouped(rate));
         console::note(format_args!("  offered {name}: {}/s", per_second(tally.rate())));
         self.rates.push(rate);
         self.runs.push(Run::new(name, tally));
-        Ok(())
     }
 
     pub(super) fn runs(&self) -> &[Run] {
@@ -140,14 +143,17 @@ mod tests {
     use std::time::Duration;
 
     use super::*;
+    use crate::report::{Environment, Platform};
+
+    fn second_at(rate: u32, millis: u64) -> Tally {
+        let mut tally = Tally { elapsed: Duration::from_secs(1), ..Tally::default() };
+        (0..rate).for_each(|_| tally.latency.record(Duration::from_millis(millis)));
+        tally
+    }
 
     /// Of steps that are each an offered rate, the rate achieved, and a latency in milliseconds.
     fn knee(steps: &[(u32, u32, u64)]) -> Option<u32> {
-        let runs = steps.iter().map(|&(_, achieved, millis)| {
-            let mut tally = Tally { elapsed: Duration::from_secs(1), ..Tally::default() };
-            (0..achieved).for_each(|_| tally.latency.record(Duration::from_millis(millis)));
-            Run::new("", tally)
-        });
+        let runs = steps.iter().map(|&(_, rate, millis)| Run::new("", second_at(rate, millis)));
         Sweep { rates: steps.iter().map(|step| step.0).collect(), runs: runs.collect() }.knee()
     }
 
@@ -169,6 +175,18 @@ mod tests {
     fn there_is_no_knee_outside_the_rates_that_were_tried() {
         assert_eq!(knee(&[(100, 100, 1), (200, 200, 1)]), None);
         assert_eq!(knee(&[(100, 0, 1), (200, 50, 1)]), None);
+    }
+
+    #[test]
+    fn a_sweep_steps_around_the_peak_and_on_to_the_knee_which_it_names_and_draws() {
+        // A closed loop gets 100 requests a second out of a server that can do 170.
+        let sweep = Sweep::measure(&[], |rate| Ok(second_at(rate.unwrap_or(100).min(170), 1)));
+        let sweep = sweep.unwrap();
+        assert_eq!(sweep.rates, [10, 20, 30, 40, 50, 60, 70, 80, 90, 100, 120, 130, 160, 200]);
+        let mut report = Report::begin("".into(), Environment::here(Platform::Unstated, 1, None));
+        sweep.describe(&mut report);
+        assert!(report.to_string().contains("The knee is at 160 requests"), "{report}");
+        assert!(report.svg().contains("knee: 160/s"));
     }
 
     #[test]

@@ -1,19 +1,19 @@
 //! Options that several commands take, and the parsers that keep their values usable.
 
-mod asking;
+mod connection;
 mod outputs;
 mod paths;
-mod route;
+mod request;
 
 use std::time::Duration;
 
 use clap::Args;
 use clap::builder::RangedU64ValueParser;
 
-pub(super) use self::asking::Asking;
+pub(super) use self::connection::{ConnectionOptions, Dialer, Endpoint, ServerOptions};
 pub(super) use self::outputs::{Format, Outputs, output};
-pub(super) use self::paths::{Opened, PATHS, Paths};
-pub(super) use self::route::{Dialer, Endpoint, Protocol, Site};
+pub(super) use self::paths::{OpenPaths, PATHS, Paths};
+pub(super) use self::request::RequestOptions;
 use crate::client::Url;
 use crate::load::{Limit, Plan};
 use crate::report;

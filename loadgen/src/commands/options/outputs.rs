@@ -10,7 +10,7 @@ use crate::report::{self, Report};
 
 #[derive(Debug, Args)]
 #[command(next_help_heading = "Files to write")]
-pub(in crate::commands) struct Outputs {
+pub(crate) struct Outputs {
     /// The figures
     #[arg(long, value_name = "FILE", value_parser = output)]
     json: Option<PathBuf>,
@@ -26,7 +26,7 @@ pub(in crate::commands) struct Outputs {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(in crate::commands) enum Format {
+pub(crate) enum Format {
     Json,
     Svg,
     Html,
@@ -34,19 +34,19 @@ pub(in crate::commands) enum Format {
 }
 
 impl Format {
-    pub(in crate::commands) const USUAL: &[Self] = &[Self::Json, Self::Svg, Self::Html];
+    pub(crate) const USUAL: &[Self] = &[Self::Json, Self::Svg, Self::Html];
 }
 
 impl Outputs {
     /// Writes the files that were asked for, and the rest of `always` as `vestibule-COMMAND.*`.
-    pub(in crate::commands) fn save(
+    pub(crate) fn save(
         &self,
         report: &Report,
-        figures: &impl Serialize,
+        metrics: &impl Serialize,
         command: &str,
         always: &[Format],
     ) -> Result<(), Error> {
-        let json = report.json(figures).cannot("encode the figures")?;
+        let json = report.json(metrics).cannot("encode the figures")?;
         for (format, given, extension, text) in [
             (Format::Json, &self.json, "json", json),
             (Format::Svg, &self.svg, "svg", report.svg()),
@@ -64,7 +64,7 @@ impl Outputs {
 }
 
 /// A file to write. A mistyped folder is refused now, before it can cost a whole run.
-pub(in crate::commands) fn output(text: &str) -> Result<PathBuf, String> {
+pub(crate) fn output(text: &str) -> Result<PathBuf, String> {
     let path = Path::new(text);
     match path.parent() {
         _ if text.is_empty() || text.ends_with('/') || path.is_dir() => {

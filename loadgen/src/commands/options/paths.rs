@@ -2,20 +2,20 @@
 
 use clap::Args;
 
-use super::{Endpoint, Protocol, Site};
+use super::{ConnectionOptions, Endpoint, ServerOptions};
 use crate::client::{Target, Url};
 use crate::error::Error;
 use crate::load::Plan;
 use crate::report::Environment;
 use crate::stack::{Mode, Stack};
 
-pub(in crate::commands) const PATHS: [&str; 3] = ["full", "no proxy", "direct"];
+pub(crate) const PATHS: [&str; 3] = ["full", "no proxy", "direct"];
 
 #[derive(Debug, Args)]
 #[command(next_help_heading = "The paths [default: start hello-world and the proxy in simulation]")]
 #[command(mut_arg("simulate", |arg| arg.requires("full").conflicts_with("environment")))]
 #[command(mut_arg("environment", |arg| arg.requires("full")))]
-pub(in crate::commands) struct Paths {
+pub(crate) struct Paths {
     /// The proxy's ingress: a URL, or an address such as tcp:127.0.0.1:8443
     #[arg(long, value_name = "TARGET", requires_all = ["no_proxy", "direct"])]
     full: Option<Endpoint>,
@@ -32,62 +32,59 @@ pub(in crate::commands) struct Paths {
     #[arg(long, conflicts_with = "full")]
     lab: bool,
     #[command(flatten)]
-    site: Site,
+    server: ServerOptions,
     #[command(flatten)]
-    protocol: Protocol,
+    connection: ConnectionOptions,
 }
 
 /// The paths, ready to be measured.
 #[derive(Debug)]
-pub(in crate::commands) struct Opened {
+pub(crate) struct OpenPaths {
     /// In the order of [`PATHS`].
-    pub(in crate::commands) targets: [Target; 3],
+    pub(crate) targets: [Target; 3],
     /// The programs behind them, unless they were running already.
-    pub(in crate::commands) stack: Option<Stack>,
-    pub(in crate::commands) environment: Environment,
+    pub(crate) stack: Option<Stack>,
+    pub(crate) environment: Environment,
 }
 
 impl Paths {
-    pub(in crate::commands) const LEGEND: &str = "\
+    pub(crate) const LEGEND: &str = "\
 full: TCP, proxy, VSOCK, runtime.  no proxy: straight to VSOCK.  direct: plain TCP to the app.";
 
     /// Whether any path was given as a URL, and so may lead to another service than hello-world.
-    pub(in crate::commands) fn has_url(&self) -> bool {
+    pub(crate) fn has_url(&self) -> bool {
         [&self.full, &self.no_proxy, &self.direct]
             .iter()
             .any(|it| matches!(it, Some(Endpoint::Url(_))))
     }
 
     /// `path` replaces the path of every URL.
-    pub(in crate::commands) fn open(
-        &self,
-        path: Option<&str>,
-        plan: &Plan,
-    ) -> Result<Opened, Error> {
+    pub(crate) fn open(&self, path: Option<&str>, plan: &Plan) -> Result<OpenPaths, Error> {
         let (Some(full), Some(no_proxy), Some(direct)) = (&self.full, &self.no_proxy, &self.direct)
         else {
             return self.start(path, plan);
         };
         let full = full.resolve(&Url::hello_world(), path)?;
-        // It is the port that the proxy leads to, so it speaks as that does.
+        // The proxy forwards to this port, so both have the same scheme.
         let no_proxy = no_proxy.resolve(&full.0, path)?;
         let direct = direct.resolve(&full.0.clone().without_tls(), path)?;
-        let dialer = self.protocol.dialer(&self.site, &[&full.0, &no_proxy.0], Some(&direct.0))?;
+        let dialer =
+            self.connection.dialer(&self.server, &[&full.0, &no_proxy.0], Some(&direct.0))?;
         let targets = [
             dialer.enclave(full.0, full.1),
             dialer.enclave(no_proxy.0, no_proxy.1),
             dialer.ordinary(direct.0, direct.1),
         ];
-        let place = self.site.place(targets[0].attest(plan.timeout)?.as_ref());
-        Ok(Opened {
+        let platform = self.server.platform(targets[0].attest(plan.timeout)?.as_ref());
+        Ok(OpenPaths {
             targets,
             stack: None,
-            environment: Environment::here(place, plan.threads, None),
+            environment: Environment::here(platform, plan.threads, None),
         })
     }
 
-    fn start(&self, path: Option<&str>, plan: &Plan) -> Result<Opened, Error> {
-        let version = self.protocol.dialer(&self.site, &[], None)?.version;
+    fn start(&self, path: Option<&str>, plan: &Plan) -> Result<OpenPaths, Error> {
+        let version = self.connection.dialer(&self.server, &[], None)?.version;
         let url = Url::hello_world();
         let url = url.with_path(path.unwrap_or(&url.path)).map_err(Error::Unusable)?;
         let mode = if self.lab { Mode::Lab } else { Mode::Simulation };
@@ -98,7 +95,7 @@ full: TCP, proxy, VSOCK, runtime.  no proxy: straight to VSOCK.  direct: plain T
             version,
             ..target.clone()
         });
-        let environment = Environment::here(mode.place(), plan.threads, Some(workers));
-        Ok(Opened { targets, stack: Some(stack), environment })
+        let environment = Environment::here(mode.platform(), plan.threads, Some(workers));
+        Ok(OpenPaths { targets, stack: Some(stack), environment })
     }
 }

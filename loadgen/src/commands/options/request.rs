@@ -16,7 +16,7 @@ const MAX_BODY: u64 = 1 << 30;
 
 #[derive(Debug, Args)]
 #[command(next_help_heading = "The request")]
-pub(in crate::commands) struct Asking {
+pub(crate) struct RequestOptions {
     /// The method
     #[arg(short, long, short_alias = 'X', default_value = "GET", value_parser = method)]
     method: Method,
@@ -40,8 +40,8 @@ pub(in crate::commands) struct Asking {
     expect_body: Option<String>,
 }
 
-impl Asking {
-    pub(in crate::commands) fn request(&self) -> Result<Request, Error> {
+impl RequestOptions {
+    pub(crate) fn request(&self) -> Result<Request, Error> {
         let body = match &self.body_file {
             Some(file) => read_body(file)?,
             None => self.body.clone().unwrap_or_default().into(),
@@ -68,7 +68,8 @@ impl Asking {
 }
 
 fn read_body(file: &Path) -> Result<Vec<u8>, Error> {
-    let (step, mut body) = (format!("read {}", file.display()), Vec::new());
+    let step = format!("read {}", file.display());
+    let mut body = Vec::new();
     File::open(file).and_then(|it| it.take(MAX_BODY + 1).read_to_end(&mut body)).cannot(&step)?;
     if body.len() as u64 > MAX_BODY { Err("it is over 1 GiB").cannot(&step) } else { Ok(body) }
 }

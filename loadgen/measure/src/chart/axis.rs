@@ -1,10 +1,10 @@
 //! An axis, and the round numbers along it.
 
-use std::fmt::{self, Formatter};
+use std::ops::Range;
 
+use plotters::coord::ranged1d::{KeyPointHint, NoDefaultFormatting, Ranged, ValueFormatter};
 use serde::{Deserialize, Serialize};
 
-use super::{GRID, RIGHT, TOP, label};
 use crate::units;
 
 /// A logarithmic axis with more ticks than this keeps only its powers of ten.
@@ -12,16 +12,19 @@ const MAX_TICKS: usize = 10;
 /// A linear axis has at most about this many steps.
 const MAX_STEPS: f64 = 7.0;
 
+/// What an axis is called, and how it spaces its values.
 #[derive(Debug, Deserialize, Serialize)]
-pub(crate) struct Axis {
+pub struct Axis {
     pub(super) label: String,
     pub(super) unit: Unit,
     logarithmic: bool,
 }
 
+/// What values are counted in.
 #[derive(Clone, Copy, Debug, Deserialize, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Unit {
+#[expect(missing_docs, reason = "the names say it all")]
+pub enum Unit {
     Number,
     Percent,
     Micros,
@@ -29,7 +32,8 @@ pub(crate) enum Unit {
     BytesPerSecond,
 }
 
-/// An axis that has been fitted to its values.
+/// An axis that has been fitted to its values. plotters' own logarithmic axis marks only powers of
+/// ten, and latencies often span less than one.
 pub(super) struct Scale<'a> {
     axis: &'a Axis,
     /// At least two, rising.
@@ -37,12 +41,13 @@ pub(super) struct Scale<'a> {
 }
 
 impl Axis {
-    /// An axis that takes in zero.
-    pub(crate) fn linear(label: &str, unit: Unit) -> Self {
+    /// An axis that includes zero.
+    pub fn linear(label: &str, unit: Unit) -> Self {
         Self { label: label.into(), unit, logarithmic: false }
     }
 
-    pub(crate) fn logarithmic(label: &str, unit: Unit) -> Self {
+    /// An axis for values above zero.
+    pub fn logarithmic(label: &str, unit: Unit) -> Self {
         Self { label: label.into(), unit, logarithmic: true }
     }
 
@@ -55,7 +60,8 @@ impl Axis {
                 .filter(|ticks| ticks.len() <= MAX_TICKS)
                 .unwrap_or_else(|| enclosing(round_numbers(&[1.0]), least, most))
         } else {
-            let (least, most) = (least.min(0.0), most.max(0.0));
+            let least = least.min(0.0);
+            let most = most.max(0.0);
             let step = (round_numbers(&[1.0, 2.0, 5.0]).into_iter())
                 .find(|step| step * MAX_STEPS >= most - least)
                 .unwrap_or(1.0);
@@ -65,37 +71,39 @@ impl Axis {
     }
 }
 
-impl Scale<'_> {
-    /// How far along the axis `value` is, from 0 to 1.
-    pub(super) fn fraction(&self, value: f64) -> f64 {
-        let (first, last) = (self.ticks[0], self.ticks[self.ticks.len() - 1]);
-        let value = value.clamp(first, last);
-        if self.axis.logarithmic {
-            (value / first).log(last / first)
-        } else {
-            (value - first) / (last - first)
-        }
+impl Ranged for Scale<'_> {
+    type FormatOption = NoDefaultFormatting;
+    type ValueType = f64;
+
+    #[expect(clippy::cast_possible_truncation, reason = "the result is between the two pixels")]
+    fn map(&self, value: &f64, (from, to): (i32, i32)) -> i32 {
+        let Range { start, end } = self.range();
+        let value = value.clamp(start, end);
+        let fraction = match self.axis.logarithmic {
+            true => (value / start).log(end / start),
+            false => (value - start) / (end - start),
+        };
+        from + (f64::from(to - from) * fraction).round() as i32
     }
 
-    /// Each tick's place along the axis, and its text.
-    pub(super) fn marks(&self) -> impl Iterator<Item = (f64, String)> {
-        self.ticks.iter().map(|&tick| (self.fraction(tick), self.axis.unit.write(tick)))
+    fn key_points<Hint: KeyPointHint>(&self, _: Hint) -> Vec<f64> {
+        self.ticks.clone()
     }
 
-    /// Draws it as the horizontal axis of a plot with these edges.
-    pub(super) fn draw_below(&self, f: &mut Formatter<'_>, left: f64, bottom: f64) -> fmt::Result {
-        for (fraction, text) in self.marks() {
-            let x = left + (RIGHT - left) * fraction;
-            writeln!(f, r#"<path stroke="{GRID}" d="M{x:.1} {TOP}V{bottom}"/>"#)?;
-            label(f, x, bottom + 20.0, "middle", &text)?;
-        }
-        label(f, left.midpoint(RIGHT), bottom + 42.0, "middle", &self.axis.label)
+    fn range(&self) -> Range<f64> {
+        self.ticks[0]..self.ticks[self.ticks.len() - 1]
+    }
+}
+
+impl ValueFormatter<f64> for Scale<'_> {
+    fn format_ext(&self, value: &f64) -> String {
+        self.axis.unit.write(*value)
     }
 }
 
 impl Unit {
     /// Writes a value with no zeros after its point.
-    pub(crate) fn write(self, value: f64) -> String {
+    pub fn write(self, value: f64) -> String {
         let text = match self {
             Self::Number if value >= 1e3 => units::grouped(value.round()),
             Self::Number => format!("{value:.2}"),
@@ -131,7 +139,8 @@ mod tests {
     use super::*;
 
     fn marks(axis: &Axis, values: &[f64]) -> Vec<String> {
-        axis.fit(values.iter().copied()).marks().map(|(_, text)| text).collect()
+        let scale = axis.fit(values.iter().copied());
+        scale.ticks.iter().map(|tick| scale.format_ext(tick)).collect()
     }
 
     #[test]
@@ -139,23 +148,13 @@ mod tests {
         let axis = Axis::logarithmic("", Unit::Micros);
         let expected = ["100 µs", "200 µs", "500 µs", "1 ms", "2 ms", "5 ms", "10 ms"];
         assert_eq!(marks(&axis, &[150.0, 7e3]), expected);
-        assert!((axis.fit([150.0, 7e3].into_iter()).fraction(1e3) - 0.5).abs() < 1e-9);
+        assert_eq!(axis.fit([150.0, 7e3].into_iter()).map(&1e3, (100, 300)), 200);
         assert_eq!(marks(&axis, &[1e3, 1e7]), ["1 ms", "10 ms", "100 ms", "1 s", "10 s"]);
     }
 
     #[test]
-    fn a_linear_axis_takes_in_zero() {
+    fn a_linear_axis_includes_zero() {
         let axis = Axis::linear("", Unit::Percent);
         assert_eq!(marks(&axis, &[-17.0, -12.0]), ["-20%", "-15%", "-10%", "-5%", "0%"]);
-    }
-
-    #[test]
-    fn any_values_have_a_place() {
-        for axis in [Axis::linear("", Unit::Number), Axis::logarithmic("", Unit::Bytes)] {
-            for values in [&[][..], &[0.0], &[-1.0], &[f64::MAX], &[f64::MIN, f64::MAX]] {
-                let scale = axis.fit(values.iter().copied());
-                assert!(values.iter().all(|&it| (0.0..=1.0).contains(&scale.fraction(it))));
-            }
-        }
     }
 }

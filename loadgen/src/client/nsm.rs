@@ -1,15 +1,16 @@
 //! A client of the NSM itself, with no network between.
 
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex};
 
 use vestibule_attest::nsm::{Nsm, Request};
 use vestibule_attest::{Document, Nonce};
+use vestibule_transport::lock;
 
 use crate::error::Error;
 use crate::load::{self, Client, Failure, Plan, Tally};
 
 #[derive(Clone, Debug)]
-pub(crate) struct Device(Arc<Mutex<State>>);
+pub(crate) struct NsmClient(Arc<Mutex<State>>);
 
 #[derive(Debug)]
 struct State {
@@ -17,7 +18,7 @@ struct State {
     unchecked: Vec<(Nonce, Vec<u8>)>,
 }
 
-impl Device {
+impl NsmClient {
     pub(crate) fn new(nsm: Nsm) -> Self {
         Self(Arc::new(Mutex::new(State { nsm, unchecked: Vec::new() })))
     }
@@ -27,7 +28,7 @@ impl Device {
     /// Afterwards it checks each document's nonce. It checks no signature.
     pub(crate) fn measure(&self, plan: &Plan) -> Result<Tally, Error> {
         let tally = load::run(&Plan { clients: 1, ..*plan }, self)?;
-        for (nonce, bytes) in self.state().unchecked.drain(..) {
+        for (nonce, bytes) in lock(&self.0).unchecked.drain(..) {
             let document = Document::parse_own(&bytes).map_err(|cause| {
                 Error::Failed(format!("the NSM's document is unreadable: {cause}"))
             })?;
@@ -37,24 +38,20 @@ impl Device {
         }
         Ok(tally)
     }
-
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.0.lock().expect("the NSM does not panic")
-    }
 }
 
-impl Client for Device {
+impl Client for NsmClient {
     /// A thread's first nonce seeds its generator, which is slow and no part of the NSM's time.
     async fn prepare(&mut self) -> Result<(), Failure> {
         let _ = Nonce::random();
         Ok(())
     }
 
-    /// It blocks, on a thread that has no other client to hold up.
+    /// Blocks its thread, which has no other client to hold up.
     async fn request(&mut self) -> Result<(), Failure> {
         let nonce = Nonce::random();
         let request = Request { nonce: Some(nonce.as_bytes().into()), ..Request::default() };
-        let mut state = self.state();
+        let mut state = lock(&self.0);
         let document =
             state.nsm.attest(request).map_err(|cause| Failure::Device(cause.to_string()))?;
         state.unchecked.push((nonce, document));

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 /// Writes a count with thousands separators.
-pub(crate) fn grouped(count: impl ToString) -> String {
+pub fn grouped(count: impl ToString) -> String {
     let mut digits = count.to_string();
     for position in (1..digits.len().saturating_sub(2)).rev().step_by(3) {
         digits.insert(position, ',');
@@ -11,12 +11,13 @@ pub(crate) fn grouped(count: impl ToString) -> String {
     digits
 }
 
-pub(crate) fn counted(count: u64, noun: &str) -> String {
+/// Writes a count and its noun, which gets an `s` unless there is one.
+pub fn counted(count: u64, noun: &str) -> String {
     format!("{} {noun}{}", grouped(count), if count == 1 { "" } else { "s" })
 }
 
 /// Writes microseconds to three significant digits, in the unit that suits them.
-pub(crate) fn time(micros: f64) -> String {
+pub fn time(micros: f64) -> String {
     let (value, unit) = match micros {
         ..999.5 => (micros, "µs"),
         ..999_500.0 => (micros / 1e3, "ms"),
@@ -26,7 +27,7 @@ pub(crate) fn time(micros: f64) -> String {
 }
 
 /// Writes a size to three significant digits. A KB is 1,000 bytes.
-pub(crate) fn bytes(count: f64) -> String {
+pub fn bytes(count: f64) -> String {
     match count {
         ..999.5 => format!("{count:.0} B"),
         ..999.5e3 => three_digits(count / 1e3, "KB"),
@@ -35,11 +36,13 @@ pub(crate) fn bytes(count: f64) -> String {
     }
 }
 
-pub(crate) fn per_second(rate: f64) -> String {
+/// Writes a rate, with a decimal if it is under 100.
+pub fn per_second(rate: f64) -> String {
     if rate < 100.0 { format!("{rate:.1}") } else { grouped(rate.round()) }
 }
 
-pub(crate) fn micros(time: Duration) -> f64 {
+/// A time in microseconds, with its fraction.
+pub fn micros(time: Duration) -> f64 {
     time.as_nanos() as f64 / 1e3
 }
 

@@ -1,23 +1,26 @@
 //! Estimates that a few wild samples do not move.
 
 /// The middle sample, or the mean of the middle two. Not a number if there are none.
-pub(crate) fn median(samples: &[f64]) -> f64 {
+pub fn median(samples: &[f64]) -> f64 {
     middle(&sorted(samples.iter().copied()))
 }
 
 /// The mean without the lowest and the highest fifth of the samples.
-pub(crate) fn trimmed_mean(samples: &[f64]) -> f64 {
-    let (sorted, cut) = (sorted(samples.iter().copied()), samples.len() / 5);
-    let kept = &sorted[cut..sorted.len() - cut];
+pub fn trimmed_mean(samples: &[f64]) -> f64 {
+    let cut = samples.len() / 5;
+    let kept = &sorted(samples.iter().copied())[cut..samples.len() - cut];
     kept.iter().sum::<f64>() / kept.len() as f64
 }
 
 /// The centre of some paired differences, and the bounds that it lies between.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Shift {
-    pub(crate) estimate: f64,
-    pub(crate) low: f64,
-    pub(crate) high: f64,
+pub struct Shift {
+    /// The centre.
+    pub estimate: f64,
+    /// The lower bound.
+    pub low: f64,
+    /// The upper bound.
+    pub high: f64,
 }
 
 impl Shift {
@@ -26,7 +29,7 @@ impl Shift {
     /// Each bound is wrong with a probability of at most `risk`. That needs differences that are
     /// independent and symmetric about their centre, but no particular distribution. With too few
     /// of them, the bounds are infinite.
-    pub(crate) fn of(differences: &[f64], risk: f64) -> Self {
+    pub fn of(differences: &[f64], risk: f64) -> Self {
         let means = sorted(differences.iter().enumerate().flat_map(|(index, &first)| {
             differences[index..].iter().map(move |&second| first.midpoint(second))
         }));

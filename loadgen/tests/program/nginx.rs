@@ -1,52 +1,40 @@
 //! TLS and HTTP/2 against a server that we did not write.
 
+use std::fs;
 use std::net::TcpStream;
-use std::process::{Child, Command};
-use std::time::Duration;
-use std::{fs, thread};
+use std::process::Command;
 
 use tempfile::TempDir;
+use test_support::process::{Process, wait_for};
 
 use crate::program::{Finished, run};
 use crate::servers::free_port;
 
 /// nginx, with TLS 1.2 alone, a certificate for `localhost`, and a log of its requests.
 struct Nginx {
-    process: Child,
+    _process: Process,
     port: u16,
     folder: TempDir,
 }
 
 impl Nginx {
     fn start(settings: &str) -> Self {
-        let (folder, port) = (tempfile::tempdir().unwrap(), free_port());
+        let folder = tempfile::tempdir().unwrap();
+        let port = free_port();
         let own = rcgen::generate_simple_self_signed(["localhost".to_owned()]).unwrap();
-        let temp_paths = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
-            .map(|it| format!("{it}_temp_path .;"));
-        let config = format!(
-            "daemon off; master_process off; pid pid; events {{}}
-            http {{
-                log_format brief '$connection $server_protocol $ssl_protocol'; access_log log brief;
-                ssl_certificate cert.pem; ssl_certificate_key key.pem; ssl_protocols TLSv1.2; {}
-                server {{ listen 127.0.0.1:{port} ssl http2; {settings} return 200 ok; }}
-            }}",
-            temp_paths.concat()
+        fs::write(folder.path().join("cert.pem"), own.cert.pem()).unwrap();
+        fs::write(folder.path().join("key.pem"), own.signing_key.serialize_pem()).unwrap();
+        let http = "log_format brief '$connection $server_protocol $ssl_protocol';
+            ssl_certificate cert.pem; ssl_certificate_key key.pem; ssl_protocols TLSv1.2;";
+        let server = &format!(
+            "listen 127.0.0.1:{port} ssl http2; access_log log brief; {settings} return 200 ok;"
         );
-        for (name, text) in [
-            ("cert.pem", own.cert.pem()),
-            ("key.pem", own.signing_key.serialize_pem()),
-            ("conf", config),
-        ] {
-            fs::write(folder.path().join(name), text).unwrap();
-        }
-        let mut nginx = Command::new("/usr/sbin/nginx");
-        let mut process =
-            nginx.args(["-e", "stderr", "-c", "conf", "-p"]).arg(folder.path()).spawn().unwrap();
-        while TcpStream::connect(("127.0.0.1", port)).is_err() {
-            assert!(process.try_wait().unwrap().is_none(), "nginx did not start");
-            thread::sleep(Duration::from_millis(5));
-        }
-        Self { process, port, folder }
+        let nginx = test_support::nginx::Nginx { server, http, master_process: false };
+        let [program, arguments @ ..] = nginx.configure(folder.path(), "nginx").unwrap();
+        let process = Process::spawn(Command::new(program).args(arguments)).unwrap();
+        wait_for("nginx", || TcpStream::connect(("127.0.0.1", port)).ok())
+            .unwrap_or_else(|_| panic!("nginx did not start: {}", process.log()));
+        Self { _process: process, port, folder }
     }
 
     fn load(&self, host: &str, args: &str) -> Finished {
@@ -60,17 +48,8 @@ impl Nginx {
     /// The log's lines, once there are `count` of them. nginx writes each after its reply.
     fn log(&self, count: usize) -> Vec<String> {
         let read = || fs::read_to_string(self.folder.path().join("log")).unwrap();
-        for _ in (0..1000).take_while(|_| read().lines().count() < count) {
-            thread::sleep(Duration::from_millis(10));
-        }
+        wait_for("the log", || (read().lines().count() >= count).then_some(())).unwrap();
         read().lines().map(String::from).collect()
-    }
-}
-
-impl Drop for Nginx {
-    fn drop(&mut self) {
-        self.process.kill().unwrap();
-        self.process.wait().unwrap();
     }
 }
 

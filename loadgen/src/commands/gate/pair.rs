@@ -29,7 +29,7 @@ pub(super) struct Side {
     usual: Url,
 }
 
-pub(super) struct Lineup {
+pub(super) struct Pair {
     pub(super) names: [&'static str; 2],
     /// Without them, the sides are the direct and the full path to our own hello-world.
     pub(super) sides: Option<[Side; 2]>,
@@ -41,7 +41,7 @@ pub(super) struct Lineup {
 }
 
 /// Two servers that answer. Dropping it stops those that were started.
-pub(super) struct Field {
+pub(super) struct Servers {
     pub(super) targets: [Target; 2],
     _services: Vec<(usize, Service)>,
     _stack: Option<Stack>,
@@ -68,12 +68,13 @@ impl Side {
     }
 
     /// Has a side that is a bare address serve the other's URL, so that both do the same work.
-    pub(super) fn pair(
+    pub(super) fn share_url(
         mut base: Self,
         mut candidate: Self,
         base_is_direct: bool,
     ) -> Result<(Self, Self), Error> {
-        let (of_base, of_candidate) = (base.resolve(1)?.0, candidate.resolve(1)?.0);
+        let of_base = base.resolve(1)?.0;
+        let of_candidate = candidate.resolve(1)?.0;
         base.usual = if base_is_direct { of_candidate.without_tls() } else { of_candidate };
         candidate.usual = of_base;
         Ok((base, candidate))
@@ -85,17 +86,17 @@ impl Side {
         endpoint.resolve(&self.usual, self.path.as_deref())
     }
 
-    /// Its command or else its URL, for the report.
+    /// The command or else the URL, for the report.
     pub(super) fn description(&self) -> &str {
         self.command.as_ref().unwrap_or(&self.endpoint)
     }
 }
 
-impl Lineup {
+impl Pair {
     /// Starts every command anew, in either order, so that no process's luck lasts beyond a round.
-    pub(super) fn field(&self, request: &Request) -> Result<Field, Error> {
+    pub(super) fn start(&self, request: &Request) -> Result<Servers, Error> {
         let Some(sides) = &self.sides else {
-            return self.own_field();
+            return self.start_own_stack();
         };
         let ports = free_ports().cannot("find free ports")?;
         let target = |index: usize| self.target(index, &sides[index], ports[index]);
@@ -111,13 +112,13 @@ impl Lineup {
         services.sort_by_key(|(index, _)| *index);
         for (index, service) in &mut services {
             stack::first_reply(&targets[*index], request, Some(service), START_TIMEOUT)
-                .map_err(|error| self.blame(*index, error))?;
+                .map_err(|error| self.attribute(*index, error))?;
         }
-        Ok(Field { targets, _services: services, _stack: None })
+        Ok(Servers { targets, _services: services, _stack: None })
     }
 
     /// Names the side that failed. A broken base is a fault of the set-up, and not the candidate's.
-    pub(super) fn blame(&self, side: usize, error: Error) -> Error {
+    pub(super) fn attribute(&self, side: usize, error: Error) -> Error {
         let message = format!("{}: {error}", self.names[side]);
         match error {
             Error::Failed(_) if side == CANDIDATE => Error::Failed(message),
@@ -134,18 +135,19 @@ impl Lineup {
         })
     }
 
-    fn own_field(&self) -> Result<Field, Error> {
+    fn start_own_stack(&self) -> Result<Servers, Error> {
         let stack = Stack::start(Mode::Simulation, self.workers)?;
         let targets = [&stack.direct, &stack.proxied].map(|target| Target {
             version: self.dialer.version,
             ..target.at(self.path.as_ref().unwrap_or(&target.url.path))
         });
-        Ok(Field { targets, _services: Vec::new(), _stack: Some(stack) })
+        Ok(Servers { targets, _services: Vec::new(), _stack: Some(stack) })
     }
 }
 
 fn free_ports() -> io::Result<[u16; 2]> {
     let bind = || TcpListener::bind((Ipv4Addr::LOCALHOST, 0));
-    let (first, second) = (bind()?, bind()?);
+    let first = bind()?;
+    let second = bind()?;
     Ok([first.local_addr()?.port(), second.local_addr()?.port()])
 }

@@ -1,4 +1,4 @@
-//! How to reach a server, and whom to trust there.
+//! How to reach a server, and how to authenticate it.
 
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
@@ -10,24 +10,24 @@ use vestibule_transport::{Address, Network};
 
 use crate::client::{Security, Target, Url, Version};
 use crate::error::Error;
-use crate::report::Place;
+use crate::report::Platform;
 
-/// Where a server that this program did not bring is running.
+/// Where a server runs that this program did not start.
 #[derive(Debug, Args)]
 #[command(next_help_heading = "Where the server runs")]
-pub(in crate::commands) struct Site {
+pub(crate) struct ServerOptions {
     /// The folder of a simulation, which stands in for VSOCK and the NSM
     #[arg(long, value_name = "DIR")]
-    pub(in crate::commands) simulate: Option<PathBuf>,
+    pub(crate) simulate: Option<PathBuf>,
     /// DANGER: accept a policy with a root of its own, as --simulate does
     #[arg(long)]
     allow_simulated: bool,
     /// What the server runs on, to label the figures [default: as its attestation shows]
     #[arg(long, value_name = "KIND")]
-    environment: Option<Place>,
+    environment: Option<Platform>,
 }
 
-impl Site {
+impl ServerOptions {
     fn network(&self) -> Network {
         self.simulate.as_ref().map_or_else(Network::real, Network::simulated)
     }
@@ -41,7 +41,7 @@ impl Site {
     }
 
     /// An enclave at an `https` URL, or at `address` if there is one, that must meet `policy`.
-    pub(in crate::commands) fn attested(
+    pub(crate) fn attested(
         &self,
         url: &Url,
         address: Option<&Address>,
@@ -56,20 +56,20 @@ impl Site {
         })
     }
 
-    /// Figures are labelled Nitro only on the user's word or on AWS's signature.
-    pub(in crate::commands) fn place(&self, attestation: Option<&VerifiedDocument>) -> Place {
+    /// Metrics are labelled Nitro only on the user's word or on AWS's signature.
+    pub(crate) fn platform(&self, attestation: Option<&VerifiedDocument>) -> Platform {
         self.environment.unwrap_or(match attestation {
-            _ if self.simulate.is_some() => Place::Simulated,
-            Some(document) if document.is_from_aws() => Place::Nitro,
-            Some(_) => Place::Simulated,
-            None => Place::Unstated,
+            _ if self.simulate.is_some() => Platform::Simulated,
+            Some(document) if document.is_from_aws() => Platform::Nitro,
+            Some(_) => Platform::Simulated,
+            None => Platform::Unstated,
         })
     }
 }
 
 #[derive(Debug, Args)]
 #[command(next_help_heading = "The connection")]
-pub(in crate::commands) struct Protocol {
+pub(crate) struct ConnectionOptions {
     /// Speak HTTP/2: agreed in the TLS handshake, or unannounced without TLS
     #[arg(long)]
     http2: bool,
@@ -84,11 +84,11 @@ pub(in crate::commands) struct Protocol {
     insecure: bool,
 }
 
-impl Protocol {
+impl ConnectionOptions {
     /// A dialer for `enclaves`, which a policy applies to, and for an `ordinary` server beside them.
-    pub(in crate::commands) fn dialer(
+    pub(crate) fn dialer(
         &self,
-        site: &Site,
+        server: &ServerOptions,
         enclaves: &[&Url],
         ordinary: Option<&Url>,
     ) -> Result<Dialer, Error> {
@@ -100,7 +100,7 @@ impl Protocol {
         {
             return Err(Error::unusable("--policy, --ca and --insecure need an https:// URL"));
         }
-        let verifier = self.policy.as_deref().map(|policy| site.verifier(policy)).transpose()?;
+        let verifier = self.policy.as_deref().map(|policy| server.verifier(policy)).transpose()?;
         let unattested = enclaves.iter().filter(|_| verifier.is_none()).chain(&ordinary);
         let certified = match (unattested.copied().any(|url| url.is_https), self.insecure) {
             (true, true) => Security::insecure(),
@@ -111,7 +111,7 @@ impl Protocol {
             (false, _) => Security::Plain,
         };
         Ok(Dialer {
-            network: site.network(),
+            network: server.network(),
             version: if self.http2 { Version::Http2 } else { Version::Http1 },
             enclave: verifier.map_or_else(|| certified.clone(), Security::Attested),
             ordinary: certified,
@@ -121,20 +121,20 @@ impl Protocol {
 
 /// Makes targets of the URLs that it was made for, and of others with their schemes.
 #[derive(Debug)]
-pub(in crate::commands) struct Dialer {
+pub(crate) struct Dialer {
     network: Network,
-    pub(in crate::commands) version: Version,
+    pub(crate) version: Version,
     enclave: Security,
     ordinary: Security,
 }
 
 impl Dialer {
-    pub(in crate::commands) fn enclave(&self, url: Url, address: Address) -> Target {
+    pub(crate) fn enclave(&self, url: Url, address: Address) -> Target {
         self.target(url, address, &self.enclave)
     }
 
     /// A server that has no document to show.
-    pub(in crate::commands) fn ordinary(&self, url: Url, address: Address) -> Target {
+    pub(crate) fn ordinary(&self, url: Url, address: Address) -> Target {
         self.target(url, address, &self.ordinary)
     }
 
@@ -146,18 +146,14 @@ impl Dialer {
 
 /// A server as a user names it.
 #[derive(Clone, Debug)]
-pub(in crate::commands) enum Endpoint {
+pub(crate) enum Endpoint {
     Url(Url),
     Address(Address),
 }
 
 impl Endpoint {
-    /// Its URL, with `path` if that is given, and its address. A bare address serves `usual`.
-    pub(in crate::commands) fn resolve(
-        &self,
-        usual: &Url,
-        path: Option<&str>,
-    ) -> Result<(Url, Address), Error> {
+    /// The URL, with `path` if that is given, and the address. A bare address serves `usual`.
+    pub(crate) fn resolve(&self, usual: &Url, path: Option<&str>) -> Result<(Url, Address), Error> {
         let (url, address) = match self {
             Self::Url(url) => (url, url.address()),
             Self::Address(address) => (usual, address.clone()),

@@ -7,24 +7,25 @@
 use rustix::thread::{CpuSet, sched_getaffinity, sched_getcpu, sched_setaffinity};
 
 /// While it lives, this thread and those that it starts stay on a few cores.
-pub(super) struct Confinement {
+pub(super) struct Affinity {
     allowed: CpuSet,
 }
 
-impl Confinement {
-    /// To the core that this thread is on, and enough after it to make `count`.
+impl Affinity {
+    /// Pins to the core that this thread is on, and enough after it to make `count`.
     ///
-    /// If the kernel will not have that, the gate only needs more rounds.
-    pub(super) fn to(count: usize) -> Option<Self> {
-        let (allowed, mut chosen) = (sched_getaffinity(None).ok()?, CpuSet::new());
+    /// If the kernel refuses, the gate only needs more rounds.
+    pub(super) fn pin(count: usize) -> Option<Self> {
+        let allowed = sched_getaffinity(None).ok()?;
+        let mut chosen = CpuSet::new();
         let onward = (0..CpuSet::MAX_CPU).cycle().skip(sched_getcpu()).take(CpuSet::MAX_CPU);
         onward.filter(|&core| allowed.is_set(core)).take(count).for_each(|core| chosen.set(core));
         sched_setaffinity(None, &chosen).ok().map(|()| Self { allowed })
     }
 }
 
-impl Drop for Confinement {
-    /// Or the next round's servers would inherit it.
+impl Drop for Affinity {
+    /// Otherwise the next round's servers would inherit the affinity.
     fn drop(&mut self) {
         let _ = sched_setaffinity(None, &self.allowed);
     }
@@ -35,12 +36,13 @@ mod tests {
     use super::*;
 
     #[test]
-    fn new_threads_are_confined_until_it_is_dropped() {
+    fn new_threads_are_pinned_until_it_is_dropped() {
         let cores =
             || std::thread::spawn(|| sched_getaffinity(None).unwrap().count()).join().unwrap();
-        let (before, confinement) = (cores(), Confinement::to(1));
+        let before = cores();
+        let affinity = Affinity::pin(1);
         assert_eq!(cores(), 1);
-        drop(confinement);
+        drop(affinity);
         assert_eq!(cores(), before);
     }
 }

@@ -9,18 +9,18 @@ use super::session::Session;
 use super::{Request, Target};
 use crate::load::{Client, Failure};
 
-/// How often one request is offered to an HTTP/2 server that keeps retiring its connections.
-const MAX_OFFERS: usize = 16;
+/// How often one request is sent to an HTTP/2 server that keeps retiring its connections.
+const MAX_ATTEMPTS: usize = 16;
 
 #[derive(Clone)]
-pub(crate) struct Requester {
+pub(crate) struct HttpClient {
     session: Session,
     request: Arc<Request>,
     message: Arc<Message>,
     warms_up: bool,
 }
 
-impl Requester {
+impl HttpClient {
     pub(crate) fn new(target: Target, request: Request) -> Self {
         Self {
             message: Arc::new(request.message(&target.url, target.version)),
@@ -35,7 +35,7 @@ impl Requester {
         Self { warms_up: true, ..self }
     }
 
-    async fn offer(&mut self) -> Result<(), Failure> {
+    async fn attempt(&mut self) -> Result<(), Failure> {
         if self.request.closes {
             self.request.check(self.session.open_once().await?.exchange(&self.message).await?)
         } else {
@@ -44,7 +44,7 @@ impl Requester {
     }
 }
 
-impl Client for Requester {
+impl Client for HttpClient {
     async fn prepare(&mut self) -> Result<(), Failure> {
         if self.warms_up {
             self.request().await
@@ -58,8 +58,8 @@ impl Client for Requester {
     }
 
     async fn request(&mut self) -> Result<(), Failure> {
-        for _ in 0..MAX_OFFERS {
-            match self.offer().await {
+        for _ in 0..MAX_ATTEMPTS {
+            match self.attempt().await {
                 // The server did nothing with it (RFC 9113, section 8.7). The clock runs on.
                 Err(Failure::Declined) => {}
                 outcome => return outcome,

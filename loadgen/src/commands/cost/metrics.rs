@@ -19,7 +19,7 @@ pub(super) struct Passes {
 }
 
 #[derive(Debug, Serialize)]
-pub(super) struct Figures {
+pub(super) struct Metrics {
     pub(super) counters: Counters,
     /// The headline.
     pub(super) added_instructions: Added,
@@ -57,10 +57,9 @@ pub(super) struct Costs {
     pub(super) cache_miss_cycle_share: Option<f64>,
 }
 
-impl Figures {
+impl Metrics {
     pub(super) fn new(counters: Counters) -> Self {
-        let (added_instructions, startup, cases) = Default::default();
-        Self { counters, added_instructions, startup, cases }
+        Self { counters, added_instructions: Added::default(), startup: vec![], cases: vec![] }
     }
 
     /// The first of `passes` is plain TLS's.
@@ -96,7 +95,8 @@ impl Passes {
     }
 
     fn costs(&self, step: usize, plain: Option<Work>) -> Costs {
-        let (work, timed) = (self.work(step), self.timed[step].all);
+        let work = self.work(step);
+        let timed = self.timed[step].all;
         let enclave = self.counted.as_ref().and_then(|counted| counted[step].enclave?.work);
         let ratio = |a: Option<Work>, b: Option<Work>| Some(a?.instructions / b?.instructions);
         Costs {
@@ -145,12 +145,12 @@ mod tests {
             passes(Design::KeysOutside, [200.0, 900.0]),
             passes(Design::KeysInside, [180.0, 900.0]),
         ];
-        let mut figures = Figures::new(Counters::Valgrind);
-        figures.add(KeyType::Ecdsa, &cases, &passes);
-        assert_eq!(figures.added_instructions.keys_outside, None);
-        figures.add(KeyType::Rsa, &cases, &passes);
-        let Added { keys_outside, keys_inside } = figures.added_instructions;
+        let mut metrics = Metrics::new(Counters::Valgrind);
+        metrics.add(KeyType::Ecdsa, &cases, &passes);
+        assert_eq!(metrics.added_instructions.keys_outside, None);
+        metrics.add(KeyType::Rsa, &cases, &passes);
+        let Added { keys_outside, keys_inside } = metrics.added_instructions;
         assert_eq!((keys_outside, keys_inside), (Some(0.25), Some(0.125)));
-        assert_eq!(figures.cases[2].designs[1].enclave_share, Some(0.5));
+        assert_eq!(metrics.cases[2].designs[1].enclave_share, Some(0.5));
     }
 }

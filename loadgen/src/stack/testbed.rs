@@ -3,13 +3,13 @@
 use std::path::Path;
 
 use serde::Serialize;
-use vestibule_transport::{Address, Network};
+use vestibule_transport::Network;
 
 use super::child::{Child, Meter};
 use super::roles::Role;
 use super::tap::{Crossings, Tap};
 use super::{Callgrind, KeyType, TLS_PORT, Usage, write_manifest};
-use crate::client::{Security, Target, Url, Version};
+use crate::client::{Security, Target};
 use crate::error::Error;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -17,13 +17,13 @@ use crate::error::Error;
 pub(crate) enum Design {
     /// One process, with TLS and the app.
     Plain,
-    /// TLS in the proxy, its key in the enclave, and the app in a backend.
+    /// Keyless TLS: the session in the proxy, its key in the enclave, and the app in a backend.
     KeysOutside,
     /// TLS and the app in the enclave, behind the proxy.
     KeysInside,
 }
 
-/// What observes a rig. Each would disturb the figures of the others, so a rig has one.
+/// What observes a testbed. Each would disturb the figures of the others, so a testbed has one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Observer {
     /// Nothing but the kernel's own accounts.
@@ -33,7 +33,7 @@ pub(crate) enum Observer {
     Tap,
 }
 
-/// What a rig has used since its launch.
+/// What a testbed has used since its launch.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Reading {
     pub(crate) all: Usage,
@@ -43,19 +43,19 @@ pub(crate) struct Reading {
 
 /// Dropping it stops its processes.
 #[derive(Debug)]
-pub(crate) struct Rig {
+pub(crate) struct Testbed {
     pub(crate) target: Target,
     /// The servers outside the enclave. The fields stop in this order.
     others: Vec<Child>,
     tap: Option<Tap>,
     enclave: Option<Child>,
-    _keeper: Child,
+    _folder_owner: Child,
 }
 
-impl Rig {
+impl Testbed {
     pub(crate) fn start(design: Design, key: KeyType, observer: Observer) -> Result<Self, Error> {
-        let keeper = Child::start(Role::Folder, &[])?;
-        let folder = keeper.announced("folder")?.to_owned();
+        let folder_owner = Child::start(Role::TempFolder, &[])?;
+        let folder = folder_owner.announced("folder")?.to_owned();
         let start = |role: Role, args: &[String]| {
             let meter = match observer {
                 Observer::Kernel | Observer::Tap => Meter::Kernel,
@@ -66,14 +66,22 @@ impl Rig {
             };
             Child::start_metered(role, args, meter)
         };
+        let target = |address| Target::hello_world(Network::real(), address, Security::insecure());
         if design == Design::Plain {
             let server = start(Role::Bare, &[key.word().into()])?;
-            let (target, others) = (target(server.address("direct")?), vec![server]);
-            return Ok(Self { target, others, tap: None, enclave: None, _keeper: keeper });
+            let target = target(server.address("direct")?);
+            let others = vec![server];
+            return Ok(Self {
+                target,
+                others,
+                tap: None,
+                enclave: None,
+                _folder_owner: folder_owner,
+            });
         }
 
-        let (mut others, mut tls) =
-            (Vec::new(), format!("self_signed: [localhost], key_type: {}", key.word()));
+        let mut others = Vec::new();
+        let mut tls = format!("self_signed: [localhost], key_type: {}", key.word());
         if design == Design::KeysOutside {
             let backend = start(Role::Bare, &[])?;
             let address = backend.announced("direct")?.trim_start_matches("tcp:");
@@ -99,7 +107,7 @@ impl Rig {
         let proxy = start(Role::Proxy, &[shared, own.into()].concat())?;
         let target = target(proxy.address(&format!("ingress:{TLS_PORT}"))?);
         others.insert(0, proxy);
-        Ok(Self { target, others, tap, enclave: Some(enclave), _keeper: keeper })
+        Ok(Self { target, others, tap, enclave: Some(enclave), _folder_owner: folder_owner })
     }
 
     pub(crate) fn read(&mut self) -> Result<Reading, Error> {
@@ -120,9 +128,4 @@ impl Reading {
             crossings: self.crossings.zip(earlier.crossings).map(|(now, then)| now.zip(then, each)),
         }
     }
-}
-
-fn target(address: Address) -> Target {
-    let (network, security) = (Network::real(), Security::insecure());
-    Target { url: Url::hello_world(), network, address, security, version: Version::Http1 }
 }

@@ -70,18 +70,18 @@ mod tests {
         assert_eq!(Slices::fit(ms(1), Some(ms(2000))), Slices { time: ms(2000), pairs: 1 });
     }
 
-    fn rounds_played(each: Duration, max_time: Option<Duration>) -> u32 {
+    fn rounds_run(each: Duration, max_time: Option<Duration>) -> u32 {
         (1..).find(|&rounds| is_last(rounds as usize, each * rounds, max_time)).unwrap()
     }
 
     #[test]
     fn by_default_a_server_gets_enough_rounds_however_slow_it_is() {
-        let rounds = [100, 500, 4000, 60_000].map(|each| rounds_played(ms(each), None));
+        let rounds = [100, 500, 4000, 60_000].map(|each| rounds_run(ms(each), None));
         assert_eq!(rounds, [240, 120, 60, 60]);
     }
 
     #[test]
     fn a_time_that_was_asked_for_is_kept() {
-        assert_eq!(rounds_played(ms(4000), Some(ms(20_000))), 5);
+        assert_eq!(rounds_run(ms(4000), Some(ms(20_000))), 5);
     }
 }

@@ -15,6 +15,7 @@ use tempfile::TempDir;
 use test_support::client::get;
 use test_support::namespace::command_beside;
 use test_support::process::{Process, Signal, output, wait_for};
+use vestibule_measure::rounds::Rounds;
 
 use crate::cargo::Built;
 
@@ -24,7 +25,7 @@ pub(super) const PROGRAM_CORE: &str = "1";
 /// The manifest of a program that only calls out.
 pub(super) const EGRESS: &str = "egress: {allow: ['*.test']}";
 
-pub(super) struct Stage<'a> {
+pub(super) struct Testbed<'a> {
     built: &'a Built,
     dir: TempDir,
 }
@@ -34,12 +35,12 @@ pub(super) struct Server(pub(super) Process);
 
 /// A supervised program and its proxy.
 pub(super) struct Stack {
-    // It stops first, while there is a proxy to tell.
+    // The enclave stops first, while there is a proxy to tell.
     pub(super) enclave: Server,
     _proxy: Process,
 }
 
-impl<'a> Stage<'a> {
+impl<'a> Testbed<'a> {
     pub(super) fn new(built: &'a Built) -> Result<Self> {
         let dir = tempfile::tempdir()?;
         // nginx's workers are not root.
@@ -119,6 +120,13 @@ impl Stack {
     }
 }
 
+/// Compares the seconds that were measured on the two [`Stack::sides`].
+pub(super) fn compare_times(rounds: &Rounds<f64>) -> String {
+    let [native, inside] = [0, 1].map(|side| rounds.median(side, |seconds| seconds * 1e3));
+    let change = (rounds.ratio(1, 0, f64::clone) - 1.0) * 100.0;
+    format!("{native:.2} → {inside:.2} ms ({change:+.0}%)")
+}
+
 impl Server {
     pub(super) fn listening(command: &mut Command, address: &str) -> Result<Self> {
         let mut server = Self(Process::spawn(command)?);
@@ -145,6 +153,6 @@ impl Drop for Server {
 }
 
 /// Runs a line of words, none of which has a space in it.
-pub(super) fn run_line(stage: &Stage<'_>, line: &str) -> Result<String> {
-    output(stage.command(OUTER_CORE, "env").args(line.split_whitespace()))
+pub(super) fn run_line(testbed: &Testbed<'_>, line: &str) -> Result<String> {
+    output(testbed.command(OUTER_CORE, "env").args(line.split_whitespace()))
 }

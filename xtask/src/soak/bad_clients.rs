@@ -1,4 +1,4 @@
-//! Crowds of badly behaved clients, and how a good one fares beside them.
+//! Thousands of badly behaved clients, and how a good one fares beside them.
 
 use std::time::{Duration, Instant};
 
@@ -29,19 +29,19 @@ pub(super) fn abort(stack: &mut Stack) -> Result<()> {
     Ok(())
 }
 
-pub(super) fn dawdle(stack: &mut Stack) -> Result<()> {
-    let crowd = |opening: &str| -> Result<Vec<Connection>> {
+pub(super) fn stall(stack: &mut Stack) -> Result<()> {
+    let open_many = |opening: &str| -> Result<Vec<Connection>> {
         let join = |_| {
             let connection = Connection::open(stack.address)?;
-            // Or a thousand socket buffers would reach the machine's own limit for TCP.
+            // Otherwise a thousand socket buffers would reach the machine's own limit for TCP.
             rustix::net::sockopt::set_socket_recv_buffer_size(connection.socket(), 16 * 1024)?;
             connection.send(opening)?;
             Ok(connection)
         };
         (0..1000).map(join).collect()
     };
-    let _deaf = crowd("GET /bytes/1000000000 HTTP/1.1\r\n\r\n")?;
-    let slow = crowd("POST /sha256 HTTP/1.1\r\ncontent-length: 1000000\r\n\r\n")?;
+    let _not_reading = open_many("GET /bytes/1000000000 HTTP/1.1\r\n\r\n")?;
+    let slow = open_many("POST /sha256 HTTP/1.1\r\ncontent-length: 1000000\r\n\r\n")?;
     let mut latencies = Vec::new();
     for _ in 0..10 {
         slow.iter().try_for_each(|connection| connection.send("x"))?;
@@ -68,14 +68,14 @@ pub(super) fn dawdle(stack: &mut Stack) -> Result<()> {
     Ok(())
 }
 
-pub(super) fn hoard(stack: &mut Stack) -> Result<()> {
+pub(super) fn exhaust_memory(stack: &mut Stack) -> Result<()> {
     let mut bystander = Connection::open(stack.address)?;
     let head = format!("GET / HTTP/1.1\r\nx: {}", "x".repeat(63_000));
-    let mut hoarders = Vec::new();
+    let mut clients = Vec::new();
     for round in 0..15_000 {
         // While the enclave is cutting connections, it refuses new ones.
-        hoarders.extend(
-            Connection::open(stack.address).ok().filter(|hoarder| hoarder.send(&head).is_ok()),
+        clients.extend(
+            Connection::open(stack.address).ok().filter(|client| client.send(&head).is_ok()),
         );
         if round % 100 == 0 {
             ensure!(bystander.get("/hello-world")?.status == 200);
@@ -83,10 +83,8 @@ pub(super) fn hoard(stack: &mut Stack) -> Result<()> {
     }
     std::thread::sleep(Duration::from_secs(2));
     ensure!(get(stack.address, "/hello-world")?.status == 200);
-    let (peak, shed) = (
-        stack.enclave.peak_memory()?,
-        stack.metric(r#"enclave_connections_shed_total{cid="16"}"#)?,
-    );
+    let peak = stack.enclave.peak_memory()?;
+    let shed = stack.metric(r#"enclave_connections_shed_total{cid="16"}"#)?;
     println!(
         "15,000 clients with 63 KB of unfinished head each: the enclave peaked at {:.0} MiB, and cut {shed}",
         mebibytes(peak)

@@ -4,29 +4,30 @@
 //! a processor for that; here it would be taken from the measurement. So replies are kept while
 //! the clock runs, and all are verified before the turn's figures are used.
 
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
 use vestibule_attest::Verifier;
 use vestibule_attest::client::{Mode, Peer};
+use vestibule_transport::lock;
 
 use super::Target;
-use super::connection::{Answer, Connection};
+use super::connection::{Connection, UnverifiedReply};
 use crate::error::Error;
 use crate::load::{self, Client, Failure, Plan, Tally};
 
-/// A batch's replies arrive close together, so a repeated document is among this many answers.
+/// A batch's replies arrive close together, so a repeated document is among this many replies.
 const LOOKBACK: usize = 16;
 
-pub(crate) struct Documents {
+pub(crate) struct AttestationClient {
     target: Arc<Target>,
     mode: Mode,
-    /// It is not attested first, since it carries nothing but challenges.
+    /// The connection is not attested first, since it carries nothing but challenges.
     connection: Option<(Connection, Peer)>,
-    answers: Arc<Mutex<Vec<Answer>>>,
+    replies: Arc<Mutex<Vec<UnverifiedReply>>>,
 }
 
-impl Documents {
+impl AttestationClient {
     /// Runs `plan`, which must be short: its replies stay in memory. One refusal fails it all.
     pub(crate) fn measure(
         plan: &Plan,
@@ -35,11 +36,11 @@ impl Documents {
         verifier: &Verifier,
     ) -> Result<Tally, Error> {
         let target = Arc::new(target.clone());
-        let client = Self { target, mode, connection: None, answers: Arc::default() };
+        let client = Self { target, mode, connection: None, replies: Arc::default() };
         let tally = load::run(plan, &client)?;
-        lock(&client.answers)
+        lock(&client.replies)
             .iter()
-            .try_for_each(|answer| answer.verify(verifier).map(drop))
+            .try_for_each(|reply| reply.verify(verifier).map(drop))
             .map_err(|refusal| Error::Failed(format!("a document was refused: {refusal}")))?;
         Ok(tally)
     }
@@ -55,14 +56,15 @@ impl Documents {
 }
 
 /// A clone is another client, with no connection yet.
-impl Clone for Documents {
+impl Clone for AttestationClient {
     fn clone(&self) -> Self {
-        let (target, answers) = (Arc::clone(&self.target), Arc::clone(&self.answers));
-        Self { target, mode: self.mode, connection: None, answers }
+        let target = Arc::clone(&self.target);
+        let replies = Arc::clone(&self.replies);
+        Self { target, mode: self.mode, connection: None, replies }
     }
 }
 
-impl Client for Documents {
+impl Client for AttestationClient {
     async fn prepare(&mut self) -> Result<(), Failure> {
         self.connection = Some(self.open().await?);
         Ok(())
@@ -71,20 +73,16 @@ impl Client for Documents {
     async fn request(&mut self) -> Result<(), Failure> {
         let open = self.open().await?;
         let (connection, peer) = self.connection.insert(open);
-        let keep = |document: &[u8]| shared(&lock(&self.answers), document);
-        let answer = connection.challenge(peer, &self.target.url, self.mode, keep).await?;
-        lock(&self.answers).push(answer);
+        let keep = |document: &[u8]| shared(&lock(&self.replies), document);
+        let reply = connection.challenge(peer, &self.target.url, self.mode, keep).await?;
+        lock(&self.replies).push(reply);
         Ok(())
     }
 }
 
-/// A recent answer's copy of `document` if there is one, or else a new copy.
-fn shared(answers: &[Answer], document: &[u8]) -> Bytes {
-    let mut recent = answers.iter().rev().take(LOOKBACK).map(Answer::document);
+/// A recent reply's copy of `document` if there is one, or else a new copy.
+fn shared(replies: &[UnverifiedReply], document: &[u8]) -> Bytes {
+    let mut recent = replies.iter().rev().take(LOOKBACK).map(UnverifiedReply::document);
     let known = recent.find(|known| **known == *document);
     known.map_or_else(|| Bytes::copy_from_slice(document), Bytes::clone)
-}
-
-fn lock(answers: &Mutex<Vec<Answer>>) -> MutexGuard<'_, Vec<Answer>> {
-    answers.lock().expect("no client panics while it stores an answer")
 }

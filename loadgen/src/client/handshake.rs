@@ -19,14 +19,14 @@ pub(crate) enum Handshake {
     Resumed,
 }
 
-/// It trusts any server that holds its own key, so it is only for those that this program starts.
+/// This client checks no certificate, so it is only for servers that this program starts.
 #[derive(Debug)]
-pub(crate) struct Visitor {
+pub(crate) struct HandshakeClient {
     target: Target,
     config: Arc<rustls::ClientConfig>,
 }
 
-impl Visitor {
+impl HandshakeClient {
     /// One that asks for `handshake`. Its first is always full.
     pub(crate) fn new(target: Target, handshake: Handshake) -> Self {
         let mut config = danger::trust_anyone();
@@ -37,7 +37,7 @@ impl Visitor {
     }
 
     /// Downloads `bytes` from hello-world, and ends the connection cleanly.
-    pub(crate) async fn visit(&self, bytes: u64) -> Result<Handshake, Failure> {
+    pub(crate) async fn download(&self, bytes: u64) -> Result<Handshake, Failure> {
         let stream = self.target.handshake(self.target.dial().await?, &self.config).await?;
         let handshake = match stream.get_ref().1.handshake_kind() {
             Some(HandshakeKind::Resumed) => Handshake::Resumed,

@@ -11,19 +11,19 @@ use crate::error::{Context, Error};
 
 const STATUS_INTERVAL: Duration = Duration::from_secs(1);
 
-pub(crate) struct Crew<C> {
+pub(crate) struct ClientPool<C> {
     plan: Plan,
     workers: Vec<Worker<C>>,
 }
 
-impl<C: Client> Crew<C> {
+impl<C: Client> ClientPool<C> {
     /// Prepares the plan's clones of `client`. Siblings stay on one thread.
     pub(crate) fn prepare(plan: &Plan, client: &C) -> Result<Self, Error> {
         let threads = plan.threads.min(plan.clients);
         let workers = (0..threads).map(|first| {
             let clients = (first..plan.clients).step_by(threads).flat_map(|_| {
-                let eldest = client.clone();
-                iter::repeat_with(move || eldest.sibling()).take(plan.streams)
+                let client = client.clone();
+                iter::repeat_with(move || client.sibling()).take(plan.streams)
             });
             Worker::prepare(clients, plan.timeout)
         });
@@ -47,13 +47,7 @@ impl<C: Client> Crew<C> {
                 .cannot("start a thread")?;
             drop(report);
             let mut total = collect(&reports, schedule);
-            // A client sees only the lag of requests that found it free. If the whole generator
-            // stalls, that is a few, and the pacer has seen the rest.
-            let released = pacer.join().expect("the pacer does not panic");
-            if released.quantile(0.99) > total.lag.quantile(0.99) {
-                total.lag = released;
-            }
-            schedule.settle(&mut total);
+            schedule.finish(&mut total, pacer.join().expect("the pacer does not panic"));
             Ok(total)
         })
     }
