@@ -3,10 +3,9 @@
 use criterion::{BenchmarkGroup, Criterion, Throughput, measurement::WallTime};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::runtime::Runtime;
-use tokio::sync::mpsc;
-use vestibule_transport::link::{self, Budget, Config, Role, Stream};
+use vestibule_benches::{LinkPair, socket_pair};
+use vestibule_transport::Counters;
 use vestibule_transport::relay::Relay;
-use vestibule_transport::{Counters, Network, Socket};
 
 const SMALL: usize = 128;
 const BULK: usize = 4 << 20;
@@ -14,16 +13,16 @@ const BULK: usize = 4 << 20;
 pub(crate) fn relay(criterion: &mut Criterion) {
     let runtime = runtime();
     let (client, server) = runtime.block_on(async {
-        let (client, front) = pair("tcp:127.0.0.1:0").await;
-        let (back, server) = pair("vsock:16:1").await;
+        let (client, front) = socket_pair("tcp:127.0.0.1:0").await.unwrap();
+        let (back, server) = socket_pair("vsock:16:1").await.unwrap();
         tokio::spawn(async move { Relay::new(&Counters::default()).sockets(&front, &back).await });
         (client, server)
     });
     both_ways(&mut criterion.benchmark_group("relay/raw"), &runtime, client, server);
 
     let (client, server) = runtime.block_on(async {
-        let (client, front) = pair("tcp:127.0.0.1:0").await;
-        let (back, server) = streams(1).await.remove(0);
+        let (client, front) = socket_pair("tcp:127.0.0.1:0").await.unwrap();
+        let (back, server) = LinkPair::new().await.unwrap().stream().await.unwrap();
         tokio::spawn(
             async move { Relay::new(&Counters::default()).over_link(&front, &back).await },
         );
@@ -35,7 +34,8 @@ pub(crate) fn relay(criterion: &mut Criterion) {
 pub(crate) fn link(criterion: &mut Criterion) {
     let runtime = runtime();
     let mut group = criterion.benchmark_group("link");
-    let mut pairs = runtime.block_on(streams(100));
+    let mut link = runtime.block_on(LinkPair::new()).unwrap();
+    let mut pairs: Vec<_> = (0..100).map(|_| runtime.block_on(link.stream()).unwrap()).collect();
     let mut message = [0; SMALL];
     group.throughput(Throughput::Elements(100)).bench_function(
         "100 streams, a message each",
@@ -62,7 +62,8 @@ fn both_ways(
     mut client: impl AsyncRead + AsyncWrite + Unpin,
     mut server: impl AsyncRead + AsyncWrite + Unpin,
 ) {
-    let (sent, mut received) = (vec![7; BULK], vec![0; BULK]);
+    let sent = vec![7; BULK];
+    let mut received = vec![0; BULK];
     group.throughput(Throughput::Elements(1)).bench_function("round trip", |bencher| {
         bencher.iter(|| {
             runtime.block_on(async {
@@ -91,31 +92,4 @@ async fn send(
 
 fn runtime() -> Runtime {
     tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap()
-}
-
-async fn pair(address: &str) -> (Socket, Socket) {
-    let dir = tempfile::tempdir().unwrap();
-    let network = Network::simulated(dir.path());
-    let listener = network.listen(&address.parse().unwrap()).unwrap();
-    let dialled = network.connect(listener.address()).await.unwrap();
-    (dialled, listener.register().unwrap().accept().await.register().unwrap())
-}
-
-/// Both ends of `count` streams on one link.
-async fn streams(count: usize) -> Vec<(Stream, Stream)> {
-    let (dialled, accepted) = pair("vsock:16:17010").await;
-    let config = Config::new(Budget::new(1 << 30));
-    let ((parent, near), (_, far)) = tokio::try_join!(
-        link::open(dialled, Role::Parent, &config),
-        link::open(accepted, Role::Enclave, &config)
-    )
-    .unwrap();
-    let (opened, mut incoming) = mpsc::channel(1);
-    tokio::spawn(near.run(drop));
-    tokio::spawn(far.run(move |stream| opened.try_send(stream).unwrap()));
-    let mut pairs = Vec::new();
-    for _ in 0..count {
-        pairs.push((parent.open(b"").unwrap(), incoming.recv().await.unwrap()));
-    }
-    pairs
 }

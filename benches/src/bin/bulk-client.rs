@@ -12,7 +12,7 @@ const BLOCK: usize = 256 * 1024;
 /// The size of each request's or reply's body.
 const BODY: usize = 32 << 20;
 
-/// Its bytes start in the middle of a page: some processors copy far more slowly to an address
+/// A buffer that starts mid-page: some processors copy far more slowly to an address
 /// just past a page's start, and that would count against proxies that splice.
 #[repr(C, align(4096))]
 struct Block {
@@ -32,13 +32,15 @@ fn main() -> Result<(), Box<dyn Error>> {
         "down" => download,
         _ => return Err(usage.into()),
     };
-    let (streams, time) = (streams.parse()?, Duration::try_from_secs_f64(seconds.parse()?)?);
+    let streams = streams.parse()?;
+    let time = Duration::try_from_secs_f64(seconds.parse()?)?;
 
     let start = Instant::now();
     let stream = || {
         let socket = TcpStream::connect(address)?;
         socket.set_nodelay(true)?;
-        let (mut connection, mut moved) = (BufReader::new(socket), 0);
+        let mut connection = BufReader::new(socket);
+        let mut moved = 0;
         let mut block = Box::new(Block { padding: [0; _], bytes: [1; _] });
         while start.elapsed() < time {
             transfer(&mut connection, &mut block.bytes)?;

@@ -9,7 +9,8 @@ mod verification;
 use std::hint::black_box;
 use std::io::{self, Write};
 
-type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
+use vestibule_benches::Result;
+
 type Workload = fn() -> Result;
 
 const WORKLOADS: [(&str, Workload); 9] = [
@@ -29,7 +30,11 @@ fn main() -> Result {
         let names = WORKLOADS.map(|(name, _)| name).join("\n");
         return Ok(writeln!(io::stdout(), "{}\n{names}", features().join(" "))?);
     };
-    WORKLOADS.iter().find(|(known, _)| *known == name).ok_or("there is no such workload")?.1()
+    WORKLOADS
+        .iter()
+        .find(|(known, _)| *known == name)
+        .ok_or("there is no such workload; run without arguments for the list")?
+        .1()
 }
 
 /// Callgrind knows this function by its name.
@@ -38,7 +43,7 @@ fn measured(work: &mut dyn FnMut() -> Result) -> Result {
     black_box(black_box(work)())
 }
 
-/// Those by which AWS-LC and libc choose their code. Valgrind shows fewer than the processor has.
+/// The CPU features by which AWS-LC and libc choose their code. Valgrind hides some.
 fn features() -> Vec<&'static str> {
     macro_rules! detected {
         ($check:ident: $($name:tt)*) => {

@@ -3,8 +3,9 @@
 use std::time::{Duration, UNIX_EPOCH};
 
 use vestibule_attest::{Nonce, Verifier, danger};
+use vestibule_benches::Result;
 
-use crate::{Result, measured};
+use crate::measured;
 
 const POLICY: &str = include_str!("../../../../attest/testdata/policy.yaml");
 const PLAIN: &[u8] = include_bytes!("../../../../attest/testdata/plain.cbor");
