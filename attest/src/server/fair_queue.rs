@@ -62,6 +62,8 @@ impl<Job, Leaf> FairQueue<Job, Leaf> {
         (self.leaves.len() < MAX_LEAVES).then(|| self.leaves.push(leaf)).ok_or(Full)
     }
 
+    /// No timer holds a batch open: it is what arrived while the NSM was busy, and waiting longer
+    /// gains no throughput.
     pub(super) fn pop(&mut self) -> Option<Call<Job, Leaf>> {
         (0..3).find_map(|_| {
             self.last = match self.last {
