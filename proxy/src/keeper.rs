@@ -33,7 +33,7 @@ pub(crate) async fn follow(
 ) {
     let mut config = Config::new(budget);
     config.workers = u16::try_from(proxy.workers.len()).unwrap_or(u16::MAX);
-    config.silence_limit = Some(proxy.limits.link_timeout);
+    config.keepalive_timeout = Some(proxy.limits.link_timeout);
     config.counters = proxy.workers[index].counts.transport.clone();
     // Dropping a set aborts its task.
     let mut keepers = BTreeMap::<u32, JoinSet<()>>::new();

@@ -24,6 +24,9 @@ const SMALL_CHUNK_SIZE: usize = 512;
 const POOLED_BLOCKS: usize = 8;
 const POOLED_CHUNKS: usize = 256;
 
+/// The most slices that one vectored write takes.
+pub(crate) const MAX_SLICES: usize = 64;
+
 thread_local! {
     static BLOCKS: RefCell<Vec<BytesMut>> = const { RefCell::new(Vec::new()) };
     static POOL: RefCell<Vec<Vec<u8>>> = const { RefCell::new(Vec::new()) };
@@ -53,6 +56,18 @@ pub(crate) fn recycle_block(block: BytesMut) {
             pool.push(block);
         }
     });
+}
+
+/// The slices that hold the first `limit` bytes, with none empty.
+pub(crate) fn first_bytes<'a>(
+    slices: impl Iterator<Item = &'a [u8]>,
+    limit: usize,
+) -> impl Iterator<Item = &'a [u8]> {
+    slices.filter(|slice| !slice.is_empty()).scan(limit, |left, slice| {
+        let taken = &slice[..slice.len().min(*left)];
+        *left -= taken.len();
+        (!taken.is_empty()).then_some(taken)
+    })
 }
 
 /// Bytes that wait for a reader: its own in pooled chunks, and after those, any that are on loan.
@@ -104,8 +119,8 @@ impl ByteQueue {
         while !bytes.is_empty() {
             match self.chunks.back_mut() {
                 Some(chunk) if chunk.len() < chunk.capacity() => {
-                    let room = chunk.capacity() - chunk.len();
-                    let (now, later) = bytes.split_at(bytes.len().min(room));
+                    let spare = chunk.capacity() - chunk.len();
+                    let (now, later) = bytes.split_at(bytes.len().min(spare));
                     chunk.extend_from_slice(now);
                     bytes = later;
                 }
@@ -153,23 +168,20 @@ impl ByteQueue {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
 
     use super::*;
 
     proptest! {
-        #![proptest_config(ProptestConfig {
-            rng_seed: RngSeed::Fixed(251),
-            failure_persistence: None,
-            ..ProptestConfig::default()
-        })]
+        #![proptest_config(crate::seeded(256))]
 
         #[test]
         fn bytes_come_out_in_order_whether_pushed_or_lent(
             steps in prop::collection::vec((0..4u8, prop_oneof![1..600usize, 1..40_000usize]), 1..40),
         ) {
             let source: Bytes = (0..=250).cycle().take(steps.iter().map(|step| step.1).sum()).collect();
-            let (mut queue, mut start, mut end) = (ByteQueue::default(), 0, 0);
+            let mut queue = ByteQueue::default();
+            let mut start = 0;
+            let mut end = 0;
             for (action, count) in steps {
                 match action {
                     0 => queue.push(&source[end..end + count]),

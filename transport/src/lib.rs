@@ -4,6 +4,7 @@
 //!   [`Socket`] or a [`Listener`]. One socket type covers all three, so a simulated network runs
 //!   the code that production runs.
 //! - A [`link`] carries many streams over one socket, and batches their writes.
+//! - [`protocol`] has the messages that the proxy and an enclave exchange on those streams.
 //! - A [`relay`] joins a socket to another socket or to a stream. It copies small messages and
 //!   splices bulk.
 //! - [`Workers`] are the single-threaded executors that all of this is meant to run on.
@@ -29,32 +30,40 @@
 //! # }
 //! ```
 
-mod address;
-mod bridge;
 mod buffer;
 mod counters;
-mod dial;
+#[doc(hidden)]
 pub mod lab;
 pub mod link;
-mod listener;
 mod lock;
-mod network;
+mod net;
 mod pipe;
+pub mod protocol;
 pub mod proxy_protocol;
 mod rate_limiter;
 pub mod relay;
-mod socket;
-mod sys;
 mod workers;
 
-pub use address::{ANY_CID, Address, ParseAddressError};
-pub use bridge::{Truncation, bridge};
 pub use counters::{BATCH_SIZES, Counters, Method, Route};
-pub use dial::Family;
-pub use listener::{Accepted, Acceptor, Listener};
 pub use lock::lock;
-pub use network::{Error, Network, SIMULATED_CID, WriteCap, WriteCapError};
+pub use net::address::{ANY_CID, Address, ParseAddressError};
+pub use net::dial::Family;
+pub use net::listener::{Accepted, Acceptor, Listener};
+pub use net::network::{Error, Network, SIMULATED_CID, WriteCap, WriteCapError};
+pub use net::socket::{Kind, Socket};
+pub use net::sys::raise_descriptor_limit;
 pub use rate_limiter::RateLimiter;
-pub use socket::{Kind, Socket};
-pub use sys::raise_descriptor_limit;
+pub use relay::bridge::{Truncation, bridge};
 pub use workers::{Serving, Workers};
+
+/// Settings for a property test that runs the same cases every time.
+#[cfg(test)]
+fn seeded(cases: u32) -> proptest::test_runner::Config {
+    let rng_seed = proptest::test_runner::RngSeed::Fixed(17010);
+    proptest::test_runner::Config {
+        cases,
+        rng_seed,
+        failure_persistence: None,
+        ..Default::default()
+    }
+}

@@ -1,7 +1,7 @@
 //! Worker threads, each with an executor of its own.
 //!
-//! A link and all its streams stay on one worker. That is what makes batching work: when the
-//! link's task gets its turn, every stream that had something to say has said it.
+//! A link and all its streams stay on one worker. That is what makes batching work: by the time
+//! that the link's task runs, every stream that was ready has queued its frames.
 
 use std::io;
 use std::num::NonZeroUsize;
@@ -53,7 +53,7 @@ impl Workers {
         &self.handles
     }
 
-    /// Deals a listener's connections to the workers in turn, and runs `serve` on each as a task.
+    /// Gives a listener's connections to the workers round-robin, and runs `serve` on each as a task.
     ///
     /// `serve` gets the index of its worker.
     pub fn serve<F>(
@@ -64,16 +64,20 @@ impl Workers {
     where
         F: Future<Output = ()> + Send + 'static,
     {
-        let (handles, serve) = (self.handles.clone(), Arc::new(serve));
+        let handles = self.handles.clone();
+        let serve = Arc::new(serve);
         let _first = self.handles[0].enter();
         let acceptor = listener.register()?;
         Ok(Serving(tokio::spawn(async move {
             for (index, worker) in handles.iter().enumerate().cycle() {
-                let (accepted, serve) = (acceptor.accept().await, serve.clone());
+                let accepted = acceptor.accept().await;
+                let serve = serve.clone();
                 worker.spawn(async move {
                     match accepted.register() {
                         Ok(socket) => serve(index, socket).await,
-                        Err(error) => tracing::warn!(%error, "cannot take a connection"),
+                        Err(error) => {
+                            tracing::warn!(%error, "cannot register an accepted connection")
+                        }
                     }
                 });
             }
@@ -81,9 +85,9 @@ impl Workers {
     }
 }
 
-/// Has the task polled again once its worker has run what is ready and looked at its sockets.
+/// Has the task polled again once its worker has run what is ready and polled its sockets.
 ///
-/// A task that only wakes itself can run dozens of times before tokio looks at them.
+/// A task that only wakes itself can run dozens of times before tokio polls them.
 pub(crate) fn wake_after_others(cx: &mut Context<'_>) {
     let _ = pin!(tokio::task::yield_now()).poll(cx);
 }

@@ -1,7 +1,5 @@
 //! The task that reads a link's socket, writes what its streams left, and watches the peer.
 
-mod vigil;
-
 use std::future::poll_fn;
 use std::io;
 use std::sync::Arc;
@@ -10,30 +8,28 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use tokio::sync::watch;
-use tokio::time::{Instant, Interval, MissedTickBehavior, interval_at};
+use tokio::time::Instant;
 
-use self::vigil::Vigil;
+use super::busy_poll::BusyPoll;
+use super::keepalive::Keepalive;
 use super::shared::{Core, Shared};
 use super::{LinkError, Role, Stream};
 use crate::Socket;
 use crate::buffer::{recycle_block, take_block};
-use crate::socket::Room;
+use crate::net::write_readiness::WriteReadiness;
 use crate::workers::wake_after_others;
-
-/// How many pings go unanswered within the silence limit.
-const PINGS_PER_LIMIT: u32 = 8;
 
 /// Does a link's work. Nothing moves unless it runs, and dropping it ends the link.
 #[derive(Debug)]
 pub struct Driver {
     shared: Shared,
     socket: Arc<Socket>,
-    room: Room,
+    write_readiness: WriteReadiness,
     /// The block of the latest read, while streams borrow from it.
     lent: Option<Bytes>,
-    pulse: Option<Pulse>,
-    /// The enclave keeps none: its next message comes when a client pleases.
-    vigil: Option<Vigil>,
+    keepalive: Option<Keepalive>,
+    /// Only the proxy busy-polls: the enclave cannot predict its next message.
+    busy_poll: Option<BusyPoll>,
     /// Dropped when the link stops taking streams, which tells every [`Link`](super::Link).
     open_for_streams: Option<watch::Sender<()>>,
 }
@@ -42,18 +38,18 @@ impl Driver {
     pub(super) fn new(
         shared: Shared,
         socket: Arc<Socket>,
-        room: Room,
+        write_readiness: WriteReadiness,
         role: Role,
-        silence_limit: Option<Duration>,
+        keepalive_timeout: Option<Duration>,
         open_for_streams: watch::Sender<()>,
     ) -> Self {
         Self {
             shared,
             socket,
-            room,
+            write_readiness,
             lent: None,
-            pulse: silence_limit.map(Pulse::new),
-            vigil: (role == Role::Parent).then(Vigil::default),
+            keepalive: keepalive_timeout.map(Keepalive::new),
+            busy_poll: (role == Role::Parent).then(BusyPoll::default),
             open_for_streams: Some(open_for_streams),
         }
     }
@@ -63,7 +59,7 @@ impl Driver {
     pub async fn run(mut self, mut accept: impl FnMut(Stream)) -> Result<(), LinkError> {
         let mut opened = Vec::new();
         poll_fn(|cx| {
-            let outcome = self.poll_turn(cx, &mut opened);
+            let outcome = self.poll_once(cx, &mut opened);
             for id in opened.drain(..) {
                 accept(Stream::new(self.shared.clone(), id));
             }
@@ -72,7 +68,7 @@ impl Driver {
         .await
     }
 
-    fn poll_turn(
+    fn poll_once(
         &mut self,
         cx: &mut Context<'_>,
         opened: &mut Vec<u32>,
@@ -82,8 +78,8 @@ impl Driver {
             core.session.recall_loans();
             recycle_unless_lent(block);
         }
-        if let Some(pulse) = &mut self.pulse
-            && pulse.should_ping(cx)?
+        if let Some(keepalive) = &mut self.keepalive
+            && keepalive.should_ping(cx)?
         {
             core.session.ping(Instant::now().into_std());
         }
@@ -91,8 +87,8 @@ impl Driver {
         // Reading goes on while writing is blocked, or two full queues would wait for each other.
         // It also goes on after a write has failed: what the peer sent before it left may hold
         // whole replies.
-        let is_blocked = write(&mut core, &mut self.room, cx)?;
-        core.session.call_turns();
+        let is_blocked = write(&mut core, &mut self.write_readiness, cx)?;
+        core.session.schedule_writers();
         let read = read(&mut core, &self.socket, cx, &mut self.lent)?;
         opened.append(&mut core.session.incoming);
         self.open_for_streams.take_if(|_| !core.session.takes_streams());
@@ -100,7 +96,7 @@ impl Driver {
         if core.session.is_drained() || (read == Read::End && core.session.is_retiring()) {
             return Poll::Ready(Ok(()));
         }
-        match (read, &mut self.pulse) {
+        match (read, &mut self.keepalive) {
             (Read::End, _) => return Poll::Ready(Err(LinkError::Closed)),
             // Readiness can lag behind the socket, so only the kernel can say that it is empty.
             (Read::Nothing, _)
@@ -108,19 +104,19 @@ impl Driver {
             {
                 return Poll::Ready(Err(error.into()));
             }
-            (Read::All | Read::Part, Some(pulse)) => pulse.unanswered = 0,
+            (Read::All | Read::Part, Some(keepalive)) => keepalive.reset(),
             _ => {}
         }
 
         let has_work = !is_blocked && !core.session.outbox.is_empty();
         let frames_sent = std::mem::take(&mut core.frames_sent);
-        if let Some(vigil) = &mut self.vigil {
-            keep_vigil(vigil, frames_sent, read, cx);
+        if let Some(busy_poll) = &mut self.busy_poll {
+            poll_again_if_due(busy_poll, frames_sent, read, cx);
         }
         if read == Read::Part || self.lent.is_some() {
             // Bulk is arriving. Its streams take it, and small messages get in between.
             wake_after_others(cx);
-        } else if has_work || core.session.has_turns_to_call() {
+        } else if has_work || core.session.can_schedule_writers() {
             // The streams that were just woken run first, and may add to the batch.
             cx.waker().wake_by_ref();
         } else {
@@ -137,10 +133,14 @@ impl Drop for Driver {
 }
 
 /// Writes what waits. Returns true if the socket has failed, or is full and will wake us.
-fn write(core: &mut Core, room: &mut Room, cx: &mut Context<'_>) -> io::Result<bool> {
+fn write(
+    core: &mut Core,
+    write_readiness: &mut WriteReadiness,
+    cx: &mut Context<'_>,
+) -> io::Result<bool> {
     core.flush();
     // Twice at most: a new wait is never ready at once.
-    while core.is_full && room.poll(cx)?.is_ready() {
+    while core.is_full && write_readiness.poll(cx)?.is_ready() {
         core.is_full = false;
         core.flush();
     }
@@ -193,46 +193,20 @@ fn recycle_unless_lent(block: Bytes) -> Option<Bytes> {
     block.try_into_mut().map(recycle_block).err()
 }
 
-fn keep_vigil(vigil: &mut Vigil, frames_sent: usize, read: Read, cx: &mut Context<'_>) {
+fn poll_again_if_due(
+    busy_poll: &mut BusyPoll,
+    frames_sent: usize,
+    read: Read,
+    cx: &mut Context<'_>,
+) {
     let now = std::time::Instant::now();
     if read != Read::Nothing {
-        vigil.heard(now);
+        busy_poll.received(now);
     }
     if frames_sent > 0 {
-        vigil.sent(frames_sent, now);
+        busy_poll.sent(frames_sent, now);
     }
-    if vigil.should_stay_awake(now) {
+    if busy_poll.should_poll(now) {
         wake_after_others(cx);
-    }
-}
-
-/// Pings the peer, and notices when it stops sending anything.
-///
-/// It counts pings and not time, so a pause of our own is never blamed on the peer.
-#[derive(Debug)]
-struct Pulse {
-    limit: Duration,
-    ticks: Interval,
-    unanswered: u32,
-}
-
-impl Pulse {
-    fn new(limit: Duration) -> Self {
-        let period = (limit / PINGS_PER_LIMIT).max(Duration::from_millis(1));
-        let mut ticks = interval_at(Instant::now() + period, period);
-        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        Self { limit, ticks, unanswered: 0 }
-    }
-
-    fn should_ping(&mut self, cx: &mut Context<'_>) -> Result<bool, LinkError> {
-        let mut ticked = false;
-        while self.ticks.poll_tick(cx).is_ready() {
-            ticked = true;
-        }
-        self.unanswered += u32::from(ticked);
-        if self.unanswered > PINGS_PER_LIMIT {
-            return Err(LinkError::Silent(self.limit));
-        }
-        Ok(ticked)
     }
 }

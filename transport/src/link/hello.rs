@@ -1,6 +1,7 @@
-//! The greeting that each side sends before its first frame.
+//! The hello that each side sends before its first frame.
 
-use super::LinkError;
+use super::error::LinkError;
+use super::yamux::FIRST_WINDOWS;
 
 const MAGIC: [u8; 8] = *b"VESTLINK";
 
@@ -12,9 +13,6 @@ const NEWEST: u8 = 1;
 pub(super) const PREFIX_LEN: usize = 11;
 const FIELDS_LEN: u8 = 6;
 
-/// A first window must hold a stream's header, and is at most yamux's own.
-pub(super) const FIRST_WINDOWS: std::ops::RangeInclusive<u32> = 1024..=256 * 1024;
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Hello {
     pub(super) first_window: u32,
@@ -23,7 +21,8 @@ pub(super) struct Hello {
 
 impl Hello {
     pub(super) fn encode(&self) -> Vec<u8> {
-        let (window, workers) = (self.first_window.to_be_bytes(), self.workers.to_be_bytes());
+        let window = self.first_window.to_be_bytes();
+        let workers = self.workers.to_be_bytes();
         [&MAGIC[..], &[OLDEST, NEWEST, FIELDS_LEN], &window, &workers].concat()
     }
 
@@ -57,7 +56,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_greeting_is_the_documented_bytes() {
+    fn the_hello_is_the_documented_bytes() {
         let hello = Hello { first_window: 16384, workers: 2 };
         assert_eq!(hello.encode(), b"VESTLINK\x01\x01\x06\x00\x00\x40\x00\x00\x02");
     }

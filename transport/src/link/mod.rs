@@ -15,7 +15,8 @@
 //! # #[tokio::main(flavor = "current_thread")]
 //! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
 //! # let dir = tempfile::tempdir()?;
-//! # let (network, address) = (Network::simulated(dir.path()), "vsock:16:17010".parse()?);
+//! # let network = Network::simulated(dir.path());
+//! # let address = "vsock:16:17010".parse()?;
 //! # let listener = network.listen(&address)?.register()?;
 //! # let dialled = network.connect(&address).await?;
 //! # let accepted = listener.accept().await.register()?;
@@ -38,32 +39,15 @@
 //! # }
 //! ```
 
-// The protocol, free of I/O.
-mod error;
-mod floods;
-mod frame;
-mod hello;
-mod outbox;
-mod session;
-mod state;
-mod turns;
-mod window;
-
-// The protocol on a socket.
-pub mod control;
+mod busy_poll;
 mod driver;
-pub mod egress;
-mod header;
+mod error;
+mod hello;
+mod keepalive;
 mod pool;
-mod record;
 mod shared;
 mod stream;
-
-#[cfg(any(test, fuzzing))]
-#[doc(hidden)]
-pub mod fuzzing;
-#[cfg(test)]
-mod tests;
+mod yamux;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -72,15 +56,18 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::sync::watch;
 
 pub use self::driver::Driver;
-pub use self::error::{LinkError, OpenError, Violation};
-pub use self::header::{HeaderError, StreamHeader};
-use self::hello::{FIRST_WINDOWS, Hello, PREFIX_LEN};
+pub use self::error::LinkError;
+use self::hello::{Hello, PREFIX_LEN};
 pub use self::pool::Pool;
-use self::session::{Session, Terms};
 use self::shared::Shared;
 pub use self::stream::{Stream, StreamWatch};
-pub(crate) use self::turns::{BULK_SIZE, Traffic};
-pub use self::window::Budget;
+#[cfg(any(test, fuzzing))]
+#[doc(hidden)]
+pub use self::yamux::fuzzing;
+pub(crate) use self::yamux::{BULK_SIZE, Traffic};
+pub use self::yamux::{Budget, OpenError, Role, Violation};
+use self::yamux::{FIRST_WINDOWS, Session, Settings};
+pub use crate::protocol::{HeaderError, StreamHeader, control, egress};
 use crate::{Counters, Socket};
 
 const HELLO_TIMEOUT: Duration = Duration::from_secs(5);
@@ -88,24 +75,6 @@ const HELLO_TIMEOUT: Duration = Duration::from_secs(5);
 /// What a link's socket may hold each way. With VSOCK's usual 256 KiB, each side of a bulk transfer
 /// keeps waiting for the other to wake. With more than this, small messages wait behind the bulk.
 const IN_FLIGHT: usize = 512 * 1024;
-
-/// Which end of a link this is.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Role {
-    /// The side that connects: yamux's client, with odd stream ids.
-    Parent,
-    /// The side that listens: yamux's server, with even stream ids.
-    Enclave,
-}
-
-impl Role {
-    fn first_stream(self) -> u32 {
-        match self {
-            Self::Parent => 1,
-            Self::Enclave => 2,
-        }
-    }
-}
 
 /// One side's settings for its links.
 #[derive(Clone, Debug)]
@@ -120,7 +89,7 @@ pub struct Config {
     /// How many workers this side has, so that the parent can open a link for each.
     pub workers: u16,
     /// If set, the peer is pinged, and the link ends once it has sent nothing for this long.
-    pub silence_limit: Option<Duration>,
+    pub keepalive_timeout: Option<Duration>,
     /// Where the link's traffic is counted.
     pub counters: Arc<Counters>,
 }
@@ -133,7 +102,7 @@ impl Config {
             first_window: 16 * 1024,
             max_streams: 16 * 1024,
             workers: 1,
-            silence_limit: None,
+            keepalive_timeout: None,
             counters: Arc::default(),
         }
     }
@@ -149,28 +118,34 @@ pub async fn open(
         return Err(LinkError::FirstWindow { bytes: config.first_window });
     }
     let ours = Hello { first_window: config.first_window, workers: config.workers };
-    let theirs = tokio::time::timeout(HELLO_TIMEOUT, greet(&mut socket, ours))
+    let theirs = tokio::time::timeout(HELLO_TIMEOUT, exchange_hellos(&mut socket, ours))
         .await
         .map_err(|_| LinkError::Silent(HELLO_TIMEOUT))??;
-    let session = Session::new(Terms {
+    let session = Session::new(Settings {
         role,
         first_window: ours.first_window.min(theirs.first_window),
         max_streams: config.max_streams,
         budget: config.budget.clone(),
     });
-    if let Err(error) = socket.widen(IN_FLIGHT) {
+    if let Err(error) = socket.set_buffer_size(IN_FLIGHT) {
         tracing::debug!(%error, "a link keeps the system's buffer size");
     }
-    let (socket, room) = socket.part_with_room()?;
+    let (socket, write_readiness) = socket.split_write_readiness()?;
     let socket = Arc::new(socket);
     let shared = Shared::new(session, socket.clone(), config.counters.clone());
     let (open_for_streams, retiring) = watch::channel(());
-    let driver =
-        Driver::new(shared.clone(), socket, room, role, config.silence_limit, open_for_streams);
+    let driver = Driver::new(
+        shared.clone(),
+        socket,
+        write_readiness,
+        role,
+        config.keepalive_timeout,
+        open_for_streams,
+    );
     Ok((Link { shared, retiring, peer_workers: theirs.workers }, driver))
 }
 
-async fn greet(socket: &mut Socket, ours: Hello) -> Result<Hello, LinkError> {
+async fn exchange_hellos(socket: &mut Socket, ours: Hello) -> Result<Hello, LinkError> {
     socket.write_all(&ours.encode()).await?;
     let mut prefix = [0; PREFIX_LEN];
     socket.read_exact(&mut prefix).await?;

@@ -39,8 +39,8 @@ impl<T: AsRef<Link>> Pool<T> {
         lock(&self.entries)
     }
 
-    /// Calls `take` on the entry of the lowest rank whose link takes streams. Equal ones take turns,
-    /// and one with no rank is passed over.
+    /// Calls `take` on the entry of the lowest rank whose link takes streams. Equal ones go
+    /// round-robin, and one with no rank is skipped.
     pub fn pick<R: Ord, U>(
         &self,
         rank: impl Fn(&T) -> Option<R>,
@@ -67,7 +67,7 @@ impl<T: AsRef<Link>> Pool<T> {
             loop {
                 let changed = pin!(self.changed.notified());
                 match self.pick(&rank, open) {
-                    // That link has just ended, and the next pick passes over it.
+                    // That link has just ended, and the next pick skips it.
                     Some(Err(OpenError::Closed)) => continue,
                     Some(outcome) => return outcome,
                     None => {}

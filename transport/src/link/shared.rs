@@ -6,8 +6,7 @@ use std::ops::{Deref, DerefMut};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::task::Waker;
 
-use super::outbox::Transmit;
-use super::session::Session;
+use super::yamux::{Session, Transmit};
 use crate::pipe::Pipe;
 use crate::{Counters, Kind, Method, Route, Socket};
 
@@ -23,7 +22,7 @@ pub(super) struct Core {
     kind: Kind,
     /// The bodies of the outbox's spliced frames, oldest first.
     pipes: VecDeque<Pipe>,
-    /// The socket took no more, and the driver has yet to hear of room in it.
+    /// The socket took no more, and the driver has yet to find it writable.
     pub(super) is_full: bool,
     pub(super) write_error: Option<io::Error>,
     /// The data frames that have been written, until the driver takes the count.
@@ -51,9 +50,9 @@ impl Shared {
         crate::lock(&self.0)
     }
 
-    /// Locks for a change, and sees to whatever the change leaves to write.
-    pub(super) fn change(&self) -> Change<'_> {
-        Change(self.lock())
+    /// Locks for a change, and afterwards writes or schedules what the change has queued.
+    pub(super) fn change(&self) -> BatchGuard<'_> {
+        BatchGuard(self.lock())
     }
 }
 
@@ -121,15 +120,15 @@ impl Core {
 /// A full batch is written on the spot. Anything less wakes the driver, whose task goes to the
 /// back of the worker's queue: it writes when nothing else is ready, and no timer is involved.
 #[derive(Debug)]
-pub(super) struct Change<'a>(MutexGuard<'a, Core>);
+pub(super) struct BatchGuard<'a>(MutexGuard<'a, Core>);
 
-impl Drop for Change<'_> {
+impl Drop for BatchGuard<'_> {
     fn drop(&mut self) {
         if self.session.outbox.is_due() {
             self.flush();
         }
         let session = &self.session;
-        if (!session.outbox.is_empty() || session.has_turns_to_call() || session.is_drained())
+        if (!session.outbox.is_empty() || session.can_schedule_writers() || session.is_drained())
             && let Some(driver) = self.driver.take()
         {
             driver.wake();
@@ -137,7 +136,7 @@ impl Drop for Change<'_> {
     }
 }
 
-impl Deref for Change<'_> {
+impl Deref for BatchGuard<'_> {
     type Target = Core;
 
     fn deref(&self) -> &Core {
@@ -145,7 +144,7 @@ impl Deref for Change<'_> {
     }
 }
 
-impl DerefMut for Change<'_> {
+impl DerefMut for BatchGuard<'_> {
     fn deref_mut(&mut self) -> &mut Core {
         &mut self.0
     }

@@ -7,12 +7,10 @@ use std::task::{Context, Poll, ready};
 
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
-use super::frame::HEADER_LEN;
 use super::shared::Shared;
-use super::turns::{BULK_SIZE, Traffic};
-use crate::buffer::ByteQueue;
+use super::yamux::{BULK_SIZE, HEADER_LEN, Traffic};
+use crate::buffer::{ByteQueue, first_bytes};
 use crate::pipe::Pipe;
-use crate::socket::first_bytes;
 
 /// With its header, this fills one write of the default cap, so the copy leaves while it is still
 /// in the cache.
@@ -20,7 +18,7 @@ const COPIED_BODY: usize = 28 * 1024 - HEADER_LEN;
 
 /// One two-way byte stream on a link.
 ///
-/// A read of zero bytes means that the peer shut its direction down: a stream that was cut gives
+/// A read of zero bytes means that the peer shut its direction down: an aborted stream gives
 /// `ConnectionReset` instead, after the bytes that did arrive. Dropping a stream that is still
 /// open resets it, behind all that was written to it.
 #[derive(Debug)]
@@ -71,8 +69,12 @@ impl Stream {
     }
 
     /// Waits until one frame may be sent, and returns the most that it may hold.
-    pub(crate) fn poll_room(&self, cx: &Context<'_>, traffic: Traffic) -> Poll<io::Result<usize>> {
-        self.shared.change().session.poll_room(self.id, traffic, cx.waker())
+    pub(crate) fn poll_capacity(
+        &self,
+        cx: &Context<'_>,
+        traffic: Traffic,
+    ) -> Poll<io::Result<usize>> {
+        self.shared.change().session.poll_capacity(self.id, traffic, cx.waker())
     }
 
     pub(crate) fn send(&self, bytes: &[u8]) {
@@ -102,7 +104,7 @@ impl StreamWatch {
     /// it waits for ever.
     pub async fn cut(&mut self) {
         poll_fn(|cx| match self.shared.lock().session.find(self.id) {
-            Some(state) => state.poll_cut(cx.waker()),
+            Some(state) => state.poll_aborted(cx.waker()),
             None => Poll::Pending,
         })
         .await;
@@ -142,14 +144,14 @@ impl AsyncWrite for Stream {
         if offered == 0 {
             return Poll::Ready(Ok(0));
         }
-        // A writer that always finds room must still let the worker's other tasks run.
-        let turn = ready!(tokio::task::coop::poll_proceed(cx));
+        // A writer that is never blocked must still let the worker's other tasks run.
+        let coop = ready!(tokio::task::coop::poll_proceed(cx));
         let traffic = if offered < BULK_SIZE { Traffic::Small } else { Traffic::Bulk };
         let mut core = self.shared.change();
-        let room = ready!(core.session.poll_room(self.id, traffic, cx.waker()))?;
-        let count = offered.min(room).min(COPIED_BODY);
+        let capacity = ready!(core.session.poll_capacity(self.id, traffic, cx.waker()))?;
+        let count = offered.min(capacity).min(COPIED_BODY);
         core.send(self.id, slices.iter().map(|slice| &**slice), count);
-        turn.made_progress();
+        coop.made_progress();
         Poll::Ready(Ok(count))
     }
 

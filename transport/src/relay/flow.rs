@@ -3,7 +3,7 @@
 use std::io;
 use std::task::{Context, Poll, ready};
 
-use super::intake::{Intake, Taken};
+use super::reader::{Chunk, Reader};
 use crate::buffer::{ByteQueue, with_scratch};
 use crate::link::Stream;
 use crate::pipe::Pipe;
@@ -13,8 +13,8 @@ pub(super) trait Flow {
     /// Moves a bounded amount from the source to the sink.
     fn poll_step(&mut self, cx: &mut Context<'_>) -> Poll<Result<Step, Fault>>;
 
-    /// Whether the source goes unread because the sink has no room.
-    fn is_held_back(&self) -> bool {
+    /// Whether the source goes unread because the sink is full.
+    fn is_blocked(&self) -> bool {
         false
     }
 }
@@ -25,8 +25,8 @@ pub(super) enum Step {
     Moved(usize),
     /// The source ended cleanly, and the sink has been given everything and told so.
     Finished,
-    /// The sink has said all that it had to say and left, with nothing of ours on its way to it.
-    Unwanted,
+    /// The sink has ended its own direction and closed, with nothing of ours on its way to it.
+    SinkClosed,
 }
 
 #[derive(Debug)]
@@ -42,8 +42,8 @@ pub(super) struct Forward<'a> {
     source: &'a Socket,
     sink: &'a Socket,
     counters: &'a Counters,
-    intake: Intake,
-    /// What the sink had no room for. At most one of the two holds anything.
+    reader: Reader,
+    /// What the sink has not taken yet. At most one of the two holds anything.
     pipe: Option<Box<Pipe>>,
     unsent: ByteQueue,
 }
@@ -54,7 +54,7 @@ impl<'a> Forward<'a> {
             source,
             sink,
             counters,
-            intake: Intake::new(source),
+            reader: Reader::new(source),
             pipe: None,
             unsent: ByteQueue::default(),
         }
@@ -65,7 +65,7 @@ impl<'a> Forward<'a> {
     }
 
     /// Writes from the shared buffer, and keeps a copy only of what the sink does not take now.
-    fn pass_on(&mut self, mut bytes: &[u8]) -> io::Result<()> {
+    fn write_or_queue(&mut self, mut bytes: &[u8]) -> io::Result<()> {
         while !bytes.is_empty() {
             match self.sink.try_send(bytes) {
                 Ok(count) => {
@@ -82,7 +82,7 @@ impl<'a> Forward<'a> {
 }
 
 impl Flow for Forward<'_> {
-    fn is_held_back(&self) -> bool {
+    fn is_blocked(&self) -> bool {
         self.pipe.is_some() || !self.unsent.is_empty()
     }
 
@@ -105,14 +105,14 @@ impl Flow for Forward<'_> {
         }
         ready!(self.source.poll_readable(cx)).map_err(Fault::Source)?;
         with_scratch(|scratch| {
-            let taken = ready!(self.intake.poll_take(cx, self.source, usize::MAX, scratch));
-            let count = match taken.map_err(Fault::Source)? {
-                Taken::Bytes(bytes) => self.pass_on(bytes).map(|()| bytes.len()),
-                Taken::Piped(pipe) => {
+            let chunk = ready!(self.reader.poll_read(cx, self.source, usize::MAX, scratch));
+            let count = match chunk.map_err(Fault::Source)? {
+                Chunk::Bytes(bytes) => self.write_or_queue(bytes).map(|()| bytes.len()),
+                Chunk::Piped(pipe) => {
                     self.pipe = Some(Box::new(pipe));
                     Ok(0)
                 }
-                Taken::End => return finished(self.sink.finish()),
+                Chunk::End => return finished(self.sink.finish()),
             };
             Poll::Ready(count.map(Step::Moved).map_err(Fault::Sink))
         })
@@ -124,61 +124,62 @@ impl Flow for Forward<'_> {
 pub(super) struct IntoLink<'a> {
     source: &'a Socket,
     sink: &'a Stream,
-    intake: Intake,
-    is_held_back: bool,
+    reader: Reader,
+    is_blocked: bool,
 }
 
 impl<'a> IntoLink<'a> {
     pub(super) fn new(source: &'a Socket, sink: &'a Stream) -> Self {
-        Self { source, sink, intake: Intake::new(source), is_held_back: false }
+        Self { source, sink, reader: Reader::new(source), is_blocked: false }
     }
 }
 
 impl Flow for IntoLink<'_> {
-    fn is_held_back(&self) -> bool {
-        self.is_held_back
+    fn is_blocked(&self) -> bool {
+        self.is_blocked
     }
 
     fn poll_step(&mut self, cx: &mut Context<'_>) -> Poll<Result<Step, Fault>> {
-        self.is_held_back = false;
-        let room = if self.source.poll_readable(cx).map_err(Fault::Source)?.is_pending() {
+        self.is_blocked = false;
+        let capacity = if self.source.poll_readable(cx).map_err(Fault::Source)?.is_pending() {
             match self.sink.watch_writable(cx) {
                 Ok(()) => return Poll::Pending,
                 Err(error) => Err(error),
             }
         } else {
-            match self.sink.poll_room(cx, self.intake.traffic()) {
-                Poll::Ready(room) => room,
+            match self.sink.poll_capacity(cx, self.reader.traffic()) {
+                Poll::Ready(capacity) => capacity,
                 // An end needs no credit, and must not wait for a reader that has stopped.
                 Poll::Pending if self.source.has_ended().map_err(Fault::Source)? => {
                     return finished(self.sink.finish());
                 }
                 Poll::Pending => {
-                    self.is_held_back = true;
+                    self.is_blocked = true;
                     return Poll::Pending;
                 }
             }
         };
-        let room = match room {
+        let capacity = match capacity {
             Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {
-                return Poll::Ready(Ok(Step::Unwanted));
+                return Poll::Ready(Ok(Step::SinkClosed));
             }
-            room => room.map_err(Fault::Sink)?,
+            capacity => capacity.map_err(Fault::Sink)?,
         };
         with_scratch(|scratch| {
-            let Poll::Ready(taken) = self.intake.poll_take(cx, self.source, room, scratch) else {
+            let Poll::Ready(chunk) = self.reader.poll_read(cx, self.source, capacity, scratch)
+            else {
                 // The source was empty after all. A reset of the stream must still wake us.
                 return self
                     .sink
                     .watch_writable(cx)
                     .map_or(Poll::Ready(Ok(Step::Moved(0))), |()| Poll::Pending);
             };
-            let taken = taken.map_err(Fault::Source)?;
-            let count = taken.len();
-            match taken {
-                Taken::Bytes(bytes) => self.sink.send(bytes),
-                Taken::Piped(pipe) => self.sink.send_pipe(pipe),
-                Taken::End => return finished(self.sink.finish()),
+            let chunk = chunk.map_err(Fault::Source)?;
+            let count = chunk.len();
+            match chunk {
+                Chunk::Bytes(bytes) => self.sink.send(bytes),
+                Chunk::Piped(pipe) => self.sink.send_pipe(pipe),
+                Chunk::End => return finished(self.sink.finish()),
             }
             Poll::Ready(Ok(Step::Moved(count)))
         })
@@ -210,8 +211,8 @@ impl Flow for OutOfLink<'_> {
     }
 }
 
-fn finished(told_the_sink: io::Result<()>) -> Poll<Result<Step, Fault>> {
-    Poll::Ready(match told_the_sink {
+fn finished(shutdown: io::Result<()>) -> Poll<Result<Step, Fault>> {
+    Poll::Ready(match shutdown {
         Ok(()) => Ok(Step::Finished),
         // The sink left first, and nothing was lost by that.
         Err(error)

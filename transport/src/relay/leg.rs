@@ -14,11 +14,11 @@ use tokio::time::{Instant, sleep, timeout};
 use crate::buffer::with_scratch;
 use crate::{Kind, Socket};
 
-/// No event says that the peer has acknowledged everything, so we look, ever less often.
-const FIRST_LOOK: Duration = Duration::from_millis(1);
-const SLOWEST_LOOK: Duration = Duration::from_millis(500);
+/// No event says that the peer has acknowledged everything, so the socket is polled, with back-off.
+const MIN_POLL_INTERVAL: Duration = Duration::from_millis(1);
+const MAX_POLL_INTERVAL: Duration = Duration::from_millis(500);
 
-/// A peer that was sent a clean end usually closes, which needs no look. It gets this long to.
+/// A peer that was sent a clean end usually closes, which needs no polling. It gets this long to.
 const CLOSING_TIME: Duration = Duration::from_millis(50);
 
 /// Some systems drop unread data on a reset. A client that was still sending gets this long to
@@ -71,30 +71,34 @@ impl<'a> Leg<'a> {
         Poll::Ready(())
     }
 
-    /// Waits until the socket can be closed, or its peer has taken nothing for `patience`.
+    /// Waits until the socket can be closed, or its peer has taken nothing for `stall_timeout`.
     ///
     /// `finished` says that its output was ended cleanly.
-    pub(super) async fn see_out(&mut self, finished: bool, patience: Duration) {
+    pub(super) async fn linger(&mut self, finished: bool, stall_timeout: Duration) {
         let Some(socket) = self.tcp else { return };
-        let mut look = if finished { CLOSING_TIME } else { FIRST_LOOK };
-        let (mut last, mut last_progress) = (usize::MAX, Instant::now());
+        let mut interval = if finished { CLOSING_TIME } else { MIN_POLL_INTERVAL };
+        let mut last = usize::MAX;
+        let mut last_progress = Instant::now();
         loop {
             if self.input_ended {
                 if finished {
                     // Nothing more can come in to provoke a reset, so the kernel will deliver.
                     return;
                 }
-                sleep(look).await;
-            } else if timeout(look, poll_fn(|cx| self.poll_discard(cx))).await.is_ok() {
+                sleep(interval).await;
+            } else if timeout(interval, poll_fn(|cx| self.poll_discard(cx))).await.is_ok() {
                 continue;
             }
             match socket.undelivered() {
                 0 => break,
-                left if left < last => (last, last_progress) = (left, Instant::now()),
-                _ if last_progress.elapsed() >= patience => break,
+                left if left < last => {
+                    last = left;
+                    last_progress = Instant::now();
+                }
+                _ if last_progress.elapsed() >= stall_timeout => break,
                 _ => {}
             }
-            look = SLOWEST_LOOK.min(look * 2);
+            interval = MAX_POLL_INTERVAL.min(interval * 2);
         }
         if self.lost_input && !self.input_ended {
             sleep(READING_TIME).await;

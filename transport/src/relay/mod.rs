@@ -1,16 +1,17 @@
 //! Joins two connections, and ends each the way that the other ended.
 //!
 //! A relay is two independent flows. A clean end of one is passed on as a half-close, and the
-//! other goes on. If a source is cut, its sink gets what did arrive and then a reset. If a sink
+//! other goes on. If a source aborts, its sink gets what did arrive and then a reset. If a sink
 //! leaves, whatever it had sent is still delivered.
 //!
 //! A flow starts on its thread's shared buffer and moves to `splice` once its reads come back
 //! full. It holds a buffer or a pipe only while its sink is behind.
 
+pub(crate) mod bridge;
 mod flow;
-mod idleness;
-mod intake;
+mod idle_timer;
 mod leg;
+mod reader;
 
 use std::future::poll_fn;
 use std::task::{Context, Poll};
@@ -18,17 +19,17 @@ use std::time::Duration;
 use std::{fmt, io};
 
 use self::flow::{Fault, Flow, Forward, IntoLink, OutOfLink, Step};
-use self::idleness::Idleness;
+use self::idle_timer::IdleTimer;
 use self::leg::Leg;
 use crate::link::Stream;
 use crate::workers::wake_after_others;
 use crate::{Counters, Socket};
 
-/// How many steps each flow may take before other connections get their turn.
-const STEPS_PER_TURN: usize = 16;
+/// How many steps each flow may take before the relay yields to other connections.
+const STEPS_PER_POLL: usize = 16;
 
 /// And how much both may pass on. A few steps of bulk would keep small messages waiting.
-const BYTES_PER_TURN: usize = 256 * 1024;
+const BYTES_PER_POLL: usize = 256 * 1024;
 
 /// What relays share: their limits, and where they count.
 #[derive(Clone, Copy, Debug)]
@@ -73,7 +74,7 @@ impl<'a> Relay<'a> {
 
     /// Relays between two sockets until both directions have ended. Drop them afterwards.
     ///
-    /// VSOCK and Unix sockets cannot signal a reset, so their peers see a cut as a clean end.
+    /// VSOCK and Unix sockets cannot signal a reset, so their peers see an abort as a clean end.
     pub async fn sockets(self, client: &Socket, target: &Socket) -> Result<(), RelayError> {
         client.reset_unless_finished().map_err(|cause| Side::Client.failed(cause))?;
         target.reset_unless_finished().map_err(|cause| Side::Target.failed(cause))?;
@@ -104,7 +105,7 @@ impl<'a> Relay<'a> {
     pub async fn see_out(self, error: &RelayError, socket: &Socket) {
         let _ = socket.reset_unless_finished();
         if error.cause.kind() != io::ErrorKind::TimedOut {
-            Leg::new(Some(socket)).see_out(false, self.half_closed_timeout).await;
+            Leg::new(Some(socket)).linger(false, self.half_closed_timeout).await;
         }
     }
 }
@@ -130,7 +131,7 @@ impl<'a, F: Flow> Half<'a, F> {
     }
 
     /// Takes one step, adds what it passed on to `moved`, and says whether anything changed. It
-    /// fails only if the source is cut.
+    /// fails only if the source aborts.
     fn step(&mut self, cx: &mut Context<'_>, moved: &mut usize) -> Result<bool, RelayError> {
         match self.state {
             State::Running => {}
@@ -147,7 +148,7 @@ impl<'a, F: Flow> Half<'a, F> {
                 self.source.mark_input_ended();
                 self.state = State::Finished;
             }
-            Ok(Step::Unwanted) => self.state = State::Refused(None),
+            Ok(Step::SinkClosed) => self.state = State::Refused(None),
             Err(Fault::Sink(cause)) => self.state = State::Refused(Some(cause)),
             Err(Fault::Source(cause)) => return Err(self.side.failed(cause)),
         }
@@ -176,7 +177,7 @@ struct Halves<'a, U, D> {
     up: Half<'a, U>,
     down: Half<'a, D>,
     half_closed_timeout: Duration,
-    idleness: Idleness,
+    idle_timer: IdleTimer,
 }
 
 impl<'a, U: Flow, D: Flow> Halves<'a, U, D> {
@@ -185,7 +186,7 @@ impl<'a, U: Flow, D: Flow> Halves<'a, U, D> {
             up,
             down,
             half_closed_timeout: limits.half_closed_timeout,
-            idleness: Idleness::new(limits.idle_timeout),
+            idle_timer: IdleTimer::new(limits.idle_timeout),
         }
     }
 
@@ -193,26 +194,28 @@ impl<'a, U: Flow, D: Flow> Halves<'a, U, D> {
         let outcome = poll_fn(|cx| self.poll(cx)).await;
         if !(self.up.is_finished() && self.down.is_finished()) {
             let failed = outcome.as_ref().err().map(|error| error.side);
-            Box::pin(self.see_out(failed)).await;
+            Box::pin(self.linger(failed)).await;
         }
         outcome
     }
 
-    async fn see_out(&mut self, failed: Option<Side>) {
-        let patience =
-            if self.idleness.has_expired() { Duration::ZERO } else { self.half_closed_timeout };
+    async fn linger(&mut self, failed: Option<Side>) {
+        let stall_timeout =
+            if self.idle_timer.has_expired() { Duration::ZERO } else { self.half_closed_timeout };
         if failed != Some(Side::Client) {
-            self.up.source.see_out(self.down.is_finished(), patience).await;
+            self.up.source.linger(self.down.is_finished(), stall_timeout).await;
         }
         if failed != Some(Side::Target) {
-            self.down.source.see_out(self.up.is_finished(), patience).await;
+            self.down.source.linger(self.up.is_finished(), stall_timeout).await;
         }
     }
 
     fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), RelayError>> {
-        let (mut steps, mut moved) = (0, 0);
+        let mut steps = 0;
+        let mut moved = 0;
         // A flow that has nothing to do is woken when it has, so it is not asked twice.
-        let (mut up, mut down) = (true, true);
+        let mut up = true;
+        let mut down = true;
         loop {
             up = up && self.up.step(cx, &mut moved)?;
             down = down && self.down.step(cx, &mut moved)?;
@@ -220,7 +223,7 @@ impl<'a, U: Flow, D: Flow> Halves<'a, U, D> {
                 break;
             }
             steps += 1;
-            if steps == STEPS_PER_TURN || moved >= BYTES_PER_TURN {
+            if steps == STEPS_PER_POLL || moved >= BYTES_PER_POLL {
                 wake_after_others(cx);
                 break;
             }
@@ -233,15 +236,15 @@ impl<'a, U: Flow, D: Flow> Halves<'a, U, D> {
         // A client that has gone must not keep its request alive. A target that has gone is
         // different: what it sent may be a whole reply.
         let is_unread =
-            self.up.is_finished() || (self.up.is_running() && self.up.flow.is_held_back());
+            self.up.is_finished() || (self.up.is_running() && self.up.flow.is_blocked());
         if is_unread && let Poll::Ready(cause) = self.up.source.poll_failure(cx) {
             return Poll::Ready(Err(Side::Client.failed(cause)));
         }
         if !(self.up.is_running() && self.down.is_running()) {
-            self.idleness.shorten(self.half_closed_timeout);
+            self.idle_timer.shorten(self.half_closed_timeout);
         }
         let undelivered = || self.up.source.undelivered() + self.down.source.undelivered();
-        self.idleness.poll(cx, steps > 0, undelivered).map(|cause| Err(waiting_for.failed(cause)))
+        self.idle_timer.poll(cx, steps > 0, undelivered).map(|cause| Err(waiting_for.failed(cause)))
     }
 }
 

@@ -6,7 +6,8 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::Duration;
 
 use tempfile::TempDir;
-use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::runtime::Builder;
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 use vestibule_transport::link::{self, Budget, Config, Link, LinkError, Role, Stream};
@@ -23,12 +24,40 @@ pub(crate) trait Io: AsyncRead + AsyncWrite + Unpin + Send {}
 impl<T: AsyncRead + AsyncWrite + Unpin + Send> Io for T {}
 
 pub(crate) fn run<T>(test: impl Future<Output = T>) -> T {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    let runtime = Builder::new_current_thread().enable_all().build().unwrap();
     runtime.block_on(async { tokio::time::timeout(HANG, test).await.expect("the test hangs") })
 }
 
+/// As [`run`], on a clock that only [`tokio::time::advance`] moves.
+///
+/// A paused clock would otherwise jump to the next timer whenever the test waits for a socket. It
+/// does not while a blocking task runs, and that task also notices a hang.
+pub(crate) fn run_paused<T>(test: impl Future<Output = T>) -> T {
+    let runtime = Builder::new_current_thread().enable_all().start_paused(true).build().unwrap();
+    let (_running, ended) = std::sync::mpsc::channel::<()>();
+    let watchdog = runtime.spawn_blocking(move || ended.recv_timeout(HANG));
+    runtime.block_on(async {
+        tokio::select! {
+            outcome = test => outcome,
+            _ = watchdog => panic!("the test hangs"),
+        }
+    })
+}
+
+/// Sends `ours` while it receives, and checks that `theirs` arrives.
+pub(crate) async fn exchange(stream: Stream, ours: Vec<u8>, theirs: Vec<u8>) {
+    let (mut reader, mut writer) = tokio::io::split(stream);
+    let mut received = Vec::new();
+    let send = async {
+        writer.write_all(&ours).await?;
+        writer.shutdown().await
+    };
+    tokio::try_join!(send, reader.read_to_end(&mut received)).unwrap();
+    assert!(received == theirs);
+}
+
 /// Bytes in which any loss, repeat or swap shows.
-pub(crate) fn noise(seed: u64, length: usize) -> Vec<u8> {
+pub(crate) fn random_bytes(seed: u64, length: usize) -> Vec<u8> {
     let mut state = seed | 1;
     let mut bytes = Vec::with_capacity(length + 8);
     while bytes.len() < length {
@@ -111,13 +140,18 @@ impl End {
         )
     }
 
+    /// Waits until a peer that refuses streams has handled all that this end has sent.
+    pub(crate) async fn round_trip(&self) {
+        self.link.open(b"").unwrap().read_u8().await.unwrap_err();
+    }
+
     pub(crate) async fn stream_to(&self, peer: &mut Self) -> (Stream, Stream) {
         (self.link.open(b"").unwrap(), peer.streams.recv().await.unwrap())
     }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Way {
+pub(crate) enum Via {
     Link,
     RawVsock,
     RawTcp,
@@ -134,23 +168,23 @@ pub(crate) struct Relayed {
 }
 
 impl Relayed {
-    pub(crate) async fn new(way: Way) -> Self {
-        Self::with(way, Duration::from_secs(300), |_| {}).await
+    pub(crate) async fn new(via: Via) -> Self {
+        Self::with(via, Duration::from_secs(300), |_| {}).await
     }
 
     /// `tamper` gets the relay's own socket toward the server.
     pub(crate) async fn with(
-        way: Way,
+        via: Via,
         half_closed_timeout: Duration,
         tamper: impl Fn(BorrowedFd<'_>),
     ) -> Self {
         let net = Net::new();
         let (client, front) = net.tcp().await;
-        let (back, server) = if way == Way::RawTcp { net.tcp().await } else { net.vsock().await };
+        let (back, server) = if via == Via::RawTcp { net.tcp().await } else { net.vsock().await };
         let duplicate = back.as_fd().try_clone_to_owned().unwrap();
         let config = config();
         let counters = config.counters.clone();
-        let (target, server, enclave): (_, Box<dyn Io>, _) = if way == Way::Link {
+        let (target, server, enclave): (_, Box<dyn Io>, _) = if via == Via::Link {
             let (parent, mut enclave) = End::pair((back, server), &config).await;
             let (ours, theirs) = parent.stream_to(&mut enclave).await;
             (Ok(ours), Box::new(theirs), Some(enclave))

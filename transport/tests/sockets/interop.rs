@@ -6,9 +6,9 @@ use futures_util::{AsyncReadExt as _, AsyncWriteExt as _};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::task::JoinSet;
 use tokio_util::compat::TokioAsyncReadCompatExt;
-use vestibule_transport::link::{Role, Stream};
+use vestibule_transport::link::Role;
 
-use crate::fixture::{End, Net, config, noise, run};
+use crate::fixture::{End, Net, config, exchange, random_bytes, run};
 
 const STREAMS: u64 = 4;
 const LENGTH: usize = 1_500_000;
@@ -41,8 +41,9 @@ async fn talk(role: Role, mode: yamux::Mode) {
     let mut tasks = JoinSet::new();
     for seed in 0..STREAMS {
         let stream = poll_fn(|cx| connection.poll_new_outbound(cx)).await.unwrap();
-        tasks.spawn(ask_from_yamux(stream, noise(4 * seed, LENGTH)));
-        tasks.spawn(ask_from_ours(end.link.open(b"").unwrap(), noise(4 * seed + 2, LENGTH)));
+        tasks.spawn(echo_from_yamux(stream, random_bytes(4 * seed, LENGTH)));
+        let bytes = random_bytes(4 * seed + 2, LENGTH);
+        tasks.spawn(exchange(end.link.open(b"").unwrap(), bytes.clone(), bytes));
     }
     tokio::spawn(async move {
         while let Some(Ok(stream)) = poll_fn(|cx| connection.poll_next_inbound(cx)).await {
@@ -64,7 +65,7 @@ async fn talk(role: Role, mode: yamux::Mode) {
     assert!(end.link.takes_streams());
 }
 
-async fn ask_from_yamux(stream: yamux::Stream, bytes: Vec<u8>) {
+async fn echo_from_yamux(stream: yamux::Stream, bytes: Vec<u8>) {
     let (mut reader, mut writer) = stream.split();
     let mut echo = Vec::new();
     let send = async {
@@ -73,8 +74,4 @@ async fn ask_from_yamux(stream: yamux::Stream, bytes: Vec<u8>) {
     };
     tokio::try_join!(send, reader.read_to_end(&mut echo)).unwrap();
     assert!(echo == bytes);
-}
-
-async fn ask_from_ours(stream: Stream, bytes: Vec<u8>) {
-    crate::link::exchange(stream, bytes.clone(), bytes).await;
 }

@@ -4,25 +4,15 @@ use std::io::ErrorKind;
 use std::time::Duration;
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::task::JoinSet;
-use vestibule_transport::link::{self, LinkError, Role, Stream};
+use tokio::task::{JoinSet, yield_now};
+use tokio::time::advance;
+use vestibule_transport::Counters;
+use vestibule_transport::link::{self, Config, LinkError, Role};
 
-use crate::fixture::{End, Net, config, noise, run};
+use crate::fixture::{End, Net, config, exchange, random_bytes, run, run_paused};
 
 async fn linked() -> (End, End) {
     End::pair(Net::new().vsock().await, &config()).await
-}
-
-/// Sends `ours` while it receives, and checks that `theirs` arrives.
-pub(crate) async fn exchange(stream: Stream, ours: Vec<u8>, theirs: Vec<u8>) {
-    let (mut reader, mut writer) = tokio::io::split(stream);
-    let mut received = Vec::new();
-    let send = async {
-        writer.write_all(&ours).await?;
-        writer.shutdown().await
-    };
-    tokio::try_join!(send, reader.read_to_end(&mut received)).unwrap();
-    assert!(received == theirs);
 }
 
 #[test]
@@ -32,7 +22,8 @@ fn many_streams_fill_both_directions_at_once() {
         let mut tasks = JoinSet::new();
         for seed in 0..24 {
             let (near, far) = parent.stream_to(&mut enclave).await;
-            let (up, down) = (noise(seed * 4, 600_000), noise(seed * 4 + 2, 500_000));
+            let up = random_bytes(seed * 4, 600_000);
+            let down = random_bytes(seed * 4 + 2, 500_000);
             tasks.spawn(exchange(near, up.clone(), down.clone()));
             tasks.spawn(exchange(far, down, up));
         }
@@ -46,16 +37,17 @@ fn one_stalled_stream_holds_up_no_other() {
     run(async {
         let (parent, mut enclave) = linked().await;
         let (mut stalled, mut unread) = parent.stream_to(&mut enclave).await;
-        let writer = tokio::spawn(async move { stalled.write_all(&noise(1, 4 << 20)).await });
+        let writer =
+            tokio::spawn(async move { stalled.write_all(&random_bytes(1, 4 << 20)).await });
 
         let (near, far) = parent.stream_to(&mut enclave).await;
-        let bytes = noise(2, 4 << 20);
+        let bytes = random_bytes(2, 4 << 20);
         tokio::join!(exchange(near, bytes.clone(), Vec::new()), exchange(far, Vec::new(), bytes));
         assert!(!writer.is_finished());
 
         let mut late = vec![0; 4 << 20];
         unread.read_exact(&mut late).await.unwrap();
-        assert!(late == noise(1, 4 << 20));
+        assert!(late == random_bytes(1, 4 << 20));
     });
 }
 
@@ -88,17 +80,17 @@ fn when_a_link_dies_only_finished_streams_end_cleanly() {
     run(async {
         let (parent, mut enclave) = linked().await;
         let (mut whole, mut whole_far) = parent.stream_to(&mut enclave).await;
-        let (mut cut, mut cut_far) = parent.stream_to(&mut enclave).await;
+        let (mut partial, mut partial_far) = parent.stream_to(&mut enclave).await;
         whole_far.write_all(b"whole").await.unwrap();
         whole_far.shutdown().await.unwrap();
-        cut_far.write_all(b"part").await.unwrap();
-        assert_eq!(cut.read_u8().await.unwrap(), b'p');
+        partial_far.write_all(b"part").await.unwrap();
+        assert_eq!(partial.read_u8().await.unwrap(), b'p');
         enclave.driver.abort();
         assert!(matches!(parent.driver.await.unwrap(), Err(LinkError::Closed)));
 
         let mut received = Vec::new();
         whole.read_to_end(&mut received).await.unwrap();
-        let error = cut.read_to_end(&mut received).await.unwrap_err();
+        let error = partial.read_to_end(&mut received).await.unwrap_err();
         assert_eq!((&received[..], error.kind()), (&b"wholeart"[..], ErrorKind::ConnectionReset));
         assert!(!parent.link.takes_streams());
     });
@@ -112,28 +104,60 @@ fn a_retiring_link_finishes_its_streams_and_then_closes() {
         enclave.link.retire();
         parent.link.retiring().await;
         assert!(parent.link.open(b"").is_err());
-        let bytes = noise(3, 1 << 20);
+        let bytes = random_bytes(3, 1 << 20);
         tokio::join!(exchange(near, Vec::new(), bytes.clone()), exchange(far, bytes, Vec::new()));
         parent.driver.await.unwrap().unwrap();
         enclave.driver.await.unwrap().unwrap();
     });
 }
 
-#[test]
-fn pings_keep_an_idle_link_and_expose_a_frozen_peer() {
-    run(async {
-        let mut watchful = config();
-        let limit = Duration::from_millis(200);
-        watchful.silence_limit = Some(limit);
-        let (parent, _enclave) = End::pair(Net::new().vsock().await, &watchful).await;
-        tokio::time::sleep(limit * 3).await;
-        assert!(parent.link.takes_streams());
+const KEEPALIVE_TIMEOUT: Duration = Duration::from_secs(8);
+const PINGS_PER_TIMEOUT: u32 = 8;
 
+fn pinging() -> Config {
+    let mut config = config();
+    config.keepalive_timeout = Some(KEEPALIVE_TIMEOUT);
+    config
+}
+
+/// Moves the clock to the next ping, and waits until the end with these counters has written.
+async fn next_ping(writer: &Counters) {
+    let before = writer.link_writes();
+    advance(KEEPALIVE_TIMEOUT / PINGS_PER_TIMEOUT).await;
+    while writer.link_writes() == before {
+        yield_now().await;
+    }
+}
+
+#[test]
+fn pings_keep_an_idle_link_open() {
+    run_paused(async {
         let (dialled, accepted) = Net::new().vsock().await;
+        let pinging = pinging();
+        let answering = config();
+        let (parent, _enclave) = tokio::join!(
+            End::open(dialled, Role::Parent, &pinging),
+            End::open(accepted, Role::Enclave, &answering)
+        );
+        for _ in 0..3 * PINGS_PER_TIMEOUT {
+            next_ping(&answering.counters).await;
+        }
+        assert!(parent.link.takes_streams());
+    });
+}
+
+#[test]
+fn a_frozen_peer_ends_the_link_after_the_keepalive_timeout() {
+    run_paused(async {
+        let (dialled, accepted) = Net::new().vsock().await;
+        let pinging = pinging();
         let never_run = async { link::open(accepted, Role::Enclave, &config()).await };
-        let (parent, _frozen) =
-            tokio::join!(End::open(dialled, Role::Parent, &watchful), never_run);
+        let (parent, _frozen) = tokio::join!(End::open(dialled, Role::Parent, &pinging), never_run);
+        for _ in 0..PINGS_PER_TIMEOUT {
+            next_ping(&pinging.counters).await;
+        }
         let mut stream = parent.link.open(b"").unwrap();
+        advance(KEEPALIVE_TIMEOUT / PINGS_PER_TIMEOUT).await;
         assert_eq!(stream.read_u8().await.unwrap_err().kind(), ErrorKind::ConnectionReset);
         assert!(matches!(parent.driver.await.unwrap(), Err(LinkError::Silent(_))));
     });

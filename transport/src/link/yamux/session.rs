@@ -6,15 +6,14 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 
-use super::floods::{Floods, UNANSWERED_OPENS};
+use super::error::{OpenError, Violation};
+use super::flood_guard::{FloodGuard, MAX_UNACKED_OPENS};
 use super::frame::{ACK, Decoder, FIN, FrameKind, Header, Piece, RST, SYN};
 use super::outbox::Outbox;
-use super::state::{Cut, StreamState, length};
-use super::turns::{BULK_SIZE, Place, SMALL_BACKLOG, Traffic, Turns};
-use super::window::{MAX_WINDOW, ReceiveWindow};
-use super::{Budget, OpenError, Role, Violation};
-use crate::buffer::ByteQueue;
-use crate::socket::first_bytes;
+use super::scheduler::{BULK_SIZE, QueueState, SMALL_BACKLOG, Scheduler, Traffic};
+use super::state::{Abort, StreamState, length};
+use super::window::{Budget, MAX_WINDOW, ReceiveWindow};
+use crate::buffer::{ByteQueue, first_bytes};
 
 /// Nearly a pipe's worth, in whole writes of the default cap. With the bulk that may wait before
 /// it, a frame stays under the backlog at which small messages are held back.
@@ -23,22 +22,22 @@ const MAX_BODY: usize = 16 * 28 * 1024;
 /// No stream is opened while this much waits to be written.
 const OPEN_BACKLOG: usize = 2 * SMALL_BACKLOG;
 
-/// Data stops queueing far below this. Only a peer that asks for answers (pings, opens) and does
-/// not read them gets here.
+/// Data stops queueing far below this. Only a peer that provokes acknowledgements (pings, opens) and
+/// does not read them gets here.
 const HOSTILE_BACKLOG: usize = 4 * SMALL_BACKLOG;
 
 #[derive(Debug)]
-pub(super) struct Session {
-    pub(super) outbox: Outbox,
+pub(crate) struct Session {
+    pub(crate) outbox: Outbox,
     /// Streams that the peer has opened, for the caller to take after each [`Self::receive`].
-    pub(super) incoming: Vec<u32>,
+    pub(crate) incoming: Vec<u32>,
     /// How many of its streams were refused, for the caller to take likewise.
-    pub(super) refused: u64,
-    pub(super) round_trip: Option<Duration>,
+    pub(crate) refused: u64,
+    pub(crate) round_trip: Option<Duration>,
     /// The value of our latest ping, and when it was sent.
     ping: Option<(u32, Instant)>,
-    unanswered_opens: usize,
-    floods: Floods,
+    unacked_opens: usize,
+    flood_guard: FloodGuard,
     streams: Streams,
     decoder: Decoder,
     /// Whether the frame being read passed its stream's checks. If the stream did not exist when
@@ -46,21 +45,39 @@ pub(super) struct Session {
     frame_checked: bool,
     /// The streams that borrowed from the latest block.
     borrowers: Vec<u32>,
-    turns: Turns,
-    terms: Terms,
+    scheduler: Scheduler,
+    settings: Settings,
     pub(super) next_id: u32,
     sent_go_away: bool,
     received_go_away: bool,
     ended: bool,
 }
 
-/// What was settled before the first frame.
+/// Which end of a link this is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    /// The side that connects: yamux's client, with odd stream ids.
+    Parent,
+    /// The side that listens: yamux's server, with even stream ids.
+    Enclave,
+}
+
+impl Role {
+    fn first_stream(self) -> u32 {
+        match self {
+            Self::Parent => 1,
+            Self::Enclave => 2,
+        }
+    }
+}
+
+/// What was agreed before the first frame.
 #[derive(Debug)]
-pub(super) struct Terms {
-    pub(super) role: Role,
-    pub(super) first_window: u32,
-    pub(super) max_streams: usize,
-    pub(super) budget: Budget,
+pub(crate) struct Settings {
+    pub(crate) role: Role,
+    pub(crate) first_window: u32,
+    pub(crate) max_streams: usize,
+    pub(crate) budget: Budget,
 }
 
 /// A stream stays here until its owner releases it, whatever the peer does.
@@ -74,36 +91,36 @@ impl Streams {
 }
 
 impl Session {
-    pub(super) fn new(terms: Terms) -> Self {
+    pub(crate) fn new(settings: Settings) -> Self {
         Self {
             outbox: Outbox::default(),
             incoming: Vec::new(),
             refused: 0,
             round_trip: None,
             ping: None,
-            unanswered_opens: 0,
-            floods: Floods::default(),
+            unacked_opens: 0,
+            flood_guard: FloodGuard::default(),
             streams: Streams::default(),
             decoder: Decoder::default(),
             frame_checked: false,
             borrowers: Vec::new(),
-            turns: Turns::default(),
-            next_id: terms.role.first_stream(),
-            terms,
+            scheduler: Scheduler::default(),
+            next_id: settings.role.first_stream(),
+            settings,
             sent_go_away: false,
             received_go_away: false,
             ended: false,
         }
     }
 
-    pub(super) fn stream_count(&self) -> usize {
+    pub(crate) fn stream_count(&self) -> usize {
         self.streams.0.len()
     }
 
     /// Takes any bytes from the peer. After an error the session must be ended.
     ///
     /// Large bodies are lent to their streams and not copied, until [`Self::recall_loans`].
-    pub(super) fn receive(&mut self, block: &Bytes, now: Instant) -> Result<(), Violation> {
+    pub(crate) fn receive(&mut self, block: &Bytes, now: Instant) -> Result<(), Violation> {
         let mut input = &block[..];
         while let Some(piece) = self.decoder.next(&mut input)? {
             match piece {
@@ -120,13 +137,13 @@ impl Session {
             }
         }
         match self.outbox.len() {
-            bytes if bytes > HOSTILE_BACKLOG => Err(Violation::UnreadAnswers { bytes }),
+            bytes if bytes > HOSTILE_BACKLOG => Err(Violation::UnreadAcks { bytes }),
             _ => Ok(()),
         }
     }
 
     /// Has the streams copy what they have not yet read, so that a slow one keeps no block in use.
-    pub(super) fn recall_loans(&mut self) {
+    pub(crate) fn recall_loans(&mut self) {
         for id in self.borrowers.drain(..) {
             if let Some(state) = self.streams.0.get_mut(&id) {
                 state.received.return_loans();
@@ -139,14 +156,14 @@ impl Session {
         self.frame_checked = false;
         match header.kind {
             FrameKind::Ping => {
-                self.floods.count_ping(now)?;
+                self.flood_guard.count_ping(now)?;
                 if header.has(SYN) {
                     self.outbox.push_control(Header::ping(ACK, value));
                 } else if let Some((_, sent)) = self.ping.filter(|&(latest, _)| latest == value) {
                     self.round_trip = Some(now.duration_since(sent));
                 }
             }
-            FrameKind::GoAway if value != 0 => return Err(Violation::GaveUp { code: value }),
+            FrameKind::GoAway if value != 0 => return Err(Violation::GoAway { code: value }),
             FrameKind::GoAway => {
                 self.received_go_away = true;
                 self.retire();
@@ -156,10 +173,10 @@ impl Session {
                     self.accept(stream)?;
                 }
                 if header.has(ACK) {
-                    self.unanswered_opens = self.unanswered_opens.saturating_sub(1);
+                    self.unacked_opens = self.unacked_opens.saturating_sub(1);
                 }
                 if header.has(RST) {
-                    self.floods.count_reset()?;
+                    self.flood_guard.count_reset()?;
                 }
                 match self.streams.0.get_mut(&stream) {
                     Some(state) => {
@@ -190,15 +207,15 @@ impl Session {
     }
 
     fn accept(&mut self, id: u32) -> Result<(), Violation> {
-        let is_ours = id % 2 == self.terms.role.first_stream() % 2;
+        let is_ours = id % 2 == self.settings.role.first_stream() % 2;
         if id == 0 || is_ours || self.received_go_away || self.streams.0.contains_key(&id) {
             return Err(Violation::BadOpen { stream: id });
         }
-        if self.outbox.unsent_answers() >= UNANSWERED_OPENS {
+        if self.outbox.unsent_acks() >= MAX_UNACKED_OPENS {
             return Err(Violation::Flood { of: "opens" });
         }
-        self.floods.count_stream();
-        let answer = match self.insert(id) {
+        self.flood_guard.count_stream();
+        let flags = match self.insert(id) {
             Ok(()) => {
                 self.incoming.push(id);
                 ACK
@@ -208,34 +225,34 @@ impl Session {
                 ACK | RST
             }
         };
-        self.outbox.push_answer(Header::window_update(id, answer, 0));
+        self.outbox.push_ack(Header::window_update(id, flags, 0));
         Ok(())
     }
 
     fn insert(&mut self, id: u32) -> Result<(), OpenError> {
-        if self.stream_count() >= self.terms.max_streams {
+        if self.stream_count() >= self.settings.max_streams {
             return Err(OpenError::Full);
         }
-        let window = ReceiveWindow::open(self.terms.first_window, &self.terms.budget);
+        let window = ReceiveWindow::open(self.settings.first_window, &self.settings.budget);
         self.streams.0.insert(id, StreamState::new(window.ok_or(OpenError::NoMemory)?));
         Ok(())
     }
 
-    /// Opens a stream that begins with `opening`, without waiting for the peer's answer.
-    pub(super) fn open(&mut self, opening: &[u8]) -> Result<u32, OpenError> {
+    /// Opens a stream that begins with `opening`, without waiting for the peer's acknowledgement.
+    pub(crate) fn open(&mut self, opening: &[u8]) -> Result<u32, OpenError> {
         if !self.takes_streams() {
             return Err(OpenError::Closed);
         }
-        if opening.len() > self.terms.first_window as usize {
+        if opening.len() > self.settings.first_window as usize {
             return Err(OpenError::TooLong);
         }
-        if self.outbox.len() >= OPEN_BACKLOG || self.unanswered_opens >= UNANSWERED_OPENS {
+        if self.outbox.len() >= OPEN_BACKLOG || self.unacked_opens >= MAX_UNACKED_OPENS {
             return Err(OpenError::Full);
         }
         let id = self.next_id;
         self.insert(id)?;
-        self.unanswered_opens += 1;
-        self.floods.count_stream();
+        self.unacked_opens += 1;
+        self.flood_guard.count_stream();
         let header = self.spend(id, SYN, opening.len());
         self.outbox.push_data(header, [opening].into_iter());
         match id.checked_add(2) {
@@ -245,17 +262,17 @@ impl Session {
         Ok(id)
     }
 
-    pub(super) fn poll_readable(&mut self, id: u32, waker: &Waker) -> Poll<io::Result<&ByteQueue>> {
+    pub(crate) fn poll_readable(&mut self, id: u32, waker: &Waker) -> Poll<io::Result<&ByteQueue>> {
         let state = self.streams.owned(id);
         state.poll_readable(waker).map_ok(|()| &state.received)
     }
 
     /// Whether the peer has ended its direction cleanly, so that no more will arrive.
-    pub(super) fn has_received_end(&mut self, id: u32) -> bool {
+    pub(crate) fn has_received_end(&mut self, id: u32) -> bool {
         self.streams.owned(id).received_end
     }
 
-    pub(super) fn consume(&mut self, id: u32, count: usize) {
+    pub(crate) fn consume(&mut self, id: u32, count: usize) {
         let state = self.streams.owned(id);
         state.received.consume(count);
         if let Some(credit) = state.grant() {
@@ -264,14 +281,14 @@ impl Session {
     }
 
     /// Fails once the stream can send no more, and arranges a wake-up for that moment.
-    pub(super) fn watch_writable(&mut self, id: u32, waker: &Waker) -> io::Result<()> {
+    pub(crate) fn watch_writable(&mut self, id: u32, waker: &Waker) -> io::Result<()> {
         let state = self.streams.owned(id);
         state.writer = Some(waker.clone());
         state.check_writable()
     }
 
-    /// Waits for credit and a turn. The stream may then send one frame of up to the size returned.
-    pub(super) fn poll_room(
+    /// Waits for credit and for the scheduler. The stream may then send one frame of up to the size returned.
+    pub(crate) fn poll_capacity(
         &mut self,
         id: u32,
         traffic: Traffic,
@@ -280,10 +297,10 @@ impl Session {
         let state = self.streams.owned(id);
         state.check_writable()?;
         if state.send_credit == 0 {
-            if !std::mem::replace(&mut state.said_starved, true) {
+            if !std::mem::replace(&mut state.sent_blocked, true) {
                 self.outbox.push_in_order(Header::window_update(id, 0, 0));
             }
-        } else if self.turns.ask(id, &mut state.place, traffic, self.outbox.len()) {
+        } else if self.scheduler.admit(id, &mut state.queue_state, traffic, self.outbox.len()) {
             let most = if traffic == Traffic::Bulk { MAX_BODY } else { BULK_SIZE };
             return Poll::Ready(Ok(most.min(state.send_credit as usize)));
         }
@@ -291,8 +308,8 @@ impl Session {
         Poll::Pending
     }
 
-    /// Queues the first `count` bytes of `slices`, within what [`Self::poll_room`] allowed.
-    pub(super) fn send<'a>(
+    /// Queues the first `count` bytes of `slices`, within what [`Self::poll_capacity`] allowed.
+    pub(crate) fn send<'a>(
         &mut self,
         id: u32,
         slices: impl Iterator<Item = &'a [u8]>,
@@ -303,7 +320,7 @@ impl Session {
     }
 
     /// As [`Self::send`], for a body that the caller holds in a pipe.
-    pub(super) fn send_spliced(&mut self, id: u32, count: usize) {
+    pub(crate) fn send_spliced(&mut self, id: u32, count: usize) {
         let header = self.spend(id, 0, count);
         self.outbox.push_spliced(header);
     }
@@ -314,7 +331,7 @@ impl Session {
     }
 
     /// Ends our direction of a stream cleanly.
-    pub(super) fn finish(&mut self, id: u32) -> io::Result<()> {
+    pub(crate) fn finish(&mut self, id: u32) -> io::Result<()> {
         let state = self.streams.owned(id);
         if !state.sent_end {
             state.check_writable()?;
@@ -325,72 +342,72 @@ impl Session {
     }
 
     /// The state of a stream that may have been released.
-    pub(super) fn find(&mut self, id: u32) -> Option<&mut StreamState> {
+    pub(crate) fn find(&mut self, id: u32) -> Option<&mut StreamState> {
         self.streams.0.get_mut(&id)
     }
 
     /// Forgets a stream, and resets it unless both directions ran to their end.
-    pub(super) fn release(&mut self, id: u32) {
+    pub(crate) fn release(&mut self, id: u32) {
         if let Some(state) = self.streams.0.remove(&id) {
-            self.turns.leave(id, state.place);
+            self.scheduler.remove(id, state.queue_state);
             if state.is_open() {
                 self.outbox.push_in_order(Header::data(id, RST, 0));
             }
         }
     }
 
-    pub(super) fn has_turns_to_call(&self) -> bool {
-        self.turns.can_call(self.outbox.len())
+    pub(crate) fn can_schedule_writers(&self) -> bool {
+        self.scheduler.can_schedule(self.outbox.len())
     }
 
-    /// Wakes the writers that the outbox now has room for.
-    pub(super) fn call_turns(&mut self) {
-        for id in self.turns.call(self.outbox.len()) {
+    /// Wakes the writers that the outbox now has space for.
+    pub(crate) fn schedule_writers(&mut self) {
+        for id in self.scheduler.schedule(self.outbox.len()) {
             let state = self.streams.owned(id);
-            state.place = Place::Called;
+            state.queue_state = QueueState::Scheduled;
             state.wake_writer();
         }
     }
 
-    pub(super) fn ping(&mut self, now: Instant) {
+    pub(crate) fn ping(&mut self, now: Instant) {
         let value = self.ping.map_or(0, |(latest, _)| latest.wrapping_add(1));
         self.ping = Some((value, now));
         self.outbox.push_control(Header::ping(SYN, value));
     }
 
-    pub(super) fn has_retired(&self) -> bool {
+    pub(crate) fn has_retired(&self) -> bool {
         self.ended || self.is_retiring()
     }
 
     /// Promises to open no more streams. The peer answers with the same promise.
-    pub(super) fn retire(&mut self) {
+    pub(crate) fn retire(&mut self) {
         if !std::mem::replace(&mut self.sent_go_away, true) {
             self.outbox.push_in_order(Header::go_away());
         }
     }
 
-    pub(super) fn takes_streams(&self) -> bool {
+    pub(crate) fn takes_streams(&self) -> bool {
         !self.sent_go_away && !self.ended
     }
 
     /// Whether both sides have promised to open no more streams.
-    pub(super) fn is_retiring(&self) -> bool {
+    pub(crate) fn is_retiring(&self) -> bool {
         self.sent_go_away && self.received_go_away
     }
 
     /// Whether the link has retired and has nothing left to do.
-    pub(super) fn is_drained(&self) -> bool {
+    pub(crate) fn is_drained(&self) -> bool {
         self.is_retiring() && self.streams.0.is_empty() && self.outbox.is_empty()
     }
 
-    /// Cuts every stream. Each can still read what it had received.
-    pub(super) fn end(&mut self) {
+    /// Aborts every stream. Each can still read what it had received.
+    pub(crate) fn end(&mut self) {
         self.ended = true;
         self.recall_loans();
         self.outbox = Outbox::default();
         for id in self.incoming.drain(..) {
             self.streams.0.remove(&id);
         }
-        self.streams.0.values_mut().for_each(|state| state.cut(Cut::LinkEnded));
+        self.streams.0.values_mut().for_each(|state| state.abort(Abort::LinkEnded));
     }
 }

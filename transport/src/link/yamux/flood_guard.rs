@@ -5,10 +5,10 @@
 
 use std::time::{Duration, Instant};
 
-use super::Violation;
+use super::error::Violation;
 
-/// A side has at most this many opens that the other has not answered.
-pub(super) const UNANSWERED_OPENS: usize = 4096;
+/// A side has at most this many opens that the other has not acknowledged.
+pub(super) const MAX_UNACKED_OPENS: usize = 4096;
 
 /// A stream is reset once. This allows for peers that also answer stray frames with a reset.
 const SPARE_RESETS: u64 = 1024;
@@ -16,14 +16,14 @@ const SPARE_RESETS: u64 = 1024;
 const PINGS_PER_SECOND: u32 = 1024;
 
 #[derive(Debug, Default)]
-pub(super) struct Floods {
+pub(super) struct FloodGuard {
     streams: u64,
     resets: u64,
     pings: u32,
     pings_since: Option<Instant>,
 }
 
-impl Floods {
+impl FloodGuard {
     pub(super) fn count_stream(&mut self) {
         self.streams += 1;
     }
@@ -38,7 +38,8 @@ impl Floods {
     pub(super) fn count_ping(&mut self, now: Instant) -> Result<(), Violation> {
         if self.pings_since.is_none_or(|since| now.duration_since(since) >= Duration::from_secs(1))
         {
-            (self.pings, self.pings_since) = (0, Some(now));
+            self.pings = 0;
+            self.pings_since = Some(now);
         }
         self.pings += 1;
         (self.pings <= PINGS_PER_SECOND).then_some(()).ok_or(Violation::Flood { of: "pings" })

@@ -4,7 +4,7 @@ use std::io;
 
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
-/// Room for any attestation document or certificate chain.
+/// Enough for any attestation document or certificate chain.
 const MAX_BODY: usize = 32 * 1024;
 
 /// `None` is a clean end.

@@ -6,7 +6,7 @@ use std::time::Instant;
 use bytes::Bytes;
 
 use super::outbox::Transmit;
-use super::session::{Session, Terms};
+use super::session::{Session, Settings};
 use super::{Budget, Role, Traffic};
 
 const WINDOW: u32 = 1024;
@@ -16,12 +16,14 @@ const BUDGET: usize = 1 << 20;
 /// holds more than it reserved, or writes anything that its own decoder would refuse.
 pub fn run_script(mut script: &[u8]) {
     let budget = Budget::new(BUDGET);
-    let new =
-        |role, budget| Session::new(Terms { role, first_window: WINDOW, max_streams: 8, budget });
+    let new = |role, budget| {
+        Session::new(Settings { role, first_window: WINDOW, max_streams: 8, budget })
+    };
     let mut session = new(Role::Enclave, budget.clone());
     // With no budget it takes no stream, so it checks only the framing.
     let mut listener = new(Role::Parent, Budget::new(0));
-    let (mut owned, now) = (Vec::<u32>::new(), Instant::now());
+    let mut owned = Vec::<u32>::new();
+    let now = Instant::now();
 
     while let [action, amount, rest @ ..] = script {
         script = rest;
@@ -47,8 +49,9 @@ pub fn run_script(mut script: &[u8]) {
             }
             (11 | 12, Some(id)) => {
                 let traffic = if action & 1 == 0 { Traffic::Small } else { Traffic::Bulk };
-                if let Poll::Ready(Ok(room)) = session.poll_room(id, traffic, Waker::noop()) {
-                    session.send(id, [&[0; 255 * 128][..]].into_iter(), room.min(amount * 128));
+                if let Poll::Ready(Ok(capacity)) = session.poll_capacity(id, traffic, Waker::noop())
+                {
+                    session.send(id, [&[0; 255 * 128][..]].into_iter(), capacity.min(amount * 128));
                 }
             }
             (13, Some(id)) => drop(session.finish(id)),
@@ -56,7 +59,7 @@ pub fn run_script(mut script: &[u8]) {
                 session.release(id);
                 owned.retain(|&other| other != id);
             }
-            _ => session.call_turns(),
+            _ => session.schedule_writers(),
         }
         let held: usize =
             owned.iter().filter_map(|&id| Some(session.find(id)?.received.len())).sum();

@@ -7,7 +7,7 @@ use std::time::Duration;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, split};
 use tokio::time::sleep;
 
-use crate::relay::{Relay, RelayError, Side};
+use super::{Relay, RelayError, Side};
 
 /// Two TLS records. Pages that are never filled cost no memory.
 const BUFFER_SIZE: usize = 32 * 1024;
@@ -15,7 +15,7 @@ const BUFFER_SIZE: usize = 32 * 1024;
 /// What it means when a TLS client ends its stream with no `close_notify`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Truncation {
-    /// A cut, since anybody on the way can end a stream. In an enclave, the parent is on the way.
+    /// An abort, since anybody on the way can end a stream. In an enclave, the parent is on the way.
     Cut,
     /// A clean end, which is how many clients mean it.
     CleanEnd,
@@ -23,7 +23,7 @@ pub enum Truncation {
 
 /// Copies both ways, with the time-outs of `limits`, until both directions have ended.
 ///
-/// A clean end is passed on as a shutdown. If a source is cut, its sink is not shut down. If a
+/// A clean end is passed on as a shutdown. If a source aborts, its sink is not shut down. If a
 /// sink leaves, what it had sent is still delivered. After an error, [`Relay::see_out`] lets the
 /// other end have what was written to it.
 pub async fn bridge(
@@ -32,7 +32,8 @@ pub async fn bridge(
     truncation: Truncation,
     limits: &Relay<'_>,
 ) -> Result<(), RelayError> {
-    let ((from_client, to_client), (from_target, to_target)) = (split(client), split(target));
+    let (from_client, to_client) = split(client);
+    let (from_target, to_target) = split(target);
     let progress = Progress::default();
     let both = async {
         tokio::try_join!(
@@ -116,10 +117,11 @@ mod tests {
     use crate::Counters;
 
     #[tokio::test]
-    async fn a_half_closed_client_gets_its_whole_reply_and_a_silent_pair_is_reaped() {
+    async fn a_half_closed_client_gets_its_whole_reply() {
         let counters = Counters::default();
-        let mut limits = Relay::new(&counters);
-        let ((mut client, near), (far, mut target)) = (duplex(100), duplex(100));
+        let limits = Relay::new(&counters);
+        let (mut client, near) = duplex(100);
+        let (far, mut target) = duplex(100);
         let talk = async {
             client.shutdown().await.unwrap();
             assert_eq!(target.read(&mut [0]).await.unwrap(), 0);
@@ -129,10 +131,17 @@ mod tests {
             assert_eq!(received, [7; 100_000]);
         };
         tokio::join!(talk, bridge(near, far, Truncation::Cut, &limits)).1.unwrap();
+    }
 
-        limits.idle_timeout = Duration::from_millis(20);
-        let ((_client, near), (far, _target)) = (duplex(1), duplex(1));
+    #[tokio::test(start_paused = true)]
+    async fn an_idle_pair_times_out() {
+        let counters = Counters::default();
+        let limits = Relay::new(&counters);
+        let start = tokio::time::Instant::now();
+        let (_client, near) = duplex(1);
+        let (far, _target) = duplex(1);
         let error = bridge(near, far, Truncation::Cut, &limits).await.unwrap_err();
         assert_eq!(error.cause.kind(), io::ErrorKind::TimedOut);
+        assert_eq!(start.elapsed().as_secs(), limits.idle_timeout.as_secs());
     }
 }

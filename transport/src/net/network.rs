@@ -1,4 +1,4 @@
-//! Turns addresses into sockets, on real or simulated VSOCK.
+//! Scheduler addresses into sockets, on real or simulated VSOCK.
 
 use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
 use std::os::fd::OwnedFd;
@@ -10,8 +10,10 @@ use std::{fmt, io};
 use socket2::{Domain, SockAddr, Type};
 use tokio_vsock::{VsockAddr, VsockStream};
 
-use crate::socket::{Kind, Rules};
-use crate::{ANY_CID, Address, Family, Listener, Socket, dial};
+use super::address::{ANY_CID, Address};
+use super::dial::{self, Family};
+use super::listener::Listener;
+use super::socket::{Kind, Options, Socket};
 
 /// The CID of a simulated enclave, unless another is asked for.
 pub const SIMULATED_CID: u32 = 16;
@@ -91,14 +93,14 @@ impl Network {
     ) -> io::Result<(Socket, SocketAddr)> {
         let (socket, address) =
             tokio::time::timeout(CONNECT_TIMEOUT, dial::any(addresses, source)).await??;
-        Ok((Socket::register(socket, self.rules(&address.into()), None)?, address))
+        Ok((Socket::register(socket, self.options(&address.into()), None)?, address))
     }
 
     /// Connects, on the current tokio runtime. It gives up after ten seconds.
     pub async fn connect(&self, address: &Address) -> Result<Socket, Error> {
         let connect = async {
             let socket = tokio::time::timeout(CONNECT_TIMEOUT, self.dial(address)).await??;
-            Socket::register(socket, self.rules(address), None)
+            Socket::register(socket, self.options(address), None)
         };
         connect.await.map_err(|cause| Error::Connect { address: address.clone(), cause })
     }
@@ -106,13 +108,13 @@ impl Network {
     /// Binds and listens. A Unix socket's file is replaced if nothing listens behind it.
     pub fn listen(&self, address: &Address) -> Result<Listener, Error> {
         self.local_endpoint(address)
-            .and_then(|endpoint| Listener::bind(&endpoint, address, self.rules(address)))
+            .and_then(|endpoint| Listener::bind(&endpoint, address, self.options(address)))
             .map_err(|cause| Error::Listen { address: address.clone(), cause })
     }
 
     /// Takes over a socket that another process bound to `address`; see [`Listener::share`].
     pub fn adopt(&self, socket: OwnedFd, address: &Address) -> Result<Listener, Error> {
-        Listener::adopt(socket, address, self.rules(address))
+        Listener::adopt(socket, address, self.options(address))
             .map_err(|cause| Error::Listen { address: address.clone(), cause })
     }
 
@@ -126,7 +128,9 @@ impl Network {
                 let stream = VsockStream::connect(VsockAddr::new(cid, port)).await?;
                 Ok(OwnedFd::from(stream).into())
             }
-            (&Address::Vsock { cid, port }, Some(dir)) => dial_unix(&stand_in(dir, cid, port)?),
+            (&Address::Vsock { cid, port }, Some(dir)) => {
+                dial_unix(&simulated_path(dir, cid, port)?)
+            }
             (Address::Unix(path), _) => dial_unix(path),
         }
     }
@@ -140,23 +144,23 @@ impl Network {
             (&Address::Vsock { cid, port }, None) => Ok(SockAddr::vsock(cid, port)),
             (&Address::Vsock { cid, port }, Some(dir)) => {
                 std::fs::create_dir_all(dir)?;
-                unix_endpoint(&stand_in(dir, cid, port)?)
+                unix_endpoint(&simulated_path(dir, cid, port)?)
             }
             (Address::Unix(path), _) => unix_endpoint(path),
         }
     }
 
-    fn rules(&self, address: &Address) -> Rules {
+    fn options(&self, address: &Address) -> Options {
         match address {
-            Address::Tcp { .. } => Rules { kind: Kind::Tcp, write_cap: usize::MAX },
-            Address::Unix(_) => Rules { kind: Kind::Unix, write_cap: usize::MAX },
-            Address::Vsock { .. } => Rules { kind: Kind::Vsock, write_cap: self.write_cap.0 },
+            Address::Tcp { .. } => Options { kind: Kind::Tcp, write_cap: usize::MAX },
+            Address::Unix(_) => Options { kind: Kind::Unix, write_cap: usize::MAX },
+            Address::Vsock { .. } => Options { kind: Kind::Vsock, write_cap: self.write_cap.0 },
         }
     }
 }
 
 /// The Unix socket that stands in for a VSOCK address.
-fn stand_in(dir: &Path, cid: u32, port: u32) -> io::Result<PathBuf> {
+fn simulated_path(dir: &Path, cid: u32, port: u32) -> io::Result<PathBuf> {
     if cid == ANY_CID {
         return Err(io::Error::other("a simulated address needs a CID (the parent's is 3)"));
     }

@@ -21,7 +21,7 @@ const LOOK_UP: u8 = 3;
 /// What a stream is for. Whoever opens it says so: it is no proof.
 ///
 /// ```
-/// use vestibule_transport::link::StreamHeader;
+/// use vestibule_transport::protocol::StreamHeader;
 ///
 /// let header = StreamHeader::Ingress { client: "192.0.2.7:50000".parse()?, port: 8443 };
 /// assert_eq!(StreamHeader::decode(&header.encode())?, header);
@@ -81,7 +81,7 @@ impl StreamHeader {
             }
             Self::LookUp { destination } => (LOOK_UP, destination.clone()),
         };
-        // Its reader refuses a header that is cut here.
+        // Its reader refuses a header that is truncated here.
         let value: Vec<u8> = [purpose].into_iter().chain(text.bytes().take(MAX_LEN)).collect();
         let mut bytes = Vec::new();
         let header = ProxyHeader::with_tlvs(None, [Tlv::Custom(PURPOSE_TLV, value.into())]);
@@ -203,7 +203,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::link::tests::seeded(2048))]
+        #![proptest_config(crate::seeded(2048))]
 
         #[test]
         fn whatever_is_accepted_has_the_addresses_that_were_sent(

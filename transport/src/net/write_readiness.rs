@@ -1,4 +1,4 @@
-//! Waiting for room in a socket, without hearing of it at any other time.
+//! Queued for room in a socket, without hearing of it at any other time.
 //!
 //! A socket that is registered for writing may wake its thread whenever the peer reads, though
 //! nothing waits to be written. On a quiet link that doubles the wake-ups of both sides.
@@ -10,16 +10,16 @@ use std::task::{Context, Poll, ready};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
-use crate::sys;
+use super::sys;
 
 /// A second descriptor for a socket, which is registered only while the socket is full.
 #[derive(Debug)]
-pub(crate) struct Room {
+pub(crate) struct WriteReadiness {
     socket: Arc<socket2::Socket>,
     watch: Option<AsyncFd<Arc<socket2::Socket>>>,
 }
 
-impl Room {
+impl WriteReadiness {
     pub(crate) fn new(duplicate: socket2::Socket) -> Self {
         Self { socket: Arc::new(duplicate), watch: None }
     }
@@ -28,7 +28,7 @@ impl Room {
     pub(crate) fn poll(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         let watch = match &self.watch {
             Some(watch) => watch,
-            // Registering reports room that was made since the write, so none is missed.
+            // Registering reports space that was freed since the write, so none is missed.
             None => {
                 self.watch.insert(sys::register_shared(self.socket.clone(), Interest::WRITABLE)?)
             }
@@ -50,20 +50,20 @@ mod tests {
 
     use super::*;
 
-    #[tokio::test]
-    async fn it_waits_for_room_and_misses_none_that_came_first() {
+    #[tokio::test(start_paused = true)]
+    async fn a_full_socket_is_ready_once_it_is_read_even_before_the_wait() {
         let (ours, mut theirs) =
             Socket::pair(Domain::UNIX, Type::STREAM.nonblocking(), None).unwrap();
-        let mut room = Room::new(ours.try_clone().unwrap());
+        let mut readiness = WriteReadiness::new(ours.try_clone().unwrap());
         for waits_first in [true, false] {
             while ours.send(&[0; 4096]).is_ok() {}
             if waits_first {
-                let wait = poll_fn(|cx| room.poll(cx));
+                let wait = poll_fn(|cx| readiness.poll(cx));
                 assert!(timeout(Duration::from_millis(20), wait).await.is_err());
             }
             while theirs.read(&mut [0; 4096]).is_ok() {}
-            timeout(Duration::from_secs(60), poll_fn(|cx| room.poll(cx))).await.unwrap().unwrap();
-            assert!(room.watch.is_none());
+            poll_fn(|cx| readiness.poll(cx)).await.unwrap();
+            assert!(readiness.watch.is_none());
         }
     }
 }

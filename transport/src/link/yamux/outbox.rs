@@ -19,20 +19,20 @@ const BATCH_BYTES: usize = 28 * 1024;
 const KEPT_CAPACITY: usize = 256 * 1024;
 
 #[derive(Debug, Default)]
-pub(super) struct Outbox {
+pub(crate) struct Outbox {
     sending: Batch,
     /// How many of `sending`'s bytes have gone.
     sent: usize,
     control: Vec<u8>,
-    /// How many of the control frames answer an open.
-    answers: usize,
+    /// How many of the control frames acknowledge an open.
+    acks: usize,
     closed: VecDeque<Batch>,
     open: Vec<u8>,
     open_frames: usize,
     /// All that waits, spliced bodies included.
     len: usize,
     /// The data frames in the batch that started last, until the caller takes the count.
-    pub(super) started_frames: usize,
+    pub(crate) started_frames: usize,
 }
 
 #[derive(Debug, Default)]
@@ -44,23 +44,23 @@ struct Batch {
 
 /// What to write next.
 #[derive(Debug, PartialEq, Eq)]
-pub(super) enum Transmit<'a> {
+pub(crate) enum Transmit<'a> {
     Bytes(&'a [u8]),
     /// The rest of the oldest spliced body.
     Spliced,
 }
 
 impl Outbox {
-    pub(super) fn len(&self) -> usize {
+    pub(crate) fn len(&self) -> usize {
         self.len
     }
 
-    pub(super) fn is_empty(&self) -> bool {
+    pub(crate) fn is_empty(&self) -> bool {
         self.len == 0
     }
 
     /// Whether enough waits that it should go now, and not when the worker runs out of work.
-    pub(super) fn is_due(&self) -> bool {
+    pub(crate) fn is_due(&self) -> bool {
         self.open_frames >= BATCH_FRAMES || self.len >= BATCH_BYTES || !self.closed.is_empty()
     }
 
@@ -70,14 +70,14 @@ impl Outbox {
         self.len += HEADER_LEN;
     }
 
-    pub(super) fn push_answer(&mut self, header: Header) {
+    pub(super) fn push_ack(&mut self, header: Header) {
         self.push_control(header);
-        self.answers += 1;
+        self.acks += 1;
     }
 
-    /// How many answers to opens the peer cannot have seen yet.
-    pub(super) fn unsent_answers(&self) -> usize {
-        self.answers
+    /// How many acknowledgements of opens the peer cannot have seen yet.
+    pub(super) fn unsent_acks(&self) -> usize {
+        self.acks
     }
 
     /// Queues a frame with no body that must not pass the data before it.
@@ -107,7 +107,7 @@ impl Outbox {
         self.len += spliced;
     }
 
-    pub(super) fn next(&mut self) -> Option<Transmit<'_>> {
+    pub(crate) fn next(&mut self) -> Option<Transmit<'_>> {
         if self.sent == self.sending.bytes.len() && self.sending.spliced == 0 {
             self.start_batch();
         }
@@ -118,7 +118,7 @@ impl Outbox {
     }
 
     /// Records that `count` bytes of what [`Self::next`] returned have gone.
-    pub(super) fn advance(&mut self, count: usize) {
+    pub(crate) fn advance(&mut self, count: usize) {
         if self.sent < self.sending.bytes.len() {
             self.sent += count;
         } else {
@@ -134,7 +134,7 @@ impl Outbox {
         bytes.shrink_to(KEPT_CAPACITY);
         bytes.append(&mut self.control);
         self.control.shrink_to(BATCH_BYTES);
-        self.answers = 0;
+        self.acks = 0;
         if let Some(batch) = self.closed.pop_front() {
             bytes.extend_from_slice(&batch.bytes);
             self.sending.spliced = batch.spliced;
@@ -153,7 +153,7 @@ impl Outbox {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::link::frame::SYN;
+    use crate::link::yamux::frame::SYN;
 
     #[test]
     fn a_batch_is_due_after_a_few_frames() {
@@ -169,7 +169,8 @@ mod tests {
 
     #[test]
     fn control_frames_go_first_but_never_between_a_header_and_its_spliced_body() {
-        let (first, second) = (Header::data(1, 0, 100), Header::data(3, 0, 50));
+        let first = Header::data(1, 0, 100);
+        let second = Header::data(3, 0, 50);
         let ping = Header::ping(SYN, 7);
         let mut outbox = Outbox::default();
         outbox.push_spliced(first);

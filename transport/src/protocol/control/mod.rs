@@ -20,7 +20,7 @@ pub const MAX_RECORD: usize = 8 * 1024;
 /// One message on a control stream.
 ///
 /// ```
-/// use vestibule_transport::link::control::Message;
+/// use vestibule_transport::protocol::control::Message;
 ///
 /// # #[tokio::main(flavor = "current_thread")]
 /// # async fn main() -> std::io::Result<()> {
@@ -51,7 +51,7 @@ pub enum Message {
     TakesEgress,
     /// From the enclave, among its logs: how its supervised program ended.
     Exit(Exit),
-    /// From the parent: offer the keys of ports whose sessions end outside, now and as they change.
+    /// From the parent: offer the keys of keyless TLS ports, now and as they change.
     SendOffers,
     /// From the enclave: one such key.
     Offer(Offer),
@@ -156,7 +156,8 @@ mod tests {
     #[tokio::test]
     async fn every_message_reads_back() {
         let mut status = Status::new(true, |figure| 1 << figure as u32);
-        (status.full, status.lacks_keys) = (true, true);
+        status.full = true;
+        status.lacks_keys = true;
         for message in [
             Message::Status(status),
             Message::Log(b"a".into()),
@@ -193,7 +194,7 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn a_message_that_is_cut_short_is_an_error() {
+    async fn a_truncated_message_is_an_error() {
         for wire in [&b"\x09\x00\x01\x00"[..], b"\x0b\x00\x03abc", b"\x0c\x00\x00"] {
             let error = Message::read(&mut &wire[..]).await.unwrap_err();
             assert_eq!(error.kind(), io::ErrorKind::InvalidData);

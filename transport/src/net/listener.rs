@@ -12,8 +12,9 @@ use socket2::{SockAddr, Type};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
-use crate::socket::{self, Kind, Rules};
-use crate::{Address, Socket, sys};
+use super::address::Address;
+use super::socket::{self, Kind, Options, Socket};
+use super::sys;
 
 const BACKLOG: i32 = 4096;
 
@@ -28,7 +29,7 @@ pub struct Listener {
     file: Option<SocketFile>,
     socket: socket2::Socket,
     address: Address,
-    rules: Rules,
+    options: Options,
 }
 
 /// A [`Listener`] on a tokio runtime.
@@ -37,21 +38,21 @@ pub struct Acceptor {
     _file: Option<SocketFile>,
     socket: AsyncFd<socket2::Socket>,
     address: Address,
-    rules: Rules,
+    options: Options,
 }
 
 /// A new connection that belongs to no runtime yet, so that any worker can take it.
 #[derive(Debug)]
 pub struct Accepted {
     socket: socket2::Socket,
-    rules: Rules,
+    options: Options,
     peer: Option<SocketAddr>,
 }
 
 impl Listener {
-    pub(crate) fn bind(endpoint: &SockAddr, asked: &Address, rules: Rules) -> io::Result<Self> {
+    pub(crate) fn bind(endpoint: &SockAddr, asked: &Address, options: Options) -> io::Result<Self> {
         let socket = socket2::Socket::new(endpoint.domain(), Type::STREAM.nonblocking(), None)?;
-        if rules.kind == Kind::Tcp {
+        if options.kind == Kind::Tcp {
             socket.set_reuse_address(true)?;
             // Accepted sockets inherit these, which saves system calls on each.
             socket::tune_tcp(&socket)?;
@@ -63,26 +64,26 @@ impl Listener {
         socket.bind(endpoint)?;
         let file = path.map(|path| SocketFile(path.to_owned()));
         socket.listen(BACKLOG)?;
-        Self::new(socket, file, asked, rules)
+        Self::new(socket, file, asked, options)
     }
 
-    pub(crate) fn adopt(socket: OwnedFd, asked: &Address, rules: Rules) -> io::Result<Self> {
+    pub(crate) fn adopt(socket: OwnedFd, asked: &Address, options: Options) -> io::Result<Self> {
         let socket = socket2::Socket::from(socket);
         if !socket.is_listener()? {
             return Err(io::Error::other("the descriptor is not a listening socket"));
         }
         socket.set_nonblocking(true)?;
-        Self::new(socket, None, asked, rules)
+        Self::new(socket, None, asked, options)
     }
 
     fn new(
         socket: socket2::Socket,
         file: Option<SocketFile>,
         asked: &Address,
-        rules: Rules,
+        options: Options,
     ) -> io::Result<Self> {
         let address = socket.local_addr()?.as_socket().map_or_else(|| asked.clone(), Address::from);
-        Ok(Self { file, socket, address, rules })
+        Ok(Self { file, socket, address, options })
     }
 
     /// Where it listens, with the real port if TCP port 0 was asked for.
@@ -101,9 +102,9 @@ impl Listener {
 
     /// Moves the listener onto the current tokio runtime.
     pub fn register(self) -> io::Result<Acceptor> {
-        let Self { file, socket, address, rules } = self;
+        let Self { file, socket, address, options } = self;
         let socket = sys::register(socket, Interest::READABLE)?;
-        Ok(Acceptor { _file: file, socket, address, rules })
+        Ok(Acceptor { _file: file, socket, address, options })
     }
 }
 
@@ -118,7 +119,7 @@ impl Acceptor {
             match self.socket.async_io(Interest::READABLE, accept).await {
                 Ok((socket, peer)) => {
                     let peer = peer.and_then(|peer| SocketAddr::try_from(peer).ok());
-                    return Accepted { socket: socket.into(), rules: self.rules, peer };
+                    return Accepted { socket: socket.into(), options: self.options, peer };
                 }
                 Err(error) if concerns_one_connection(&error) => {}
                 Err(error) => {
@@ -140,7 +141,7 @@ impl Accepted {
 
     /// Moves the connection onto the current tokio runtime.
     pub fn register(self) -> io::Result<Socket> {
-        Socket::register(self.socket, self.rules, self.peer)
+        Socket::register(self.socket, self.options, self.peer)
     }
 }
 

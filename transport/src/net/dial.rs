@@ -8,10 +8,10 @@ use tokio::net::TcpSocket;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
-use crate::socket;
+use super::socket;
 
-/// How long an attempt has to itself, as RFC 8305 suggests.
-const HEAD_START: Duration = Duration::from_millis(250);
+/// RFC 8305's Connection Attempt Delay: how long one attempt runs before the next starts.
+const ATTEMPT_DELAY: Duration = Duration::from_millis(250);
 
 /// A kind of IP address.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,7 +37,8 @@ pub(crate) async fn any(
     if let &[only] = addresses {
         return one(only, source).await;
     }
-    let (mut waiting, mut attempts) = (addresses.iter(), JoinSet::new());
+    let mut waiting = addresses.iter();
+    let mut attempts = JoinSet::new();
     let mut failure = io::Error::new(io::ErrorKind::NotFound, "the host has no usable address");
     loop {
         if let Some(&address) = waiting.next() {
@@ -49,7 +50,7 @@ pub(crate) async fn any(
                 Some(Err(error)) => failure = error,
                 None => return Err(failure),
             },
-            () = sleep(HEAD_START), if waiting.len() > 0 => {}
+            () = sleep(ATTEMPT_DELAY), if waiting.len() > 0 => {}
         }
     }
 }
@@ -74,10 +75,14 @@ mod tests {
     use super::*;
 
     #[tokio::test]
-    async fn a_closed_and_a_silent_address_are_passed_over() {
+    async fn a_closed_and_a_silent_address_are_skipped() {
         let listen = || TcpListener::bind("127.0.0.1:0").unwrap();
-        let (silent, live) = (listen(), listen());
-        let closed = listen().local_addr().unwrap();
+        let silent = listen();
+        let live = listen();
+        // A socket that is bound and does not listen refuses connections, and keeps its port.
+        let bound = TcpSocket::new_v4().unwrap();
+        bound.bind("127.0.0.1:0".parse().unwrap()).unwrap();
+        let closed = bound.local_addr().unwrap();
         // With its queue full, a listener ignores further connections.
         socket2::SockRef::from(&silent).listen(0).unwrap();
         let _queued = TcpStream::connect(silent.local_addr().unwrap()).unwrap();

@@ -6,26 +6,16 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 
 use super::frame::{ACK, FIN, FrameKind, Header, RST, SYN};
 use super::outbox::Transmit;
-use super::session::{Session, Terms};
+use super::session::{Session, Settings};
 use super::{Budget, OpenError, Role, Traffic, Violation};
 
 const WINDOW: u32 = 16 * 1024;
 
-pub(super) fn seeded(cases: u32) -> ProptestConfig {
-    ProptestConfig {
-        cases,
-        rng_seed: RngSeed::Fixed(17010),
-        failure_persistence: None,
-        ..ProptestConfig::default()
-    }
-}
-
 fn session(role: Role, budget: &Budget) -> Session {
-    Session::new(Terms { role, first_window: WINDOW, max_streams: 64, budget: budget.clone() })
+    Session::new(Settings { role, first_window: WINDOW, max_streams: 64, budget: budget.clone() })
 }
 
 impl Session {
@@ -48,7 +38,7 @@ fn carry(from: &mut Session, to: &mut Session, mut limit: usize) {
         from.outbox.advance(count);
         limit -= count;
     }
-    from.call_turns();
+    from.schedule_writers();
 }
 
 fn settle(a: &mut Session, b: &mut Session) {
@@ -60,8 +50,10 @@ fn settle(a: &mut Session, b: &mut Session) {
 
 fn write(session: &mut Session, id: u32, bytes: &[u8]) -> usize {
     let traffic = if bytes.len() < super::BULK_SIZE { Traffic::Small } else { Traffic::Bulk };
-    let Poll::Ready(Ok(room)) = session.poll_room(id, traffic, Waker::noop()) else { return 0 };
-    let count = room.min(bytes.len());
+    let Poll::Ready(Ok(capacity)) = session.poll_capacity(id, traffic, Waker::noop()) else {
+        return 0;
+    };
+    let count = capacity.min(bytes.len());
     session.send(id, [bytes].into_iter(), count);
     count
 }
@@ -79,7 +71,7 @@ fn read(
         Poll::Ready(Ok(received)) if received.is_empty() => Some(Ok(())),
         Poll::Ready(Ok(received)) => {
             let count = received.len().min(limit);
-            crate::socket::first_bytes(received.slices(), count)
+            crate::buffer::first_bytes(received.slices(), count)
                 .for_each(|slice| into.extend_from_slice(slice));
             session.consume(id, count);
             None
@@ -144,7 +136,7 @@ fn any_frame() -> impl Strategy<Value = Vec<u8>> {
 }
 
 proptest! {
-    #![proptest_config(seeded(200))]
+    #![proptest_config(crate::seeded(200))]
 
     #[test]
     fn every_byte_arrives_in_order_and_only_a_finished_stream_ends_cleanly(
@@ -153,7 +145,8 @@ proptest! {
         schedule in prop::collection::vec((0..4u8, any::<prop::sample::Index>(), amount()), 0..300),
     ) {
         let budget = Budget::new(1 << 30);
-        let (mut parent, mut enclave) = (session(Role::Parent, &budget), session(Role::Enclave, &budget));
+        let mut parent = session(Role::Parent, &budget);
+        let mut enclave = session(Role::Enclave, &budget);
         let mut transfers: Vec<_> = plans.iter().zip(1..).map(|(&(length, ending), salt): (_, u8)| Transfer {
             id: parent.open(b"").unwrap(),
             bytes: (0..=250u8).cycle().map(|byte| byte.wrapping_mul(salt)).take(length).collect(),
@@ -241,7 +234,7 @@ fn each_breach_of_the_protocol_is_named() {
             vec![open, Header::window_update(1, 0, u32::MAX)],
             Violation::CreditOverflow { stream: 1 },
         ),
-        (vec![Header { value: 2, ..Header::go_away() }], Violation::GaveUp { code: 2 }),
+        (vec![Header { value: 2, ..Header::go_away() }], Violation::GoAway { code: 2 }),
     ] {
         let bytes: Vec<u8> = frames.iter().flat_map(Header::encode).collect();
         assert_eq!(pair().1.feed(&bytes), Err(expected));
@@ -303,12 +296,13 @@ fn a_flood_of_opens_resets_or_pings_ends_the_link() {
 }
 
 #[test]
-fn slow_pings_whose_answers_go_unread_end_the_link() {
+fn slow_pings_whose_acks_go_unread_end_the_link() {
     let (_, mut enclave) = pair();
-    let (pings, start) = (Header::ping(SYN, 7).encode().repeat(1000).into(), Instant::now());
+    let pings = Header::ping(SYN, 7).encode().repeat(1000).into();
+    let start = Instant::now();
     let outcome = (0..200)
         .try_for_each(|second| enclave.receive(&pings, start + Duration::from_secs(second)));
-    assert!(matches!(outcome, Err(Violation::UnreadAnswers { .. })));
+    assert!(matches!(outcome, Err(Violation::UnreadAcks { .. })));
 }
 
 #[test]
@@ -340,7 +334,7 @@ fn a_stream_that_the_budget_cannot_cover_is_reset_and_the_link_goes_on() {
 }
 
 #[test]
-fn bulk_streams_take_turns_and_small_messages_pass_them() {
+fn bulk_streams_go_round_robin_and_small_messages_pass_them() {
     let (mut parent, _) = pair();
     let ids: Vec<u32> = (0..5).map(|_| parent.open(b"").unwrap()).collect();
     let (small, bulk) = ids.split_first().unwrap();

@@ -1,7 +1,5 @@
 //! One connected socket type for TCP, VSOCK and Unix. Every write passes the cap here.
 
-mod room;
-
 use std::io::{self, IoSlice, Read};
 use std::mem::MaybeUninit;
 use std::net::{Shutdown, SocketAddr};
@@ -18,8 +16,9 @@ use socket2::Domain;
 use tokio::io::unix::AsyncFd;
 use tokio::io::{AsyncRead, AsyncWrite, Interest, ReadBuf};
 
-pub(crate) use self::room::Room;
-use crate::sys;
+use super::sys;
+use super::write_readiness::WriteReadiness;
+use crate::buffer::{MAX_SLICES, first_bytes};
 
 const INPUT: Interest = Interest::READABLE.add(Interest::PRIORITY);
 
@@ -27,14 +26,11 @@ const INPUT: Interest = Interest::READABLE.add(Interest::PRIORITY);
 const KEEPALIVE_IDLE: Duration = Duration::from_secs(60);
 const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(15);
 
-/// The most slices that one vectored write takes.
-pub(crate) const MAX_SLICES: usize = 64;
-
 /// A connected stream socket.
 #[derive(Debug)]
 pub struct Socket {
     fd: AsyncFd<socket2::Socket>,
-    rules: Rules,
+    options: Options,
     peer: Option<SocketAddr>,
     /// TCP reports a reset once. If a write gets it, reads then show a clean end.
     write_saw_reset: AtomicBool,
@@ -52,7 +48,7 @@ pub enum Kind {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Rules {
+pub(crate) struct Options {
     pub(crate) kind: Kind,
     pub(crate) write_cap: usize,
 }
@@ -60,23 +56,23 @@ pub(crate) struct Rules {
 impl Socket {
     pub(crate) fn register(
         socket: socket2::Socket,
-        rules: Rules,
+        options: Options,
         peer: Option<SocketAddr>,
     ) -> io::Result<Self> {
         let fd = sys::register(socket, INPUT | Interest::WRITABLE)?;
-        Ok(Self { fd, rules, peer, write_saw_reset: false.into() })
+        Ok(Self { fd, options, peer, write_saw_reset: false.into() })
     }
 
-    /// Stops the socket from waking its thread each time that the peer makes room. From here on
-    /// only the [`Room`] can wait for that.
-    pub(crate) fn part_with_room(self) -> io::Result<(Self, Room)> {
+    /// Stops the socket from waking its thread each time that the peer reads. From here on only the
+    /// [`WriteReadiness`] can wait until it is writable.
+    pub(crate) fn split_write_readiness(self) -> io::Result<(Self, WriteReadiness)> {
         let socket = self.fd.into_inner();
-        let room = Room::new(socket.try_clone()?);
-        Ok((Self { fd: sys::register(socket, INPUT)?, ..self }, room))
+        let readiness = WriteReadiness::new(socket.try_clone()?);
+        Ok((Self { fd: sys::register(socket, INPUT)?, ..self }, readiness))
     }
 
     /// Asks for `bytes` to be allowed in flight on a VSOCK or Unix socket. Both ends should ask.
-    pub(crate) fn widen(&self, bytes: usize) -> io::Result<()> {
+    pub(crate) fn set_buffer_size(&self, bytes: usize) -> io::Result<()> {
         let socket = self.fd.get_ref();
         match socket.local_addr()?.domain() {
             Domain::VSOCK => sys::set_vsock_buffer(socket, bytes),
@@ -88,7 +84,7 @@ impl Socket {
 
     /// Whose rules this socket follows.
     pub fn kind(&self) -> Kind {
-        self.rules.kind
+        self.options.kind
     }
 
     /// The client's address, on a TCP connection that was accepted.
@@ -148,14 +144,14 @@ impl Socket {
     fn poll_read_with(
         &self,
         cx: &mut Context<'_>,
-        room: usize,
+        capacity: usize,
         mut read: impl FnMut(&socket2::Socket) -> io::Result<usize>,
     ) -> Poll<io::Result<usize>> {
         loop {
             let mut ready = ready!(self.fd.poll_read_ready(cx))?;
             if let Ok(result) = ready.try_io(|fd| read(fd.get_ref())) {
                 let count = self.checked_read(result?)?;
-                if 0 < count && count < room && !self.has_had_urgent_data() {
+                if 0 < count && count < capacity && !self.has_had_urgent_data() {
                     // A short read emptied the socket, so asking again would waste a call.
                     ready.clear_ready();
                 }
@@ -239,7 +235,7 @@ impl Socket {
     }
 
     pub(crate) fn try_send(&self, bytes: &[u8]) -> io::Result<usize> {
-        let bytes = &bytes[..bytes.len().min(self.rules.write_cap)];
+        let bytes = &bytes[..bytes.len().min(self.options.write_cap)];
         self.try_write(|socket| Ok(send(socket, bytes, SendFlags::NOSIGNAL)?))
     }
 
@@ -267,7 +263,7 @@ impl Socket {
     ) -> io::Result<usize> {
         let mut capped = [IoSlice::new(&[]); MAX_SLICES];
         let mut count = 0;
-        for (slot, slice) in capped.iter_mut().zip(first_bytes(slices, self.rules.write_cap)) {
+        for (slot, slice) in capped.iter_mut().zip(first_bytes(slices, self.options.write_cap)) {
             *slot = IoSlice::new(slice);
             count += 1;
         }
@@ -279,7 +275,7 @@ impl Socket {
 
     /// Moves up to `limit` bytes out of a pipe that holds at least as many.
     pub(crate) fn try_splice_in(&self, pipe: BorrowedFd<'_>, limit: usize) -> io::Result<usize> {
-        let limit = limit.min(self.rules.write_cap);
+        let limit = limit.min(self.options.write_cap);
         self.try_write(|socket| Ok(splice(pipe, None, socket, None, limit, SpliceFlags::NONBLOCK)?))
     }
 
@@ -293,28 +289,16 @@ impl Socket {
             was_tried = true;
             write(socket)
         });
-        // tokio has no record of room in a new socket, or in one that has parted with its `Room`.
+        // tokio has no write readiness for a new socket, or after `split_write_readiness`.
         let written = if was_tried { on_record } else { write(self.fd.get_ref()) };
         written.inspect_err(|error| {
-            // A reset that follows the peer's clean end is `BrokenPipe`, and cuts nothing.
+            // A reset that follows the peer's clean end is `BrokenPipe`, and loses nothing.
             if let ConnectionReset | HostUnreachable | NetworkUnreachable | TimedOut = error.kind()
             {
                 self.write_saw_reset.store(true, Relaxed);
             }
         })
     }
-}
-
-/// The slices that hold the first `limit` bytes, with none empty.
-pub(crate) fn first_bytes<'a>(
-    slices: impl Iterator<Item = &'a [u8]>,
-    limit: usize,
-) -> impl Iterator<Item = &'a [u8]> {
-    slices.filter(|slice| !slice.is_empty()).scan(limit, |room, slice| {
-        let taken = &slice[..slice.len().min(*room)];
-        *room -= taken.len();
-        (!taken.is_empty()).then_some(taken)
-    })
 }
 
 pub(crate) fn tune_tcp(socket: &socket2::Socket) -> io::Result<()> {

@@ -1,10 +1,13 @@
 //! Receive windows, and the budget that backs them.
 //!
-//! Credit is reserved before it is granted. So there is always room for what a peer may send,
+//! Credit is reserved before it is granted. So there is always memory for what a peer may send,
 //! and a link's reader never has to pause because one stream's reader is slow.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+/// A first window must hold a stream's header, and is at most yamux's own.
+pub(crate) const FIRST_WINDOWS: std::ops::RangeInclusive<u32> = 1024..=256 * 1024;
 
 pub(super) const MAX_WINDOW: u32 = 4 * 1024 * 1024;
 
@@ -51,13 +54,13 @@ pub(super) struct ReceiveWindow {
     size: u32,
     credit: u32,
     /// The peer has said that it waits for credit, and has sent nothing since.
-    starved: bool,
+    peer_blocked: bool,
     budget: Budget,
 }
 
 impl ReceiveWindow {
     pub(super) fn open(size: u32, budget: &Budget) -> Option<Self> {
-        let window = || Self { size, credit: size, starved: false, budget: budget.clone() };
+        let window = || Self { size, credit: size, peer_blocked: false, budget: budget.clone() };
         budget.reserve(size as usize).then(window)
     }
 
@@ -68,17 +71,17 @@ impl ReceiveWindow {
     /// Counts bytes of a frame that was checked against [`Self::credit`].
     pub(super) fn spend(&mut self, bytes: u32) {
         self.credit -= bytes;
-        self.starved = false;
+        self.peer_blocked = false;
     }
 
-    pub(super) fn mark_starved(&mut self) {
-        self.starved = true;
+    pub(super) fn mark_peer_blocked(&mut self) {
+        self.peer_blocked = true;
     }
 
     /// The credit to grant now, if it is worth a frame, given how much is still `unread`.
     pub(super) fn grant(&mut self, unread: u32) -> Option<u32> {
         // The sender waits and the reader has caught up: only the window holds them back.
-        if unread == 0 && std::mem::take(&mut self.starved) {
+        if unread == 0 && std::mem::take(&mut self.peer_blocked) {
             self.grow();
         }
         let free = self.size - self.credit - unread;
@@ -110,9 +113,9 @@ mod tests {
     const FIRST: u32 = 16 * 1024;
 
     /// The sender uses all its credit and waits, and the reader leaves `unread` bytes.
-    fn starve(window: &mut ReceiveWindow, unread: u32) {
+    fn exhaust_credit(window: &mut ReceiveWindow, unread: u32) {
         window.spend(window.credit());
-        window.mark_starved();
+        window.mark_peer_blocked();
         window.grant(unread);
     }
 
@@ -120,9 +123,9 @@ mod tests {
     fn a_window_grows_only_for_a_reader_that_keeps_up() {
         let budget = Budget::new(1 << 30);
         let mut window = ReceiveWindow::open(FIRST, &budget).unwrap();
-        (0..10).for_each(|_| starve(&mut window, 1));
+        (0..10).for_each(|_| exhaust_credit(&mut window, 1));
         assert_eq!(window.size, FIRST);
-        (0..10).for_each(|_| starve(&mut window, 0));
+        (0..10).for_each(|_| exhaust_credit(&mut window, 0));
         assert_eq!((window.credit(), budget.reserved()), (MAX_WINDOW, MAX_WINDOW as usize));
         drop(window);
         assert_eq!(budget.reserved(), 0);
@@ -135,7 +138,7 @@ mod tests {
         let mut others: Vec<_> =
             (0..100).filter_map(|_| ReceiveWindow::open(FIRST, &budget)).collect();
         for window in others.iter_mut().chain([&mut greedy]) {
-            (0..100).for_each(|_| starve(window, 0));
+            (0..100).for_each(|_| exhaust_credit(window, 0));
         }
         let late: Vec<_> = std::iter::from_fn(|| ReceiveWindow::open(FIRST, &budget)).collect();
         assert_eq!(late.len(), 512);

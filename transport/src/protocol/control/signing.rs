@@ -1,8 +1,8 @@
-//! What the two sides tell each other about a TLS key that stays in the enclave.
+//! The messages of keyless TLS, in which the proxy ends TLS and the key stays in the enclave.
 
 use std::io;
 
-use crate::link::record;
+use crate::protocol::record;
 
 /// A key that the enclave will sign handshakes with.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -44,9 +44,11 @@ impl Offer {
     }
 
     pub(super) fn decode(mut body: &[u8]) -> Option<Self> {
-        let (port, key) = (number(&mut body)?, array(&mut body)?);
+        let port = number(&mut body)?;
+        let key = array(&mut body)?;
         let schemes = field(&mut body)?.as_chunks().0.iter().copied().map(u16::from_be_bytes);
-        let (schemes, signing_request) = (schemes.collect(), field(&mut body)?.to_vec());
+        let schemes = schemes.collect();
+        let signing_request = field(&mut body)?.to_vec();
         let mut chain = Vec::new();
         while !body.is_empty() {
             chain.push(field(&mut body)?.to_vec());
@@ -62,7 +64,9 @@ impl SignRequest {
     }
 
     pub(super) fn decode(mut body: &[u8]) -> Option<Self> {
-        let (port, key, scheme) = (number(&mut body)?, array(&mut body)?, number(&mut body)?);
+        let port = number(&mut body)?;
+        let key = array(&mut body)?;
+        let scheme = number(&mut body)?;
         Some(Self { port, key, scheme, message: body.to_vec() })
     }
 }

@@ -1,8 +1,8 @@
 //! Yamux frames: a 12-byte header, and a body if the frame carries data.
 
-use super::Violation;
+use super::error::Violation;
 
-pub(super) const HEADER_LEN: usize = 12;
+pub(crate) const HEADER_LEN: usize = 12;
 
 pub(super) const SYN: u16 = 1;
 pub(super) const ACK: u16 = 2;
@@ -76,7 +76,7 @@ impl Header {
     }
 }
 
-/// Cuts a byte stream into frames, however the reads fall. It never holds on to a body.
+/// Splits a byte stream into frames, however the reads fall. It never holds on to a body.
 #[derive(Debug, Default)]
 pub(super) struct Decoder {
     partial: [u8; HEADER_LEN],

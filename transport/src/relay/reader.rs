@@ -15,19 +15,19 @@ const WORTH_SPLICING: usize = 4 * 1024;
 const BULK_READ: usize = 256 * 1024;
 
 #[derive(Debug)]
-pub(super) struct Intake {
+pub(super) struct Reader {
     traffic: Traffic,
     may_splice: bool,
 }
 
 #[derive(Debug)]
-pub(super) enum Taken<'a> {
+pub(super) enum Chunk<'a> {
     Bytes(&'a [u8]),
     Piped(Pipe),
     End,
 }
 
-impl Taken<'_> {
+impl Chunk<'_> {
     pub(super) fn len(&self) -> usize {
         match self {
             Self::Bytes(bytes) => bytes.len(),
@@ -37,7 +37,7 @@ impl Taken<'_> {
     }
 }
 
-impl Intake {
+impl Reader {
     pub(super) fn new(source: &Socket) -> Self {
         // VSOCK has no `splice_read`: the kernel would copy, and more slowly than we do.
         Self { traffic: Traffic::Small, may_splice: source.kind() != Kind::Vsock }
@@ -48,13 +48,13 @@ impl Intake {
     }
 
     /// Takes up to `limit` bytes from `source`. The limit is not zero.
-    pub(super) fn poll_take<'a>(
+    pub(super) fn poll_read<'a>(
         &mut self,
         cx: &mut Context<'_>,
         source: &Socket,
         limit: usize,
         scratch: &'a mut [u8],
-    ) -> Poll<io::Result<Taken<'a>>> {
+    ) -> Poll<io::Result<Chunk<'a>>> {
         if self.traffic == Traffic::Bulk
             && self.may_splice
             && limit >= WORTH_SPLICING
@@ -63,7 +63,7 @@ impl Intake {
             let filled = pipe.poll_fill(cx, source, limit.min(PIPE_SIZE));
             if let Poll::Ready(Ok(count @ 1..)) = filled {
                 self.observe(count, limit);
-                return Poll::Ready(Ok(Taken::Piped(pipe)));
+                return Poll::Ready(Ok(Chunk::Piped(pipe)));
             }
             pipe.recycle();
             match ready!(filled) {
@@ -77,7 +77,7 @@ impl Intake {
         let buffer = &mut scratch[..limit.min(most)];
         let count = ready!(source.poll_receive(cx, buffer))?;
         self.observe(count, buffer.len());
-        Poll::Ready(Ok(if count == 0 { Taken::End } else { Taken::Bytes(&buffer[..count]) }))
+        Poll::Ready(Ok(if count == 0 { Chunk::End } else { Chunk::Bytes(&buffer[..count]) }))
     }
 
     fn observe(&mut self, count: usize, asked: usize) {

@@ -5,27 +5,26 @@ use std::task::{Poll, Waker};
 
 use bytes::Bytes;
 
-use super::Violation;
+use super::error::Violation;
 use super::frame::{FIN, FrameKind, Header, RST};
-use super::turns::Place;
+use super::scheduler::QueueState;
 use super::window::ReceiveWindow;
-use crate::buffer::ByteQueue;
-use crate::socket::MAX_SLICES;
+use crate::buffer::{ByteQueue, MAX_SLICES};
 
 /// Below this, a copy costs less than a loan.
 const WORTH_BORROWING: usize = 4 * 1024;
 
 #[derive(Debug)]
-pub(super) struct StreamState {
+pub(crate) struct StreamState {
     pub(super) received: ByteQueue,
     window: ReceiveWindow,
     pub(super) send_credit: u32,
     /// We have told the peer that we wait for credit, and have got none since.
-    pub(super) said_starved: bool,
-    pub(super) place: Place,
+    pub(super) sent_blocked: bool,
+    pub(super) queue_state: QueueState,
     pub(super) sent_end: bool,
     pub(super) received_end: bool,
-    cut: Option<Cut>,
+    abort: Option<Abort>,
     pub(super) reader: Option<Waker>,
     pub(super) writer: Option<Waker>,
     watcher: Option<Waker>,
@@ -33,7 +32,7 @@ pub(super) struct StreamState {
 
 /// Why a stream can carry no more. What it had received stays readable.
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Cut {
+pub(super) enum Abort {
     Reset,
     LinkEnded,
 }
@@ -44,11 +43,11 @@ impl StreamState {
             received: ByteQueue::default(),
             send_credit: window.credit(),
             window,
-            said_starved: false,
-            place: Place::default(),
+            sent_blocked: false,
+            queue_state: QueueState::default(),
             sent_end: false,
             received_end: false,
-            cut: None,
+            abort: None,
             reader: None,
             writer: None,
             watcher: None,
@@ -56,7 +55,9 @@ impl StreamState {
     }
 
     pub(super) fn begin_frame(&mut self, header: Header) -> Result<(), Violation> {
-        let (stream, value, credit) = (header.stream, header.value, self.window.credit());
+        let stream = header.stream;
+        let value = header.value;
+        let credit = self.window.credit();
         match header.kind {
             FrameKind::Data if value > 0 && self.received_end => {
                 return Err(Violation::DataAfterEnd { stream });
@@ -70,9 +71,9 @@ impl StreamState {
                 }
                 let sum = self.send_credit.checked_add(value);
                 self.send_credit = sum.ok_or(Violation::CreditOverflow { stream })?;
-                self.said_starved = false;
+                self.sent_blocked = false;
             }
-            FrameKind::WindowUpdate if header.flags == 0 => self.window.mark_starved(),
+            FrameKind::WindowUpdate if header.flags == 0 => self.window.mark_peer_blocked(),
             _ => {}
         }
         Ok(())
@@ -81,7 +82,7 @@ impl StreamState {
     /// Takes `bytes`, which lie in `block`. Returns true if it has begun to borrow from the block.
     pub(super) fn receive_body(&mut self, bytes: &[u8], block: &Bytes) -> bool {
         self.window.spend(length(bytes.len()));
-        if self.cut.is_some() {
+        if self.abort.is_some() {
             return false;
         }
         self.wake_reader();
@@ -98,16 +99,16 @@ impl StreamState {
     /// Flags act after their frame's body.
     pub(super) fn end_frame(&mut self, header: Header) {
         if header.has(RST) {
-            self.cut(Cut::Reset);
+            self.abort(Abort::Reset);
         }
-        if header.has(FIN) && self.cut.is_none() {
+        if header.has(FIN) && self.abort.is_none() {
             self.received_end = true;
             self.wake_reader();
         }
     }
 
-    pub(super) fn cut(&mut self, cut: Cut) {
-        self.cut.get_or_insert(cut);
+    pub(super) fn abort(&mut self, abort: Abort) {
+        self.abort.get_or_insert(abort);
         self.wake_reader();
         self.wake_writer();
         if let Some(watcher) = self.watcher.take() {
@@ -115,8 +116,8 @@ impl StreamState {
         }
     }
 
-    pub(super) fn poll_cut(&mut self, waker: &Waker) -> Poll<()> {
-        if self.cut.is_some() {
+    pub(crate) fn poll_aborted(&mut self, waker: &Waker) -> Poll<()> {
+        if self.abort.is_some() {
             return Poll::Ready(());
         }
         self.watcher.get_or_insert_with(|| waker.clone()).clone_from(waker);
@@ -125,7 +126,7 @@ impl StreamState {
 
     /// The credit to send to the peer now, if any.
     pub(super) fn grant(&mut self) -> Option<u32> {
-        if self.received_end || self.cut.is_some() {
+        if self.received_end || self.abort.is_some() {
             return None;
         }
         self.window.grant(length(self.received.len()))
@@ -136,8 +137,8 @@ impl StreamState {
         if !self.received.is_empty() || self.received_end {
             return Poll::Ready(Ok(()));
         }
-        if let Some(cut) = self.cut {
-            return Poll::Ready(Err(cut.error(io::ErrorKind::ConnectionReset)));
+        if let Some(abort) = self.abort {
+            return Poll::Ready(Err(abort.error(io::ErrorKind::ConnectionReset)));
         }
         self.reader = Some(waker.clone());
         Poll::Pending
@@ -145,9 +146,9 @@ impl StreamState {
 
     /// As in TCP, the error is `BrokenPipe` if the peer ended cleanly before it left.
     pub(super) fn check_writable(&self) -> io::Result<()> {
-        match self.cut {
-            Some(cut) if self.received_end => Err(cut.error(io::ErrorKind::BrokenPipe)),
-            Some(cut) => Err(cut.error(io::ErrorKind::ConnectionReset)),
+        match self.abort {
+            Some(abort) if self.received_end => Err(abort.error(io::ErrorKind::BrokenPipe)),
+            Some(abort) => Err(abort.error(io::ErrorKind::ConnectionReset)),
             None if self.sent_end => Err(io::ErrorKind::BrokenPipe.into()),
             None => Ok(()),
         }
@@ -155,7 +156,7 @@ impl StreamState {
 
     /// Whether the peer still expects something of this stream, so that leaving needs a reset.
     pub(super) fn is_open(&self) -> bool {
-        self.cut.is_none() && !(self.sent_end && self.received_end && self.received.is_empty())
+        self.abort.is_none() && !(self.sent_end && self.received_end && self.received.is_empty())
     }
 
     fn wake_reader(&mut self) {
@@ -171,7 +172,7 @@ impl StreamState {
     }
 }
 
-impl Cut {
+impl Abort {
     fn error(self, kind: io::ErrorKind) -> io::Error {
         match self {
             Self::Reset => io::Error::new(kind, "the peer reset the stream"),

@@ -1,0 +1,9 @@
+//! Addresses, and the sockets and listeners that they name.
+
+pub(crate) mod address;
+pub(crate) mod dial;
+pub(crate) mod listener;
+pub(crate) mod network;
+pub(crate) mod socket;
+pub(crate) mod sys;
+pub(crate) mod write_readiness;
