@@ -1,4 +1,4 @@
-//! A stream that an enclave has opened: judged, dialled, and relayed for as long as it is permitted.
+//! A stream that an enclave has opened: authorized, dialled, and relayed for as long as it is permitted.
 
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
@@ -10,43 +10,47 @@ use vestibule_transport::Socket;
 use vestibule_transport::link::egress::{Answer, MAX_ADDRESSES};
 use vestibule_transport::link::{Stream, StreamHeader};
 
-use crate::decisions::{Subject, UNLISTED, Verdict};
-use crate::program::{self, NOT_LISTED, Pass, Program};
-use crate::worker::Proxy;
+use crate::gateway::{self, Authorization, NOT_LISTED, Subject, UNLISTED, Verdict, Workload};
+use crate::state::Proxy;
 
-const HEADER_TIME: Duration = Duration::from_secs(10);
+const HEADER_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// What a stream asks for, on whose behalf.
 struct Request<'a> {
     proxy: &'a Proxy,
-    program: Arc<Program>,
+    workload: Arc<Workload>,
     subject: Subject,
     destination: Destination,
 }
 
-pub(crate) async fn serve(proxy: Arc<Proxy>, index: usize, mut standing: Pass, mut stream: Stream) {
+pub(crate) async fn serve(
+    proxy: Arc<Proxy>,
+    index: usize,
+    mut authorization: Authorization,
+    mut stream: Stream,
+) {
     let (subject, destination, only) =
-        match timeout(HEADER_TIME, StreamHeader::read(&mut stream)).await {
+        match timeout(HEADER_TIMEOUT, StreamHeader::read(&mut stream)).await {
             Ok(Ok(StreamHeader::Connect { destination, address })) => {
                 (Subject::Egress, destination, address)
             }
             Ok(Ok(StreamHeader::LookUp { destination })) => (Subject::LookUp, destination, None),
             _ => return,
         };
-    let program = standing.borrow_and_update().clone();
-    let request = match (program, destination.parse()) {
-        (Some(program), Ok(destination)) => {
-            Request { proxy: &proxy, program, subject, destination }
+    let workload = authorization.borrow_and_update().clone();
+    let request = match (workload, destination.parse()) {
+        (Some(workload), Ok(destination)) => {
+            Request { proxy: &proxy, workload, subject, destination }
         }
-        (program, parsed) => {
-            let name = program.as_ref().map_or(UNLISTED, |program| &program.name);
+        (workload, parsed) => {
+            let name = workload.as_ref().map_or(UNLISTED, |workload| &workload.name);
             let reason = parsed.map_or_else(|error| error.to_string(), |_| NOT_LISTED.to_owned());
             let detail = format!("{destination:?}: {reason}");
-            proxy.decisions.record(name, subject, Verdict::Denied, detail);
+            proxy.audit.record(name, subject, Verdict::Denied, detail);
             return drop(Answer::Denied(reason).write(&mut stream).await);
         }
     };
-    let Ok(_place) = proxy.egress_room.try_acquire() else {
+    let Ok(_permit) = proxy.egress_permits.try_acquire() else {
         return drop(
             request.fail("the proxy is at its limit on connections").write(&mut stream).await,
         );
@@ -56,10 +60,10 @@ pub(crate) async fn serve(proxy: Arc<Proxy>, index: usize, mut standing: Pass, m
     let (Ok(()), Some((socket, address))) = (answer.write(&mut stream).await, connected) else {
         return;
     };
-    let relay = proxy.relay(&proxy.workers[index]);
+    let relay = proxy.relay(&proxy.stats[index]);
     tokio::select! {
         biased;
-        () = request.revoked(address, &mut standing) => drop(socket.reset_unless_finished()),
+        () = request.revoked(address, &mut authorization) => drop(socket.reset_unless_finished()),
         ended = relay.from_link(&stream, &socket) => {
             if let Err(error) = ended {
                 tracing::debug!(%error, "an egress connection was cut");
@@ -78,7 +82,7 @@ impl Request<'_> {
             self.record(Verdict::Allowed, format_args!("{addresses:?}"));
             return (Answer::Addresses(addresses.iter().map(SocketAddr::ip).collect()), None);
         }
-        match self.proxy.network.connect_to_any(&addresses, self.program.source_address).await {
+        match self.proxy.network.connect_to_any(&addresses, self.workload.source_address).await {
             Ok((socket, address)) => {
                 self.record(Verdict::Allowed, address);
                 (Answer::Addresses(vec![address.ip()]), Some((socket, address)))
@@ -89,8 +93,9 @@ impl Request<'_> {
 
     /// These very addresses are dialled, so a name cannot change its answer after the check.
     async fn permitted_addresses(&self, only: Option<IpAddr>) -> Result<Vec<SocketAddr>, Answer> {
-        let (destination, port) = (&self.destination, self.destination.port());
-        let decision = self.program.egress.decide(destination);
+        let destination = &self.destination;
+        let port = self.destination.port();
+        let decision = self.workload.egress.decide(destination);
         if !decision.is_allowed() {
             return Err(self.deny(decision.to_string()));
         }
@@ -98,9 +103,10 @@ impl Request<'_> {
             Some(address) => Ok(vec![(address, port).into()]),
             None => self.proxy.network.look_up(&destination.host(), port).await,
         };
-        let (mut permitted, mut refusal) = (Vec::new(), None);
+        let mut permitted = Vec::new();
+        let mut refusal = None;
         for address in found.map_err(|error| self.fail(error))?.into_iter().take(MAX_ADDRESSES) {
-            match self.program.check(destination, address) {
+            match self.workload.check(destination, address) {
                 _ if only.is_some_and(|only| only != address.ip()) => {}
                 Ok(()) if permitted.contains(&address) => {}
                 Ok(()) => permitted.push(address),
@@ -115,12 +121,12 @@ impl Request<'_> {
     }
 
     /// Waits until a new gateway file no longer permits the connection as it was made.
-    async fn revoked(&self, address: SocketAddr, standing: &mut Pass) {
-        let objection = |now: &Program| match now.source_address == self.program.source_address {
-            true => now.check(&self.destination, address).err(),
-            false => Some("the program's source address has changed".to_owned()),
+    async fn revoked(&self, address: SocketAddr, authorization: &mut Authorization) {
+        let check = |now: &Workload| match now.source_address == self.workload.source_address {
+            true => now.check(&self.destination, address),
+            false => Err("the program's source address has changed".to_owned()),
         };
-        let reason = program::revoked(standing, objection).await;
+        let reason = gateway::revoked(authorization, check).await;
         self.record(Verdict::Revoked, reason);
     }
 
@@ -136,6 +142,6 @@ impl Request<'_> {
 
     fn record(&self, verdict: Verdict, detail: impl std::fmt::Display) {
         let detail = format_args!("{}: {detail}", self.destination);
-        self.proxy.decisions.record(&self.program.name, self.subject, verdict, detail);
+        self.proxy.audit.record(&self.workload.name, self.subject, verdict, detail);
     }
 }

@@ -17,16 +17,22 @@ pub(crate) enum Error {
     NoEnclave,
     #[error("the manifest has no ingress and no egress, so there is nothing to serve")]
     NoIngress,
-    #[error("--send-proxy needs --forward, or an ingress with session keys outside")]
-    NobodyToTell,
+    #[error(
+        "--send-proxy needs --forward, or an ingress with keyless TLS (`session_keys: outside`)"
+    )]
+    UnusedSendProxy,
     #[error("{}: {problem}", path.display())]
     File { path: PathBuf, problem: String },
     #[error("cannot set up TLS: {0}")]
     Tls(#[from] rustls::Error),
     #[error("--publish names ingress port {port}, and the manifest has only {known:?}")]
     UnknownIngress { port: u16, known: Vec<u16> },
-    #[error(transparent)]
-    Io(#[from] io::Error),
+    #[error("cannot write to standard output: {0}")]
+    Output(io::Error),
+    #[error("cannot start the workers: {0}")]
+    Workers(io::Error),
+    #[error("cannot catch signals: {0}")]
+    Signals(io::Error),
     #[error("cannot list the enclaves: {0}")]
     Discovery(String),
     #[error("cannot use the handover socket {path:?}: {cause}")]

@@ -23,7 +23,7 @@ use tokio::time::{sleep, timeout};
 const MAX_SOCKETS: usize = 253;
 const MAX_MESSAGE: usize = 64 * 1024;
 
-const TIME_LIMIT: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 const TAKEN: u8 = b'!';
 
 /// Listening sockets, each with the address that it was asked to bind.
@@ -38,7 +38,9 @@ impl Predecessor {
     pub(crate) async fn find(path: &Path) -> io::Result<Option<(Self, Sockets)>> {
         use io::ErrorKind::{ConnectionRefused, NotFound};
         if path.symlink_metadata().is_ok_and(|file| !file.file_type().is_socket()) {
-            return Err(io::Error::other("it is a file of another kind"));
+            return Err(io::Error::other(
+                "the file there is not a socket: give --handover another path",
+            ));
         }
         let stream = match UnixStream::connect(path).await {
             Err(error) if matches!(error.kind(), NotFound | ConnectionRefused) => return Ok(None),
@@ -46,12 +48,12 @@ impl Predecessor {
         };
         check_user(&stream)?;
         let sockets =
-            timeout(TIME_LIMIT, stream.async_io(Interest::READABLE, || receive(&stream))).await??;
+            timeout(TIMEOUT, stream.async_io(Interest::READABLE, || receive(&stream))).await??;
         Ok(Some((Self(stream), sockets)))
     }
 
-    /// Tells it to stop accepting and drain. If it has died meanwhile, there is nothing to tell.
-    pub(crate) async fn relieve(mut self) {
+    /// Tells the predecessor to stop accepting and drain. If it has died meanwhile, there is nothing to tell.
+    pub(crate) async fn confirm(mut self) {
         let _ = self.0.write_u8(TAKEN).await;
     }
 }
@@ -95,9 +97,9 @@ impl Offer {
         let (mut stream, _) = self.listener.accept().await?;
         check_user(&stream)?;
         stream.async_io(Interest::WRITABLE, || send(&stream, &self.sockets)).await?;
-        match timeout(TIME_LIMIT, stream.read_u8()).await?? {
+        match timeout(TIMEOUT, stream.read_u8()).await?? {
             TAKEN => Ok(()),
-            _ => Err(io::ErrorKind::InvalidData.into()),
+            _ => Err(io::Error::other("the successor did not confirm that it is serving")),
         }
     }
 }
@@ -105,9 +107,9 @@ impl Offer {
 fn check_user(stream: &UnixStream) -> io::Result<()> {
     match stream.peer_cred()?.uid() {
         user if user == rustix::process::geteuid().as_raw() => Ok(()),
-        user => {
-            Err(io::Error::other(format!("the other proxy runs as user {user}, and we do not")))
-        }
+        user => Err(io::Error::other(format!(
+            "the other proxy runs as user {user}: run both as the same user"
+        ))),
     }
 }
 

@@ -2,44 +2,28 @@
 //!
 //! It carries TCP connections into an enclave as streams on a few long-lived links, or, with
 //! `--forward`, as one raw connection each. It makes the enclave's connections out, as far as its
-//! rules permit. It looks inside none of them, unless the manifest has it end a port's TLS.
+//! rules permit. It looks inside none of them, unless a port uses keyless TLS.
 //!
-//! This is the `vestibule-proxy` program as a library, so that other programs can start it.
+//! The library's only item is [`main`], so that another program can run the proxy as one of its own
+//! commands.
 
 mod admin;
-mod admission;
-mod check;
 mod cli;
-mod clients;
-mod control;
-mod counts;
-mod decisions;
-mod discovery;
 mod egress;
-mod errands;
 mod error;
 mod gateway;
 mod handover;
-mod keeper;
-mod links;
-mod listeners;
+mod ingress;
+mod link;
 mod logging;
-mod metrics;
-mod outside;
-mod program;
+mod options;
 mod server;
-mod vsock_proxy;
-mod worker;
+mod state;
+mod stats;
 mod yaml;
 
 use std::ffi::OsString;
-use std::io::Write;
-use std::path::Path;
 use std::process::ExitCode;
-
-use clap::{CommandFactory, Parser};
-
-use crate::cli::{Cli, Command};
 
 /// Runs the proxy's command line. The first argument is the program's name.
 ///
@@ -47,27 +31,7 @@ use crate::cli::{Cli, Command};
 /// let status = vestibule_proxy::main(["vestibule-proxy", "--cid", "16"].map(Into::into));
 /// ```
 pub fn main(args: impl IntoIterator<Item = OsString>) -> ExitCode {
-    let mut args: Vec<_> = args.into_iter().collect();
-    // A link of this name stands in for AWS's program, in units and scripts that stay as they are.
-    if args.first().is_some_and(|name| Path::new(name).ends_with(vsock_proxy::NAME)) {
-        args.splice(..1, ["vestibule-proxy", vsock_proxy::NAME].map(Into::into));
-    }
-    let cli = Cli::parse_from(args);
-    let outcome = match cli.command {
-        Some(Command::Check(check)) => check::run(&check),
-        Some(Command::Drain(drain)) => errands::drain(&drain).map(|()| ExitCode::SUCCESS),
-        Some(Command::CreateKeys(create)) => {
-            errands::create_keys(&create).map(|()| ExitCode::SUCCESS)
-        }
-        Some(Command::VsockProxy(args)) => args.translate().and_then(|serve| server::run(&serve)),
-        Some(Command::Completions { shell }) => {
-            let mut script = Vec::new();
-            clap_complete::generate(shell, &mut Cli::command(), "vestibule-proxy", &mut script);
-            std::io::stdout().write_all(&script).map(|()| ExitCode::SUCCESS).map_err(Into::into)
-        }
-        None => server::run(&cli.serve),
-    };
-    outcome.unwrap_or_else(|error| {
+    cli::run(args.into_iter().collect()).unwrap_or_else(|error| {
         eprintln!("vestibule-proxy: {error}");
         error.exit_code()
     })

@@ -2,13 +2,13 @@
 
 use tracing_appender::non_blocking::{NonBlockingBuilder, WorkerGuard};
 
-use crate::cli::{LogFormat, Serve};
+use crate::options::{LogFormat, Options};
 
 /// Past this, lines are dropped: a stalled reader of our log must not stall a worker.
 const QUEUED_LINES: usize = 2048;
 
 /// Starts logging to standard error. Dropping the result writes out what is queued.
-pub(crate) fn start(args: &Serve) -> WorkerGuard {
+pub(crate) fn start(args: &Options) -> WorkerGuard {
     let (writer, guard) =
         NonBlockingBuilder::default().buffered_lines_limit(QUEUED_LINES).finish(std::io::stderr());
     let log = tracing_subscriber::fmt()

@@ -1,4 +1,4 @@
-//! The proxy's life: start, take over, serve, drain.
+//! The proxy's life cycle: start, take over, serve, drain.
 
 use std::collections::BTreeSet;
 use std::convert::Infallible;
@@ -16,13 +16,17 @@ use vestibule_manifest::Manifest;
 use vestibule_transport::link::Budget;
 use vestibule_transport::{Address, Listener, Serving, Workers};
 
-use crate::cli::Serve;
-use crate::discovery::Discovery;
 use crate::error::Error;
+use crate::gateway::Workload;
 use crate::handover::{Offer, Predecessor};
-use crate::listeners::{self, Job};
-use crate::worker::Proxy;
-use crate::{admin, clients, keeper, logging};
+use crate::ingress::connection;
+use crate::ingress::keyless::Keyless;
+use crate::ingress::listeners::{self, Role};
+use crate::link::{self, Discovery, LinkPool, Links};
+use crate::options::Options;
+use crate::state::Proxy;
+use crate::stats::Stats;
+use crate::{admin, logging};
 
 /// What the proxy may promise to its enclaves' streams. It is used only for slow clients.
 const BUDGET: usize = 2048 * 1024 * 1024;
@@ -31,12 +35,21 @@ const BUDGET: usize = 2048 * 1024 * 1024;
 const TAKEOVER_WAIT: Duration = Duration::from_secs(5);
 
 #[tokio::main(flavor = "current_thread")]
-pub(crate) async fn run(args: &Serve) -> Result<ExitCode, Error> {
+pub(crate) async fn run(args: &Options) -> Result<ExitCode, Error> {
     let _log = logging::start(args);
     let manifest = args.manifest.as_ref().map(Manifest::load).transpose()?.unwrap_or_default();
-    let threads = Workers::start(args.workers)?;
-    let proxy = Proxy::new(args, &manifest, threads.handles().len())?;
-    let jobs = listeners::plan(args, &manifest, &proxy)?;
+    let threads = Workers::start(args.workers).map_err(Error::Workers)?;
+    let proxy = Arc::new(Proxy::new(args, &manifest, threads.handles().len())?);
+    let keyless = Arc::new(Keyless::new(args, &manifest)?);
+    let links = Arc::new(Links {
+        proxy: proxy.clone(),
+        pools: threads.handles().iter().map(|_| LinkPool::default()).collect(),
+        default_workload: Arc::new(Workload::of(&manifest)),
+        creates_keys: args.create_keys,
+        on_offer: keyless.clone().offer_handler(),
+        exit: watch::Sender::new(None),
+    });
+    let roles = listeners::plan(args, &manifest, &keyless, &links.pools)?;
     let mut discovery = Discovery::new(args);
     let cids = watch::Sender::new(discovery.enclaves().await?);
 
@@ -46,41 +59,42 @@ pub(crate) async fn run(args: &Serve) -> Result<ExitCode, Error> {
         Some(path) => Predecessor::find(path).await.map_err(handover_failed)?.unzip(),
         None => (None, None),
     };
-    let (mut inherited, mut offered, mut opened) =
-        (inherited.unwrap_or_default(), Vec::new(), Vec::new());
-    for (job, address) in jobs {
+    let mut inherited = inherited.unwrap_or_default();
+    let mut offered = Vec::new();
+    let mut opened = Vec::new();
+    for (role, address) in roles {
         let mut listener = listeners::open(&proxy.network, &address, &mut inherited)?;
         if args.handover.is_some() {
-            offered.push((address.to_string(), listener.share()?));
+            offered.push((address.to_string(), listener.share().map_err(handover_failed)?));
         }
-        opened.push((job, listener));
+        opened.push((role, listener));
     }
     drop(inherited);
 
     let budget = Budget::new(BUDGET);
     for (index, thread) in threads.handles().iter().enumerate() {
-        thread.spawn(keeper::follow(proxy.clone(), index, budget.clone(), cids.subscribe()));
+        thread.spawn(link::maintain(links.clone(), index, budget.clone(), cids.subscribe()));
     }
     if predecessor.is_some() {
-        let ready = until(|| proxy.unreadiness().is_none());
+        let ready = until(|| admin::check_ready(&links).is_ok());
         timeout(TAKEOVER_WAIT, ready).await.map_err(|_| Error::NotReadyToTakeOver)?;
     }
 
-    let mut signals = Signals::catch()?;
-    let hangups = signal(SignalKind::hangup())?;
+    let mut signals = Signals::catch().map_err(Error::Signals)?;
+    let hangups = signal(SignalKind::hangup()).map_err(Error::Signals)?;
     let offer = args.handover.as_ref().map(|path| Offer::new(path, offered));
     let offer = offer.transpose().map_err(handover_failed)?;
-    let mut running = Running::start(&threads, proxy.clone(), opened)?;
+    let mut running = Running::start(&threads, links.clone(), opened).map_err(Error::Workers)?;
     if let Some(predecessor) = predecessor {
-        predecessor.relieve().await;
+        predecessor.confirm().await;
     }
     running.announce();
 
-    let mut exit = proxy.exit.subscribe();
+    let mut exit = links.exit.subscribe();
     let has_successor = tokio::select! {
         _ = exit.wait_for(Option::is_some), if args.exit_with_program => false,
         never = reload(&proxy, hangups) => match never {},
-        never = proxy.certificates.follow() => match never {},
+        never = keyless.certificates.follow() => match never {},
         () = signals.next() => false,
         () = taken(offer.as_ref()) => true,
         never = discovery.follow(&cids) => match never {},
@@ -128,7 +142,7 @@ async fn taken(offer: Option<&Offer>) {
 }
 
 struct Running {
-    proxy: Arc<Proxy>,
+    links: Arc<Links>,
     clients: Vec<Serving>,
     admin: Option<Serving>,
     /// A `ROLE ADDRESS` line for each listener.
@@ -138,27 +152,26 @@ struct Running {
 impl Running {
     fn start(
         threads: &Workers,
-        proxy: Arc<Proxy>,
-        listeners: Vec<(Job, Listener)>,
+        links: Arc<Links>,
+        listeners: Vec<(Role, Listener)>,
     ) -> io::Result<Self> {
         let mut running =
-            Self { proxy, clients: Vec::new(), admin: None, addresses: String::new() };
-        for (job, listener) in listeners {
-            running.addresses += &format!("{job} {}\n", listener.address());
-            let proxy = running.proxy.clone();
-            match job {
-                Job::Clients(route) => {
+            Self { links, clients: Vec::new(), admin: None, addresses: String::new() };
+        for (role, listener) in listeners {
+            running.addresses += &format!("{role} {}\n", listener.address());
+            match role {
+                Role::Clients(route) => {
+                    let proxy = running.links.proxy.clone();
                     let route = Arc::new(route);
                     let serve = move |index, client| {
-                        clients::serve(proxy.clone(), index, route.clone(), client)
+                        connection::serve(proxy.clone(), index, route.clone(), client)
                     };
                     running.clients.push(threads.serve(listener, serve)?);
                 }
-                Job::Admin => {
-                    running.admin =
-                        Some(threads.serve(listener, move |_, client| {
-                            admin::serve(proxy.clone(), client)
-                        })?);
+                Role::Admin => {
+                    let links = running.links.clone();
+                    let serve = move |_, client| admin::serve(links.clone(), client);
+                    running.admin = Some(threads.serve(listener, serve)?);
                 }
             }
         }
@@ -177,7 +190,8 @@ impl Running {
         has_successor: bool,
         cids: &watch::Sender<BTreeSet<u32>>,
     ) {
-        let Self { proxy, clients, .. } = self;
+        let Self { links, clients, .. } = self;
+        let Links { proxy, pools, .. } = &*links;
         tracing::info!(connections = proxy.open_connections(), has_successor, "draining");
         if !has_successor {
             proxy.is_draining.store(true, Relaxed);
@@ -192,17 +206,17 @@ impl Running {
             for thread in threads.handles() {
                 let _ = thread.spawn(async {}).await;
             }
-            until(|| !proxy.workers.iter().any(|worker| worker.counts.is_connecting())).await;
+            until(|| !proxy.stats.iter().any(Stats::is_connecting)).await;
             // Retiring the links makes the enclaves ask our HTTP clients to leave.
             if has_successor || !proxy.has_egress {
                 cids.send_replace(BTreeSet::new());
             } else {
                 // New links then open, on which the last requests can still call out.
-                proxy.workers.iter().for_each(|worker| worker.links.retire_all());
+                pools.iter().for_each(LinkPool::retire_all);
             }
             until(|| {
                 proxy.open_connections() + proxy.open_egress() == 0
-                    && proxy.workers.iter().all(|worker| worker.links.is_flushed())
+                    && pools.iter().all(LinkPool::is_flushed)
             })
             .await;
         };

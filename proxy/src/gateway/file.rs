@@ -11,9 +11,9 @@ use serde::{Deserialize, Deserializer};
 use vestibule_attest::{PcrSet, Policy, Verifier, danger};
 use vestibule_manifest::{Egress, Rule};
 
-use super::Roster;
+use super::allowlist::Allowlist;
+use super::workload::Workload;
 use crate::error::Error;
-use crate::program::Program;
 use crate::yaml;
 
 /// Where an instance on Nitro finds its id, without asking the metadata service.
@@ -62,12 +62,13 @@ pub(crate) struct Source {
     pub(crate) ports: Vec<u16>,
 }
 
-pub(super) fn load(source: &Source) -> Result<Roster, Error> {
+pub(super) fn load(source: &Source) -> Result<Allowlist, Error> {
     let Source { path, simulation, ports, .. } = source;
     let contents: Contents = yaml::load(path)?;
     let fault = |problem: String| Error::File { path: path.to_owned(), problem };
-    let (folder, mut names) = (path.parent().unwrap_or(path), HashSet::new());
-    let programs = contents.programs.into_iter().map(|entry| {
+    let folder = path.parent().unwrap_or(path);
+    let mut names = HashSet::new();
+    let workloads = contents.programs.into_iter().map(|entry| {
         let name = entry.name.clone();
         let listed = match entry.ingress.iter().flatten().find(|port| !ports.contains(port)) {
             _ if !names.insert(name.clone()) => Err("this name is listed twice".to_owned()),
@@ -76,8 +77,8 @@ pub(super) fn load(source: &Source) -> Result<Roster, Error> {
         };
         listed.map_err(|problem| fault(format!("the program {name:?}: {problem}")))
     });
-    Ok(Roster {
-        programs: programs.collect::<Result<_, _>>()?,
+    Ok(Allowlist {
+        workloads: workloads.collect::<Result<_, _>>()?,
         instance: instance(contents.instance, simulation.as_deref()).map_err(fault)?,
     })
 }
@@ -95,14 +96,16 @@ fn instance(given: Option<String>, simulation: Option<&Path>) -> Result<String, 
 }
 
 impl Entry {
-    fn check(self, folder: &Path, source: &Source) -> Result<(Verifier, Arc<Program>), String> {
+    fn check(self, folder: &Path, source: &Source) -> Result<(Verifier, Arc<Workload>), String> {
         let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte);
         if !(1..=64).contains(&self.name.len()) || !self.name.bytes().all(is_plain) {
             return Err("a name is 1 to 64 letters, digits, dots, dashes or underscores".into());
         }
         if let Some(address) = self.source_address {
             if address.is_unspecified() {
-                return Err(format!("the source address {address} is no address of its own"));
+                return Err(format!(
+                    "the source address {address} is unspecified: give the program one of its own"
+                ));
             }
             TcpListener::bind((address, 0))
                 .map_err(|error| format!("cannot use the source address {address}: {error}"))?;
@@ -122,8 +125,10 @@ impl Entry {
         };
         let Rules { allow, deny } = self.egress.unwrap_or_default();
         let egress = Egress::new(allow.unwrap_or_default(), deny.unwrap_or_default());
-        let (name, source_address, ingress) = (self.name, self.source_address, self.ingress);
-        Ok((Verifier::new(policy), Arc::new(Program { name, egress, source_address, ingress })))
+        let name = self.name;
+        let source_address = self.source_address;
+        let ingress = self.ingress;
+        Ok((Verifier::new(policy), Arc::new(Workload { name, egress, source_address, ingress })))
     }
 }
 

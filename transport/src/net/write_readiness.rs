@@ -1,4 +1,4 @@
-//! Queued for room in a socket, without hearing of it at any other time.
+//! Write readiness that is registered only while a socket is full.
 //!
 //! A socket that is registered for writing may wake its thread whenever the peer reads, though
 //! nothing waits to be written. On a quiet link that doubles the wake-ups of both sides.

@@ -10,11 +10,12 @@ use vestibule_transport::RateLimiter;
 use vestibule_transport::link::control::Message;
 use vestibule_transport::link::{Link, StreamHeader};
 
-use crate::admission::Admission;
-use crate::links::Member;
+use super::Links;
+use super::pool::{LinkPool, PoolEntry};
+use super::signer::Signer;
+use crate::gateway::Admission;
 use crate::logging::printable;
-use crate::outside::Signer;
-use crate::worker::{Proxy, Worker};
+use crate::stats::Stats;
 
 /// A broken enclave must not fill the parent's disk.
 const LOG_BYTES_PER_SECOND: u32 = 1024 * 1024;
@@ -22,23 +23,26 @@ const LOG_BYTES_PER_SECOND: u32 = 1024 * 1024;
 /// What a line costs beside its text.
 const LINE_OVERHEAD: usize = 128;
 
-/// Keeps the link among the worker's members for as long as the enclave reports on it.
-pub(crate) async fn follow(
-    proxy: &Proxy,
-    worker: &Worker,
+/// Keeps the link in the worker's pool for as long as the enclave reports on it.
+pub(super) async fn follow(
+    links: &Links,
+    index: usize,
     cid: u32,
     link: Link,
     admission: &Admission<'_>,
 ) {
-    let control = Control { proxy, worker, cid, link, signer: Signer::new() };
+    let pool = &links.pools[index];
+    let stats = &links.proxy.stats[index];
+    let control = Control { links, pool, stats, cid, link, signer: Signer::new() };
     if let Err(error) = control.run(admission).await {
         tracing::debug!(cid, %error, "a control stream has failed");
     }
 }
 
 struct Control<'a> {
-    proxy: &'a Proxy,
-    worker: &'a Worker,
+    links: &'a Links,
+    pool: &'a LinkPool,
+    stats: &'a Stats,
     cid: u32,
     link: Link,
     signer: Signer,
@@ -46,7 +50,7 @@ struct Control<'a> {
 
 impl Drop for Control<'_> {
     fn drop(&mut self) {
-        self.worker.links.remove(&self.link);
+        self.pool.remove(&self.link);
         self.link.retire();
     }
 }
@@ -59,40 +63,44 @@ impl Control<'_> {
         let (mut reader, mut writer) = tokio::io::split(stream);
         tokio::select! {
             biased;
-            Err(error) = self.ask(&mut writer, admission.program().is_some()) => Err(error),
-            ended = self.listen(&mut reader, admission) => ended,
+            Err(error) = self.send_requests(&mut writer, admission.workload().is_some()) => Err(error),
+            ended = self.read_reports(&mut reader, admission) => ended,
         }
     }
 
-    async fn ask(&self, writer: &mut (impl AsyncWrite + Unpin), is_listed: bool) -> io::Result<()> {
+    async fn send_requests(
+        &self,
+        writer: &mut (impl AsyncWrite + Unpin),
+        is_listed: bool,
+    ) -> io::Result<()> {
         let requests = [
             // An unlisted enclave too, so that its egress is refused at once and does not wait.
             (Message::TakesEgress, true),
             (Message::SendLogs, is_listed),
-            (Message::SendOffers, is_listed && !self.proxy.terminators.is_empty()),
-            (Message::CreateKeys, is_listed && self.proxy.creates_keys),
+            (Message::SendOffers, is_listed && self.links.on_offer.is_some()),
+            (Message::CreateKeys, is_listed && self.links.creates_keys),
         ];
         for (request, _) in requests.iter().filter(|(_, is_wanted)| *is_wanted) {
             request.write(writer).await?;
         }
         loop {
-            Message::Sign(self.signer.next_question().await).write(writer).await?;
+            Message::Sign(self.signer.next_request().await).write(writer).await?;
         }
     }
 
-    async fn listen(
+    async fn read_reports(
         &self,
         reader: &mut (impl AsyncRead + Unpin),
         admission: &Admission<'_>,
     ) -> io::Result<()> {
-        let Self { proxy, worker, cid, link, signer } = self;
+        let Self { links, pool, stats, cid, link, signer } = self;
         let mut limiter = RateLimiter::new(LOG_BYTES_PER_SECOND, Instant::now());
         let mut may_log = |record: &[u8]| limiter.try_acquire(cost_of(record), Instant::now());
         let mut tls = BTreeMap::new();
         while let Some(message) = Message::read(reader).await? {
             // Reading a stream that is never empty would not let the worker's clients run.
             tokio::task::coop::consume_budget().await;
-            let Some(program) = admission.program() else { continue };
+            let Some(workload) = admission.workload() else { continue };
             match message {
                 // This stream is all that keeps a retired link open. An enclave that is draining
                 // ends it itself, after its last logs.
@@ -102,25 +110,27 @@ impl Control<'_> {
                     break;
                 }
                 Message::Status(status) => {
-                    let (cid, link, tls) = (*cid, link.clone(), tls.clone());
-                    let pass = admission.standing.subscribe();
-                    worker.links.update(Member { cid, link, status, pass, tls });
+                    pool.update(PoolEntry {
+                        cid: *cid,
+                        link: link.clone(),
+                        status,
+                        authorization: admission.authorization(),
+                        tls: tls.clone(),
+                    });
                 }
                 Message::Offer(offer) => {
-                    if let Some(terminator) = proxy.terminators.get(&offer.port) {
-                        let issued = proxy.certificates.watch(&offer);
-                        tls.insert(offer.port, signer.config(terminator, offer, issued));
-                    }
+                    let port = offer.port;
+                    let key = signer.key(&offer);
+                    let config = links.on_offer.as_ref().and_then(|handle| handle(offer, key));
+                    tls.extend(config.map(|config| (port, config)));
                 }
                 Message::Signature(signature) => {
-                    let counts = &worker.counts;
-                    let count =
-                        if signature.is_empty() { &counts.unsigned } else { &counts.signed };
+                    let count = if signature.is_empty() { &stats.unsigned } else { &stats.signed };
                     count.fetch_add(1, Relaxed);
                     signer.answer(signature);
                 }
                 Message::Log(record) | Message::Panic(record) if !may_log(&record) => {
-                    worker.counts.logs_dropped.fetch_add(1, Relaxed);
+                    stats.logs_dropped.fetch_add(1, Relaxed);
                 }
                 Message::Log(record) => {
                     tracing::info!(cid, line = printable(&record), "enclave log")
@@ -130,9 +140,9 @@ impl Control<'_> {
                 }
                 Message::Exit(exit) => {
                     if may_log(&[]) {
-                        tracing::info!(cid, program = program.name, "{exit}");
+                        tracing::info!(cid, program = workload.name, "{exit}");
                     }
-                    proxy.exit.send_replace(Some(exit));
+                    links.exit.send_replace(Some(exit));
                 }
                 _ => {}
             }

@@ -8,18 +8,19 @@ use clap::{Args, Parser};
 use serde::Deserialize;
 use vestibule_transport::{Address, Family};
 
-use crate::cli::{Cli, Forward, Serve};
+use super::Cli;
 use crate::error::Error;
+use crate::options::{Forward, Options};
 use crate::yaml;
 
 /// The name under which the program is this subcommand.
-pub(crate) const NAME: &str = "vsock-proxy";
+pub(super) const NAME: &str = "vsock-proxy";
 
 const PARENT_CID: u32 = 3;
 
 #[derive(Debug, Args)]
 #[command(version)]
-pub(crate) struct VsockProxy {
+pub(super) struct VsockProxy {
     /// The VSOCK port that enclaves connect to
     local_port: u32,
     /// The host to connect them to
@@ -56,11 +57,12 @@ struct Entry {
 }
 
 impl VsockProxy {
-    /// The settings that do the same, if the allowlist permits them.
-    pub(crate) fn translate(self) -> Result<Serve, Error> {
+    /// The options that do the same, if the allowlist permits them.
+    pub(super) fn translate(self) -> Result<Options, Error> {
         let family = self.ipv4.then_some(Family::V4).or(self.ipv6.then_some(Family::V6));
         let config: Config = yaml::load(&self.config)?;
-        let (host, port) = (self.remote_addr, self.remote_port);
+        let host = self.remote_addr;
+        let port = self.remote_port;
         let entries = config.allowlist.iter().flatten().filter(|entry| entry.port == port);
         let is_named = entries.clone().any(|entry| entry.address.eq_ignore_ascii_case(&host));
         // Only the address that was found in the list is dialled, whatever the name means later.
@@ -75,7 +77,7 @@ impl VsockProxy {
         };
         let listen = Address::Vsock { cid: PARENT_CID, port: self.local_port };
         let forward = vec![Forward { listen, target: Address::Tcp { host, port } }];
-        Ok(Serve { forward, family, simulate: self.simulate, ..Cli::parse_from([NAME]).serve })
+        Ok(Options { forward, family, simulate: self.simulate, ..Cli::parse_from([NAME]).options })
     }
 }
 

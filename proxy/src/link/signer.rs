@@ -1,34 +1,29 @@
-//! An enclave's key, as rustls sees it: each signature is a question on one link's control stream.
+//! An enclave's key for keyless TLS: each signature is a request on one link's control stream.
 
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::mpsc::{RecvTimeoutError, SyncSender, sync_channel};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
-use vestibule_transport::lock;
 
-use rustls::pki_types::CertificateDer;
-use rustls::server::{ClientHello, ResolvesServerCert};
-use rustls::sign::{self, CertifiedKey, SigningKey};
-use rustls::{ServerConfig, SignatureAlgorithm, SignatureScheme};
+use rustls::sign::{self, SigningKey};
+use rustls::{SignatureAlgorithm, SignatureScheme};
 use tokio::sync::mpsc;
 use vestibule_transport::link::control::{Offer, SignRequest};
-
-use super::Terminator;
-use super::certificates::Issued;
+use vestibule_transport::lock;
 
 /// An enclave that is frozen fails a handshake in this time, and one that has gone, at once.
-const SIGNING_TIME: Duration = Duration::from_secs(2);
-/// The most questions that wait on one link, those that nobody waits for any more included.
-const MAX_QUESTIONS: usize = 1024;
+const SIGNING_TIMEOUT: Duration = Duration::from_secs(2);
+/// The most requests that wait on one link, those that nobody waits for any more included.
+const MAX_REQUESTS: usize = 1024;
 
 type Reply = SyncSender<Vec<u8>>;
 
-/// One link's questions. Dropping it fails them all.
+/// One link's requests. Dropping it fails them all.
 #[derive(Debug)]
-pub(crate) struct Signer {
-    ask: mpsc::Sender<(SignRequest, Reply)>,
-    asked: tokio::sync::Mutex<mpsc::Receiver<(SignRequest, Reply)>>,
+pub(super) struct Signer {
+    sender: mpsc::Sender<(SignRequest, Reply)>,
+    receiver: tokio::sync::Mutex<mpsc::Receiver<(SignRequest, Reply)>>,
     /// The enclave answers in order.
     unanswered: Mutex<VecDeque<Reply>>,
     /// While an answer is overdue, other handshakes fail at once and hold no thread.
@@ -36,73 +31,54 @@ pub(crate) struct Signer {
 }
 
 impl Signer {
-    pub(crate) fn new() -> Self {
-        let (ask, asked) = mpsc::channel(MAX_QUESTIONS);
-        Self { ask, asked: asked.into(), unanswered: Mutex::default(), is_overdue: Arc::default() }
+    pub(super) fn new() -> Self {
+        let (sender, receiver) = mpsc::channel(MAX_REQUESTS);
+        Self {
+            sender,
+            receiver: receiver.into(),
+            unanswered: Mutex::default(),
+            is_overdue: Arc::default(),
+        }
     }
 
-    /// The configuration that serves `offer`'s key, under the operator's certificate once there is one.
-    pub(crate) fn config(
-        &self,
-        terminator: &Terminator,
-        offer: Offer,
-        issued: Arc<Issued>,
-    ) -> Arc<ServerConfig> {
-        let schemes = offer.schemes.into_iter().map(SignatureScheme::from).collect();
-        let key = Arc::new(RemoteKey {
+    /// The offered key, which signs through this link.
+    pub(super) fn key(&self, offer: &Offer) -> RemoteKey {
+        RemoteKey {
             port: offer.port,
             hash: offer.key,
-            schemes,
-            ask: self.ask.clone(),
+            schemes: offer.schemes.iter().copied().map(SignatureScheme::from).collect(),
+            sender: self.sender.clone(),
             is_overdue: self.is_overdue.clone(),
-        });
-        let own_chain = offer.chain.into_iter().map(CertificateDer::from).collect();
-        let mut config = ServerConfig::clone(&terminator.base);
-        config.cert_resolver = Arc::new(Resolver { key, own_chain, issued });
-        Arc::new(config)
+        }
     }
 
-    /// The next question to send. It is cancel safe.
-    pub(crate) async fn next_question(&self) -> SignRequest {
-        let mut asked = self.asked.lock().await;
+    /// The next request to send. It is cancel safe.
+    pub(super) async fn next_request(&self) -> SignRequest {
+        let mut receiver = self.receiver.lock().await;
         loop {
-            let (request, reply) = asked.recv().await.expect("we hold a sender");
+            let (request, reply) = receiver.recv().await.expect("we hold a sender");
             let mut unanswered = lock(&self.unanswered);
-            if unanswered.len() < MAX_QUESTIONS {
+            if unanswered.len() < MAX_REQUESTS {
                 unanswered.push_back(reply);
                 return request;
             }
         }
     }
 
-    pub(crate) fn answer(&self, signature: Vec<u8>) {
+    pub(super) fn answer(&self, signature: Vec<u8>) {
         let oldest = lock(&self.unanswered).pop_front();
         let _ = oldest.map(|reply| reply.try_send(signature));
         self.is_overdue.store(false, SeqCst);
     }
 }
 
-#[derive(Debug)]
-struct Resolver {
-    key: Arc<RemoteKey>,
-    own_chain: Vec<CertificateDer<'static>>,
-    issued: Arc<Issued>,
-}
-
-impl ResolvesServerCert for Resolver {
-    fn resolve(&self, _: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
-        let chain = self.issued.chain().unwrap_or_else(|| self.own_chain.clone());
-        Some(Arc::new(CertifiedKey::new(chain, self.key.clone())))
-    }
-}
-
-/// With one scheme, it is also that scheme's signer.
+/// A key as rustls sees it. With one scheme, it is also that scheme's signer.
 #[derive(Clone, Debug)]
-struct RemoteKey {
+pub(crate) struct RemoteKey {
     port: u16,
     hash: [u8; 32],
     schemes: Vec<SignatureScheme>,
-    ask: mpsc::Sender<(SignRequest, Reply)>,
+    sender: mpsc::Sender<(SignRequest, Reply)>,
     is_overdue: Arc<AtomicBool>,
 }
 
@@ -126,11 +102,12 @@ impl sign::Signer for RemoteKey {
         if self.is_overdue.load(SeqCst) {
             return fail("has yet to answer an earlier handshake");
         }
-        let (scheme, message) = (self.scheme().into(), message.to_vec());
+        let scheme = self.scheme().into();
+        let message = message.to_vec();
         let request = SignRequest { port: self.port, key: self.hash, scheme, message };
         let (reply, answer) = sync_channel(1);
-        let _ = self.ask.try_send((request, reply));
-        match answer.recv_timeout(SIGNING_TIME) {
+        let _ = self.sender.try_send((request, reply));
+        match answer.recv_timeout(SIGNING_TIMEOUT) {
             Ok(signature) if !signature.is_empty() => Ok(signature),
             Ok(_) => fail("refused to sign"),
             Err(RecvTimeoutError::Disconnected) => fail("has gone"),

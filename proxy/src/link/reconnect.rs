@@ -1,4 +1,4 @@
-//! Keeps one worker's links open, to each enclave that it should serve.
+//! The reconnect loop, which keeps one worker's links open to each enclave that it should serve.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -11,39 +11,40 @@ use vestibule_manifest::LINK_PORT;
 use vestibule_transport::link::{self, Budget, Config, Driver, Link, LinkError, Role};
 use vestibule_transport::{Address, Network};
 
-use crate::admission::Admission;
-use crate::worker::Proxy;
-use crate::{control, egress};
+use super::{Links, control};
+use crate::egress;
+use crate::gateway::Admission;
 
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
-const TOLD_FAILURES: usize = 16;
+const MAX_LOGGED_FAILURES: usize = 16;
 
 /// One VSOCK connection does not fill the device.
-const FEWEST_LINKS: u16 = 2;
+const MIN_LINKS: u16 = 2;
 
-/// The enclave's word on how many workers it has is believed up to here.
-const MOST_LINKS: u16 = 128;
+/// The number of workers that an enclave reports is believed up to this.
+const MAX_LINKS: u16 = 128;
 
 /// Follows the set of CIDs until its sender is dropped. A CID that leaves has its links retired.
-pub(crate) async fn follow(
-    proxy: Arc<Proxy>,
+pub(crate) async fn maintain(
+    links: Arc<Links>,
     index: usize,
     budget: Budget,
     mut cids: watch::Receiver<BTreeSet<u32>>,
 ) {
+    let proxy = &links.proxy;
     let mut config = Config::new(budget);
-    config.workers = u16::try_from(proxy.workers.len()).unwrap_or(u16::MAX);
+    config.workers = u16::try_from(proxy.stats.len()).unwrap_or(u16::MAX);
     config.keepalive_timeout = Some(proxy.limits.link_timeout);
-    config.counters = proxy.workers[index].counts.transport.clone();
+    config.counters = proxy.stats[index].transport.clone();
     // Dropping a set aborts its task.
-    let mut keepers = BTreeMap::<u32, JoinSet<()>>::new();
+    let mut loops = BTreeMap::<u32, JoinSet<()>>::new();
     loop {
         let wanted = cids.borrow_and_update().clone();
-        keepers.retain(|cid, _| wanted.contains(cid));
+        loops.retain(|cid, _| wanted.contains(cid));
         for cid in wanted {
-            let keeper = keepers.entry(cid).or_default();
-            if keeper.is_empty() {
-                keeper.spawn(keep(proxy.clone(), index, cid, config.clone()));
+            let tasks = loops.entry(cid).or_default();
+            if tasks.is_empty() {
+                tasks.spawn(reconnect(links.clone(), index, cid, config.clone()));
             }
         }
         if cids.changed().await.is_err() {
@@ -52,10 +53,10 @@ pub(crate) async fn follow(
     }
 }
 
-async fn keep(proxy: Arc<Proxy>, index: usize, cid: u32, config: Config) {
+async fn reconnect(links: Arc<Links>, index: usize, cid: u32, config: Config) {
     let mut open = JoinSet::new();
     let mut wanted = 1;
-    // Each is told once, even if two take turns.
+    // Each failure is logged once, even if two alternate.
     let mut failures = BTreeSet::new();
     loop {
         while open.try_join_next().is_some() {}
@@ -63,24 +64,26 @@ async fn keep(proxy: Arc<Proxy>, index: usize, cid: u32, config: Config) {
             open.join_next().await;
             continue;
         }
-        match dial(&proxy.network, cid, &config).await {
+        match dial(&links.proxy.network, cid, &config).await {
             Ok((link, driver)) => {
-                // Every worker sees the same, so one of them tells.
+                // Every worker sees the same, so only the first logs it.
                 if open.is_empty() && index == 0 {
                     tracing::info!(cid, "linked");
                 }
                 failures.clear();
                 wanted = share_of_links(link.peer_workers(), config.workers);
-                tokio::spawn(drive(proxy.clone(), index, cid, link.clone(), driver));
-                let held = Held(link);
+                tokio::spawn(drive(links.clone(), index, cid, link.clone(), driver));
+                let guard = RetireOnDrop(link);
                 open.spawn(async move {
                     // An enclave that drops each link at once must not make us spin.
-                    tokio::join!(held.0.retiring(), sleep(RETRY_PAUSE));
-                    drop(held);
+                    tokio::join!(guard.0.retiring(), sleep(RETRY_PAUSE));
+                    drop(guard);
                 });
             }
             Err(failure) => {
-                if failures.len() < TOLD_FAILURES && failures.insert(failure.clone()) && index == 0
+                if failures.len() < MAX_LOGGED_FAILURES
+                    && failures.insert(failure.clone())
+                    && index == 0
                 {
                     tracing::warn!("{failure}; retrying");
                 }
@@ -91,9 +94,9 @@ async fn keep(proxy: Arc<Proxy>, index: usize, cid: u32, config: Config) {
 }
 
 /// Retires a link that is no longer wanted.
-struct Held(Link);
+struct RetireOnDrop(Link);
 
-impl Drop for Held {
+impl Drop for RetireOnDrop {
     fn drop(&mut self) {
         self.0.retire();
     }
@@ -101,7 +104,7 @@ impl Drop for Held {
 
 /// Enough links that, with the other workers' links, each of the enclave's workers gets one.
 fn share_of_links(enclave_workers: u16, our_workers: u16) -> usize {
-    enclave_workers.clamp(FEWEST_LINKS, MOST_LINKS).div_ceil(our_workers).into()
+    enclave_workers.clamp(MIN_LINKS, MAX_LINKS).div_ceil(our_workers).into()
 }
 
 pub(crate) async fn dial(
@@ -115,25 +118,27 @@ pub(crate) async fn dial(
     opened.map_err(|error| format!("cannot open a link to {enclave}: {error}"))
 }
 
-async fn drive(proxy: Arc<Proxy>, index: usize, cid: u32, link: Link, driver: Driver) {
-    let worker = &proxy.workers[index];
-    let admission = Admission::new(&proxy, cid);
-    let (shared, standing) = (proxy.clone(), admission.standing.subscribe());
+async fn drive(links: Arc<Links>, index: usize, cid: u32, link: Link, driver: Driver) {
+    let proxy = &links.proxy;
+    let admission =
+        Admission::new(proxy.gateway.as_ref(), &links.default_workload, &proxy.audit, cid);
+    let shared = proxy.clone();
+    let authorization = admission.authorization();
     // A task of its own, so that its many wake-ups poll nothing else. Dropping the set ends the link.
     let mut running = JoinSet::new();
     running.spawn(driver.run(move |stream| {
-        tokio::spawn(egress::serve(shared.clone(), index, standing.clone(), stream));
+        tokio::spawn(egress::serve(shared.clone(), index, authorization.clone(), stream));
     }));
-    let control = control::follow(&proxy, worker, cid, link, &admission);
+    let control = control::follow(&links, index, cid, link, &admission);
     let ended = tokio::select! {
         (ended, ()) = async { tokio::join!(running.join_next(), control) } => ended,
-        () = admission.lapsed() => return,
+        () = admission.expired() => return,
     };
     match ended.and_then(Result::ok).unwrap_or(Err(LinkError::Closed)) {
         Ok(()) => tracing::debug!(cid, "a link has retired"),
         Err(error) => {
             tracing::warn!(cid, %error, "a link has ended");
-            worker.counts.add((&error).into());
+            proxy.stats[index].add((&error).into());
         }
     }
 }

@@ -1,5 +1,6 @@
 //! What one worker counts.
 
+use std::fmt::Display;
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -9,7 +10,8 @@ use vestibule_transport::link::LinkError;
 use vestibule_transport::relay::{RelayError, Side};
 
 #[derive(Debug, Default)]
-pub(crate) struct Counts {
+#[repr(align(128))] // No two workers write to one cache line.
+pub(crate) struct Stats {
     pub(crate) transport: Arc<Counters>,
     pub(crate) accepted: AtomicU64,
     /// How many of those have got their target or been refused.
@@ -54,9 +56,15 @@ impl Fault {
         (Self::LinkSilent, "link", "silent"),
         (Self::LinkProtocol, "link", "protocol"),
     ];
+
+    /// Logs the error behind the fault, which metrics do not keep.
+    pub(crate) fn caused_by(self, error: impl Display) -> Self {
+        tracing::debug!(%error, "refused a connection");
+        self
+    }
 }
 
-impl Counts {
+impl Stats {
     pub(crate) fn add(&self, fault: Fault) {
         self.faults[fault as usize].fetch_add(1, Relaxed);
     }

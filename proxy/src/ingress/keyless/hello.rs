@@ -17,7 +17,8 @@ pub(super) enum Opening {
 }
 
 pub(super) async fn read(client: &mut Socket) -> io::Result<Opening> {
-    let (mut acceptor, mut seen) = (Acceptor::default(), Vec::new());
+    let mut acceptor = Acceptor::default();
+    let mut seen = Vec::new();
     while seen.len() < MAX_HELLO {
         seen.extend(feed(client, |bytes| acceptor.read_tls(bytes)).await?);
         match acceptor.accept() {
@@ -48,7 +49,7 @@ pub(super) async fn feed(
     Ok(bytes)
 }
 
-/// Tells the client why, and returns that.
+/// Sends the alert to the client, and returns the error.
 pub(super) async fn refuse(
     client: &mut Socket,
     (error, mut alert): (rustls::Error, AcceptedAlert),

@@ -1,4 +1,4 @@
-//! The command line.
+//! The options of a proxy that serves.
 
 use std::net::{IpAddr, SocketAddr};
 use std::num::NonZeroUsize;
@@ -6,62 +6,13 @@ use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
 
-use clap::{Args, Parser, Subcommand, ValueEnum};
+use clap::{Args, ValueEnum};
 use ipnet::IpNet;
 use tracing::level_filters::LevelFilter;
-use vestibule_manifest::Destination;
 use vestibule_transport::{ANY_CID, Address, Family, WriteCap};
 
-use crate::vsock_proxy::VsockProxy;
-
-/// Carries TCP connections into and out of an AWS Nitro Enclave.
-#[derive(Debug, Parser)]
-#[command(name = "vestibule-proxy", version, args_conflicts_with_subcommands = true)]
-pub(crate) struct Cli {
-    #[command(subcommand)]
-    pub(crate) command: Option<Command>,
-    #[command(flatten)]
-    pub(crate) serve: Serve,
-}
-
-#[derive(Debug, Subcommand)]
-pub(crate) enum Command {
-    /// Says whether a manifest is valid, and what its egress rules permit. Uses no network
-    Check(Check),
-    /// Asks an enclave to finish its open connections and stop, and waits until it has
-    Drain(Errand),
-    /// Lets an enclave create its fleet's keys if no peer has them, and waits until it has keys
-    CreateKeys(Errand),
-    /// Takes the arguments and the allowlist of AWS's vsock-proxy
-    VsockProxy(VsockProxy),
-    /// Prints completions for a shell
-    Completions { shell: clap_complete::Shell },
-}
-
 #[derive(Debug, Args)]
-pub(crate) struct Check {
-    /// The manifest, or - for standard input
-    pub(crate) file: PathBuf,
-    /// Exit with 1 unless the rules permit this destination
-    #[arg(long, value_name = "HOST:PORT")]
-    pub(crate) egress: Vec<Destination>,
-}
-
-#[derive(Debug, Args)]
-pub(crate) struct Errand {
-    /// The enclave's CID [default in simulation: 16]
-    #[arg(long, value_name = "N", value_parser = cid(), required_unless_present = "simulate")]
-    pub(crate) cid: Option<u32>,
-    /// Use Unix sockets in DIR in place of VSOCK
-    #[arg(long, value_name = "DIR")]
-    pub(crate) simulate: Option<PathBuf>,
-    /// Exit with 1 if the enclave has not done it by then
-    #[arg(long, value_name = "TIME", default_value = "60s", value_parser = time_limit)]
-    pub(crate) timeout: Duration,
-}
-
-#[derive(Debug, Args)]
-pub(crate) struct Serve {
+pub(crate) struct Options {
     /// The enclave's manifest [default: one ingress, on port 8443]
     #[arg(long, value_name = "FILE")]
     pub(crate) manifest: Option<PathBuf>,
@@ -89,7 +40,7 @@ pub(crate) struct Serve {
     /// DANGER: accept gateway policies with a root of their own, as --simulate does
     #[arg(long, requires = "gateway")]
     pub(crate) allow_simulated: bool,
-    /// For session keys outside: write signing requests here, and serve the certificates put beside them
+    /// For keyless TLS: write signing requests here, and serve the certificates put beside them
     #[arg(long, value_name = "DIR")]
     pub(crate) certificates: Option<PathBuf>,
     /// Let each enclave create its fleet's keys, whenever no peer gives it any
@@ -198,7 +149,7 @@ impl FromStr for Forward {
     }
 }
 
-fn cid() -> clap::builder::RangedI64ValueParser<u32> {
+pub(crate) fn cid() -> clap::builder::RangedI64ValueParser<u32> {
     clap::value_parser!(u32).range(1..i64::from(ANY_CID))
 }
 
@@ -207,9 +158,12 @@ fn range(text: &str) -> Result<IpNet, &'static str> {
     text.parse().or_else(single).map_err(|_| "write an address, or a range such as 10.0.0.0/16")
 }
 
-fn time_limit(text: &str) -> Result<Duration, String> {
+pub(crate) fn time_limit(text: &str) -> Result<Duration, String> {
     const RANGE: std::ops::RangeInclusive<Duration> =
         Duration::from_millis(100)..=Duration::from_secs(7 * 24 * 3600);
     let time = humantime::parse_duration(text).map_err(|error| error.to_string())?;
-    RANGE.contains(&time).then_some(time).ok_or_else(|| "it must be from 100ms to 7days".into())
+    RANGE
+        .contains(&time)
+        .then_some(time)
+        .ok_or_else(|| "the time must be from 100ms to 7days".into())
 }

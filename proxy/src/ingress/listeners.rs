@@ -2,50 +2,55 @@
 
 use std::fmt;
 use std::net::{Ipv4Addr, SocketAddr};
+use std::sync::Arc;
 
 use vestibule_manifest::{Ingress, Manifest};
 use vestibule_transport::{Address, Listener, Network};
 
-use crate::cli::Serve;
-use crate::clients::{RawRoute, Route};
+use super::connection::Route;
+use super::keyless::Keyless;
+use super::raw::RawRoute;
 use crate::error::Error;
 use crate::handover::Sockets;
-use crate::worker::Proxy;
+use crate::link::LinkPool;
+use crate::options::Options;
 
 #[derive(Debug)]
-pub(crate) enum Job {
+pub(crate) enum Role {
     Clients(Route),
     Admin,
 }
 
-/// Each job that the arguments ask for, with its address.
+/// The role and the address of each listener that the options ask for.
 pub(crate) fn plan(
-    args: &Serve,
+    args: &Options,
     manifest: &Manifest,
-    proxy: &Proxy,
-) -> Result<Vec<(Job, Address)>, Error> {
+    keyless: &Keyless,
+    pools: &Arc<[LinkPool]>,
+) -> Result<Vec<(Role, Address)>, Error> {
     let raw = args.forward.iter().cloned().map(|forward| {
-        (Job::Clients(Route::Raw(RawRoute::new(forward.target, args.send_proxy))), forward.listen)
+        (Role::Clients(Route::Raw(RawRoute::new(forward.target, args.send_proxy))), forward.listen)
     });
-    let mut jobs = match args.forward.is_empty() {
-        true => plan_ingress(args, manifest, proxy)?,
+    let mut roles = match args.forward.is_empty() {
+        true => plan_ingress(args, manifest, keyless, pools)?,
         false => raw.collect(),
     };
-    jobs.extend(args.admin.map(|address| (Job::Admin, address.into())));
-    Ok(jobs)
+    roles.extend(args.admin.map(|address| (Role::Admin, address.into())));
+    Ok(roles)
 }
 
 fn plan_ingress(
-    args: &Serve,
+    args: &Options,
     manifest: &Manifest,
-    proxy: &Proxy,
-) -> Result<Vec<(Job, Address)>, Error> {
+    keyless: &Keyless,
+    pools: &Arc<[LinkPool]>,
+) -> Result<Vec<(Role, Address)>, Error> {
     let known = manifest.public_ports();
-    if known.is_empty() && manifest.egress().is_closed() && proxy.gateway.is_none() {
+    if known.is_empty() && manifest.egress().is_closed() && args.gateway.is_none() {
         return Err(Error::NoIngress);
     }
-    if args.send_proxy && proxy.terminators.is_empty() {
-        return Err(Error::NobodyToTell);
+    if args.send_proxy && keyless.terminators.is_empty() {
+        return Err(Error::UnusedSendProxy);
     }
     if let Some(stray) = args.publish.iter().find(|publish| !known.contains(&publish.ingress)) {
         return Err(Error::UnknownIngress { port: stray.ingress, known });
@@ -54,7 +59,7 @@ fn plan_ingress(
         if args.simulate.is_some() { Ipv4Addr::LOCALHOST } else { Ipv4Addr::UNSPECIFIED };
     let ip = args.bind.unwrap_or(default_ip.into());
 
-    let mut jobs = Vec::new();
+    let mut roles = Vec::new();
     for listen_port in known {
         let hides = |entry: &Ingress| entry.listen_port == listen_port && entry.hide_client_address;
         let hide_client_address = manifest.ingress().iter().any(hides);
@@ -64,14 +69,15 @@ fn plan_ingress(
             ports.push(listen_port);
         }
         for port in ports {
-            let route = match proxy.terminators.get(&listen_port) {
-                Some(terminator) => Route::Outside(terminator.clone()),
-                None => Route::Ingress { port: listen_port, hide_client_address },
+            let pools = pools.clone();
+            let route = match keyless.terminators.get(&listen_port) {
+                Some(terminator) => Route::Keyless { terminator: terminator.clone(), pools },
+                None => Route::Ingress { port: listen_port, hide_client_address, pools },
             };
-            jobs.push((Job::Clients(route), SocketAddr::new(ip, port).into()));
+            roles.push((Role::Clients(route), SocketAddr::new(ip, port).into()));
         }
     }
-    Ok(jobs)
+    Ok(roles)
 }
 
 /// Takes the inherited socket for `address` if there is one, and binds otherwise.
@@ -86,11 +92,13 @@ pub(crate) fn open(
     })
 }
 
-impl fmt::Display for Job {
+impl fmt::Display for Role {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Clients(Route::Ingress { port, .. }) => write!(f, "ingress:{port}"),
-            Self::Clients(Route::Outside(tls)) => write!(f, "ingress:{}", tls.port),
+            Self::Clients(Route::Keyless { terminator, .. }) => {
+                write!(f, "ingress:{}", terminator.port)
+            }
             Self::Clients(Route::Raw(_)) => f.write_str("forward"),
             Self::Admin => f.write_str("admin"),
         }

@@ -34,7 +34,7 @@ const MAX_OUTPUT: u64 = 1024 * 1024;
 
 pub(super) struct NitroCli {
     program: PathBuf,
-    /// Its folder of sockets, which proxies lock to take turns.
+    /// Its folder of sockets, which proxies lock so that their calls never overlap.
     sockets: PathBuf,
     /// The last call, kept here so that it can be waited for when its future has been dropped.
     child: Option<Child>,
@@ -54,7 +54,7 @@ impl NitroCli {
             Ok(output) => output,
             Err(_) => {
                 tracing::warn!(
-                    "{program:?} has not answered in {SLOW_CALL:?}, and the proxy waits on: \
+                    "{program:?} has not answered in {SLOW_CALL:?}, and the proxy keeps waiting: \
                      to kill it could terminate an enclave"
                 );
                 call.await
@@ -107,7 +107,7 @@ async fn lock(folder: &Path) -> Option<File> {
         if warn_at.take_if(|time| *time <= Instant::now()).is_some() {
             tracing::warn!(
                 "another process has held the lock on {folder:?} for {SLOW_CALL:?}, and the proxy \
-                 waits on: `lslocks` names it. If that is nitro-cli, do not kill it"
+                 keeps waiting: `lslocks` names it. If that is nitro-cli, do not kill it"
             );
         }
     }

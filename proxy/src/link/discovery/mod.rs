@@ -19,21 +19,22 @@ use tokio::time::{Instant, sleep};
 use vestibule_transport::SIMULATED_CID;
 
 use self::nitro_cli::NitroCli;
-use crate::cli::Serve;
 use crate::error::Error;
+use crate::options::Options;
 
 /// nitro-cli's own variable for its folder of sockets, and its default.
 const SOCKETS_VARIABLE: &str = "NITRO_CLI_SOCKETS_PATH";
 const SOCKETS: &str = "/run/nitro_enclaves";
 
 const PERIOD: Duration = Duration::from_millis(200);
-/// The pause before an unsettled question is asked again doubles from the first to the second.
+/// After a failure, or while an enclave is not running, the pause before the next call doubles
+/// from the first to the second.
 const MIN_BACKOFF: Duration = Duration::from_millis(500);
 const MAX_BACKOFF: Duration = Duration::from_secs(30);
 
 /// The source of the CIDs to serve.
 pub(crate) struct Discovery<'a> {
-    args: &'a Serve,
+    args: &'a Options,
     sockets: PathBuf,
     nitro_cli: NitroCli,
     /// The folder as it was before the last call, if it could be read.
@@ -44,7 +45,7 @@ pub(crate) struct Discovery<'a> {
 }
 
 impl<'a> Discovery<'a> {
-    pub(crate) fn new(args: &'a Serve) -> Self {
+    pub(crate) fn new(args: &'a Options) -> Self {
         let sockets = env::var_os(SOCKETS_VARIABLE).map_or(SOCKETS.into(), PathBuf::from);
         let nitro_cli = NitroCli::new(args.nitro_cli.clone(), sockets.clone());
         Self { args, sockets, nitro_cli, seen: None, retry_at: None, backoff: MIN_BACKOFF }

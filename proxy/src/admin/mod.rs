@@ -1,5 +1,8 @@
 //! `/healthz`, `/readyz` and `/metrics`.
 
+mod health;
+mod metrics;
+
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,30 +16,30 @@ use hyper_util::rt::TokioIo;
 use tokio::sync::Semaphore;
 use vestibule_transport::Socket;
 
-use crate::metrics;
-use crate::worker::Proxy;
+pub(crate) use self::health::check_ready;
+use crate::link::Links;
 
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
 /// Probes must get through while clients are at their limit, so they have a limit of their own.
-static ROOM: Semaphore = Semaphore::const_new(64);
+static PERMITS: Semaphore = Semaphore::const_new(64);
 
 /// A connection serves one request, within this time.
-const TIME_LIMIT: Duration = Duration::from_secs(5);
+const TIMEOUT: Duration = Duration::from_secs(5);
 
-pub(crate) async fn serve(proxy: Arc<Proxy>, client: Socket) {
-    let Ok(_place) = ROOM.try_acquire() else { return };
-    let service = service_fn(|request| std::future::ready(respond(&request, &proxy)));
+pub(crate) async fn serve(links: Arc<Links>, client: Socket) {
+    let Ok(_permit) = PERMITS.try_acquire() else { return };
+    let service = service_fn(|request| std::future::ready(respond(&request, &links)));
     let connection = http1::Builder::new()
         .keep_alive(false)
         .half_close(true)
         .serve_connection(TokioIo::new(client), service);
-    if let Ok(Err(error)) = tokio::time::timeout(TIME_LIMIT, connection).await {
+    if let Ok(Err(error)) = tokio::time::timeout(TIMEOUT, connection).await {
         tracing::debug!(%error, "an admin connection failed");
     }
 }
 
-fn respond<B>(request: &Request<B>, proxy: &Arc<Proxy>) -> http::Result<Response<Full<Bytes>>> {
+fn respond<B>(request: &Request<B>, links: &Links) -> http::Result<Response<Full<Bytes>>> {
     let text = |status| Response::builder().status(status).header(CONTENT_TYPE, "text/plain");
     if !matches!(*request.method(), Method::GET | Method::HEAD) {
         return text(StatusCode::METHOD_NOT_ALLOWED)
@@ -45,13 +48,11 @@ fn respond<B>(request: &Request<B>, proxy: &Arc<Proxy>) -> http::Result<Response
     }
     match request.uri().path() {
         "/healthz" => text(StatusCode::OK).body("ok\n".into()),
-        "/readyz" => match proxy.unreadiness() {
-            Some(reason) => {
-                text(StatusCode::SERVICE_UNAVAILABLE).body(format!("{reason}\n").into())
-            }
-            None => text(StatusCode::OK).body("ready\n".into()),
+        "/readyz" => match check_ready(links) {
+            Err(reason) => text(StatusCode::SERVICE_UNAVAILABLE).body(format!("{reason}\n").into()),
+            Ok(()) => text(StatusCode::OK).body("ready\n".into()),
         },
-        "/metrics" => match metrics::render(proxy.clone()) {
+        "/metrics" => match metrics::render(links) {
             Ok(page) => Response::builder().header(CONTENT_TYPE, OPEN_METRICS).body(page.into()),
             Err(error) => text(StatusCode::INTERNAL_SERVER_ERROR).body(error.to_string().into()),
         },

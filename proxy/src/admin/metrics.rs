@@ -14,20 +14,26 @@ use prometheus_client::registry::Registry;
 use vestibule_transport::link::control::Figure;
 use vestibule_transport::{BATCH_SIZES, Kind, Method, Route};
 
-use crate::counts::{Counts, Fault};
-use crate::links::Member;
-use crate::worker::Proxy;
+use crate::link::{LinkPool, Links, PoolEntry};
+use crate::state::Proxy;
+use crate::stats::{Fault, Stats};
 
-pub(crate) fn render(proxy: Arc<Proxy>) -> Result<String, fmt::Error> {
+pub(super) fn render(links: &Links) -> Result<String, fmt::Error> {
     let mut registry = Registry::with_prefix("vestibule");
-    registry.register_collector(Box::new(Totals(proxy)));
+    registry.register_collector(Box::new(Totals {
+        proxy: links.proxy.clone(),
+        pools: links.pools.clone(),
+    }));
     let mut text = String::new();
     prometheus_client::encoding::text::encode(&mut text, &registry)?;
     Ok(text)
 }
 
 #[derive(Debug)]
-struct Totals(Arc<Proxy>);
+struct Totals {
+    proxy: Arc<Proxy>,
+    pools: Arc<[LinkPool]>,
+}
 
 impl Collector for Totals {
     fn encode(&self, mut page: DescriptorEncoder<'_>) -> fmt::Result {
@@ -40,53 +46,43 @@ impl Collector for Totals {
 }
 
 impl Totals {
-    fn sum(&self, read: impl Fn(&Counts) -> u64) -> u64 {
-        self.0.workers.iter().map(|worker| read(&worker.counts)).sum()
+    fn sum(&self, read: impl Fn(&Stats) -> u64) -> u64 {
+        self.proxy.stats.iter().map(read).sum()
     }
 
     fn connections(&self, page: &mut DescriptorEncoder<'_>) -> fmt::Result {
-        for (name, help, kind, value) in [
-            (
-                "connections",
-                "Connections accepted.",
-                Counter,
-                self.sum(|counts| counts.accepted.load(Relaxed)),
-            ),
-            ("connections_open", "Connections open now.", Gauge, self.0.open_connections() as u64),
-            ("egress_open", "Enclaves' connections out, now.", Gauge, self.0.open_egress() as u64),
-            (
-                "link_writes",
-                "System calls that wrote to links.",
-                Counter,
-                self.sum(|counts| counts.transport.link_writes()),
-            ),
-            (
-                "logs_dropped",
-                "Enclave log records past the rate limit.",
-                Counter,
-                self.sum(|counts| counts.logs_dropped.load(Relaxed)),
-            ),
-        ] {
-            number(page.encode_descriptor(name, help, None, kind)?, kind, value)?;
-        }
+        let mut single = |name, help, kind, value| {
+            number(page.encode_descriptor(name, help, None, kind)?, kind, value)
+        };
+        let accepted = self.sum(|stats| stats.accepted.load(Relaxed));
+        single("connections", "Connections accepted.", Counter, accepted)?;
+        let open = self.proxy.open_connections() as u64;
+        single("connections_open", "Connections open now.", Gauge, open)?;
+        let egress = self.proxy.open_egress() as u64;
+        single("egress_open", "Enclaves' connections out, now.", Gauge, egress)?;
+        let writes = self.sum(|stats| stats.transport.link_writes());
+        single("link_writes", "System calls that wrote to links.", Counter, writes)?;
+        let dropped = self.sum(|stats| stats.logs_dropped.load(Relaxed));
+        single("logs_dropped", "Enclave log records past the rate limit.", Counter, dropped)?;
         let faults = Fault::ALL.map(|(fault, side, cause)| {
-            ([("side", side), ("cause", cause)], self.sum(|counts| counts.get(fault)))
+            ([("side", side), ("cause", cause)], self.sum(|stats| stats.get(fault)))
         });
         family(page, "errors", "Connections and links that were refused or cut.", Counter, faults)
     }
 
     fn decisions(&self, page: &mut DescriptorEncoder<'_>) -> fmt::Result {
-        let counts = self.0.decisions.counts().clone();
+        let counts = self.proxy.audit.counts().clone();
         let series = counts.into_iter().map(|((program, subject, verdict), count)| {
             // The encoder escapes nothing, and a manifest's name is any line of text.
             let program = program.replace('\\', "\\\\").replace('"', "\\\"");
-            let (subject, verdict) = (subject.label().to_owned(), verdict.label().to_owned());
+            let subject = subject.label().to_owned();
+            let verdict = verdict.label().to_owned();
             ([("program", program), ("subject", subject), ("verdict", verdict)], count)
         });
         family(page, "decisions", "Links and egress, allowed or not.", Counter, series)?;
         let signatures = [
-            ([("outcome", "signed")], self.sum(|counts| counts.signed.load(Relaxed))),
-            ([("outcome", "refused")], self.sum(|counts| counts.unsigned.load(Relaxed))),
+            ([("outcome", "signed")], self.sum(|stats| stats.signed.load(Relaxed))),
+            ([("outcome", "refused")], self.sum(|stats| stats.unsigned.load(Relaxed))),
         ];
         family(page, "signatures", "Handshakes put to an enclave.", Counter, signatures)
     }
@@ -104,7 +100,7 @@ impl Totals {
                         [("route", route_name), ("toward", toward_name), ("method", method_name)];
                     series.push((
                         labels,
-                        self.sum(|counts| counts.transport.bytes(route, toward, method)),
+                        self.sum(|stats| stats.transport.bytes(route, toward, method)),
                     ));
                 }
             }
@@ -122,12 +118,10 @@ impl Totals {
         // The encoder writes the largest float as +Inf.
         let bound = |class: usize| u32::try_from(BATCH_SIZES[class]).map_or(f64::MAX, f64::from);
         let buckets: [_; BATCH_SIZES.len()] = std::array::from_fn(|class| {
-            (bound(class), self.sum(|counts| counts.transport.batches()[class]))
+            (bound(class), self.sum(|stats| stats.transport.batches()[class]))
         });
-        let (frames, count) = (
-            self.sum(|counts| counts.transport.link_frames()),
-            buckets.iter().map(|bucket| bucket.1).sum(),
-        );
+        let frames = self.sum(|stats| stats.transport.link_frames());
+        let count = buckets.iter().map(|bucket| bucket.1).sum();
         page.encode_descriptor(
             "link_batch_frames",
             "Data frames in each batch.",
@@ -138,11 +132,11 @@ impl Totals {
     }
 
     fn enclaves(&self, page: &mut DescriptorEncoder<'_>) -> fmt::Result {
-        let mut enclaves = BTreeMap::<u32, Vec<Member>>::new();
-        for member in self.0.workers.iter().flat_map(|worker| worker.links.members().clone()) {
-            enclaves.entry(member.cid).or_default().push(member);
+        let mut enclaves = BTreeMap::<u32, Vec<PoolEntry>>::new();
+        for entry in self.pools.iter().flat_map(|pool| pool.entries().clone()) {
+            enclaves.entry(entry.cid).or_default().push(entry);
         }
-        let each = |read: &dyn Fn(&[Member]) -> u64| -> Vec<_> {
+        let each = |read: &dyn Fn(&[PoolEntry]) -> u64| -> Vec<_> {
             enclaves.iter().map(|(&cid, links)| ([("cid", cid)], read(links))).collect()
         };
         let ready = each(&|links| links.iter().filter(|link| link.is_ready()).count() as u64);
@@ -161,8 +155,7 @@ impl Totals {
             Gauge,
         )?;
         for (&cid, links) in &enclaves {
-            if let Some(slowest) = links.iter().filter_map(|member| member.link.round_trip()).max()
-            {
+            if let Some(slowest) = links.iter().filter_map(|entry| entry.link.round_trip()).max() {
                 ConstGauge::new(slowest.as_secs_f64())
                     .encode(round_trips.encode_family(&[("cid", cid)])?)?;
             }

@@ -1,11 +1,7 @@
-//! TLS that ends here, under a key that stays in the enclave.
+//! One keyless port's TLS: the handshake, and then the relay to its backend.
 //!
 //! rustls asks for a signature in the middle of a call, and waits for it. So the steps of a
 //! handshake that may sign run on threads that can wait, and the workers go on meanwhile.
-
-mod certificates;
-mod hello;
-mod signer;
 
 use std::io;
 use std::net::SocketAddr;
@@ -23,39 +19,38 @@ use vestibule_manifest::Outside;
 use vestibule_transport::relay::Side;
 use vestibule_transport::{Socket, Truncation, bridge};
 
-pub(crate) use self::certificates::Certificates;
-use self::hello::Opening;
-pub(crate) use self::signer::Signer;
-use crate::clients::{RawRoute, because};
-use crate::counts::Fault;
+use super::hello::{self, Opening};
 use crate::error::Error;
-use crate::worker::{Proxy, Worker};
+use crate::ingress::raw::RawRoute;
+use crate::link::LinkPool;
+use crate::state::Proxy;
+use crate::stats::{Fault, Stats};
 
-const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// For TLS 1.2 clients that take no ticket.
 const CACHED_SESSIONS: usize = 16 * 1024;
 
 /// The most handshakes that wait for a signature at once. Each holds a thread.
-static WAITING: Semaphore = Semaphore::const_new(128);
+static SIGNING_THREADS: Semaphore = Semaphore::const_new(128);
 
-/// One ingress whose sessions end here.
+/// Ends TLS for one ingress.
 #[derive(Debug)]
 pub(crate) struct Terminator {
     pub(crate) port: u16,
     /// All but the key. Its copies share their tickets and sessions, whichever enclave signed.
-    base: Arc<ServerConfig>,
+    pub(super) base: Arc<ServerConfig>,
     backend: RawRoute,
 }
 
 /// A client whose handshake needs nothing more of the enclave.
-pub(crate) enum Greeted {
+pub(crate) enum Handshake {
     Signed(Box<ServerConnection>),
     /// A CA, whose challenge the enclave answers. It has sent these bytes.
     Challenge(Vec<u8>),
 }
 
 impl Terminator {
-    pub(crate) fn new(port: u16, outside: &Outside, send_proxy: bool) -> Result<Self, Error> {
+    pub(super) fn new(port: u16, outside: &Outside, send_proxy: bool) -> Result<Self, Error> {
         let mut base = ServerConfig::builder_with_provider(Arc::new(default_provider()))
             .with_safe_default_protocol_versions()?
             .with_no_client_auth()
@@ -68,17 +63,17 @@ impl Terminator {
     }
 
     /// Takes a handshake past its signature.
-    pub(crate) async fn greet(
+    pub(crate) async fn accept(
         &self,
-        worker: &Worker,
+        pool: &LinkPool,
         client: &mut Socket,
-    ) -> Result<Greeted, Fault> {
-        let greet = async {
+    ) -> Result<Handshake, Fault> {
+        let accept = async {
             let hello = match hello::read(client).await.map_err(failed)? {
-                Opening::Challenge(bytes) => return Ok(Greeted::Challenge(bytes)),
+                Opening::Challenge(bytes) => return Ok(Handshake::Challenge(bytes)),
                 Opening::Hello(hello) => hello,
             };
-            let config = self.config(worker).await.ok_or(Fault::Unreachable)?;
+            let config = self.config(pool).await.ok_or(Fault::Unreachable)?;
             let mut tls = match off_worker(|| hello.into_connection(config).map(Box::new)).await? {
                 Ok(tls) => tls,
                 Err(refusal) => return Err(failed(hello::refuse(client, refusal).await)),
@@ -94,16 +89,16 @@ impl Terminator {
                 let step = move || tls.process_new_packets().map(drop).map(|()| tls);
                 tls = off_worker(step).await?.map_err(failed)?;
             }
-            Ok(Greeted::Signed(tls))
+            Ok(Handshake::Signed(tls))
         };
-        timeout(HANDSHAKE_TIME, greet).await.map_err(failed)?
+        timeout(HANDSHAKE_TIMEOUT, accept).await.map_err(failed)?
     }
 
-    /// An enclave's keys come just after its first word that it is ready.
-    async fn config(&self, worker: &Worker) -> Option<Arc<ServerConfig>> {
+    /// An enclave's keys come just after its first status that says ready.
+    async fn config(&self, pool: &LinkPool) -> Option<Arc<ServerConfig>> {
         for _ in 0..20 {
-            match worker.links.tls_config(self.port) {
-                None if worker.links.any_ready() => sleep(Duration::from_millis(10)).await,
+            match pool.tls_config(self.port) {
+                None if pool.any_ready() => sleep(Duration::from_millis(10)).await,
                 config => return config,
             }
         }
@@ -114,29 +109,30 @@ impl Terminator {
     pub(crate) async fn relay(
         &self,
         proxy: &Proxy,
-        worker: &Worker,
+        stats: &Stats,
         client: &mut Socket,
-        greeted: Box<(ServerConnection, SocketAddr)>,
+        signed: Box<(ServerConnection, SocketAddr)>,
     ) -> Result<(), Fault> {
-        let (tls, address) = *greeted;
+        let (tls, address) = *signed;
         let acceptor = TlsAcceptor::from(self.base.clone());
         let handshake = acceptor.accept_with(&mut *client, |new| *new = tls);
-        let session = timeout(HANDSHAKE_TIME, handshake).await.map_err(failed)?.map_err(failed)?;
+        let session =
+            timeout(HANDSHAKE_TIMEOUT, handshake).await.map_err(failed)?.map_err(failed)?;
         let mut backend = self.backend.connect(proxy, address, session.get_ref().0).await?;
         let _ = backend.reset_unless_finished();
-        let relay = proxy.relay(worker);
+        let relay = proxy.relay(stats);
         let bridged = bridge(session, &mut backend, Truncation::CleanEnd, &relay).await;
         let Err(error) = bridged else { return Ok(()) };
         relay.see_out(&error, if error.side == Side::Client { &backend } else { client }).await;
-        Err(because((&error).into(), error))
+        Err(Fault::from(&error).caused_by(error))
     }
 }
 
 async fn off_worker<T: Send + 'static>(
     step: impl FnOnce() -> T + Send + 'static,
 ) -> Result<T, Fault> {
-    let place = WAITING.acquire().await.map_err(failed)?;
-    tokio::task::spawn_blocking(move || (step(), place).0).await.map_err(failed)
+    let permit = SIGNING_THREADS.acquire().await.map_err(failed)?;
+    tokio::task::spawn_blocking(move || (step(), permit).0).await.map_err(failed)
 }
 
 /// Sends what waits, and takes in the client's next bytes without acting on them.
@@ -150,5 +146,5 @@ async fn exchange(client: &mut Socket, tls: &mut ServerConnection) -> io::Result
 }
 
 fn failed(error: impl std::fmt::Display) -> Fault {
-    because(Fault::Handshake, error)
+    Fault::Handshake.caused_by(error)
 }

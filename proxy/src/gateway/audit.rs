@@ -1,11 +1,12 @@
-//! The record of what each program was allowed and refused: a log line and a count for each.
+//! The audit log of what each workload was allowed and refused: a log line and a count for each.
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::sync::{Mutex, MutexGuard};
+
 use vestibule_transport::lock;
 
-/// Stands for the name of an enclave that the gateway does not list. No program can have it.
+/// Stands for the name of an enclave that the gateway does not list. No workload can have it.
 pub(crate) const UNLISTED: &str = "(unlisted)";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -29,13 +30,13 @@ pub(crate) enum Verdict {
 type Counts = BTreeMap<(String, Subject, Verdict), u64>;
 
 #[derive(Debug)]
-pub(crate) struct Decisions {
+pub(crate) struct Audit {
     counts: Mutex<Counts>,
     /// A gateway logs them all. Otherwise only refusals are worth a line by default.
     logs_all: bool,
 }
 
-impl Decisions {
+impl Audit {
     pub(crate) fn new(logs_all: bool) -> Self {
         Self { counts: Mutex::default(), logs_all }
     }
@@ -48,13 +49,14 @@ impl Decisions {
         detail: impl Display,
     ) {
         *self.counts().entry((program.to_owned(), subject, verdict)).or_default() += 1;
-        let (subject, word) = (subject.label(), verdict.label());
+        let subject = subject.label();
+        let outcome = verdict.label();
         match verdict {
             Verdict::Denied | Verdict::Revoked => {
-                tracing::warn!(program, %detail, "{subject} {word}")
+                tracing::warn!(program, %detail, "{subject} {outcome}")
             }
-            _ if self.logs_all => tracing::info!(program, %detail, "{subject} {word}"),
-            _ => tracing::debug!(program, %detail, "{subject} {word}"),
+            _ if self.logs_all => tracing::info!(program, %detail, "{subject} {outcome}"),
+            _ => tracing::debug!(program, %detail, "{subject} {outcome}"),
         }
     }
 

@@ -1,0 +1,100 @@
+//! Deciding which workload is at the other end of a link, and deciding again after each reload.
+
+use std::io;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use tokio::sync::{SetOnce, watch};
+use tokio::time::timeout;
+use vestibule_attest::Nonce;
+use vestibule_transport::link::Stream;
+use vestibule_transport::link::control::Message;
+
+use super::Gateway;
+use super::allowlist::Evidence;
+use super::audit::{Audit, Subject, UNLISTED, Verdict};
+use super::workload::{Authorization, Workload};
+
+const CHALLENGE_TIMEOUT: Duration = Duration::from_secs(5);
+/// A link that is refused is given up after this, so that a passing fault does not last.
+const RETRY_DELAY: Duration = Duration::from_secs(30);
+
+pub(crate) struct Admission<'a> {
+    gateway: Option<&'a Gateway>,
+    audit: &'a Audit,
+    cid: u32,
+    workload: watch::Sender<Option<Arc<Workload>>>,
+    evidence: SetOnce<Evidence>,
+}
+
+impl<'a> Admission<'a> {
+    /// Without a gateway, the link is admitted at once as `default`.
+    pub(crate) fn new(
+        gateway: Option<&'a Gateway>,
+        default: &Arc<Workload>,
+        audit: &'a Audit,
+        cid: u32,
+    ) -> Self {
+        let workload = watch::Sender::new(gateway.is_none().then(|| default.clone()));
+        Self { gateway, audit, cid, workload, evidence: SetOnce::new() }
+    }
+
+    pub(crate) fn workload(&self) -> Option<Arc<Workload>> {
+        self.workload.borrow().clone()
+    }
+
+    pub(crate) fn authorization(&self) -> Authorization {
+        self.workload.subscribe()
+    }
+
+    /// With a gateway, has the enclave prove what it is. Its reports until then are dropped.
+    pub(crate) async fn challenge(&self, control: &mut Stream) -> io::Result<()> {
+        let Some(gateway) = self.gateway else { return Ok(()) };
+        let nonce = Nonce::random();
+        Message::Challenge(nonce.as_bytes().to_vec()).write(control).await?;
+        let answer = async {
+            loop {
+                match Message::read(control).await?.ok_or(io::ErrorKind::UnexpectedEof)? {
+                    Message::Document(document) => return io::Result::Ok(document),
+                    _ => tokio::task::coop::consume_budget().await,
+                }
+            }
+        };
+        let Ok(document) = timeout(CHALLENGE_TIMEOUT, answer).await else {
+            self.record(UNLISTED, Verdict::Denied, "the enclave did not answer the challenge");
+            return Err(io::ErrorKind::TimedOut.into());
+        };
+        let evidence = Evidence { document: document?, nonce, received: SystemTime::now() };
+        let allowlist = gateway.subscribe().borrow().clone();
+        match allowlist.identify(&evidence) {
+            Ok(workload) => {
+                self.record(&workload.name, Verdict::Allowed, "attested");
+                self.workload.send_replace(Some(workload));
+            }
+            Err(reason) => self.record(UNLISTED, Verdict::Denied, reason),
+        }
+        let _ = self.evidence.set(evidence);
+        Ok(())
+    }
+
+    /// Waits until the link has to end: it is no longer listed, or it never was and may be now.
+    pub(crate) async fn expired(&self) {
+        let Some(gateway) = self.gateway else { return std::future::pending().await };
+        let mut allowlists = gateway.subscribe();
+        let evidence = self.evidence.wait().await;
+        while let Some(was) = self.workload() {
+            let _ = allowlists.changed().await;
+            let identified = allowlists.borrow_and_update().clone().identify(evidence);
+            self.workload.send_replace(identified.as_ref().ok().cloned());
+            if let Err(reason) = identified {
+                return self.record(&was.name, Verdict::Revoked, reason);
+            }
+        }
+        let _ = timeout(RETRY_DELAY, allowlists.changed()).await;
+    }
+
+    fn record(&self, name: &str, verdict: Verdict, reason: impl std::fmt::Display) {
+        let detail = format_args!("CID {}: {reason}", self.cid);
+        self.audit.record(name, Subject::Link, verdict, detail);
+    }
+}

@@ -1,0 +1,95 @@
+//! One worker's links, and the choice of one for each client.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, MutexGuard};
+use std::time::Duration;
+
+use rustls::ServerConfig;
+use vestibule_transport::link::control::Status;
+use vestibule_transport::link::{Link, OpenError, Pool, Stream};
+
+use crate::gateway::Authorization;
+
+/// How long a new client waits for a ready enclave, which bridges a quick restart.
+const LINK_WAIT: Duration = Duration::from_secs(3);
+
+#[derive(Debug, Default)]
+#[repr(align(128))] // No two workers write to one cache line.
+pub(crate) struct LinkPool(Pool<PoolEntry>);
+
+/// A link whose enclave has sent its status.
+#[derive(Clone, Debug)]
+pub(crate) struct PoolEntry {
+    pub(crate) cid: u32,
+    pub(crate) link: Link,
+    pub(crate) status: Status,
+    pub(crate) authorization: Authorization,
+    /// For each keyless TLS port, the configuration with this enclave's key.
+    pub(crate) tls: BTreeMap<u16, Arc<ServerConfig>>,
+}
+
+impl PoolEntry {
+    pub(crate) fn is_ready(&self) -> bool {
+        self.status.ready && self.link.takes_streams()
+    }
+
+    fn serves(&self, port: u16) -> bool {
+        self.status.ready
+            && self
+                .authorization
+                .borrow()
+                .as_ref()
+                .is_some_and(|workload| workload.serves_port(port))
+    }
+}
+
+impl AsRef<Link> for PoolEntry {
+    fn as_ref(&self) -> &Link {
+        &self.link
+    }
+}
+
+impl LinkPool {
+    /// Opens a stream on the least loaded link of any ready enclave, and a full one last.
+    pub(crate) async fn open(
+        &self,
+        port: u16,
+        opening: &[u8],
+    ) -> Result<(Stream, Authorization), OpenError> {
+        let load = |entry: &PoolEntry| {
+            entry.serves(port).then(|| (entry.status.full, entry.link.stream_count()))
+        };
+        self.0.open(opening, LINK_WAIT, load, |entry| entry.authorization.clone()).await
+    }
+
+    /// The key of a ready enclave. The enclaves go round-robin.
+    pub(crate) fn tls_config(&self, port: u16) -> Option<Arc<ServerConfig>> {
+        let has_key = |entry: &PoolEntry| entry.serves(port) && entry.tls.contains_key(&port);
+        self.0.pick(|entry| has_key(entry).then_some(()), |entry| entry.tls[&port].clone())
+    }
+
+    pub(crate) fn retire_all(&self) {
+        self.entries().iter().for_each(|entry| entry.link.retire());
+    }
+
+    pub(crate) fn any_ready(&self) -> bool {
+        self.entries().iter().any(PoolEntry::is_ready)
+    }
+
+    /// Whether all that clients sent has been written.
+    pub(crate) fn is_flushed(&self) -> bool {
+        self.entries().iter().all(|entry| entry.link.backlog() == 0)
+    }
+
+    pub(crate) fn update(&self, entry: PoolEntry) {
+        self.0.insert(entry);
+    }
+
+    pub(crate) fn remove(&self, link: &Link) {
+        self.entries().retain(|entry| entry.link != *link);
+    }
+
+    pub(crate) fn entries(&self) -> MutexGuard<'_, Vec<PoolEntry>> {
+        self.0.entries()
+    }
+}
