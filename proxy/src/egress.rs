@@ -1,4 +1,4 @@
-//! A stream that an enclave has opened: authorized, dialled, and relayed for as long as it is permitted.
+//! A stream that an enclave has opened: authorized, dialled, and relayed while it is permitted.
 
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;

@@ -52,7 +52,7 @@ impl Predecessor {
         Ok(Some((Self(stream), sockets)))
     }
 
-    /// Tells the predecessor to stop accepting and drain. If it has died meanwhile, there is nothing to tell.
+    /// Tells the predecessor to stop accepting and drain. It may have died meanwhile.
     pub(crate) async fn confirm(mut self) {
         let _ = self.0.write_u8(TAKEN).await;
     }

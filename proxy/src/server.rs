@@ -46,10 +46,10 @@ pub(crate) async fn run(args: &Options) -> Result<ExitCode, Error> {
         pools: threads.handles().iter().map(|_| LinkPool::default()).collect(),
         default_workload: Arc::new(Workload::of(&manifest)),
         creates_keys: args.create_keys,
-        on_offer: keyless.clone().offer_handler(),
+        offer_handler: (!keyless.terminators.is_empty()).then(|| keyless.clone() as _),
         exit: watch::Sender::new(None),
     });
-    let roles = listeners::plan(args, &manifest, &keyless, &links.pools)?;
+    let roles = listeners::plan(args, &manifest, &keyless)?;
     let mut discovery = Discovery::new(args);
     let cids = watch::Sender::new(discovery.enclaves().await?);
 
@@ -159,17 +159,16 @@ impl Running {
             Self { links, clients: Vec::new(), admin: None, addresses: String::new() };
         for (role, listener) in listeners {
             running.addresses += &format!("{role} {}\n", listener.address());
+            let links = running.links.clone();
             match role {
                 Role::Clients(route) => {
-                    let proxy = running.links.proxy.clone();
                     let route = Arc::new(route);
                     let serve = move |index, client| {
-                        connection::serve(proxy.clone(), index, route.clone(), client)
+                        connection::serve(links.clone(), index, route.clone(), client)
                     };
                     running.clients.push(threads.serve(listener, serve)?);
                 }
                 Role::Admin => {
-                    let links = running.links.clone();
                     let serve = move |_, client| admin::serve(links.clone(), client);
                     running.admin = Some(threads.serve(listener, serve)?);
                 }

@@ -53,7 +53,7 @@ impl Workers {
         &self.handles
     }
 
-    /// Gives a listener's connections to the workers round-robin, and runs `serve` on each as a task.
+    /// Spreads a listener's connections over the workers, and runs `serve` on each as a task.
     ///
     /// `serve` gets the index of its worker.
     pub fn serve<F>(

@@ -14,26 +14,19 @@ use prometheus_client::registry::Registry;
 use vestibule_transport::link::control::Figure;
 use vestibule_transport::{BATCH_SIZES, Kind, Method, Route};
 
-use crate::link::{LinkPool, Links, PoolEntry};
-use crate::state::Proxy;
+use crate::link::{Links, PoolEntry};
 use crate::stats::{Fault, Stats};
 
-pub(super) fn render(links: &Links) -> Result<String, fmt::Error> {
+pub(super) fn render(links: Arc<Links>) -> Result<String, fmt::Error> {
     let mut registry = Registry::with_prefix("vestibule");
-    registry.register_collector(Box::new(Totals {
-        proxy: links.proxy.clone(),
-        pools: links.pools.clone(),
-    }));
+    registry.register_collector(Box::new(Totals(links)));
     let mut text = String::new();
     prometheus_client::encoding::text::encode(&mut text, &registry)?;
     Ok(text)
 }
 
 #[derive(Debug)]
-struct Totals {
-    proxy: Arc<Proxy>,
-    pools: Arc<[LinkPool]>,
-}
+struct Totals(Arc<Links>);
 
 impl Collector for Totals {
     fn encode(&self, mut page: DescriptorEncoder<'_>) -> fmt::Result {
@@ -47,7 +40,7 @@ impl Collector for Totals {
 
 impl Totals {
     fn sum(&self, read: impl Fn(&Stats) -> u64) -> u64 {
-        self.proxy.stats.iter().map(read).sum()
+        self.0.proxy.stats.iter().map(read).sum()
     }
 
     fn connections(&self, page: &mut DescriptorEncoder<'_>) -> fmt::Result {
@@ -56,9 +49,9 @@ impl Totals {
         };
         let accepted = self.sum(|stats| stats.accepted.load(Relaxed));
         single("connections", "Connections accepted.", Counter, accepted)?;
-        let open = self.proxy.open_connections() as u64;
+        let open = self.0.proxy.open_connections() as u64;
         single("connections_open", "Connections open now.", Gauge, open)?;
-        let egress = self.proxy.open_egress() as u64;
+        let egress = self.0.proxy.open_egress() as u64;
         single("egress_open", "Enclaves' connections out, now.", Gauge, egress)?;
         let writes = self.sum(|stats| stats.transport.link_writes());
         single("link_writes", "System calls that wrote to links.", Counter, writes)?;
@@ -71,7 +64,7 @@ impl Totals {
     }
 
     fn decisions(&self, page: &mut DescriptorEncoder<'_>) -> fmt::Result {
-        let counts = self.proxy.audit.counts().clone();
+        let counts = self.0.proxy.audit.counts().clone();
         let series = counts.into_iter().map(|((program, subject, verdict), count)| {
             // The encoder escapes nothing, and a manifest's name is any line of text.
             let program = program.replace('\\', "\\\\").replace('"', "\\\"");
@@ -88,30 +81,21 @@ impl Totals {
     }
 
     fn bytes(&self, page: &mut DescriptorEncoder<'_>) -> fmt::Result {
+        let routes = [(Route::Link, "link"), (Route::Raw, "raw")];
+        let kinds = [(Kind::Tcp, "tcp"), (Kind::Unix, "unix"), (Kind::Vsock, "vsock")];
+        let methods = [(Method::Copied, "copied"), (Method::Spliced, "spliced")];
         let mut series = Vec::new();
-        for (route, route_name) in [(Route::Link, "link"), (Route::Raw, "raw")] {
-            for (toward, toward_name) in
-                [(Kind::Tcp, "tcp"), (Kind::Unix, "unix"), (Kind::Vsock, "vsock")]
-            {
-                for (method, method_name) in
-                    [(Method::Copied, "copied"), (Method::Spliced, "spliced")]
-                {
-                    let labels =
-                        [("route", route_name), ("toward", toward_name), ("method", method_name)];
-                    series.push((
-                        labels,
-                        self.sum(|stats| stats.transport.bytes(route, toward, method)),
-                    ));
+        for route in routes {
+            for toward in kinds {
+                for method in methods {
+                    let labels = [("route", route.1), ("toward", toward.1), ("method", method.1)];
+                    let sent = self.sum(|stats| stats.transport.bytes(route.0, toward.0, method.0));
+                    series.push((labels, sent));
                 }
             }
         }
-        family(
-            page,
-            "bytes",
-            "Payload bytes sent, by route, kind of socket and method.",
-            Counter,
-            series,
-        )
+        let help = "Payload bytes sent, by route, kind of socket and method.";
+        family(page, "bytes", help, Counter, series)
     }
 
     fn batches(&self, page: &mut DescriptorEncoder<'_>) -> fmt::Result {
@@ -133,7 +117,7 @@ impl Totals {
 
     fn enclaves(&self, page: &mut DescriptorEncoder<'_>) -> fmt::Result {
         let mut enclaves = BTreeMap::<u32, Vec<PoolEntry>>::new();
-        for entry in self.pools.iter().flat_map(|pool| pool.entries().clone()) {
+        for entry in self.0.pools.iter().flat_map(|pool| pool.entries().clone()) {
             enclaves.entry(entry.cid).or_default().push(entry);
         }
         let each = |read: &dyn Fn(&[PoolEntry]) -> u64| -> Vec<_> {

@@ -39,7 +39,7 @@ pub(crate) async fn serve(links: Arc<Links>, client: Socket) {
     }
 }
 
-fn respond<B>(request: &Request<B>, links: &Links) -> http::Result<Response<Full<Bytes>>> {
+fn respond<B>(request: &Request<B>, links: &Arc<Links>) -> http::Result<Response<Full<Bytes>>> {
     let text = |status| Response::builder().status(status).header(CONTENT_TYPE, "text/plain");
     if !matches!(*request.method(), Method::GET | Method::HEAD) {
         return text(StatusCode::METHOD_NOT_ALLOWED)
@@ -52,7 +52,7 @@ fn respond<B>(request: &Request<B>, links: &Links) -> http::Result<Response<Full
             Err(reason) => text(StatusCode::SERVICE_UNAVAILABLE).body(format!("{reason}\n").into()),
             Ok(()) => text(StatusCode::OK).body("ready\n".into()),
         },
-        "/metrics" => match metrics::render(links) {
+        "/metrics" => match metrics::render(links.clone()) {
             Ok(page) => Response::builder().header(CONTENT_TYPE, OPEN_METRICS).body(page.into()),
             Err(error) => text(StatusCode::INTERNAL_SERVER_ERROR).body(error.to_string().into()),
         },

@@ -45,7 +45,7 @@ enum Command {
 }
 
 pub(crate) fn run(mut args: Vec<OsString>) -> Result<ExitCode, Error> {
-    // A symlink of this name stands in for AWS's program, in units and scripts that stay as they are.
+    // A symlink of this name stands in for AWS's program in existing units and scripts.
     if args.first().is_some_and(|name| Path::new(name).ends_with(vsock_proxy::NAME)) {
         args.splice(..1, ["vestibule-proxy", vsock_proxy::NAME].map(Into::into));
     }

@@ -13,7 +13,7 @@ use vestibule_transport::{Socket, proxy_protocol};
 use super::keyless::{Handshake, Terminator};
 use super::raw::{RawRoute, UNKNOWN_ADDRESS};
 use crate::gateway::{self, Authorization, Subject, UNLISTED, Verdict, Workload};
-use crate::link::LinkPool;
+use crate::link::{LinkPool, Links};
 use crate::state::Proxy;
 use crate::stats::{Fault, Stats};
 
@@ -26,13 +26,9 @@ pub(crate) enum Route {
     Ingress {
         port: u16,
         hide_client_address: bool,
-        pools: Arc<[LinkPool]>,
     },
     /// Through keyless TLS, to a backend.
-    Keyless {
-        terminator: Arc<Terminator>,
-        pools: Arc<[LinkPool]>,
-    },
+    Keyless(Arc<Terminator>),
     Raw(RawRoute),
 }
 
@@ -43,13 +39,14 @@ enum Target<'a> {
     Tls(&'a Terminator, Box<(ServerConnection, SocketAddr)>),
 }
 
-pub(crate) async fn serve(proxy: Arc<Proxy>, index: usize, route: Arc<Route>, mut client: Socket) {
+pub(crate) async fn serve(links: Arc<Links>, index: usize, route: Arc<Route>, mut client: Socket) {
+    let proxy = &*links.proxy;
     let stats = &proxy.stats[index];
     stats.accepted.fetch_add(1, Relaxed);
     let permit = proxy.client_permits.try_acquire();
     let target = match permit {
         // Boxed, or every idle connection would keep the memory that connecting needed.
-        Ok(_) => Box::pin(connect(&proxy, index, &route, &mut client)).await,
+        Ok(_) => Box::pin(connect(proxy, &links.pools[index], &route, &mut client)).await,
         Err(_) => Err(Fault::ConnectionLimit),
     };
     stats.settled.fetch_add(1, Relaxed);
@@ -58,7 +55,7 @@ pub(crate) async fn serve(proxy: Arc<Proxy>, index: usize, route: Arc<Route>, mu
             let guarded = async {
                 tokio::select! {
                     biased;
-                    () = revoked(&proxy, port, authorization) => {
+                    () = revoked(proxy, port, authorization) => {
                         let _ = client.reset_unless_finished();
                         Ok(())
                     }
@@ -70,7 +67,7 @@ pub(crate) async fn serve(proxy: Arc<Proxy>, index: usize, route: Arc<Route>, mu
         Ok(Target::Stream(stream, ..)) => proxy.relay(stats).over_link(&client, &stream).await,
         Ok(Target::Socket(socket)) => proxy.relay(stats).sockets(&client, &socket).await,
         Ok(Target::Tls(terminator, handshake)) => {
-            let relay = terminator.relay(&proxy, stats, &mut client, handshake);
+            let relay = terminator.relay(proxy, stats, &mut client, handshake);
             return Box::pin(relay).await.unwrap_or_else(|fault| refuse(stats, &client, fault));
         }
         Err(fault) => return refuse(stats, &client, fault),
@@ -83,25 +80,17 @@ pub(crate) async fn serve(proxy: Arc<Proxy>, index: usize, route: Arc<Route>, mu
 
 /// Waits until a new gateway file takes `port` from the workload.
 async fn revoked(proxy: &Proxy, port: u16, mut authorization: Authorization) {
-    let name = authorization
-        .borrow_and_update()
-        .as_ref()
-        .map_or(UNLISTED, |workload| &workload.name)
-        .to_owned();
-    let check = |now: &Workload| {
-        now.serves_port(port)
-            .then_some(())
-            .ok_or_else(|| "the gateway file no longer gives the program this port".into())
+    let workload = authorization.borrow().clone();
+    let name = workload.as_ref().map_or(UNLISTED, |workload| &workload.name);
+    let check = |now: &Workload| match now.serves_port(port) {
+        true => Ok(()),
+        false => Err("the gateway file no longer lists the port".into()),
     };
     // A reload may have come since the link was chosen.
     authorization.mark_changed();
     let reason = gateway::revoked(&mut authorization, check).await;
-    proxy.audit.record(
-        &name,
-        Subject::Ingress,
-        Verdict::Revoked,
-        format_args!("port {port}: {reason}"),
-    );
+    let detail = format_args!("port {port}: {reason}");
+    proxy.audit.record(name, Subject::Ingress, Verdict::Revoked, detail);
 }
 
 /// The client gets a reset, which it cannot take for an empty reply.
@@ -112,26 +101,24 @@ fn refuse(stats: &Stats, client: &Socket, fault: Fault) {
 
 async fn connect<'a>(
     proxy: &Proxy,
-    index: usize,
+    pool: &LinkPool,
     route: &'a Route,
     client: &mut Socket,
 ) -> Result<Target<'a>, Fault> {
     let address = client_address(proxy, client).await?;
     match route {
-        &Route::Ingress { port, hide_client_address, ref pools } => {
+        &Route::Ingress { port, hide_client_address } => {
             let client = if hide_client_address { UNKNOWN_ADDRESS } else { address };
-            open(&pools[index], port, &StreamHeader::Ingress { client, port }.encode()).await
+            open(pool, port, &StreamHeader::Ingress { client, port }.encode()).await
         }
-        Route::Keyless { terminator, pools } => {
-            match Box::pin(terminator.accept(&pools[index], client)).await? {
-                Handshake::Signed(tls) => Ok(Target::Tls(terminator, Box::new((*tls, address)))),
-                Handshake::Challenge(hello) => {
-                    let header =
-                        StreamHeader::Ingress { client: UNKNOWN_ADDRESS, port: terminator.port };
-                    open(&pools[index], terminator.port, &[header.encode(), hello].concat()).await
-                }
+        Route::Keyless(terminator) => match Box::pin(terminator.accept(pool, client)).await? {
+            Handshake::Signed(tls) => Ok(Target::Tls(terminator, Box::new((*tls, address)))),
+            Handshake::Challenge(hello) => {
+                let header =
+                    StreamHeader::Ingress { client: UNKNOWN_ADDRESS, port: terminator.port };
+                open(pool, terminator.port, &[header.encode(), hello].concat()).await
             }
-        }
+        },
         Route::Raw(route) => route.connect(proxy, address, client).await.map(Target::Socket),
     }
 }

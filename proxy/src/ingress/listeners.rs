@@ -2,7 +2,6 @@
 
 use std::fmt;
 use std::net::{Ipv4Addr, SocketAddr};
-use std::sync::Arc;
 
 use vestibule_manifest::{Ingress, Manifest};
 use vestibule_transport::{Address, Listener, Network};
@@ -12,7 +11,6 @@ use super::keyless::Keyless;
 use super::raw::RawRoute;
 use crate::error::Error;
 use crate::handover::Sockets;
-use crate::link::LinkPool;
 use crate::options::Options;
 
 #[derive(Debug)]
@@ -26,13 +24,12 @@ pub(crate) fn plan(
     args: &Options,
     manifest: &Manifest,
     keyless: &Keyless,
-    pools: &Arc<[LinkPool]>,
 ) -> Result<Vec<(Role, Address)>, Error> {
     let raw = args.forward.iter().cloned().map(|forward| {
         (Role::Clients(Route::Raw(RawRoute::new(forward.target, args.send_proxy))), forward.listen)
     });
     let mut roles = match args.forward.is_empty() {
-        true => plan_ingress(args, manifest, keyless, pools)?,
+        true => plan_ingress(args, manifest, keyless)?,
         false => raw.collect(),
     };
     roles.extend(args.admin.map(|address| (Role::Admin, address.into())));
@@ -43,7 +40,6 @@ fn plan_ingress(
     args: &Options,
     manifest: &Manifest,
     keyless: &Keyless,
-    pools: &Arc<[LinkPool]>,
 ) -> Result<Vec<(Role, Address)>, Error> {
     let known = manifest.public_ports();
     if known.is_empty() && manifest.egress().is_closed() && args.gateway.is_none() {
@@ -69,10 +65,9 @@ fn plan_ingress(
             ports.push(listen_port);
         }
         for port in ports {
-            let pools = pools.clone();
             let route = match keyless.terminators.get(&listen_port) {
-                Some(terminator) => Route::Keyless { terminator: terminator.clone(), pools },
-                None => Route::Ingress { port: listen_port, hide_client_address, pools },
+                Some(terminator) => Route::Keyless(terminator.clone()),
+                None => Route::Ingress { port: listen_port, hide_client_address },
             };
             roles.push((Role::Clients(route), SocketAddr::new(ip, port).into()));
         }
@@ -96,7 +91,7 @@ impl fmt::Display for Role {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Clients(Route::Ingress { port, .. }) => write!(f, "ingress:{port}"),
-            Self::Clients(Route::Keyless { terminator, .. }) => {
+            Self::Clients(Route::Keyless(terminator)) => {
                 write!(f, "ingress:{}", terminator.port)
             }
             Self::Clients(Route::Raw(_)) => f.write_str("forward"),

@@ -60,10 +60,11 @@ impl Control<'_> {
         let mut stream =
             self.link.open(&StreamHeader::Control.encode()).map_err(io::Error::other)?;
         admission.challenge(&mut stream).await?;
+        let is_listed = admission.workload().is_some();
         let (mut reader, mut writer) = tokio::io::split(stream);
         tokio::select! {
             biased;
-            Err(error) = self.send_requests(&mut writer, admission.workload().is_some()) => Err(error),
+            Err(error) = self.send_requests(&mut writer, is_listed) => Err(error),
             ended = self.read_reports(&mut reader, admission) => ended,
         }
     }
@@ -77,7 +78,7 @@ impl Control<'_> {
             // An unlisted enclave too, so that its egress is refused at once and does not wait.
             (Message::TakesEgress, true),
             (Message::SendLogs, is_listed),
-            (Message::SendOffers, is_listed && self.links.on_offer.is_some()),
+            (Message::SendOffers, is_listed && self.links.offer_handler.is_some()),
             (Message::CreateKeys, is_listed && self.links.creates_keys),
         ];
         for (request, _) in requests.iter().filter(|(_, is_wanted)| *is_wanted) {
@@ -121,7 +122,7 @@ impl Control<'_> {
                 Message::Offer(offer) => {
                     let port = offer.port;
                     let key = signer.key(&offer);
-                    let config = links.on_offer.as_ref().and_then(|handle| handle(offer, key));
+                    let config = links.offer_handler.as_ref().and_then(|it| it.config(offer, key));
                     tls.extend(config.map(|config| (port, config)));
                 }
                 Message::Signature(signature) => {

@@ -9,6 +9,7 @@ mod pool;
 mod reconnect;
 mod signer;
 
+use std::fmt::Debug;
 use std::sync::Arc;
 
 use rustls::ServerConfig;
@@ -22,20 +23,23 @@ pub(crate) use self::signer::RemoteKey;
 use crate::gateway::Workload;
 use crate::state::Proxy;
 
-/// Makes the TLS configuration that serves an offered key, if its port uses keyless TLS.
-pub(crate) type OfferHandler =
-    Box<dyn Fn(Offer, RemoteKey) -> Option<Arc<ServerConfig>> + Send + Sync>;
+/// Takes the keys that enclaves offer for keyless TLS.
+pub(crate) trait OfferHandler: Debug + Send + Sync {
+    /// The TLS configuration that serves `key`, if its port wants one.
+    fn config(&self, offer: Offer, key: RemoteKey) -> Option<Arc<ServerConfig>>;
+}
 
-/// What the tasks of all links share.
+/// Every worker's links, and what their tasks share.
+#[derive(Debug)]
 pub(crate) struct Links {
     pub(crate) proxy: Arc<Proxy>,
     /// One for each worker.
-    pub(crate) pools: Arc<[LinkPool]>,
+    pub(crate) pools: Vec<LinkPool>,
     /// What each enclave is taken for, if there is no gateway.
     pub(crate) default_workload: Arc<Workload>,
     pub(crate) creates_keys: bool,
     /// Enclaves are asked to offer their keys only if this is set.
-    pub(crate) on_offer: Option<OfferHandler>,
+    pub(crate) offer_handler: Option<Arc<dyn OfferHandler>>,
     /// How a supervised program last ended.
     pub(crate) exit: watch::Sender<Option<Exit>>,
 }

@@ -70,6 +70,9 @@ use self::yamux::{FIRST_WINDOWS, Session, Settings};
 pub use crate::protocol::{HeaderError, StreamHeader, control, egress};
 use crate::{Counters, Socket};
 
+/// Past this many on one link, new streams are reset.
+const MAX_STREAMS: usize = 16 * 1024;
+
 const HELLO_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// What a link's socket may hold each way. With VSOCK's usual 256 KiB, each side of a bulk transfer
@@ -84,8 +87,6 @@ pub struct Config {
     pub budget: Budget,
     /// The window that a stream starts with, from 1 to 256 KiB. The smaller side's is used.
     pub first_window: u32,
-    /// The most streams on one link. Past it, new ones are reset.
-    pub max_streams: usize,
     /// How many workers this side has, so that the parent can open a link for each.
     pub workers: u16,
     /// If set, the peer is pinged, and the link ends once it has sent nothing for this long.
@@ -95,12 +96,11 @@ pub struct Config {
 }
 
 impl Config {
-    /// A first window of 16 KiB, up to 16,384 streams, one worker and no pings.
+    /// A first window of 16 KiB, one worker and no pings.
     pub fn new(budget: Budget) -> Self {
         Self {
             budget,
             first_window: 16 * 1024,
-            max_streams: 16 * 1024,
             workers: 1,
             keepalive_timeout: None,
             counters: Arc::default(),
@@ -124,7 +124,7 @@ pub async fn open(
     let session = Session::new(Settings {
         role,
         first_window: ours.first_window.min(theirs.first_window),
-        max_streams: config.max_streams,
+        max_streams: MAX_STREAMS,
         budget: config.budget.clone(),
     });
     if let Err(error) = socket.set_buffer_size(IN_FLIGHT) {

@@ -128,10 +128,6 @@ impl Socket {
         self.fd.poll_read_ready(cx).map_ok(drop)
     }
 
-    fn poll_writable(&self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        self.fd.poll_write_ready(cx).map_ok(drop)
-    }
-
     /// Reads into `buffer`, which must not be empty. Zero means a clean end.
     pub(crate) fn poll_receive(
         &self,
@@ -226,7 +222,7 @@ impl Socket {
         mut attempt: impl FnMut(&Self) -> io::Result<T>,
     ) -> Poll<io::Result<T>> {
         loop {
-            ready!(self.poll_writable(cx))?;
+            ready!(self.fd.poll_write_ready(cx).map_ok(drop))?;
             match attempt(self) {
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
                 result => return Poll::Ready(result),

@@ -15,7 +15,7 @@ const BUFFER_SIZE: usize = 32 * 1024;
 /// What it means when a TLS client ends its stream with no `close_notify`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Truncation {
-    /// An abort, since anybody on the way can end a stream. In an enclave, the parent is on the way.
+    /// An abort, since anybody on the path can end a stream, as an enclave's parent can.
     Cut,
     /// A clean end, which is how many clients mean it.
     CleanEnd,

@@ -7,12 +7,20 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::task::{JoinSet, yield_now};
 use tokio::time::advance;
 use vestibule_transport::Counters;
-use vestibule_transport::link::{self, Config, LinkError, Role};
+use vestibule_transport::link::{self, Config, Driver, LinkError, Role};
 
 use crate::fixture::{End, Net, config, exchange, random_bytes, run, run_paused};
 
 async fn linked() -> (End, End) {
     End::pair(Net::new().vsock().await, &config()).await
+}
+
+/// The parent's end, and the enclave's driver, which never runs.
+async fn frozen(config: &Config) -> (End, Driver) {
+    let (dialled, accepted) = Net::new().vsock().await;
+    let parent = End::open(dialled, Role::Parent, config);
+    let (parent, enclave) = tokio::join!(parent, link::open(accepted, Role::Enclave, config));
+    (parent, enclave.unwrap().1)
 }
 
 #[test]
@@ -149,10 +157,8 @@ fn pings_keep_an_idle_link_open() {
 #[test]
 fn a_frozen_peer_ends_the_link_after_the_keepalive_timeout() {
     run_paused(async {
-        let (dialled, accepted) = Net::new().vsock().await;
         let pinging = pinging();
-        let never_run = async { link::open(accepted, Role::Enclave, &config()).await };
-        let (parent, _frozen) = tokio::join!(End::open(dialled, Role::Parent, &pinging), never_run);
+        let (parent, _frozen) = frozen(&pinging).await;
         for _ in 0..PINGS_PER_TIMEOUT {
             next_ping(&pinging.counters).await;
         }
@@ -166,12 +172,7 @@ fn a_frozen_peer_ends_the_link_after_the_keepalive_timeout() {
 #[test]
 fn a_link_holds_more_in_flight_than_a_plain_connection() {
     run(async {
-        let (dialled, accepted) = Net::new().vsock().await;
-        let config = config();
-        let (parent, _frozen) = tokio::join!(
-            End::open(dialled, Role::Parent, &config),
-            link::open(accepted, Role::Enclave, &config)
-        );
+        let (parent, _frozen) = frozen(&config()).await;
         // 320 KiB, where VSOCK's usual buffer is 256 KiB.
         let _streams: Vec<_> = (0..20).map(|_| parent.link.open(&[0; 16 << 10]).unwrap()).collect();
         while parent.link.backlog() > 0 {

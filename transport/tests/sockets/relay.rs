@@ -146,8 +146,7 @@ async fn read_all(reader: &mut impl Io) -> (Vec<u8>, io::Result<usize>) {
 fn bulk_is_spliced_toward_vsock_and_small_messages_are_copied() {
     for (via, route) in [(Via::Link, Route::Link), (Via::RawVsock, Route::Raw)] {
         run(async {
-            let Relayed { mut client, mut server, counters, enclave: _enclave, .. } =
-                Relayed::new(via).await;
+            let Relayed { mut client, mut server, counters, .. } = Relayed::new(via).await;
             let sent =
                 |toward, method| usize::try_from(counters.bytes(route, toward, method)).unwrap();
             for _ in 0..10 {
@@ -247,8 +246,7 @@ fn a_reset_that_a_write_meets_first_still_aborts_the_upload() {
 fn a_slow_reader_gets_a_reply_that_was_followed_by_a_reset() {
     for finished in [true, false] {
         run(async {
-            let Relayed { mut client, mut server, enclave: _enclave, .. } =
-                Relayed::new(Via::Link).await;
+            let Relayed { mut client, mut server, .. } = Relayed::new(Via::Link).await;
             let reply = random_bytes(9, 300_000);
             let serve = async {
                 server.write_all(&reply).await.unwrap();
@@ -275,8 +273,7 @@ fn writing_and_closing_at_once_loses_nothing() {
     for via in ROUTES {
         run(async {
             for seed in 0..150 {
-                let Relayed { mut client, mut server, enclave: _enclave, .. } =
-                    Relayed::new(via).await;
+                let Relayed { mut client, mut server, .. } = Relayed::new(via).await;
                 let reply = random_bytes(seed, usize::try_from(seed * 499).unwrap());
                 let serve = async {
                     server.write_all(&reply).await.unwrap();
@@ -293,8 +290,7 @@ fn writing_and_closing_at_once_loses_nothing() {
 #[test]
 fn a_client_that_stops_reading_holds_up_no_other_and_loses_nothing() {
     run(async {
-        let Relayed { mut client, mut server, enclave: _enclave, .. } =
-            Relayed::new(Via::Link).await;
+        let Relayed { mut client, mut server, .. } = Relayed::new(Via::Link).await;
         let reply = random_bytes(11, 24 * MIB);
         let serve = async {
             server.write_all(&reply).await.unwrap();
@@ -319,7 +315,7 @@ fn a_client_that_stops_reading_holds_up_no_other_and_loses_nothing() {
 fn an_upload_to_a_server_that_has_left_fails() {
     for via in ROUTES {
         run(async {
-            let Relayed { mut client, mut server, enclave: _enclave, .. } = Relayed::new(via).await;
+            let Relayed { mut client, mut server, .. } = Relayed::new(via).await;
             server.shutdown().await.unwrap();
             drop(server);
             while client.write_all(&[0; 4096]).await.is_ok() {}

@@ -24,7 +24,7 @@ use crate::options::Options;
 #[derive(Debug)]
 pub(crate) struct Keyless {
     /// By ingress port.
-    pub(super) terminators: BTreeMap<u16, Arc<Terminator>>,
+    pub(crate) terminators: BTreeMap<u16, Arc<Terminator>>,
     pub(crate) certificates: Certificates,
 }
 
@@ -39,15 +39,9 @@ impl Keyless {
         }
         Ok(Self { terminators, certificates: Certificates::new(args.certificates.clone())? })
     }
+}
 
-    /// What links do with the keys that enclaves offer, if any port needs one.
-    pub(crate) fn offer_handler(self: Arc<Self>) -> Option<OfferHandler> {
-        if self.terminators.is_empty() {
-            return None;
-        }
-        Some(Box::new(move |offer, key| self.config(offer, key)))
-    }
-
+impl OfferHandler for Keyless {
     fn config(&self, offer: Offer, key: RemoteKey) -> Option<Arc<ServerConfig>> {
         let mut config = ServerConfig::clone(&self.terminators.get(&offer.port)?.base);
         let issued = self.certificates.watch(&offer);

@@ -22,8 +22,8 @@ const MAX_BODY: usize = 16 * 28 * 1024;
 /// No stream is opened while this much waits to be written.
 const OPEN_BACKLOG: usize = 2 * SMALL_BACKLOG;
 
-/// Data stops queueing far below this. Only a peer that provokes acknowledgements (pings, opens) and
-/// does not read them gets here.
+/// Data stops queueing far below this. Only a peer that provokes acknowledgements (pings, opens)
+/// and does not read them gets here.
 const HOSTILE_BACKLOG: usize = 4 * SMALL_BACKLOG;
 
 #[derive(Debug)]
@@ -287,7 +287,7 @@ impl Session {
         state.check_writable()
     }
 
-    /// Waits for credit and for the scheduler. The stream may then send one frame of up to the size returned.
+    /// Waits for credit and the scheduler, and returns the most that the next frame may hold.
     pub(crate) fn poll_capacity(
         &mut self,
         id: u32,

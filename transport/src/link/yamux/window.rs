@@ -33,7 +33,7 @@ impl Budget {
     }
 
     /// How much is promised now.
-    pub fn reserved(&self) -> usize {
+    pub(super) fn reserved(&self) -> usize {
         self.reserved.load(Relaxed)
     }
 
