@@ -235,8 +235,11 @@ fn a_reset_that_a_write_meets_first_still_aborts_the_upload() {
         client.reset_unless_finished().unwrap();
         writer.write_all(b"x").await.unwrap();
         client.read_u8().await.unwrap();
+        // A full batch is written at once, so it reaches the relay just before the reset does.
+        for _ in 0..32 {
+            writer.write_all(b"y").await.unwrap();
+        }
         drop(client);
-        writer.write_all(b"y").await.unwrap();
         enclave.as_ref().unwrap().round_trip().await;
         assert!(reader.read_to_end(&mut Vec::new()).await.is_err());
     });
