@@ -7,8 +7,8 @@ use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::sync::{Notify, mpsc};
 use tokio::time::{MissedTickBehavior, interval};
 use vestibule_attest::Nonce;
-use vestibule_transport::link::control::Message;
 use vestibule_transport::link::{Link, Stream};
+use vestibule_transport::protocol::control::Message;
 
 use crate::logs;
 use crate::state::{Phase, State};

@@ -6,7 +6,7 @@ use std::time::Instant;
 use rustls::ServerConfig;
 use vestibule_attest::server::{Algorithm, EnclaveKey, HandshakeSigner, KeyRole, TlsKey, Usage};
 use vestibule_manifest::{Issuer, KeySpec, KeyType};
-use vestibule_transport::link::control::{Offer, SignRequest};
+use vestibule_transport::protocol::control::{Offer, SignRequest};
 
 use crate::allowance::Allowance;
 use crate::state::lock;

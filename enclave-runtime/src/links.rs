@@ -5,7 +5,8 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use tokio::sync::OwnedSemaphorePermit;
 use vestibule_transport::Socket;
-use vestibule_transport::link::{self, Link, LinkError, Role, Stream, StreamHeader};
+use vestibule_transport::link::{self, Link, LinkError, Role, Stream};
+use vestibule_transport::protocol::StreamHeader;
 
 use crate::app::BoxError;
 use crate::connection::Worker;
@@ -96,6 +97,6 @@ async fn serve_stream<A: App>(
         biased;
         served = worker.serve(stream, tracker, Some(client), Some(port)) => served,
         // With half-close allowed, hyper would not notice until the app next wrote.
-        () = watch.cut(), if !is_relayed => Err("the stream was cut".into()),
+        () = watch.aborted(), if !is_relayed => Err("the stream was cut".into()),
     }
 }

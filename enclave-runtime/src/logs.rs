@@ -9,7 +9,7 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use tokio::sync::Notify;
-use vestibule_transport::link::control::{MAX_RECORD, Message};
+use vestibule_transport::protocol::control::{MAX_RECORD, Message};
 
 use crate::state::lock;
 
@@ -95,7 +95,7 @@ pub(crate) fn announce(message: &str) {
 
 /// Tells the parent how a supervised program ended, after its last logs.
 #[cfg(feature = "init")]
-pub(crate) fn report_exit(exit: vestibule_transport::link::control::Exit) {
+pub(crate) fn report_exit(exit: vestibule_transport::protocol::control::Exit) {
     push(Message::Exit(exit), usize::MAX);
 }
 

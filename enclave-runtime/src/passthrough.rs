@@ -79,9 +79,9 @@ impl Passthrough {
             let client = timeout(handshake_timeout, acceptor.accept(client)).await??;
             let mut program = network.connect(&self.program).await?;
             program.reset_unless_finished()?;
-            let bridged = bridge(client, &mut program, Truncation::Cut, &relay).await;
+            let bridged = bridge(client, &mut program, Truncation::Abort, &relay).await;
             let Err(error) = bridged else { return Ok(()) };
-            relay.see_out(&error, &program).await;
+            relay.linger(&error, &program).await;
             Err(error.into())
         })
         .await

@@ -9,7 +9,7 @@ use tokio::task::AbortHandle;
 use vestibule_attest::server::Endpoint;
 use vestibule_transport::Counters;
 use vestibule_transport::link::Link;
-use vestibule_transport::link::control::{Figure, Status};
+use vestibule_transport::protocol::control::{Metric, Status};
 use vestibule_transport::relay::Relay;
 
 use crate::keys::KeySlot;
@@ -165,17 +165,17 @@ impl State {
     fn status_with(&self, connections: u64) -> Status {
         let sum = |read: fn(&WorkerState) -> u64| self.workers.iter().map(read).sum::<u64>();
         let mut status = Status::new(self.is_ready(), |figure| match figure {
-            Figure::Requests => sum(|worker| worker.requests.load(Relaxed)),
-            Figure::Connections => connections,
-            Figure::Refused => {
+            Metric::Requests => sum(|worker| worker.requests.load(Relaxed)),
+            Metric::Connections => connections,
+            Metric::Refused => {
                 self.refused.load(Relaxed) + sum(|worker| worker.transport.refused_streams())
             }
-            Figure::TimedOut => self.timed_out.load(Relaxed),
-            Figure::Shed => self.shed.load(Relaxed),
-            Figure::NsmQueue => self.endpoint.queued() as u64,
-            Figure::MemoryUsed => self.memory.used.load(Relaxed),
-            Figure::MemoryAvailable => self.memory.available.load(Relaxed),
-            Figure::LogsDropped => logs::dropped(),
+            Metric::TimedOut => self.timed_out.load(Relaxed),
+            Metric::Shed => self.shed.load(Relaxed),
+            Metric::NsmQueue => self.endpoint.queued() as u64,
+            Metric::MemoryUsed => self.memory.used.load(Relaxed),
+            Metric::MemoryAvailable => self.memory.available.load(Relaxed),
+            Metric::LogsDropped => logs::dropped(),
         });
         (status.full, status.lacks_keys) = (self.is_full(), self.lacks_keys());
         // Nobody is woken for this: the periodic status is soon enough to say that there is room.

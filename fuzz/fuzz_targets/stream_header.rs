@@ -4,8 +4,8 @@
 use std::pin::pin;
 use std::task::{Context, Poll, Waker};
 
-use vestibule_transport::link::StreamHeader;
-use vestibule_transport::link::control::Message;
+use vestibule_transport::protocol::StreamHeader;
+use vestibule_transport::protocol::control::Message;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let _ = StreamHeader::decode(bytes);

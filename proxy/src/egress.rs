@@ -7,8 +7,9 @@ use std::time::Duration;
 use tokio::time::timeout;
 use vestibule_manifest::Destination;
 use vestibule_transport::Socket;
-use vestibule_transport::link::egress::{Answer, MAX_ADDRESSES};
-use vestibule_transport::link::{Stream, StreamHeader};
+use vestibule_transport::link::Stream;
+use vestibule_transport::protocol::StreamHeader;
+use vestibule_transport::protocol::egress::{Answer, MAX_ADDRESSES};
 
 use crate::gateway::{self, Authorization, NOT_LISTED, Subject, UNLISTED, Verdict, Workload};
 use crate::state::Proxy;

@@ -14,8 +14,9 @@ use http::Uri;
 use hyper_util::rt::TokioIo;
 use tokio::time::timeout;
 use vestibule_manifest::{Decision, Destination, InvalidDestination};
-use vestibule_transport::link::egress::Answer;
-use vestibule_transport::link::{Link, Stream, StreamHeader};
+use vestibule_transport::link::{Link, Stream};
+use vestibule_transport::protocol::StreamHeader;
+use vestibule_transport::protocol::egress::Answer;
 
 pub use self::connection::Connection;
 use self::outlets::Outlets;

@@ -25,7 +25,7 @@ use rustix::process::Signal;
 use tokio::time::timeout;
 use vestibule_manifest::Manifest;
 use vestibule_transport::Workers;
-pub use vestibule_transport::link::control::Exit;
+pub use vestibule_transport::protocol::control::Exit;
 
 use self::cli::Cli;
 use self::isolation::Isolation;

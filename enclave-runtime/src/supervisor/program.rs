@@ -18,7 +18,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::timeout;
 use vestibule_manifest::Manifest;
-use vestibule_transport::link::control::{Exit, MAX_RECORD};
+use vestibule_transport::protocol::control::{Exit, MAX_RECORD};
 
 use super::cli::Cli;
 use super::{Context, seccomp, sys};

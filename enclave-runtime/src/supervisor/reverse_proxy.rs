@@ -141,8 +141,8 @@ pub(super) fn join_upgrades(client: OnUpgrade, response: &mut Response<Incoming>
             let counters = Counters::default();
             let limits = Relay::new(&counters);
             // After an error, dropping them resets both.
-            let _ =
-                bridge(TokioIo::new(client), TokioIo::new(server), Truncation::Cut, &limits).await;
+            let _ = bridge(TokioIo::new(client), TokioIo::new(server), Truncation::Abort, &limits)
+                .await;
         });
     }
 }

@@ -9,7 +9,7 @@ use std::{io, thread};
 use serde::Serialize;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, split};
 use tokio::sync::oneshot;
-use vestibule_transport::link::control::Message;
+use vestibule_transport::protocol::control::Message;
 use vestibule_transport::{Accepted, Address, Network, SIMULATED_CID};
 
 use crate::error::{Context, Error};
@@ -153,7 +153,7 @@ async fn is_only_status(mut body: &[u8]) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use vestibule_transport::link::control::Status;
+    use vestibule_transport::protocol::control::Status;
 
     use super::*;
 

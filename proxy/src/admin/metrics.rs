@@ -11,7 +11,7 @@ use prometheus_client::metrics::MetricType::{self, Counter, Gauge};
 use prometheus_client::metrics::counter::ConstCounter;
 use prometheus_client::metrics::gauge::ConstGauge;
 use prometheus_client::registry::Registry;
-use vestibule_transport::link::control::Figure;
+use vestibule_transport::protocol::control::Metric;
 use vestibule_transport::{BATCH_SIZES, Kind, Method, Route};
 
 use crate::link::{Links, PoolEntry};
@@ -125,11 +125,11 @@ impl Totals {
         };
         let ready = each(&|links| links.iter().filter(|link| link.is_ready()).count() as u64);
         family(page, "links_ready", "Links that take new clients.", Gauge, ready)?;
-        for figure in Figure::ALL {
-            let (name, help, kind) = describe(figure);
-            // Every link brings the same figures, at slightly different times.
+        for metric in Metric::ALL {
+            let (name, help, kind) = describe(metric);
+            // Every link brings the same metrics, at slightly different times.
             let values =
-                each(&|links| links.iter().map(|link| link.status.get(figure)).max().unwrap_or(0));
+                each(&|links| links.iter().map(|link| link.status.get(metric)).max().unwrap_or(0));
             family(page, name, help, kind, values)?;
         }
         let mut round_trips = page.encode_descriptor(
@@ -148,25 +148,25 @@ impl Totals {
     }
 }
 
-fn describe(figure: Figure) -> (&'static str, &'static str, MetricType) {
-    match figure {
-        Figure::Requests => ("enclave_requests", "HTTP requests begun.", Counter),
-        Figure::Connections => ("enclave_connections_open", "Connections open now.", Gauge),
-        Figure::Refused => {
+fn describe(metric: Metric) -> (&'static str, &'static str, MetricType) {
+    match metric {
+        Metric::Requests => ("enclave_requests", "HTTP requests begun.", Counter),
+        Metric::Connections => ("enclave_connections_open", "Connections open now.", Gauge),
+        Metric::Refused => {
             ("enclave_connections_refused", "Connections refused at a limit.", Counter)
         }
-        Figure::TimedOut => {
+        Metric::TimedOut => {
             ("enclave_connections_timed_out", "Connections cut by a time-out.", Counter)
         }
-        Figure::Shed => ("enclave_connections_shed", "Connections cut to free memory.", Counter),
-        Figure::NsmQueue => ("enclave_nsm_queue", "Requests that wait for the NSM.", Gauge),
-        Figure::MemoryUsed => {
+        Metric::Shed => ("enclave_connections_shed", "Connections cut to free memory.", Counter),
+        Metric::NsmQueue => ("enclave_nsm_queue", "Requests that wait for the NSM.", Gauge),
+        Metric::MemoryUsed => {
             ("enclave_memory_used_bytes", "The runtime's resident memory.", Gauge)
         }
-        Figure::MemoryAvailable => {
+        Metric::MemoryAvailable => {
             ("enclave_memory_available_bytes", "Memory that it could still use.", Gauge)
         }
-        Figure::LogsDropped => {
+        Metric::LogsDropped => {
             ("enclave_logs_dropped", "Log records that it could not queue.", Counter)
         }
     }

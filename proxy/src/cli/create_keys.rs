@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use vestibule_transport::link::Stream;
-use vestibule_transport::link::control::Message;
+use vestibule_transport::protocol::control::Message;
 
 use super::request::{self, Target};
 use crate::error::Error;

@@ -3,7 +3,7 @@
 use std::io;
 
 use vestibule_transport::link::Stream;
-use vestibule_transport::link::control::{Figure, Message};
+use vestibule_transport::protocol::control::{Message, Metric};
 
 use super::request::{self, Target};
 use crate::error::Error;
@@ -17,7 +17,7 @@ async fn until_stopped(stream: &mut Stream) -> io::Result<()> {
     let mut open = 0;
     while let Some(message) = Message::read(stream).await? {
         if let Message::Status(status) = message {
-            open = status.get(Figure::Connections);
+            open = status.get(Metric::Connections);
         }
     }
     let noun = match open {

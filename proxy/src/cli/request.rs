@@ -5,8 +5,9 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::Args;
-use vestibule_transport::link::control::Message;
-use vestibule_transport::link::{Budget, Config, Stream, StreamHeader};
+use vestibule_transport::link::{Budget, Config, Stream};
+use vestibule_transport::protocol::StreamHeader;
+use vestibule_transport::protocol::control::Message;
 use vestibule_transport::{Network, SIMULATED_CID};
 
 use crate::link;

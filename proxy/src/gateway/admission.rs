@@ -8,7 +8,7 @@ use tokio::sync::{SetOnce, watch};
 use tokio::time::timeout;
 use vestibule_attest::Nonce;
 use vestibule_transport::link::Stream;
-use vestibule_transport::link::control::Message;
+use vestibule_transport::protocol::control::Message;
 
 use super::Gateway;
 use super::allowlist::Evidence;

@@ -7,7 +7,8 @@ use std::time::Duration;
 
 use rustls::ServerConnection;
 use tokio::time::timeout;
-use vestibule_transport::link::{OpenError, Stream, StreamHeader};
+use vestibule_transport::link::{OpenError, Stream};
+use vestibule_transport::protocol::StreamHeader;
 use vestibule_transport::{Socket, proxy_protocol};
 
 use super::keyless::{Handshake, Terminator};

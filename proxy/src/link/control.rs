@@ -7,8 +7,9 @@ use std::time::Instant;
 
 use tokio::io::{AsyncRead, AsyncWrite};
 use vestibule_transport::RateLimiter;
-use vestibule_transport::link::control::Message;
-use vestibule_transport::link::{Link, StreamHeader};
+use vestibule_transport::link::Link;
+use vestibule_transport::protocol::StreamHeader;
+use vestibule_transport::protocol::control::Message;
 
 use super::Links;
 use super::pool::{LinkPool, PoolEntry};

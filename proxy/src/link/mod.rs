@@ -14,7 +14,7 @@ use std::sync::Arc;
 
 use rustls::ServerConfig;
 use tokio::sync::watch;
-use vestibule_transport::link::control::{Exit, Offer};
+use vestibule_transport::protocol::control::{Exit, Offer};
 
 pub(crate) use self::discovery::Discovery;
 pub(crate) use self::pool::{LinkPool, PoolEntry};

@@ -5,8 +5,8 @@ use std::sync::{Arc, MutexGuard};
 use std::time::Duration;
 
 use rustls::ServerConfig;
-use vestibule_transport::link::control::Status;
 use vestibule_transport::link::{Link, OpenError, Pool, Stream};
+use vestibule_transport::protocol::control::Status;
 
 use crate::gateway::Authorization;
 

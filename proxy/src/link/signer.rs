@@ -9,8 +9,8 @@ use std::time::Duration;
 use rustls::sign::{self, SigningKey};
 use rustls::{SignatureAlgorithm, SignatureScheme};
 use tokio::sync::mpsc;
-use vestibule_transport::link::control::{Offer, SignRequest};
 use vestibule_transport::lock;
+use vestibule_transport::protocol::control::{Offer, SignRequest};
 
 /// An enclave that is frozen fails a handshake in this time, and one that has gone, at once.
 const SIGNING_TIMEOUT: Duration = Duration::from_secs(2);

@@ -7,9 +7,10 @@ use test_support::client::{Connection, get};
 use test_support::process::{Process, Signal};
 use tokio::io::AsyncReadExt;
 use vestibule_transport::Network;
-use vestibule_transport::link::control::{Message, Status};
-use vestibule_transport::link::egress::Answer;
-use vestibule_transport::link::{self, Budget, Config, Role, StreamHeader};
+use vestibule_transport::link::{self, Budget, Config, Role};
+use vestibule_transport::protocol::StreamHeader;
+use vestibule_transport::protocol::control::{Message, Status};
+use vestibule_transport::protocol::egress::Answer;
 
 use crate::egress::{ask, destination};
 use crate::stack::{Proxy, Simulation, subject};

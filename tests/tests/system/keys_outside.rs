@@ -13,7 +13,7 @@ use test_support::client::{get, pattern};
 use test_support::process::{Process, Signal, output, wait_for};
 use vestibule_attest::client::{Challenger, Connector, Mode};
 use vestibule_attest::{Nonce, Verifier, danger};
-use vestibule_transport::link::control::{Message, SignRequest};
+use vestibule_transport::protocol::control::{Message, SignRequest};
 
 use crate::stack::{Proxy, Simulation};
 

@@ -6,6 +6,7 @@ use std::process::Command;
 
 use tempfile::TempDir;
 use test_support::process::{Process, wait_for};
+use vestibule_transport::protocol::StreamHeader;
 use vestibule_transport::{Network, link};
 
 use test_support::client;
@@ -81,7 +82,7 @@ impl Simulation {
         let config = link::Config::new(link::Budget::new(1 << 20));
         let (link, driver) = link::open(socket, link::Role::Parent, &config).await.unwrap();
         tokio::spawn(driver.run(drop));
-        link.open(&link::StreamHeader::Control.encode()).unwrap()
+        link.open(&StreamHeader::Control.encode()).unwrap()
     }
 
     pub(crate) fn proxy_command(&self) -> Command {

@@ -67,7 +67,6 @@ pub use self::yamux::fuzzing;
 pub(crate) use self::yamux::{BULK_SIZE, Traffic};
 pub use self::yamux::{Budget, OpenError, Role, Violation};
 use self::yamux::{FIRST_WINDOWS, Session, Settings};
-pub use crate::protocol::{HeaderError, StreamHeader, control, egress};
 use crate::{Counters, Socket};
 
 /// Past this many on one link, new streams are reset.

@@ -102,7 +102,7 @@ pub struct StreamWatch {
 impl StreamWatch {
     /// Waits until the peer resets the stream or its link ends. After the stream has been dropped,
     /// it waits for ever.
-    pub async fn cut(&mut self) {
+    pub async fn aborted(&mut self) {
         poll_fn(|cx| match self.shared.lock().session.find(self.id) {
             Some(state) => state.poll_aborted(cx.waker()),
             None => Poll::Pending,

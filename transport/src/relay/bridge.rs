@@ -16,7 +16,7 @@ const BUFFER_SIZE: usize = 32 * 1024;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Truncation {
     /// An abort, since anybody on the path can end a stream, as an enclave's parent can.
-    Cut,
+    Abort,
     /// A clean end, which is how many clients mean it.
     CleanEnd,
 }
@@ -24,7 +24,7 @@ pub enum Truncation {
 /// Copies both ways, with the time-outs of `limits`, until both directions have ended.
 ///
 /// A clean end is passed on as a shutdown. If a source aborts, its sink is not shut down. If a
-/// sink leaves, what it had sent is still delivered. After an error, [`Relay::see_out`] lets the
+/// sink leaves, what it had sent is still delivered. After an error, [`Relay::linger`] lets the
 /// other end have what was written to it.
 pub async fn bridge(
     client: impl AsyncRead + AsyncWrite,
@@ -38,7 +38,7 @@ pub async fn bridge(
     let both = async {
         tokio::try_join!(
             copy(Side::Client, from_client, to_target, truncation, &progress),
-            copy(Side::Target, from_target, to_client, Truncation::Cut, &progress),
+            copy(Side::Target, from_target, to_client, Truncation::Abort, &progress),
         )
     };
     tokio::select! {
@@ -130,7 +130,7 @@ mod tests {
             tokio::join!(reply, client.read_to_end(&mut received)).1.unwrap();
             assert_eq!(received, [7; 100_000]);
         };
-        tokio::join!(talk, bridge(near, far, Truncation::Cut, &limits)).1.unwrap();
+        tokio::join!(talk, bridge(near, far, Truncation::Abort, &limits)).1.unwrap();
     }
 
     #[tokio::test(start_paused = true)]
@@ -140,7 +140,7 @@ mod tests {
         let start = tokio::time::Instant::now();
         let (_client, near) = duplex(1);
         let (far, _target) = duplex(1);
-        let error = bridge(near, far, Truncation::Cut, &limits).await.unwrap_err();
+        let error = bridge(near, far, Truncation::Abort, &limits).await.unwrap_err();
         assert_eq!(error.cause.kind(), io::ErrorKind::TimedOut);
         assert_eq!(start.elapsed().as_secs(), limits.idle_timeout.as_secs());
     }

@@ -102,7 +102,7 @@ impl<'a> Relay<'a> {
 
     /// After a [`bridge`](crate::bridge()) has failed, waits until its other end has taken what was
     /// written to it. Dropping the socket is then a reset that takes nothing back.
-    pub async fn see_out(self, error: &RelayError, socket: &Socket) {
+    pub async fn linger(self, error: &RelayError, socket: &Socket) {
         let _ = socket.reset_unless_finished();
         if error.cause.kind() != io::ErrorKind::TimedOut {
             Leg::new(Some(socket)).linger(false, self.half_closed_timeout).await;

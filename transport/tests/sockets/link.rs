@@ -187,6 +187,6 @@ fn a_watch_sees_a_reset_without_reading() {
         let (parent, mut enclave) = linked().await;
         let (near, far) = parent.stream_to(&mut enclave).await;
         drop(near);
-        far.watch().cut().await;
+        far.watch().aborted().await;
     });
 }

@@ -13,8 +13,8 @@ use rustls::pki_types::pem::PemObject;
 use rustls::server::ParsedCertificate;
 use vestibule_attest::Sha256;
 use vestibule_attest::encoding::without_bom;
-use vestibule_transport::link::control::Offer;
 use vestibule_transport::lock;
+use vestibule_transport::protocol::control::Offer;
 
 use crate::error::Error;
 

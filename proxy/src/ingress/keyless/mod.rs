@@ -13,7 +13,7 @@ use rustls::pki_types::CertificateDer;
 use rustls::server::{ClientHello, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
 use vestibule_manifest::Manifest;
-use vestibule_transport::link::control::Offer;
+use vestibule_transport::protocol::control::Offer;
 
 use self::certificates::{Certificates, Issued};
 pub(super) use self::terminator::{Handshake, Terminator};

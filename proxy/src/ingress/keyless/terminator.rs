@@ -123,7 +123,7 @@ impl Terminator {
         let relay = proxy.relay(stats);
         let bridged = bridge(session, &mut backend, Truncation::CleanEnd, &relay).await;
         let Err(error) = bridged else { return Ok(()) };
-        relay.see_out(&error, if error.side == Side::Client { &backend } else { client }).await;
+        relay.linger(&error, if error.side == Side::Client { &backend } else { client }).await;
         Err(Fault::from(&error).caused_by(error))
     }
 }

@@ -11,7 +11,7 @@ use std::{fmt, io};
 use tokio::io::{AsyncRead, AsyncWrite};
 
 pub use self::signing::{Offer, SignRequest};
-pub use self::status::{Figure, Status};
+pub use self::status::{Metric, Status};
 use super::record;
 
 /// The longest log record. The rest of a longer one is left out.
@@ -155,7 +155,7 @@ mod tests {
 
     #[tokio::test]
     async fn every_message_reads_back() {
-        let mut status = Status::new(true, |figure| 1 << figure as u32);
+        let mut status = Status::new(true, |metric| 1 << metric as u32);
         status.full = true;
         status.lacks_keys = true;
         for message in [
@@ -187,7 +187,7 @@ mod tests {
     #[tokio::test]
     async fn an_older_status_is_read_and_an_oversized_message_is_not() {
         let read = Message::read(&mut &b"\x01\x00\x09\x01\0\0\0\0\0\0\0\x07"[..]).await.unwrap();
-        let expected = Status::new(true, |figure| if figure == Figure::Requests { 7 } else { 0 });
+        let expected = Status::new(true, |metric| if metric == Metric::Requests { 7 } else { 0 });
         assert_eq!(read, Some(Message::Status(expected)));
         let error = Message::read(&mut &b"\x02\xff\xff"[..]).await.unwrap_err();
         assert_eq!(error.kind(), io::ErrorKind::InvalidData);

@@ -9,12 +9,12 @@ pub struct Status {
     pub full: bool,
     /// Whether it waits for its fleet's keys.
     pub lacks_keys: bool,
-    figures: [u64; Figure::ALL.len()],
+    metrics: [u64; Metric::ALL.len()],
 }
 
 /// A number in a [`Status`]. The order is the order on the wire, and only grows at its end.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Figure {
+pub enum Metric {
     /// Requests begun.
     Requests,
     /// Connections open now.
@@ -35,8 +35,8 @@ pub enum Figure {
     LogsDropped,
 }
 
-impl Figure {
-    /// Every figure, in order.
+impl Metric {
+    /// Every metric, in order.
     pub const ALL: [Self; 9] = [
         Self::Requests,
         Self::Connections,
@@ -51,28 +51,28 @@ impl Figure {
 }
 
 impl Status {
-    /// A status that is not full, with the value that `read` gives for each figure.
-    pub fn new(ready: bool, read: impl FnMut(Figure) -> u64) -> Self {
-        Self { ready, full: false, lacks_keys: false, figures: Figure::ALL.map(read) }
+    /// A status that is not full, with the value that `read` gives for each metric.
+    pub fn new(ready: bool, read: impl FnMut(Metric) -> u64) -> Self {
+        Self { ready, full: false, lacks_keys: false, metrics: Metric::ALL.map(read) }
     }
 
-    /// One figure. An older enclave's missing figures are zero.
-    pub fn get(&self, figure: Figure) -> u64 {
-        self.figures[figure as usize]
+    /// One metric. An older enclave's missing metrics are zero.
+    pub fn get(&self, metric: Metric) -> u64 {
+        self.metrics[metric as usize]
     }
 
     pub(super) fn encode(&self) -> Vec<u8> {
         [u8::from(self.ready) | u8::from(self.full) << 1 | u8::from(self.lacks_keys) << 2]
             .into_iter()
-            .chain(self.figures.into_iter().flat_map(u64::to_be_bytes))
+            .chain(self.metrics.into_iter().flat_map(u64::to_be_bytes))
             .collect()
     }
 
     pub(super) fn decode(body: &[u8]) -> Self {
-        let (flags, figures) = body.split_first().unwrap_or((&0, &[]));
-        let (figures, _) = figures.as_chunks();
-        let status = Self::new(flags & 1 != 0, |figure| {
-            figures.get(figure as usize).copied().map_or(0, u64::from_be_bytes)
+        let (flags, metrics) = body.split_first().unwrap_or((&0, &[]));
+        let (metrics, _) = metrics.as_chunks();
+        let status = Self::new(flags & 1 != 0, |metric| {
+            metrics.get(metric as usize).copied().map_or(0, u64::from_be_bytes)
         });
         Self { full: flags & 2 != 0, lacks_keys: flags & 4 != 0, ..status }
     }
