@@ -7,7 +7,7 @@ use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{ServerConfig, crypto};
 use vestibule_attest::server::{Algorithm, EnclaveKey, HandshakeSigner, KeyRole, TlsKey, Usage};
 use vestibule_manifest::{Issuer, KeySpec, KeyType};
-use vestibule_transport::link::control::{Offer, SignRequest};
+use vestibule_transport::protocol::control::{Offer, SignRequest};
 use vestibule_transport::{RateLimiter, lock};
 
 use crate::Error;

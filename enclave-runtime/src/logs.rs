@@ -9,8 +9,8 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use tokio::sync::Notify;
-use vestibule_transport::link::control::{Exit, MAX_RECORD, Message};
 use vestibule_transport::lock;
+use vestibule_transport::protocol::control::{Exit, MAX_RECORD, Message};
 
 /// At most 8 MiB, and usually a few hundred KiB.
 const MAX_QUEUED: usize = 1024;

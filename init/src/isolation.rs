@@ -58,7 +58,9 @@ impl Isolation {
                 Self::OwnMachine
             }
             (Some(_), _) => {
-                unshare().map_err(cannot("make namespaces (simulation needs root, or user namespaces)"))?;
+                unshare().map_err(cannot(
+                    "make namespaces (simulation needs root, or user namespaces)",
+                ))?;
                 hide_name_services().map_err(cannot("hide the machine's name services"))?;
                 Self::Namespaces
             }

@@ -5,7 +5,7 @@ use std::process::Child;
 
 use rustix::io::retry_on_intr;
 use rustix::process::{self, Pid, WaitOptions};
-use vestibule_transport::link::control::Exit;
+use vestibule_transport::protocol::control::Exit;
 
 /// Waits for `child` to end, and meanwhile reaps every other child, such as adopted orphans.
 pub(crate) fn reap_until(child: &Child) -> io::Result<Exit> {

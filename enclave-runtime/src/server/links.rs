@@ -6,7 +6,8 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use tokio::sync::Semaphore;
 use tokio::task::JoinError;
-use vestibule_transport::link::{self, Link, LinkError, Role, Stream, StreamHeader};
+use vestibule_transport::link::{self, Link, LinkError, Role, Stream};
+use vestibule_transport::protocol::StreamHeader;
 use vestibule_transport::{Listener, Serving, Socket, Workers};
 
 use super::connection::Worker;
@@ -120,7 +121,7 @@ async fn serve_stream<A: App>(
         biased;
         served = worker.serve(stream, tracker, Some(client), Some(port)) => served,
         // With half-close allowed, hyper would not notice until the app next wrote.
-        () = watch.cut(), if !is_relayed => Err("the stream was cut".into()),
+        () = watch.aborted(), if !is_relayed => Err("the stream was cut".into()),
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::{io, thread};
 
 use vestibule_attest::server::{self as attestation, Endpoint};
-use vestibule_transport::link::control::{Figure, Status};
+use vestibule_transport::protocol::control::{Metric, Status};
 use vestibule_transport::{Counters, Workers};
 
 use super::health::Health;
@@ -97,17 +97,17 @@ impl State {
         let limits = &self.limiter.metrics;
         let sum = |read: fn(&WorkerMetrics) -> u64| self.workers.iter().map(read).sum::<u64>();
         let mut status = Status::new(self.health.is_ready(), |metric| match metric {
-            Figure::Requests => sum(|worker| worker.requests.load(Relaxed)),
-            Figure::Connections => connections,
-            Figure::Refused => {
+            Metric::Requests => sum(|worker| worker.requests.load(Relaxed)),
+            Metric::Connections => connections,
+            Metric::Refused => {
                 limits.refused.load(Relaxed) + sum(|worker| worker.transport.refused_streams())
             }
-            Figure::TimedOut => limits.timed_out.load(Relaxed),
-            Figure::Shed => limits.shed.load(Relaxed),
-            Figure::NsmQueue => self.endpoint.queued() as u64,
-            Figure::MemoryUsed => limits.memory_used.load(Relaxed),
-            Figure::MemoryAvailable => limits.memory_available.load(Relaxed),
-            Figure::LogsDropped => logs::dropped(),
+            Metric::TimedOut => limits.timed_out.load(Relaxed),
+            Metric::Shed => limits.shed.load(Relaxed),
+            Metric::NsmQueue => self.endpoint.queued() as u64,
+            Metric::MemoryUsed => limits.memory_used.load(Relaxed),
+            Metric::MemoryAvailable => limits.memory_available.load(Relaxed),
+            Metric::LogsDropped => logs::dropped(),
         });
         status.full = self.limiter.report_full();
         status.lacks_keys = self.health.lacks_keys();

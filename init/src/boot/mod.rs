@@ -12,7 +12,7 @@ use std::fs::{self, File};
 use std::io::{self, Write};
 
 use rustix::system::{RebootCommand, finit_module, reboot};
-use vestibule_transport::link::control::Exit;
+use vestibule_transport::protocol::control::Exit;
 
 pub(crate) use self::guest::Guest;
 use self::program::Program;
@@ -42,5 +42,7 @@ fn load_module(name: &str) -> Result<(), BoxError> {
         // The file is in memory, which the program can use better.
         fs::remove_file(name)
     };
-    load().map_err(cannot(format_args!("load {name} (is it this kernel's, and after those it needs?)")))
+    load().map_err(cannot(format_args!(
+        "load {name} (is it this kernel's, and after those it needs?)"
+    )))
 }

@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use vestibule_transport::link::control::Exit;
+use vestibule_transport::protocol::control::Exit;
 
 use crate::error::{BoxError, cannot};
 use crate::reaper::reap_until;
@@ -21,7 +21,8 @@ impl Program {
 
     /// Meanwhile it reaps the orphans that process 1 inherits.
     pub(super) fn run(mut self) -> Result<Exit, BoxError> {
-        let child = self.0.spawn().map_err(cannot(format_args!("start {:?}", self.0.get_program())))?;
+        let child =
+            self.0.spawn().map_err(cannot(format_args!("start {:?}", self.0.get_program())))?;
         reap_until(&child).map_err(cannot("wait for the program"))
     }
 }

@@ -18,7 +18,7 @@ use rustix::process::Signal;
 use tokio::time::timeout;
 use vestibule_manifest::Manifest;
 use vestibule_transport::Workers;
-use vestibule_transport::link::control::Exit;
+use vestibule_transport::protocol::control::Exit;
 
 use self::program::{Launch, Program};
 use self::reverse_proxy::ReverseProxy;

@@ -18,7 +18,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::timeout;
 use vestibule_manifest::Manifest;
-use vestibule_transport::link::control::{Exit, MAX_RECORD};
+use vestibule_transport::protocol::control::{Exit, MAX_RECORD};
 
 use super::seccomp;
 use crate::cli::Cli;
@@ -90,7 +90,8 @@ impl Launch {
 
     /// Its file and each of its arguments.
     pub(super) fn measured(&self) -> Result<Vec<Vec<u8>>, BoxError> {
-        let file = std::fs::read(&self.path).map_err(cannot(format_args!("measure {:?}", self.path)))?;
+        let file =
+            std::fs::read(&self.path).map_err(cannot(format_args!("measure {:?}", self.path)))?;
         Ok([file].into_iter().chain(self.words.iter().cloned().map(OsString::into_vec)).collect())
     }
 

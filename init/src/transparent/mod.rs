@@ -75,8 +75,11 @@ pub(crate) fn start(
         opening: Mutex::default(),
     });
     let workers = threads.handles().to_vec();
-    resolver::start(tunnel.clone(), rules.clone(), &workers[0]).map_err(cannot("start the resolver"))?;
-    isolation.set_resolver(&format!("nameserver {OWN}\n")).map_err(cannot("set /etc/resolv.conf"))?;
+    resolver::start(tunnel.clone(), rules.clone(), &workers[0])
+        .map_err(cannot("start the resolver"))?;
+    isolation
+        .set_resolver(&format!("nameserver {OWN}\n"))
+        .map_err(cannot("set /etc/resolv.conf"))?;
     workers[0].spawn(listeners::close_unused(tunnel.clone()));
     std::thread::Builder::new().name("tun".into()).spawn(move || tunnel.read_packets(&workers))?;
     Ok(())

@@ -1,0 +1,169 @@
+//! Listening sockets, and an accept loop that outlives errors.
+
+use std::io;
+use std::net::SocketAddr;
+use std::os::fd::OwnedFd;
+use std::os::unix::fs::FileTypeExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use rustix::net::{SocketFlags, acceptfrom_with};
+use socket2::{SockAddr, Type};
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
+
+use super::address::Address;
+use super::socket::{self, Kind, Options, Socket};
+use super::sys;
+
+const BACKLOG: i32 = 4096;
+
+/// The wait after an error such as `EMFILE`, which trying again at once would only repeat.
+const ERROR_PAUSE: Duration = Duration::from_millis(50);
+
+/// A bound socket that belongs to no runtime yet. [`Network::listen`](crate::Network::listen)
+/// makes one.
+#[derive(Debug)]
+pub struct Listener {
+    // Dropped first: once the socket is closed, the path may be a successor's.
+    file: Option<SocketFile>,
+    socket: socket2::Socket,
+    address: Address,
+    options: Options,
+}
+
+/// A [`Listener`] on a tokio runtime.
+#[derive(Debug)]
+pub struct Acceptor {
+    _file: Option<SocketFile>,
+    socket: AsyncFd<socket2::Socket>,
+    address: Address,
+    options: Options,
+}
+
+/// A new connection that belongs to no runtime yet, so that any worker can take it.
+#[derive(Debug)]
+pub struct Accepted {
+    socket: socket2::Socket,
+    options: Options,
+    peer: Option<SocketAddr>,
+}
+
+impl Listener {
+    pub(crate) fn bind(endpoint: &SockAddr, asked: &Address, options: Options) -> io::Result<Self> {
+        let socket = socket2::Socket::new(endpoint.domain(), Type::STREAM.nonblocking(), None)?;
+        if options.kind == Kind::Tcp {
+            socket.set_reuse_address(true)?;
+            // Accepted sockets inherit these, which saves system calls on each.
+            socket::tune_tcp(&socket)?;
+        }
+        let path = endpoint.as_pathname();
+        if let Some(path) = path.filter(|path| is_stale(path)) {
+            std::fs::remove_file(path)?;
+        }
+        socket.bind(endpoint)?;
+        let file = path.map(|path| SocketFile(path.to_owned()));
+        socket.listen(BACKLOG)?;
+        Self::new(socket, file, asked, options)
+    }
+
+    pub(crate) fn adopt(socket: OwnedFd, asked: &Address, options: Options) -> io::Result<Self> {
+        let socket = socket2::Socket::from(socket);
+        if !socket.is_listener()? {
+            return Err(io::Error::other("the descriptor is not a listening socket"));
+        }
+        socket.set_nonblocking(true)?;
+        Self::new(socket, None, asked, options)
+    }
+
+    fn new(
+        socket: socket2::Socket,
+        file: Option<SocketFile>,
+        asked: &Address,
+        options: Options,
+    ) -> io::Result<Self> {
+        let address = socket.local_addr()?.as_socket().map_or_else(|| asked.clone(), Address::from);
+        Ok(Self { file, socket, address, options })
+    }
+
+    /// Where it listens, with the real port if TCP port 0 was asked for.
+    pub fn address(&self) -> &Address {
+        &self.address
+    }
+
+    /// A second descriptor for this socket, to hand to a successor. From now on a Unix socket's
+    /// file stays behind, since the successor may need it.
+    pub fn share(&mut self) -> io::Result<OwnedFd> {
+        if let Some(file) = &mut self.file {
+            file.0.clear();
+        }
+        Ok(self.socket.try_clone()?.into())
+    }
+
+    /// Moves the listener onto the current tokio runtime.
+    pub fn register(self) -> io::Result<Acceptor> {
+        let Self { file, socket, address, options } = self;
+        let socket = sys::register(socket, Interest::READABLE)?;
+        Ok(Acceptor { _file: file, socket, address, options })
+    }
+}
+
+impl Acceptor {
+    /// Waits for a connection. Errors are logged and waited out, since none is final.
+    pub async fn accept(&self) -> Accepted {
+        let mut warned = false;
+        loop {
+            let accept = |socket: &socket2::Socket| {
+                Ok(acceptfrom_with(socket, SocketFlags::CLOEXEC | SocketFlags::NONBLOCK)?)
+            };
+            match self.socket.async_io(Interest::READABLE, accept).await {
+                Ok((socket, peer)) => {
+                    let peer = peer.and_then(|peer| SocketAddr::try_from(peer).ok());
+                    return Accepted { socket: socket.into(), options: self.options, peer };
+                }
+                Err(error) if concerns_one_connection(&error) => {}
+                Err(error) => {
+                    if !std::mem::replace(&mut warned, true) {
+                        tracing::warn!(address = %self.address, %error, "cannot accept; retrying");
+                    }
+                    tokio::time::sleep(ERROR_PAUSE).await;
+                }
+            }
+        }
+    }
+}
+
+impl Accepted {
+    /// The client's address, if this is TCP.
+    pub fn peer(&self) -> Option<SocketAddr> {
+        self.peer
+    }
+
+    /// Moves the connection onto the current tokio runtime.
+    pub fn register(self) -> io::Result<Socket> {
+        Socket::register(self.socket, self.options, self.peer)
+    }
+}
+
+fn concerns_one_connection(error: &io::Error) -> bool {
+    use io::ErrorKind::{ConnectionAborted, ConnectionReset, Interrupted};
+    matches!(error.kind(), ConnectionAborted | ConnectionReset | Interrupted)
+}
+
+/// Whether `path` is the socket of a process that died. Other kinds of file are never stale.
+fn is_stale(path: &Path) -> bool {
+    // A datagram socket learns this without showing up as a client of a live listener.
+    let probe = || std::os::unix::net::UnixDatagram::unbound()?.connect(path);
+    path.symlink_metadata().is_ok_and(|file| file.file_type().is_socket())
+        && probe().is_err_and(|error| error.kind() == io::ErrorKind::ConnectionRefused)
+}
+
+/// Removes a Unix socket's file with its listener, unless the path has been cleared.
+#[derive(Debug)]
+struct SocketFile(PathBuf);
+
+impl Drop for SocketFile {
+    fn drop(&mut self) {
+        let _ = std::fs::remove_file(&self.0);
+    }
+}
