@@ -1,4 +1,4 @@
-//! Scheduler addresses into sockets, on real or simulated VSOCK.
+//! Turns addresses into sockets, on real or simulated VSOCK.
 
 use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
 use std::os::fd::OwnedFd;
