@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use crate::Arch;
 use crate::content::{self, Content};
 use crate::elf::Elf;
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::program::Dependencies;
 use crate::progress::{Event, Observer};
 use crate::tree::{Kind, Node, Tree};
@@ -16,8 +16,7 @@ const LOAD_ORDER: &str = "modules_load_order";
 const MAX_CMDLINE_LEN: usize = 2047;
 
 /// What an enclave boots before it comes to the program.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
+#[derive(Debug, Default)]
 pub struct Boot {
     /// A `bzImage` for x86_64, or an `Image` for aarch64.
     pub kernel: PathBuf,
@@ -34,17 +33,6 @@ pub struct Boot {
 impl Boot {
     /// Where nitro-cli's packages install the kernel, init and `nsm.ko`.
     pub const NITRO_CLI_BLOBS: &str = "/usr/share/nitro_enclaves/blobs";
-
-    /// A kernel and an init, with no modules yet.
-    pub fn new(kernel: impl Into<PathBuf>, init: impl Into<PathBuf>) -> Self {
-        Self {
-            kernel: kernel.into(),
-            init: init.into(),
-            modules: Vec::new(),
-            cmdline: None,
-            arch: None,
-        }
-    }
 
     /// AWS's kernel, command line, init and `nsm.ko`, from nitro-cli's folder of blobs.
     ///
@@ -111,10 +99,9 @@ impl Boot {
         observer: Observer<'_>,
     ) -> Result<Tree> {
         let init = Content::of_file(&self.init)?;
-        let mut dependencies = Dependencies::of_init(rootfs, arch);
-        dependencies.file(&self.init, &init, 0).map_err(|failure| {
-            failure.into_error(|fault| Error::Init { init: self.init.clone(), fault })
-        })?;
+        let refuse = |fault| ErrorKind::Init { init: self.init.clone(), fault };
+        let mut dependencies = Dependencies::of_init(rootfs, arch, &refuse);
+        dependencies.file(&self.init, &init, 0)?;
         dependencies.warn(observer);
 
         let device = |major, minor, mode| Node::new(Kind::CharDevice { major, minor }, mode);

@@ -19,7 +19,7 @@ pub(crate) type Sink<'a> = &'a mut dyn FnMut(&[u8]) -> Result<()>;
 #[derive(Clone, Debug)]
 pub(crate) struct Content {
     /// The file that an error names.
-    origin: Rc<Path>,
+    pub(crate) origin: Rc<Path>,
     store: Store,
     start: u64,
     len: u64,
@@ -61,10 +61,6 @@ impl Content {
 
     pub(crate) fn len(&self) -> u64 {
         self.len
-    }
-
-    pub(crate) fn origin(&self) -> &Path {
-        &self.origin
     }
 
     /// A part, unless it would reach past the end.
@@ -175,6 +171,7 @@ impl Seek for FileRange {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::error::ErrorKind;
 
     #[test]
     fn a_file_that_grows_or_shrinks_is_not_stored_in_part() {
@@ -183,7 +180,7 @@ mod tests {
             std::fs::write(&file, "ab").unwrap();
             let content = Content::of_file(file.path()).unwrap();
             std::fs::write(&file, later).unwrap();
-            assert!(matches!(content.stream(&mut |_| Ok(())), Err(Error::Read { .. })));
+            assert!(matches!(content.stream(&mut |_| Ok(())), Err(Error(ErrorKind::Read { .. }))));
         }
     }
 }

@@ -47,14 +47,12 @@ struct Segment {
 impl Elf {
     pub(crate) fn read(file: &Content, arch: Arch) -> Result<Self> {
         let header = file.read_at(0, 64)?;
-        match header.strip_prefix(MAGIC) {
-            None => return Ok(Self::No),
-            Some(_) if header.len() < 64 => return Ok(Self::Truncated),
-            Some(rest) if !rest.starts_with(CLASS_AND_ORDER) => return Ok(Self::Foreign),
-            Some(_) if number(&header[18..20]) != arch.elf_machine() => {
-                return Ok(Self::Foreign);
-            }
-            Some(_) => {}
+        let Some(rest) = header.strip_prefix(MAGIC) else { return Ok(Self::No) };
+        if header.len() < 64 {
+            return Ok(Self::Truncated);
+        }
+        if !rest.starts_with(CLASS_AND_ORDER) || number(&header[18..20]) != arch.elf_machine() {
+            return Ok(Self::Foreign);
         }
         let table_len = number(&header[56..58]) * SEGMENT_LEN as u64;
         let Some(table) = file.slice(number(&header[32..40]), table_len) else {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::source::Config;
 
 /// Docker's.
@@ -27,7 +27,7 @@ impl Launch {
             given => given.to_vec(),
         };
         if arguments.is_empty() {
-            return Err(Error::NoProgram);
+            return Err(ErrorKind::NoProgram.into());
         }
         let program = arguments.remove(0);
 

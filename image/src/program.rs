@@ -9,27 +9,23 @@ use std::path::{Path, PathBuf};
 use crate::Arch;
 use crate::content::Content;
 use crate::elf::Elf;
-use crate::error::{Error, Unrunnable};
+use crate::error::{ErrorKind, Result, Unrunnable};
 use crate::layout::is_hidden;
 use crate::progress::{Event, Observer};
-use crate::tree::{Kind, Tree};
+use crate::tree::{Node, Tree};
 
 /// As in Linux.
 const MAX_INTERPRETERS: usize = 4;
 const MAX_SHEBANG_LEN: u64 = 256;
 
-/// Why a check did not pass.
-pub(crate) enum Failure {
-    Unrunnable(Unrunnable),
-    Unreadable(Error),
-}
-
-type Result<T> = std::result::Result<T, Failure>;
+/// Says whose start a fault would prevent: the program's, init's or the supervisor's.
+type Refuse<'a> = &'a dyn Fn(Unrunnable) -> ErrorKind;
 
 /// Finds what programs need in a tree, and keeps what it found.
 pub(crate) struct Dependencies<'a> {
     tree: &'a Tree,
     arch: Arch,
+    refuse: Refuse<'a>,
     path_variable: &'a str,
     /// Whether a library outside the loader's own folders counts. We cannot tell where a run path,
     /// `ld.so.cache` or `LD_LIBRARY_PATH` leads, and would rather miss a fault than invent one.
@@ -41,15 +37,21 @@ pub(crate) struct Dependencies<'a> {
 }
 
 impl<'a> Dependencies<'a> {
-    pub(crate) fn of_program(tree: &'a Tree, arch: Arch, path_variable: &'a str) -> Self {
-        Self { path_variable, search_everywhere: true, ..Self::of_init(tree, arch) }
+    pub(crate) fn of_program(
+        tree: &'a Tree,
+        arch: Arch,
+        path: &'a str,
+        refuse: Refuse<'a>,
+    ) -> Self {
+        Self { path_variable: path, search_everywhere: true, ..Self::of_init(tree, arch, refuse) }
     }
 
     /// Init starts with no `PATH` and no `ld.so.cache`.
-    pub(crate) fn of_init(tree: &'a Tree, arch: Arch) -> Self {
+    pub(crate) fn of_init(tree: &'a Tree, arch: Arch, refuse: Refuse<'a>) -> Self {
         Self {
             tree,
             arch,
+            refuse,
             path_variable: "",
             search_everywhere: false,
             found: BTreeMap::new(),
@@ -68,8 +70,8 @@ impl<'a> Dependencies<'a> {
     pub(crate) fn file(&mut self, path: &Path, file: &Content, depth: usize) -> Result<()> {
         match Elf::read(file, self.arch)? {
             Elf::No => self.script(path, file, depth),
-            Elf::Foreign => Err(Unrunnable::Foreign(path.into(), self.arch).into()),
-            Elf::Truncated => Err(Unrunnable::Truncated(path.into()).into()),
+            Elf::Foreign => self.fail(Unrunnable::Foreign(path.into(), self.arch)),
+            Elf::Truncated => self.fail(Unrunnable::Truncated(path.into())),
             Elf::Native { loader: None, .. } => Ok(()),
             Elf::Native { loader: Some(loader), libraries } => {
                 self.executable("its loader", &loader, depth + 1)?;
@@ -86,35 +88,38 @@ impl<'a> Dependencies<'a> {
         }
     }
 
+    fn fail<T>(&self, fault: Unrunnable) -> Result<T> {
+        Err((self.refuse)(fault).into())
+    }
+
     fn look_up(&self, name: &Path, directory: &Path) -> Result<PathBuf> {
         let absolute =
             |path: &Path| Path::new("/").join(directory).join(path).components().collect();
         if name.as_os_str().as_bytes().contains(&b'/') {
             return Ok(absolute(name));
         }
-        let is_program = |path: &PathBuf| {
-            let node = self.tree.follow(path).map(|(_, node)| node);
-            node.is_some_and(|node| {
-                matches!(node.kind, Kind::File(_)) && node.permissions & 0o111 != 0
-            })
-        };
-        (self.path_variable.split(':').map(|folder| absolute(&Path::new(folder).join(name))))
-            .find(is_program)
-            .ok_or_else(|| Unrunnable::NotOnPath(name.into(), self.path_variable.into()).into())
+        let mut paths = self.path_variable.split(':').map(|at| absolute(&Path::new(at).join(name)));
+        let is_program = |(_, node): (_, &Node)| node.executable().is_some();
+        match paths.find(|path: &PathBuf| self.tree.follow(path).is_some_and(is_program)) {
+            Some(path) => Ok(path),
+            None => self.fail(Unrunnable::NotOnPath(name.into(), self.path_variable.into())),
+        }
     }
 
     fn executable(&mut self, role: &'static str, path: &Path, depth: usize) -> Result<()> {
         if depth > MAX_INTERPRETERS {
-            return Err(Unrunnable::EndlessInterpreters(path.into()).into());
+            return self.fail(Unrunnable::EndlessInterpreters(path.into()));
         }
-        let (real, node) = self.tree.follow(path).ok_or(Unrunnable::Missing(role, path.into()))?;
-        match &node.kind {
-            _ if is_hidden(path) || is_hidden(real) => Err(Unrunnable::Hidden(path.into()).into()),
-            Kind::File(file) if node.permissions & 0o111 != 0 => {
+        let Some((real, node)) = self.tree.follow(path) else {
+            return self.fail(Unrunnable::Missing(role, path.into()));
+        };
+        match node.executable() {
+            _ if is_hidden(path) || is_hidden(real) => self.fail(Unrunnable::Hidden(path.into())),
+            Some(file) => {
                 self.found.insert(path.into(), file);
                 self.file(path, file, depth)
             }
-            _ => Err(Unrunnable::NotExecutable(path.into()).into()),
+            None => self.fail(Unrunnable::NotExecutable(path.into())),
         }
     }
 
@@ -127,7 +132,7 @@ impl<'a> Dependencies<'a> {
                 self.unrecognised.push(path.into());
                 return Ok(());
             }
-            _ => return Err(Unrunnable::WindowsScript(path.into()).into()),
+            _ => return self.fail(Unrunnable::WindowsScript(path.into())),
         };
         let words = line.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty());
         let mut words = words.map(|word| Path::new(OsStr::from_bytes(word)));
@@ -167,7 +172,7 @@ impl<'a> Dependencies<'a> {
             .map(|path| Path::new("/").join(path));
         for path in usual.chain(others) {
             if let Some((real, node)) = tree.follow(&path)
-                && let Kind::File(file) = &node.kind
+                && let Some(file) = node.file()
                 && !is_hidden(real)
                 && let Elf::Native { libraries, .. } = Elf::read(file, self.arch)?
             {
@@ -175,27 +180,6 @@ impl<'a> Dependencies<'a> {
                 return Ok(if is_new { libraries } else { Vec::new() });
             }
         }
-        Err(Unrunnable::Missing("its library", name.into()).into())
-    }
-}
-
-impl Failure {
-    pub(crate) fn into_error(self, wrap: impl FnOnce(Unrunnable) -> Error) -> Error {
-        match self {
-            Self::Unrunnable(fault) => wrap(fault),
-            Self::Unreadable(error) => error,
-        }
-    }
-}
-
-impl From<Unrunnable> for Failure {
-    fn from(fault: Unrunnable) -> Self {
-        Self::Unrunnable(fault)
-    }
-}
-
-impl From<Error> for Failure {
-    fn from(error: Error) -> Self {
-        Self::Unreadable(error)
+        self.fail(Unrunnable::Missing("its library", name.into()))
     }
 }

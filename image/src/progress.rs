@@ -1,8 +1,7 @@
 //! What a build tells its caller while it runs.
 
 /// Something that happened during a build or a measurement.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
+#[derive(Debug)]
 pub enum Event<'a> {
     /// A stage begins, and the one before it is over.
     Stage {

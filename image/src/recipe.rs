@@ -13,30 +13,29 @@ use vestibule_manifest::Manifest;
 use crate::content::{self, Content};
 use crate::cpio::Ramdisk;
 use crate::eif::{self, Sections};
-use crate::error::{EntryFault, Error, Result};
+use crate::error::{EntryFault, Error, ErrorKind, Result};
 use crate::launch::Launch;
-use crate::layout::{self, MOUNT_POINTS, refuse_hidden};
+use crate::layout::{MANIFEST_PATH, MOUNT_POINTS, SUPERVISOR_PATH, refuse_hidden};
 use crate::program::Dependencies;
 use crate::progress::{Event, Observer};
 use crate::source::{self, Config};
-use crate::tree::{Kind, Node, Tree};
-use crate::{Arch, Boot, Measurements, SignatureFault, Signer, supervision};
+use crate::tree::{Node, Tree};
+use crate::{Arch, Boot, Measurements, Signer, supervision};
 
 /// All that goes into an image.
 #[derive(Debug)]
-#[non_exhaustive]
 pub struct Recipe {
     /// The kernel, init and modules.
     pub boot: Boot,
     /// A directory, or an OCI or `docker save` archive.
     pub rootfs: PathBuf,
-    /// It is stored at [`MANIFEST_PATH`](Self::MANIFEST_PATH), and so measured.
+    /// It is stored at `/etc/enclaver/enclaver.yaml`, and so measured.
     pub manifest: Manifest,
     /// The program and its arguments. If this is empty, the archive's ENTRYPOINT and CMD are used.
     pub command: Vec<String>,
     /// `NAME=VALUE` pairs, on top of the archive's ENV.
     pub env: Vec<String>,
-    /// A `vestibule-init` to store at [`SUPERVISOR_PATH`](Self::SUPERVISOR_PATH), and to run the
+    /// A `vestibule-init` to store at `/sbin/vestibule-init`, and to run the
     /// command under. A program that does not embed the runtime needs it.
     pub supervisor: Option<PathBuf>,
     /// More of the supervisor's own options, such as `--user=1000:1000`. They are not checked.
@@ -44,41 +43,20 @@ pub struct Recipe {
     /// Signs the image, which gives it a PCR8. Its certificate must be valid now.
     pub signer: Option<Signer>,
     /// Where to write a policy that accepts the image. If that fails, the old image stays.
-    pub policy: Option<PathBuf>,
+    pub policy: PathBuf,
 }
 
 impl Recipe {
-    /// Where the enclave finds its manifest, as under enclaver.
-    pub const MANIFEST_PATH: &str = layout::MANIFEST_PATH;
-    /// Where the image has its [`supervisor`](Self::supervisor).
-    pub const SUPERVISOR_PATH: &str = layout::SUPERVISOR_PATH;
-
-    /// An unsigned image, with no command or variables of its own.
-    pub fn new(boot: Boot, rootfs: impl Into<PathBuf>, manifest: Manifest) -> Self {
-        Self {
-            boot,
-            rootfs: rootfs.into(),
-            manifest,
-            command: Vec::new(),
-            env: Vec::new(),
-            supervisor: None,
-            supervisor_options: Vec::new(),
-            signer: None,
-            policy: None,
-        }
-    }
-
     /// Writes the image to `output`, whole or not at all. Temporary files go beside it.
-    pub fn build(
-        &self,
-        output: &Path,
-        observer: &mut dyn FnMut(Event<'_>),
-    ) -> Result<Measurements> {
+    pub fn build(&self, output: &Path, observer: Observer<'_>) -> Result<Measurements> {
         if self.supervisor.is_some() {
             supervision::check_ingress(&self.manifest, observer)?;
         }
         if let Some(signer) = &self.signer {
-            signer.validity().check(SystemTime::now()).map_err(SignatureFault::from)?;
+            signer
+                .validity
+                .check(SystemTime::now())
+                .map_err(|why| ErrorKind::Signing(why.into()))?;
         }
         let folder = self.output_folder(output)?;
         let file = temporary_file(&folder).map_err(Error::write(output))?;
@@ -92,11 +70,9 @@ impl Recipe {
             Some(file) => {
                 supervision::install(file, &mut rootfs, arch, &launch, observer)?;
                 supervision::check_tls_files(&self.manifest, &rootfs)?;
-                let options = supervision::options(&config, &mut rootfs)?;
-                launch.put_under(
-                    Self::SUPERVISOR_PATH,
-                    [options, self.supervisor_options.clone()].concat(),
-                );
+                let mut options = supervision::options(&config, &mut rootfs)?;
+                options.extend_from_slice(&self.supervisor_options);
+                launch.put_under(SUPERVISOR_PATH, options);
             }
             None => warn_of_ignored_settings(&config, observer),
         }
@@ -119,9 +95,7 @@ impl Recipe {
             signer: self.signer.as_ref(),
         };
         let measurements = eif::write(&sections, file.as_file(), output, observer)?;
-        if let Some(policy) = &self.policy {
-            replace(policy, &measurements.policy()).map_err(Error::write(policy))?;
-        }
+        replace(&self.policy, &measurements.policy()).map_err(Error::write(&self.policy))?;
         file.persist(output).map_err(|failure| Error::write(output)(failure.error))?;
         Ok(measurements)
     }
@@ -152,14 +126,14 @@ impl Recipe {
         }
         // A checkout on Windows then has the same PCRs. YAML reads both forms alike.
         let text = content::unix_text(&String::from_utf8_lossy(self.manifest.source()));
-        let path = Path::new(Self::MANIFEST_PATH);
+        let path = Path::new(MANIFEST_PATH);
         if let Some((_, old)) = rootfs.follow(path)
             && !holds_text(old, &text)?
         {
-            observer(Event::Warning(&format!(
-                "the manifest replaces a different {} in the root file system",
-                path.display()
-            )));
+            let warning = format!(
+                "the manifest replaces a different {MANIFEST_PATH} in the root file system"
+            );
+            observer(Event::Warning(&warning));
         }
         rootfs.insert(path, Node::data(Content::of_bytes(text))).map_err(Error::entry(path))?;
         refuse_hidden(rootfs, path).map_err(Error::entry(path))
@@ -169,9 +143,7 @@ impl Recipe {
     fn refuse_signing_key(&self, rootfs: &Tree) -> Result<()> {
         let Some(signer) = &self.signer else { return Ok(()) };
         for (path, node) in rootfs.iter() {
-            if let Kind::File(file) = &node.kind
-                && signer.is_key_in(file)?
-            {
+            if node.file().map_or(Ok(false), |file| signer.is_key_in(file))? {
                 return Err(Error::entry(path)(EntryFault::SigningKey));
             }
         }
@@ -190,9 +162,10 @@ impl Recipe {
 
         // AWS's init ignores the image's PATH, so it is told the whole path.
         let program = PathBuf::from(&launch.program);
-        let mut dependencies = Dependencies::of_program(rootfs, arch, launch.path_variable());
-        let path = (dependencies.command(&program, directory.as_ref()))
-            .map_err(|failure| failure.into_error(|fault| Error::Program { program, fault }))?;
+        let refuse = |fault| ErrorKind::Program { program: program.clone(), fault };
+        let mut dependencies =
+            Dependencies::of_program(rootfs, arch, launch.path_variable(), &refuse);
+        let path = dependencies.command(&program, directory.as_ref())?;
         dependencies.warn(observer);
         launch.program = path.to_string_lossy().into_owned();
         Ok(launch)
@@ -230,7 +203,7 @@ fn warn_of_ignored_settings(config: &Config, observer: Observer<'_>) {
 }
 
 fn holds_text(node: &Node, text: &str) -> Result<bool> {
-    let Kind::File(file) = &node.kind else { return Ok(false) };
+    let Some(file) = node.file() else { return Ok(false) };
     // More than `text` could take with CRLFs and a byte order mark.
     let bytes = file.read_at(0, 2 * text.len() as u64 + 4)?;
     Ok(content::unix_text(&String::from_utf8_lossy(&bytes)) == text)

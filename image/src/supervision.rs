@@ -6,13 +6,13 @@ use vestibule_manifest::{Manifest, Tls};
 
 use crate::Arch;
 use crate::content::Content;
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::launch::Launch;
 use crate::layout::{MANIFEST_PATH, SUPERVISOR_PATH, is_hidden, refuse_hidden};
 use crate::program::Dependencies;
 use crate::progress::{Event, Observer};
 use crate::source::Config;
-use crate::tree::{Kind, Node, Tree};
+use crate::tree::{Node, Tree};
 
 const USERS: &str = "/etc/passwd";
 const GROUPS: &str = "/etc/group";
@@ -28,17 +28,16 @@ pub(crate) fn install(
 ) -> Result<()> {
     let path = Path::new(SUPERVISOR_PATH);
     rootfs.insert(path, Node::program(Content::of_file(file)?)).map_err(Error::entry(path))?;
-    let mut dependencies = Dependencies::of_program(rootfs, arch, launch.path_variable());
-    dependencies.command(path, "/".as_ref()).map_err(|failure| {
-        failure.into_error(|fault| Error::Supervisor { supervisor: file.into(), fault })
-    })?;
+    let refuse = |fault| ErrorKind::Supervisor { supervisor: file.into(), fault };
+    let mut dependencies = Dependencies::of_program(rootfs, arch, launch.path_variable(), &refuse);
+    dependencies.command(path, "/".as_ref())?;
     dependencies.warn(observer);
     Ok(())
 }
 
 /// Refuses what the supervisor would, and names the ports that an enclaver manifest leaves plain.
 pub(crate) fn check_ingress(manifest: &Manifest, observer: Observer<'_>) -> Result<()> {
-    manifest.check_supervised()?;
+    manifest.check_supervised().map_err(ErrorKind::Manifest)?;
     for ingress in manifest.ingress().iter().filter(|ingress| ingress.tls.is_none()) {
         observer(Event::Warning(&format!(
             "port {} has no TLS, as under enclaver, so the parent can read and change its bytes",
@@ -60,7 +59,7 @@ pub(crate) fn check_tls_files(manifest: &Manifest, rootfs: &Tree) -> Result<()> 
             None => [key_file, cert_file].map(|file| home.join(file)),
         };
         if let Some(path) = paths.into_iter().find(|path| visible_file(rootfs, path).is_none()) {
-            return Err(Error::TlsFile { port, path });
+            return Err(ErrorKind::TlsFile { port, path }.into());
         }
     }
     Ok(())
@@ -83,10 +82,7 @@ pub(crate) fn options(config: &Config, rootfs: &mut Tree) -> Result<Vec<String>>
 }
 
 fn visible_file<'a>(rootfs: &'a Tree, path: &Path) -> Option<&'a Content> {
-    match rootfs.follow(path)? {
-        (real, Node { kind: Kind::File(file), .. }) if !is_hidden(real) => Some(file),
-        _ => None,
-    }
+    rootfs.follow(path).filter(|(real, _)| !is_hidden(real))?.1.file()
 }
 
 fn table(rootfs: &Tree, path: &str) -> Result<String> {
@@ -104,7 +100,7 @@ fn resolve(setting: &str, users: &str, groups: &str) -> Result<(u32, u32)> {
     };
     let id = |name: &str, text, table| {
         let id = name.parse().ok().or_else(|| field(text, name, 2));
-        id.ok_or_else(|| Error::UnknownUser { name: name.to_owned(), table })
+        id.ok_or_else(|| ErrorKind::UnknownUser { name: name.to_owned(), table })
     };
     let (user, group) = setting.split_once(':').unwrap_or((setting, ""));
     let group = match group {

@@ -5,7 +5,6 @@
 //! unpacks the entries it follows no link, and nothing can land outside the tree.
 
 use std::collections::BTreeMap;
-use std::ffi::OsStr;
 use std::ops::Bound;
 use std::path::{Component, Path, PathBuf};
 use std::rc::Rc;
@@ -71,6 +70,14 @@ impl Node {
         Self::new(Kind::File(content), 0o755)
     }
 
+    pub(crate) fn file(&self) -> Option<&Content> {
+        if let Kind::File(content) = &self.kind { Some(content) } else { None }
+    }
+
+    pub(crate) fn executable(&self) -> Option<&Content> {
+        self.file().filter(|_| self.permissions & 0o111 != 0)
+    }
+
     fn is_directory(&self) -> bool {
         matches!(self.kind, Kind::Directory)
     }
@@ -88,10 +95,8 @@ impl Tree {
     /// Puts `node` at `path`, as tar would: missing directories are made, a directory over a
     /// directory keeps what is in it, and anything else replaces what was there.
     pub(crate) fn insert(&mut self, path: &Path, node: Node) -> Result<(), EntryFault> {
-        match &node.kind {
-            Kind::File(content) if content.len() > u32::MAX.into() => {
-                Err(EntryFault::TooLarge(content.len()))
-            }
+        match node.file().map(Content::len) {
+            Some(len) if len > u32::MAX.into() => Err(EntryFault::TooLarge(len)),
             _ => self.insert_any_size(path, node),
         }
     }
@@ -240,7 +245,7 @@ impl Tree {
 /// Drops a leading `/` and every `.`, and refuses `..`.
 fn relative(path: &Path) -> Result<PathBuf, EntryFault> {
     let names = path.components().filter_map(|component| match component {
-        Component::Normal(name) => Some(Ok::<&OsStr, _>(name)),
+        Component::Normal(name) => Some(Ok(name)),
         Component::ParentDir => Some(Err(EntryFault::Escapes)),
         _ => None,
     });

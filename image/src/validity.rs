@@ -7,23 +7,14 @@ use x509_cert::Certificate;
 use x509_cert::der::DateTime;
 
 /// When a signed image can be launched. It prints as `from DATE until DATE`, in UTC.
-///
-/// ```no_run
-/// let measurements = vestibule_image::measure("hello.eif".as_ref(), &mut |_| {})?;
-/// if let Some(validity) = measurements.validity {
-///     validity.check(std::time::SystemTime::now())?;
-///     println!("it launches {validity}");
-/// }
-/// # Ok::<(), Box<dyn std::error::Error>>(())
-/// ```
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug)]
 pub struct Validity {
     not_before: DateTime,
     not_after: DateTime,
 }
 
 /// A certificate has expired, or is not valid yet.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Debug, thiserror::Error)]
 pub struct OutsideValidity {
     validity: Validity,
     now: SystemTime,
@@ -38,19 +29,9 @@ impl Validity {
         }
     }
 
-    /// The certificate's first moment.
-    pub fn not_before(&self) -> SystemTime {
-        SystemTime::UNIX_EPOCH + self.not_before.unix_duration()
-    }
-
-    /// The certificate's last moment.
-    pub fn not_after(&self) -> SystemTime {
-        SystemTime::UNIX_EPOCH + self.not_after.unix_duration()
-    }
-
     /// Fails unless `now` lies within the dates.
     pub fn check(self, now: SystemTime) -> Result<(), OutsideValidity> {
-        let is_valid = (self.not_before()..=self.not_after()).contains(&now);
+        let is_valid = (system_time(self.not_before)..=system_time(self.not_after)).contains(&now);
         is_valid.then_some(()).ok_or(OutsideValidity { validity: self, now })
     }
 }
@@ -64,7 +45,7 @@ impl fmt::Display for Validity {
 impl fmt::Display for OutsideValidity {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { validity, now } = self;
-        let advice = if *now < validity.not_before() {
+        let advice = if *now < system_time(validity.not_before) {
             write!(f, "the signing certificate is not valid before {}", validity.not_before)?;
             "check this machine's clock, or wait until then"
         } else {
@@ -77,4 +58,8 @@ impl fmt::Display for OutsideValidity {
         }
         write!(f, ", so `nitro-cli run-enclave` would refuse the image: {advice}")
     }
+}
+
+fn system_time(date: DateTime) -> SystemTime {
+    SystemTime::UNIX_EPOCH + date.unix_duration()
 }

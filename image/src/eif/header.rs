@@ -2,7 +2,8 @@
 
 use std::ops::RangeInclusive;
 
-use crate::{Arch, Corrupt};
+use crate::Arch;
+use crate::error::Corrupt;
 
 pub(super) const MAGIC: &[u8] = b".eif";
 pub(super) const HEADER_LEN: usize = 548;

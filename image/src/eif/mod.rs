@@ -10,7 +10,7 @@ mod read;
 mod signature;
 mod write;
 
-pub use pcr::{Measurements, Pcr};
+pub use pcr::Measurements;
 pub use read::measure;
 pub use signature::Signer;
 pub(crate) use write::{Sections, write};

@@ -9,34 +9,33 @@ use super::header::Section;
 use crate::Validity;
 
 /// An image's PCRs.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
+#[derive(Debug)]
 pub struct Measurements {
     /// The kernel, its command line and all ramdisks.
-    pub pcr0: Pcr,
+    pub(super) pcr0: Pcr,
     /// The kernel, its command line and the first ramdisk.
-    pub pcr1: Pcr,
+    pub(super) pcr1: Pcr,
     /// The other ramdisks: the program, its files and the manifest.
-    pub pcr2: Pcr,
+    pub(super) pcr2: Pcr,
     /// The signer's certificate, if the image is signed.
-    pub pcr8: Option<Pcr>,
+    pub(super) pcr8: Option<Pcr>,
     /// The dates of that certificate.
     pub validity: Option<Validity>,
 }
 
 /// One register's value. It prints as hex.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Pcr(pub [u8; 48]);
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Pcr(pub(super) [u8; 48]);
 
 impl Measurements {
     /// Each PCR that the image has, with its index.
-    pub fn iter(&self) -> impl Iterator<Item = (u8, Pcr)> {
+    fn iter(&self) -> impl Iterator<Item = (u8, Pcr)> {
         let always = [(0, self.pcr0), (1, self.pcr1), (2, self.pcr2)];
         always.into_iter().chain(self.pcr8.map(|pcr| (8, pcr)))
     }
 
     /// A policy for `vestibule-attest` that accepts this image and no other.
-    pub fn policy(&self) -> String {
+    pub(crate) fn policy(&self) -> String {
         let pcrs: Vec<_> =
             self.iter().map(|(index, pcr)| format!("PCR{index}: \"{pcr}\"")).collect();
         format!("accept:\n  - {}\n", pcrs.join("\n    "))
@@ -75,12 +74,6 @@ impl Pcr {
 impl fmt::Display for Pcr {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&hex::encode(self.0))
-    }
-}
-
-impl fmt::Debug for Pcr {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(self, f)
     }
 }
 

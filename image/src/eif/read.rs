@@ -6,7 +6,7 @@ use super::header::{CRC_OFFSET, HEADER_LEN, Header, MAGIC, SECTION_HEADER_LEN, S
 use super::pcr::PcrHasher;
 use super::{Measurements, signature};
 use crate::content::Content;
-use crate::error::{Corrupt, Error, Result};
+use crate::error::{Corrupt, Error, ErrorKind, Result};
 use crate::progress::Event;
 
 /// Checks the image at `path`, and computes the PCRs that an enclave will have if it boots it.
@@ -14,7 +14,7 @@ use crate::progress::Event;
 /// PCR8 is given only if the signature is the certificate's, over this image's PCR0. The
 /// certificate's dates are reported, and not checked.
 pub fn measure(path: &Path, observer: &mut dyn FnMut(Event<'_>)) -> Result<Measurements> {
-    let refuse = |fault| Error::Corrupt { path: path.to_owned(), fault };
+    let refuse = |fault| Error(ErrorKind::Corrupt { path: path.to_owned(), fault });
     let file = Content::of_file(path)?;
     let start = file.read_at(0, HEADER_LEN as u64)?;
     let header = read_header(&start, file.len()).map_err(refuse)?;

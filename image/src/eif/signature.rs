@@ -5,7 +5,6 @@
 //! arrays of numbers.
 
 use std::convert::Infallible;
-use std::fmt;
 use std::path::Path;
 
 use aws_lc_rs::encoding::AsBigEndian;
@@ -20,10 +19,10 @@ use rustls_pki_types::{CertificateDer, PrivateKeyDer};
 use x509_cert::Certificate;
 use x509_cert::der::Decode;
 
-use super::Pcr;
+use super::pcr::Pcr;
 use crate::Validity;
 use crate::content::{self, Content};
-use crate::error::{Error, SignatureFault};
+use crate::error::{Error, ErrorKind, SignatureFault};
 
 pub(super) const MAX_LEN: usize = 32 * 1024;
 
@@ -33,20 +32,22 @@ const ES384: &[u8] = &[0xa1, 0x01, 0x38, 0x22];
 const ES512: &[u8] = &[0xa1, 0x01, 0x38, 0x23];
 
 /// A P-384 key and the certificate that belongs to it.
+#[derive(Debug)]
 pub struct Signer {
     key: SigningKey,
     certificate: CertificateDer<'static>,
-    validity: Validity,
+    pub(crate) validity: Validity,
 }
 
 impl Signer {
     /// Reads a key and its certificate from PEM files, as `openssl` writes them.
     pub fn from_files(key: &Path, certificate: &Path) -> Result<Self, Error> {
-        Ok(Self::from_pem(&content::read_text(key)?, &content::read_text(certificate)?)?)
+        let signer = Self::from_pem(&content::read_text(key)?, &content::read_text(certificate)?);
+        Ok(signer.map_err(ErrorKind::Signing)?)
     }
 
     /// Only the first certificate goes into images, and nothing else from its text.
-    pub fn from_pem(key: &str, certificate: &str) -> Result<Self, SignatureFault> {
+    fn from_pem(key: &str, certificate: &str) -> Result<Self, SignatureFault> {
         let key = parse_key(key).ok_or(SignatureFault::Key)?;
         let (certificate, parsed) = parse_certificate(certificate.as_bytes())?;
         let signer = Self { key, certificate, validity: Validity::of(&parsed) };
@@ -57,13 +58,8 @@ impl Signer {
     }
 
     /// The PCR8 of every image that this signs.
-    pub fn pcr8(&self) -> Pcr {
+    pub(super) fn pcr8(&self) -> Pcr {
         Pcr::of(&self.certificate)
-    }
-
-    /// When the images that this signs can be launched.
-    pub fn validity(&self) -> Validity {
-        self.validity
     }
 
     /// Whether this signer's key could be read from `file`.
@@ -89,12 +85,6 @@ impl Signer {
             out.array(1)?.map(2)?.str("signing_certificate")?.encode(&pem)?;
             out.str("signature")?.encode(&envelope)
         })
-    }
-}
-
-impl fmt::Debug for Signer {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Signer").field("pcr8", &self.pcr8()).finish_non_exhaustive()
     }
 }
 

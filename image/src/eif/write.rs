@@ -53,7 +53,7 @@ pub(crate) fn write(
     if let Some(signer) = sections.signer {
         body.add_bytes(Section::Signature, &signer.sign(measurements.pcr0))?;
         measurements.pcr8 = Some(signer.pcr8());
-        measurements.validity = Some(signer.validity());
+        measurements.validity = Some(signer.validity);
     }
 
     let header = header::encode(sections.arch, &body.sizes);

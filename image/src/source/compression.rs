@@ -52,34 +52,34 @@ impl<'a> Unpacker<'a> {
     }
 }
 
-fn gzip(input: &mut dyn BufRead, sink: Sink<'_>, origin: &Content) -> Result<()> {
-    copy_decoded(MultiGzDecoder::new(input), sink, origin)
+fn gzip(input: &mut dyn BufRead, sink: Sink<'_>, archive: &Content) -> Result<()> {
+    copy_decoded(MultiGzDecoder::new(input), sink, archive)
 }
 
 /// A stream is a series of frames, and `zstd:chunked` layers have an index in skippable ones.
-fn zstd(mut input: &mut dyn BufRead, sink: Sink<'_>, origin: &Content) -> Result<()> {
-    while !input.fill_buf().map_err(Error::read(origin.origin()))?.is_empty() {
+fn zstd(mut input: &mut dyn BufRead, sink: Sink<'_>, archive: &Content) -> Result<()> {
+    while !input.fill_buf().map_err(Error::read(&archive.origin))?.is_empty() {
         let skipped = match StreamingDecoder::new(&mut input) {
-            Ok(frame) => copy_decoded(frame, sink, origin).map(|()| 0)?,
+            Ok(frame) => copy_decoded(frame, sink, archive).map(|()| 0)?,
             Err(FrameDecoderError::ReadFrameHeaderError(ReadFrameHeaderError::SkipFrame {
                 length,
                 ..
             })) => length,
-            Err(cause) => return Err(ArchiveFault::Compression(cause.to_string()).within(origin)),
+            Err(cause) => return Err(ArchiveFault::Compression(cause.to_string()).within(archive)),
         };
         io::copy(&mut (&mut input).take(skipped.into()), &mut io::sink())
-            .map_err(Error::read(origin.origin()))?;
+            .map_err(Error::read(&archive.origin))?;
     }
     Ok(())
 }
 
-fn copy_decoded(mut decoder: impl Read, sink: Sink<'_>, origin: &Content) -> Result<()> {
+fn copy_decoded(mut decoder: impl Read, sink: Sink<'_>, archive: &Content) -> Result<()> {
     let mut buffer = vec![0; CHUNK_LEN];
     loop {
         match decoder.read(&mut buffer) {
             Ok(0) => return Ok(()),
             Ok(count) => sink(&buffer[..count])?,
-            Err(cause) => return Err(ArchiveFault::Compression(cause.to_string()).within(origin)),
+            Err(cause) => return Err(ArchiveFault::Compression(cause.to_string()).within(archive)),
         }
     }
 }
@@ -99,6 +99,7 @@ mod tests {
     use flate2::read::GzEncoder;
 
     use super::*;
+    use crate::error::ErrorKind;
 
     #[test]
     fn the_limit_is_on_the_sum_of_all_that_is_unpacked() {
@@ -108,7 +109,7 @@ mod tests {
         let scratch = tempfile::tempdir().unwrap();
         let mut unpacker = Unpacker { scratch: scratch.path(), remaining: 1000 };
         assert_eq!(unpacker.unpack(&packed, "one", &mut |_| {}).unwrap().len(), 600);
-        let second = unpacker.unpack(&packed, "two", &mut |_| {});
-        assert!(matches!(second, Err(Error::Archive { fault: ArchiveFault::Limit(_), .. })));
+        let Error(second) = unpacker.unpack(&packed, "two", &mut |_| {}).unwrap_err();
+        assert!(matches!(second, ErrorKind::Archive { fault: ArchiveFault::Limit(_), .. }));
     }
 }

@@ -13,7 +13,7 @@ use serde::Deserialize;
 
 use crate::Arch;
 use crate::content::Content;
-use crate::error::{ArchiveFault, Error, Result};
+use crate::error::{ArchiveFault, Error, ErrorKind, Result};
 use crate::progress::Observer;
 use crate::tree::Tree;
 
@@ -55,6 +55,6 @@ pub(crate) fn read(
 
 impl ArchiveFault {
     fn within(self, archive: &Content) -> Error {
-        Error::Archive { path: archive.origin().to_owned(), fault: self }
+        Error(ErrorKind::Archive { path: archive.origin.to_path_buf(), fault: self })
     }
 }

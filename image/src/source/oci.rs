@@ -18,7 +18,7 @@ use crate::Arch;
 use crate::content::Content;
 use crate::error::{ArchiveFault, Error, Result};
 use crate::progress::{Event, Observer};
-use crate::tree::{Kind, Tree};
+use crate::tree::Tree;
 
 const MAX_JSON_LEN: u64 = 4 << 20;
 const MAX_LAYERS: usize = 256;
@@ -208,10 +208,8 @@ impl Archive {
     }
 
     fn member(&self, path: &Path) -> Result<&Content> {
-        match self.members.follow(path).map(|(_, node)| &node.kind) {
-            Some(Kind::File(content)) => Ok(content),
-            _ => Err(ArchiveFault::Missing(path.into()).within(&self.whole)),
-        }
+        let file = self.members.follow(path).and_then(|(_, node)| node.file());
+        file.ok_or_else(|| ArchiveFault::Missing(path.into()).within(&self.whole))
     }
 
     fn json<T: DeserializeOwned>(&self, path: &Path) -> Result<T> {
@@ -261,9 +259,8 @@ fn check_digest(
     })?;
     let actual = format!("sha256:{}", hex::encode(hash.finish()));
     if actual != expected {
-        return Err(
-            ArchiveFault::Digest { member: member.into(), expected, actual }.within(content)
-        );
+        let fault = ArchiveFault::Digest { member: member.into(), expected, actual };
+        return Err(fault.within(content));
     }
     Ok(())
 }

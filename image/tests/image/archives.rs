@@ -49,10 +49,8 @@ fn whiteouts_act_on_lower_layers_wherever_they_stand() {
 fn an_opaque_directory_over_a_link_leaves_the_links_target_alone() {
     let lower = Tar::base().file("real/kept", "").link(Symlink, "alias", "real");
     let upper = Tar::new().dir("alias/").file("alias/.wh..wh..opq", "");
-    assert_eq!(
-        Fixture::of_layers([lower, upper]).image("").own_names(),
-        ["alias", "real", "real/kept"]
-    );
+    let names = Fixture::of_layers([lower, upper]).image("").own_names();
+    assert_eq!(names, ["alias", "real", "real/kept"]);
 }
 
 #[test]

@@ -60,6 +60,7 @@ fn the_same_inputs_give_the_same_bytes() {
 fn each_input_moves_pcr0_and_its_own_pcr() {
     let pcrs = |change: &dyn Fn(&Fixture), args: &str| {
         let fixture = Fixture::new();
+        fixture.write("m.ko", elf(X86_64, &[]));
         change(&fixture);
         fixture.build(args).passed().stdout.lines().map(str::to_owned).collect::<Vec<_>>()
     };
@@ -74,10 +75,7 @@ fn each_input_moves_pcr0_and_its_own_pcr() {
     assert_eq!(moved(pcrs(&append("kernel"), "-- /app")), boot);
     assert_eq!(moved(pcrs(&append("init"), "-- /app")), boot);
     assert_eq!(moved(pcrs(&|_| {}, "--cmdline quiet -- /app")), boot);
-    assert_eq!(
-        moved(pcrs(&|fixture| fixture.write("m.ko", elf(X86_64, &[])), "--module m.ko -- /app")),
-        boot
-    );
+    assert_eq!(moved(pcrs(&|_| {}, "--module m.ko -- /app")), boot);
     assert_eq!(moved(pcrs(&append("manifest"), "-- /app")), app);
     assert_eq!(moved(pcrs(&append("rootfs/app"), "-- /app")), app);
     assert_eq!(moved(pcrs(&|_| {}, "-- /app more")), app);
@@ -90,14 +88,11 @@ fn the_verifier_reads_the_policy_and_the_json() {
     let printed = fixture.build("-- /app").passed().stdout;
     let pcrs = (0..).zip(printed.lines()).map(|(index, line)| (index, &line["PCRn: ".len()..]));
     let set = pcrs.fold(PcrSet::new(), |set, (index, value)| set.with_hex(index, value).unwrap());
-    let expected = format!("{:?}", Policy::new([set]).unwrap());
+    let expected = Policy::new([set]).unwrap();
 
-    assert_eq!(
-        format!("{:?}", Policy::from_file(fixture.path("out.policy.yaml")).unwrap()),
-        expected
-    );
+    assert_eq!(Policy::from_file(fixture.path("out.policy.yaml")).unwrap(), expected);
     let json = fixture.run("measure out.eif --json").passed().stdout;
-    assert_eq!(format!("{:?}", Policy::parse(&json).unwrap()), expected);
+    assert_eq!(Policy::parse(&json).unwrap(), expected);
 }
 
 #[test]
@@ -194,10 +189,8 @@ fn replacing_a_different_manifest_gets_a_warning() {
     let fixture = Fixture::new();
     for (old, warns) in [(MANIFEST.replace('\n', "\r\n"), false), (format!("{MANIFEST}#"), true)] {
         fixture.write("rootfs/etc/enclaver/enclaver.yaml", old);
-        assert_eq!(
-            fixture.build("-- /app").passed().stderr.contains("replaces a different"),
-            warns
-        );
+        let said = fixture.build("-- /app").passed().stderr;
+        assert_eq!(said.contains("replaces a different"), warns, "{said}");
     }
 }
 

@@ -1,6 +1,6 @@
 //! Measuring, and refusing what is not a whole image.
 
-use vestibule_image::{Error, measure};
+use vestibule_image::measure;
 
 use crate::support::Fixture;
 use crate::support::eif::Eif;
@@ -24,7 +24,7 @@ fn any_cut_and_any_changed_byte_is_refused() {
         for bytes in [&whole[..at], &changed] {
             fixture.write("bad.eif", bytes);
             let outcome = measure(&fixture.path("bad.eif"), &mut |_| {});
-            assert!(matches!(outcome, Err(Error::Corrupt { .. })), "byte {at}: {outcome:?}");
+            assert!(matches!(&outcome, Err(error) if error.is_corrupt()), "byte {at}: {outcome:?}");
         }
     }
 }

@@ -48,8 +48,6 @@ fn malformed_or_ambiguous_extended_headers_are_refused() {
 #[test]
 fn an_old_style_entry_that_ends_in_a_slash_is_a_directory() {
     let layer = Tar::base().with("old/", b"", |header| header.as_old_mut().linkflag = [0]);
-    assert_eq!(
-        Fixture::of_layers([layer.file("old/a", "")]).image("").own_names(),
-        ["old", "old/a"]
-    );
+    let names = Fixture::of_layers([layer.file("old/a", "")]).image("").own_names();
+    assert_eq!(names, ["old", "old/a"]);
 }

@@ -36,7 +36,6 @@ impl Console {
                     self.progress(format_args!("  {percent}%"));
                 }
             }
-            _ => {}
         }
     }
 

@@ -23,8 +23,8 @@ fn main() -> ExitCode {
         return ExitCode::SUCCESS;
     };
     console::note(format_args!("vestibule-image: {failure}"));
-    match failure.downcast_ref() {
-        Some(Error::Corrupt { .. } | Error::Write { .. }) => ExitCode::FAILURE,
+    match failure.downcast_ref::<Error>() {
+        Some(error) if error.is_corrupt() || error.is_write() => ExitCode::FAILURE,
         _ => ExitCode::from(2),
     }
 }
@@ -54,25 +54,29 @@ fn run(args: Args) -> Result<(), Failure> {
 
 fn print(bytes: &[u8]) -> Result<(), Failure> {
     let printed = io::stdout().write_all(bytes).and_then(|()| io::stdout().flush());
-    Ok(printed.map_err(|cause| Error::Write { path: "the result".into(), cause })?)
+    Ok(printed.map_err(Error::write("the result".as_ref()))?)
 }
 
 fn build(args: Build, console: &mut Console) -> Result<Measurements, Failure> {
-    let policy = args.policy.clone().unwrap_or_else(|| policy_beside(&args.output));
-    let mut recipe = Recipe::new(boot(&args)?, &args.rootfs, Manifest::load(&args.manifest)?);
     let supervisor = args.supervise.clone().map(|file| file.map_or_else(our_init, Ok));
-    recipe.supervisor = supervisor.transpose()?;
-    refuse_overwriting(&args, &recipe, &policy)?;
+    let mut recipe = Recipe {
+        boot: boot(&args)?,
+        rootfs: args.rootfs.clone(),
+        manifest: Manifest::load(&args.manifest)?,
+        command: args.command.clone(),
+        env: args.env.clone(),
+        supervisor: supervisor.transpose()?,
+        supervisor_options: args.supervisor_option.clone(),
+        signer: None,
+        policy: args.policy.clone().unwrap_or_else(|| policy_beside(&args.output)),
+    };
+    refuse_overwriting(&args, &recipe)?;
     if let Some((key, certificate)) = args.private_key.zip(args.signing_certificate) {
         recipe.signer = Some(Signer::from_files(&key, &certificate)?);
     }
-    recipe.command = args.command;
-    recipe.env = args.env;
-    recipe.supervisor_options = args.supervisor_option;
-    recipe.policy = Some(policy.clone());
 
     let measurements = recipe.build(&args.output, &mut |event| console.show(event))?;
-    console.progress(format_args!("wrote {} and {}", args.output.display(), policy.display()));
+    console.progress(format!("wrote {} and {}", args.output.display(), recipe.policy.display()));
     Ok(measurements)
 }
 
@@ -90,7 +94,7 @@ fn our_init() -> io::Result<PathBuf> {
 
 fn boot(args: &Build) -> Result<Boot, Failure> {
     let mut boot = match &args.kernel {
-        Some(kernel) => Boot::new(kernel, our_init()?),
+        Some(kernel) => Boot { kernel: kernel.clone(), init: our_init()?, ..Boot::default() },
         None => Boot::from_nitro_cli(&args.nitro_cli.clone().unwrap_or_default(), args.arch)?,
     };
     boot.init = args.init.clone().unwrap_or(boot.init);
@@ -101,8 +105,8 @@ fn boot(args: &Build) -> Result<Boot, Failure> {
 }
 
 /// A mistyped output path must not replace a kernel or a signing key, or change the next build.
-fn refuse_overwriting(args: &Build, recipe: &Recipe, policy: &Path) -> Result<(), Failure> {
-    let Recipe { boot, supervisor, .. } = recipe;
+fn refuse_overwriting(args: &Build, recipe: &Recipe) -> Result<(), Failure> {
+    let Recipe { boot, supervisor, policy, .. } = recipe;
     let inputs =
         [&args.rootfs, &args.manifest, &boot.kernel, &boot.init].into_iter().chain(supervisor);
     let inputs =
@@ -112,12 +116,8 @@ fn refuse_overwriting(args: &Build, recipe: &Recipe, policy: &Path) -> Result<()
         let real = real_path(output)
             .map_err(|cause| format!("cannot write {}: {cause}", output.display()))?;
         if let Some(other) = taken.iter().find(|other| real.starts_with(other)) {
-            return Err(format!(
-                "{} would overwrite or lie inside {}",
-                output.display(),
-                other.display()
-            )
-            .into());
+            let problem = format!("would overwrite or lie inside {}", other.display());
+            return Err(format!("{} {problem}", output.display()).into());
         }
         taken.push(real);
     }

@@ -47,13 +47,9 @@ impl Eif {
     /// The names in the root file system, without those that every image of these tests has.
     pub(crate) fn own_names(&self) -> Vec<String> {
         let given = ["app", "dev", "etc", "proc", "run", "sys", "tmp"];
-        let names = self
-            .app()
-            .into_keys()
-            .filter_map(|name| Some(name.strip_prefix("rootfs/")?.to_owned()));
-        names
-            .filter(|name| !given.contains(&name.as_str()) && !name.starts_with("etc/enclaver"))
-            .collect()
+        let is_own = |name: &&str| !given.contains(name) && !name.starts_with("etc/enclaver");
+        let own = |path: String| path.strip_prefix("rootfs/").filter(is_own).map(str::to_owned);
+        self.app().into_keys().filter_map(own).collect()
     }
 }
 
