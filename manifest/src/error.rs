@@ -12,7 +12,7 @@ use std::fmt::{self, Write};
 ///     "app.yaml:4: ingress[0].listen_port: expected a port from 1 to 65535",
 /// );
 /// ```
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, thiserror::Error)]
 pub struct Error {
     origin: String,
     problem: Problem,
@@ -45,10 +45,8 @@ impl fmt::Display for Error {
     }
 }
 
-impl std::error::Error for Error {}
-
 /// A mistake in a YAML text whose file is not known. It displays as `line N: KEY: what is wrong`.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, thiserror::Error)]
 pub struct Problem {
     line: Option<u64>,
     key: String,
@@ -101,8 +99,6 @@ impl fmt::Display for Problem {
         self.fmt_without_line(f)
     }
 }
-
-impl std::error::Error for Problem {}
 
 /// Web pages and word processors put these where a plain space was typed.
 fn odd_space_name(character: char) -> Option<&'static str> {

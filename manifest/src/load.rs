@@ -1,10 +1,11 @@
 //! From a file or a text to a [`Manifest`]: read, parse, validate.
 
 use std::fs::File;
-use std::io::{self, Read};
+use std::io;
 use std::path::Path;
 
 use crate::error::{Error, Problem};
+use crate::yaml::read_bounded;
 use crate::{DEFAULT_PORT, MAX_SIZE, Manifest, validate, yaml};
 
 /// The schema itself is five levels deep.
@@ -59,11 +60,4 @@ impl Default for Manifest {
             format!("version: v1\nname: default\ningress:\n  - listen_port: {DEFAULT_PORT}\n");
         Self::parse(&text, "the default manifest").expect("the default manifest is valid")
     }
-}
-
-/// Stops one byte past the limit: enough to tell that the input is too large.
-fn read_bounded(input: impl Read) -> io::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    input.take(MAX_SIZE as u64 + 1).read_to_end(&mut bytes)?;
-    Ok(bytes)
 }

@@ -23,14 +23,20 @@ const TOO_COMPLEX: &str = "the file is over the limit on nesting, entries or ali
 
 /// Reads a text file of at most [`MAX_SIZE`] bytes.
 pub fn read_file(path: &Path) -> io::Result<String> {
-    let mut bytes = Vec::new();
-    File::open(path)?.take(MAX_SIZE as u64 + 1).read_to_end(&mut bytes)?;
+    let bytes = read_bounded(File::open(path)?)?;
     if bytes.len() > MAX_SIZE {
         return Err(io::Error::new(io::ErrorKind::FileTooLarge, "it is over 1 MiB"));
     }
     String::from_utf8(bytes).map_err(|_| {
         io::Error::new(io::ErrorKind::InvalidData, "it is not UTF-8 text; save it as UTF-8")
     })
+}
+
+/// Stops one byte past the limit: enough to tell that the input is too large.
+pub(crate) fn read_bounded(input: impl Read) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    input.take(MAX_SIZE as u64 + 1).read_to_end(&mut bytes)?;
+    Ok(bytes)
 }
 
 /// Parses one YAML or JSON document. It is `None` if `text` is empty, or only comments.

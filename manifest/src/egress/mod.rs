@@ -97,9 +97,9 @@ impl Egress {
         let Ok(host @ Host::Name(_)) = Host::parse(name) else { return false };
         let denies = |port| {
             (self.deny.iter())
-                .any(|rule| rule.matches_host(&host) && [None, port].contains(&rule.port()))
+                .any(|rule| rule.matches_host(&host) && [None, port].contains(&rule.port))
         };
-        self.allow.iter().any(|rule| rule.matches_host(&host) && !denies(rule.port()))
+        self.allow.iter().any(|rule| rule.matches_host(&host) && !denies(rule.port))
     }
 }
 

@@ -15,7 +15,7 @@ use crate::host::{self, Host, Invalid, PARENT};
 pub struct Rule {
     text: String,
     hosts: Hosts,
-    port: Option<u16>,
+    pub(crate) port: Option<u16>,
 }
 
 impl Rule {
@@ -65,10 +65,6 @@ impl Rule {
             (Hosts::Names(pattern), Host::Name(name)) => name_matches(pattern, name),
             _ => false,
         }
-    }
-
-    pub(crate) fn port(&self) -> Option<u16> {
-        self.port
     }
 
     fn matches_port(&self, port: u16) -> bool {

@@ -3,7 +3,7 @@
 use serde_saphyr::Spanned;
 
 use super::ports::Ports;
-use super::value::{parse_each, parse_one, problem};
+use super::value::{located, parse_each, parse_one, problem};
 use crate::error::Problem;
 use crate::host::{self, Host, Invalid};
 use crate::schema::{self, SessionKeys, TlsSetting};
@@ -23,8 +23,7 @@ pub(super) fn ingress(
     let tls = entry.tls.as_ref().map(|setting| match &setting.value {
         TlsSetting::Passthrough => Ok(Tls::Passthrough),
         TlsSetting::Block(block) => {
-            let block = Spanned::new(&**block, setting.referenced, setting.defined);
-            tls(&block, &format!("{key}.tls"), has_acme)
+            tls(&located(&**block, setting), &format!("{key}.tls"), has_acme)
         }
     });
     let mut ingress = Ingress {
@@ -36,11 +35,8 @@ pub(super) fn ingress(
     if let Some(target) = &entry.forward_to {
         let key = format!("{key}.forward_to");
         if ingress.keyless().is_some() {
-            return Err(problem(
-                target,
-                &key,
-                "this port uses keyless TLS, which ends on the parent; use `tls.backend`",
-            ));
+            let message = "this port uses keyless TLS, which ends on the parent; use `tls.backend`";
+            return Err(problem(target, &key, message));
         }
         ingress.forward_to = parse_one(target, &key, |text| match host::decimal(text) {
             Some(port @ 1..) => ports.check_reachable(port).map(|()| loopback(port)),
@@ -133,11 +129,8 @@ fn keyless(block: &Spanned<&schema::Tls>, key: &str) -> Result<Keyless, Problem>
         problem(block, key, "keyless TLS needs a `backend`, such as 127.0.0.1:8080")
     })?;
     if let Some(rate) = rate.as_ref().filter(|rate| rate.value == 0) {
-        return Err(problem(
-            rate,
-            &format!("{key}.signatures_per_second"),
-            "expected a rate of at least 1",
-        ));
+        let key = format!("{key}.signatures_per_second");
+        return Err(problem(rate, &key, "expected a rate of at least 1"));
     }
     Ok(Keyless {
         backend: parse_one(backend, &format!("{key}.backend"), |text| match is_unix(text) {

@@ -57,11 +57,8 @@ impl Kms {
             let key = format!("{block}.endpoints.{region}");
             let endpoint = parse_one(text, &key, |text| Destination::parse_or(text, 443))?;
             if self.endpoints.insert(region.clone(), endpoint).is_some() {
-                return Err(problem(
-                    text,
-                    &key,
-                    "kms_proxy.endpoints has this region too; keep one",
-                ));
+                let message = "kms_proxy.endpoints has this region too; keep one";
+                return Err(problem(text, &key, message));
             }
         }
         Ok(())

@@ -11,7 +11,7 @@ mod value;
 use serde_saphyr::Spanned;
 
 use self::ports::Ports;
-use self::value::{parse_each, problem};
+use self::value::{located, parse_each, problem};
 use crate::error::{Error, Problem};
 use crate::{Egress, Manifest, Nitriding, Rule, schema};
 
@@ -99,25 +99,17 @@ fn egress(
     if rules.is_closed() && proxy_port.is_none() {
         return Ok((rules, None));
     }
-    let port = ports.claim_private_or(
-        proxy_port.as_ref(),
-        DEFAULT_PROXY_PORT,
-        block,
-        "egress.proxy_port",
-    )?;
+    let default = located(DEFAULT_PROXY_PORT, block);
+    let port = ports.claim_private(proxy_port.as_ref().unwrap_or(&default), "egress.proxy_port")?;
     let port = (!rules.is_closed()).then_some(port);
     Ok((rules, port))
 }
 
 fn nitriding(block: &Spanned<schema::Nitriding>, ports: &mut Ports) -> Result<Nitriding, Problem> {
-    let port = block.value.internal_port.as_ref();
+    let default = located(DEFAULT_INTERNAL_PORT, block);
+    let port = block.value.internal_port.as_ref().unwrap_or(&default);
     Ok(Nitriding {
-        internal_port: ports.claim_private_or(
-            port,
-            DEFAULT_INTERNAL_PORT,
-            block,
-            "nitriding.internal_port",
-        )?,
+        internal_port: ports.claim_private(port, "nitriding.internal_port")?,
         wait_for_app: block.value.wait_for_app.unwrap_or(false),
     })
 }
@@ -128,11 +120,8 @@ fn one_spelling_each(sources: &schema::Sources) -> Result<(), Problem> {
         (&sources.wrapper, "sources.wrapper", &sources.sleeve, "sleeve"),
     ] {
         if let (Some(old), Some(_)) = (old, new) {
-            return Err(problem(
-                old,
-                old_key,
-                format!("this is the older name of `{new_key}`; keep one"),
-            ));
+            let message = format!("this is the older name of `{new_key}`; keep one");
+            return Err(problem(old, old_key, message));
         }
     }
     Ok(())

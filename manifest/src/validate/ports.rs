@@ -26,26 +26,12 @@ impl Ports {
             let message = format!("port {LINK_PORT} carries the proxy's links; choose another");
             return Err(problem(port, key, message));
         }
-        self.claim(port.value, port.referenced.line(), key, false)
+        self.claim(port, key, false)
     }
 
     /// Takes a port that only the enclave's own program may reach.
     pub(super) fn claim_private(&mut self, port: &Spanned<u16>, key: &str) -> Result<u16, Problem> {
-        self.claim(port.value, port.referenced.line(), key, true)
-    }
-
-    /// As [`Self::claim_private`], with a default for a block that names no port.
-    pub(super) fn claim_private_or<T>(
-        &mut self,
-        port: Option<&Spanned<u16>>,
-        default: u16,
-        block: &Spanned<T>,
-        key: &str,
-    ) -> Result<u16, Problem> {
-        match port {
-            Some(port) => self.claim_private(port, key),
-            None => self.claim(default, block.referenced.line(), key, true),
-        }
+        self.claim(port, key, true)
     }
 
     /// Refuses a port to forward clients to, if it is private.
@@ -56,17 +42,17 @@ impl Ports {
         }
     }
 
-    fn claim(&mut self, port: u16, line: u64, key: &str, is_private: bool) -> Result<u16, Problem> {
+    fn claim(&mut self, at: &Spanned<u16>, key: &str, is_private: bool) -> Result<u16, Problem> {
+        let port = at.value;
         if port == 0 {
-            return Err(Problem::on_line(line, key, Invalid::Port));
+            return Err(problem(at, key, Invalid::Port));
         }
-        match self.0.insert(port, Owner { key: key.to_owned(), line, is_private }) {
-            None => Ok(port),
-            Some(owner) => {
-                let message =
-                    format!("port {port} is taken by {} on line {}", owner.key, owner.line);
-                Err(Problem::on_line(line, key, message))
-            }
-        }
+        let owner = Owner { key: key.to_owned(), line: at.referenced.line(), is_private };
+        let Some(first) = self.0.insert(port, owner) else { return Ok(port) };
+        Err(problem(
+            at,
+            key,
+            format!("port {port} is taken by {} on line {}", first.key, first.line),
+        ))
     }
 }

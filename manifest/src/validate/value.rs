@@ -24,6 +24,11 @@ pub(super) fn parse_one<T, E: Display>(
     parse(&entry.value).map_err(|why| problem(entry, key, format!("`{}`: {why}", entry.value)))
 }
 
+/// `value`, as if it were written where `at` is.
+pub(super) fn located<T, U>(value: T, at: &Spanned<U>) -> Spanned<T> {
+    Spanned::new(value, at.referenced, at.defined)
+}
+
 pub(super) fn problem<T>(at: &Spanned<T>, key: &str, message: impl ToString) -> Problem {
     Problem::on_line(at.referenced.line(), key, message)
 }

@@ -76,6 +76,10 @@ fn mistakes_are_named() {
         ("kms: {region: Ireland}", "3: kms.region: `Ireland`: expected a name like eu-west-1"),
         ("kms: {roots: ca.pem}", "3: kms.roots: expected the certificates, in PEM"),
         ("kms: {metadata_endpoint: 'http://host'}", "3: kms.metadata_endpoint: `http://host`"),
+        (
+            "kms_proxy:\n  listen_port: 1\n  endpoints:\n    eu: https://kms",
+            "6: kms_proxy.endpoints.eu: `https://kms`: expected a host",
+        ),
         ("kms: {key: a}", "3: kms.key: unknown key"),
         (
             "kms_proxy: {listen_port: 1, endpoints: {a: host}}\nkms: {endpoints: {a: host}}",

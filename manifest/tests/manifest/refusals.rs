@@ -40,37 +40,12 @@ fn no_ingress_can_lead_to_a_port_that_lends_the_enclaves_identity_or_egress() {
 }
 
 #[test]
-fn tls_keys_that_do_not_go_together_are_refused() {
-    for (tls, problem) in [
-        ("self_signed: [a], session_keys: outside", ": keyless TLS needs a `backend`"),
-        ("self_signed: [a], backend: 'a:1'", ": `backend`, `alpn` and"),
-        (
-            "self_signed: [a], session_keys: outside, backend: a",
-            ".backend: `a`: expected HOST:PORT",
-        ),
-        (
-            "key_file: k, cert_file: c, session_keys: outside",
-            ": `key_file` and `cert_file` take no",
-        ),
-        ("acme: [a]", ": this needs a top-level `acme` block"),
-        ("self_signed: [a], acme: [a]", ": give either"),
-    ] {
-        let ingress = format!("ingress: [{{listen_port: 1, tls: {{{tls}}}}}]");
-        assert_refused(&ingress, &format!("3: ingress[0].tls{problem}"));
-    }
-}
-
-#[test]
 fn sync_and_acme_need_egress_and_a_real_signer() {
     assert_refused("sync: {listen_port: 1, peers: [p]}", "3: sync.peers[0]: `p`: denied");
-    assert_refused(
-        "acme: {directory: 'https://ca/dir'}",
-        "3: acme.directory: `https://ca/dir`: denied",
-    );
-    assert_refused(
-        "acme: {directory: 'http://ca'}",
-        "3: acme.directory: `http://ca`: expected an https",
-    );
+    for (url, why) in [("https://ca/dir", "denied"), ("http://ca", "expected an https")] {
+        let acme = format!("acme: {{directory: '{url}'}}");
+        assert_refused(&acme, &format!("3: acme.directory: `{url}`: {why}"));
+    }
     let upgrades = format!("upgrades: {{signer: '{}', version: 1}}", "0".repeat(96));
     let unsigned =
         format!("sync: {{listen_port: 1, peers: [p], {upgrades}}}\negress: {{allow: [p]}}");
@@ -192,20 +167,30 @@ fn a_port_has_one_owner() {
 }
 
 #[test]
-fn a_tls_block_names_exactly_one_key() {
+fn a_tls_block_names_exactly_one_key_and_only_settings_that_go_with_it() {
     for (tls, message) in [
-        ("{}", ": give `self_signed`"),
-        ("{self_signed: }", ": give `self_signed`"),
-        ("{key_file: k}", ": `key_file` needs a `cert_file`"),
-        ("{cert_file: c}", ": `cert_file` needs a `key_file`"),
-        ("{self_signed: [a], key_file: k, cert_file: c}", ": give either"),
-        ("{self_signed: []}", ".self_signed: list at least one name"),
-        ("{self_signed: [a, b c]}", ".self_signed[1]: `b c`: a name cannot contain ' '"),
+        ("", ": give `self_signed`"),
+        ("self_signed: ", ": give `self_signed`"),
+        ("key_file: k", ": `key_file` needs a `cert_file`"),
+        ("cert_file: c", ": `cert_file` needs a `key_file`"),
+        ("self_signed: [a], key_file: k, cert_file: c", ": give either"),
+        ("self_signed: [a], acme: [a]", ": give either"),
+        ("self_signed: []", ".self_signed: list at least one name"),
+        ("self_signed: [a, b c]", ".self_signed[1]: `b c`: a name cannot contain ' '"),
+        ("self_signed: [a], session_keys: outside", ": keyless TLS needs a `backend`"),
+        ("self_signed: [a], backend: 'a:1'", ": `backend`, `alpn` and"),
+        (
+            "self_signed: [a], session_keys: outside, backend: a",
+            ".backend: `a`: expected HOST:PORT",
+        ),
+        (
+            "key_file: k, cert_file: c, session_keys: outside",
+            ": `key_file` and `cert_file` take no",
+        ),
+        ("acme: [a]", ": this needs a top-level `acme` block"),
     ] {
-        assert_refused(
-            &format!("ingress:\n- listen_port: 1\n  tls: {tls}"),
-            &format!("5: ingress[0].tls{message}"),
-        );
+        let ingress = format!("ingress:\n- listen_port: 1\n  tls: {{{tls}}}");
+        assert_refused(&ingress, &format!("5: ingress[0].tls{message}"));
     }
 }
 
@@ -235,14 +220,6 @@ fn a_mistyped_rule_never_becomes_a_name() {
             &format!("6: egress.deny[1]: `{rule}`: {why}"),
         );
     }
-}
-
-#[test]
-fn a_kms_endpoint_has_no_scheme() {
-    assert_refused(
-        "kms_proxy:\n  listen_port: 1\n  endpoints:\n    eu: https://kms",
-        "6: kms_proxy.endpoints.eu: `https://kms`: expected a host",
-    );
 }
 
 #[test]
