@@ -78,7 +78,7 @@ impl Connector {
             let mut challenger = Challenger::connect(uri).await?;
             let reply = challenger.fetch(self.mode, Nonce::random()).await?;
             let document = reply.verify(&self.verifier)?;
-            Ok(AttestedStream::new(challenger.into_stream().await?, document))
+            Ok(AttestedStream { io: challenger.into_stream().await?, document })
         };
         let outcome = tokio::time::timeout(self.timeout, attested).await;
         outcome.map_err(|_| Error::Timeout(self.timeout))?

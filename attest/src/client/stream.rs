@@ -14,15 +14,11 @@ use crate::VerifiedDocument;
 /// It has hyper's I/O traits. Wrap it in [`TokioIo`] for tokio's.
 #[derive(Debug)]
 pub struct AttestedStream {
-    io: TokioIo<tls::Stream>,
-    document: VerifiedDocument,
+    pub(super) io: TokioIo<tls::Stream>,
+    pub(super) document: VerifiedDocument,
 }
 
 impl AttestedStream {
-    pub(super) fn new(io: TokioIo<tls::Stream>, document: VerifiedDocument) -> Self {
-        Self { io, document }
-    }
-
     /// The document that vouches for this connection.
     pub fn verified(&self) -> &VerifiedDocument {
         &self.document

@@ -23,7 +23,7 @@ const LEAF_LIFETIME: Duration = Duration::from_secs(3 * 3600);
 pub(super) struct Authority {
     issuer: Issuer<'static, KeyPair>,
     root: CertificateDer<'static>,
-    root_pem: String,
+    pub(super) root_pem: String,
 }
 
 /// A leaf key, and the chain that vouches for it.
@@ -52,10 +52,6 @@ impl Authority {
             root: CertificateDer::from_pem_slice(root_pem.as_bytes()).ok()?,
             root_pem: root_pem.to_owned(),
         })
-    }
-
-    pub(super) fn root_pem(&self) -> &str {
-        &self.root_pem
     }
 
     /// Makes everything below the root anew.

@@ -40,7 +40,7 @@ impl Simulator {
         let authority = shared_authority(dir, now)?;
 
         // Enclaves that share a directory are on one instance.
-        let instance = format!("i-{:.17}", Sha256::of(authority.root_pem().as_bytes()).to_string());
+        let instance = format!("i-{:.17}", Sha256::of(authority.root_pem.as_bytes()).to_string());
         let mut enclave = [0; 8];
         rand::fill(&mut enclave).map_err(Error::simulator_failed)?;
         let module_id = format!("{instance}-enc{}", hex::encode(enclave));
@@ -54,8 +54,8 @@ impl Simulator {
         }
 
         publish(dir, "instance-id", &format!("{instance}\n"))?;
-        publish(dir, "root.pem", authority.root_pem())?;
-        publish(dir, "policy.yaml", &policy_text(authority.root_pem(), &pcrs[..3]))?;
+        publish(dir, "root.pem", &authority.root_pem)?;
+        publish(dir, "policy.yaml", &policy_text(&authority.root_pem, &pcrs[..3]))?;
         Ok(Self {
             credentials: authority.issue(&module_id, now)?,
             authority,

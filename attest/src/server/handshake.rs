@@ -22,15 +22,11 @@ const SCHEMES: [SignatureScheme; 7] = [
 /// made of it, so no document binds it.
 #[derive(Clone, Debug)]
 pub struct HandshakeSigner {
-    certified: Arc<CertifiedKey>,
-    hash: Sha256,
+    pub(super) certified: Arc<CertifiedKey>,
+    pub(super) hash: Sha256,
 }
 
 impl HandshakeSigner {
-    pub(super) fn new(certified: Arc<CertifiedKey>, hash: Sha256) -> Self {
-        Self { certified, hash }
-    }
-
     /// Signs `message`, if it has the shape of a TLS server's and the key can use `scheme`.
     pub fn sign(&self, scheme: SignatureScheme, message: &[u8]) -> Option<Vec<u8>> {
         let is_handshake = is_certificate_verify(message) || is_key_exchange(message);

@@ -122,7 +122,7 @@ impl EnclaveKey {
         let certified = Arc::clone(&self.certified);
         match self.role {
             KeyRole::Attested => Usage::Attested(TlsKey::new(certified, self.hash)),
-            KeyRole::Signing => Usage::Signing(HandshakeSigner::new(certified, self.hash)),
+            KeyRole::Signing => Usage::Signing(HandshakeSigner { certified, hash: self.hash }),
         }
     }
 

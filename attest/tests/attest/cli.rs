@@ -62,10 +62,8 @@ fn pcrs_and_a_root_may_be_given_as_flags() {
     let root = format!("--root={}", file.path().display());
     let pcr = |index, byte: &str| format!("--pcr={index}={}", byte.repeat(48));
     let verify = |image, flags: &[&str]| {
-        Run::new(
-            &[&["verify", "-", "--archived"], flags].concat(),
-            &forge.draft().image(image).sign(),
-        )
+        let document = forge.draft().image(image).sign();
+        Run::new(&[&["verify", "-", "--archived"], flags].concat(), &document)
     };
 
     verify([0xab; 3], &[&root, &pcr(0, "AB"), &pcr(1, "ab")]).succeeds(&[]);
@@ -153,17 +151,15 @@ async fn a_fresh_file_verifies_with_its_nonce() {
 async fn a_url_is_checked_with_its_connection() {
     let enclave = Enclave::new();
     let server = enclave.serve().await;
-    let url = server.url("");
-    let policy = policy_of(&enclave);
-    run(&["verify", &url, &policy, SIMULATED]).succeeds(&["this connection", "https-batch"]);
+    let args = ["verify", &server.url(""), &policy_of(&enclave), SIMULATED];
+    let verify = |flags: &[&str]| run(&[&args, flags].concat());
+    verify(&[]).succeeds(&["this connection", "https-batch"]);
     let nonce = "cd".repeat(16);
-    run(&["verify", &url, &policy, SIMULATED, "--no-batch", "--nonce", &nonce])
-        .succeeds(&[&nonce, &enclave.key.hash().to_string()]);
+    verify(&["--no-batch", "--nonce", &nonce]).succeeds(&[&nonce, &enclave.key.hash().to_string()]);
 
     server.present(tls_key().certified());
-    run(&["verify", &url, &policy, SIMULATED]).fails(1, &["relayed"]);
-    run(&["verify", &url, &policy, SIMULATED, "--no-batch"])
-        .fails(1, &["does not end in that enclave"]);
+    verify(&[]).fails(1, &["relayed"]);
+    verify(&["--no-batch"]).fails(1, &["does not end in that enclave"]);
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 1)]

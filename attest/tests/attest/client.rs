@@ -115,10 +115,8 @@ async fn the_enclaves_certificate_without_its_key_fails_the_handshake() {
     let server = enclave.serve().await;
     let copied = enclave.key.certified().cert.clone();
     server.present(Arc::new(CertifiedKey::new(copied, tls_key().certified().key.clone())));
-    assert_says(
-        failure(&client(&enclave, Mode::Plain), &server).await,
-        &["handshake", "BadSignature"],
-    );
+    let message = failure(&client(&enclave, Mode::Plain), &server).await;
+    assert_says(message, &["handshake", "BadSignature"]);
 }
 
 #[tokio::test]
@@ -259,11 +257,8 @@ pub(crate) async fn nitriding(enclave: &Enclave, user_data: fn(&[u8]) -> Vec<u8>
         let uri = request.uri().to_string();
         let nonce = hex::decode(uri.strip_prefix("/enclave/attestation?nonce=").unwrap()).unwrap();
         assert_eq!(nonce.len(), 20);
-        let request = nsm::Request {
-            nonce: Some(nonce),
-            user_data: Some(user_data.clone()),
-            public_key: None,
-        };
+        let user_data = Some(user_data.clone());
+        let request = nsm::Request { nonce: Some(nonce), user_data, public_key: None };
         let endpoint = endpoint.clone();
         async move {
             let document = endpoint.attest(request).await.unwrap();

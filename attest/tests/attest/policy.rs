@@ -61,11 +61,8 @@ fn allowing_debug_does_not_skip_the_pcrs() {
 #[test]
 fn a_wrong_pcr_is_named_with_both_values() {
     let outcome = Forge::new().draft().image([0xa0, 0xa1, 0xff]).verify();
-    assert_refused(
-        outcome,
-        "pcr",
-        &[&format!("PCR2 is {}, expected {}", "ff".repeat(48), "a2".repeat(48))],
-    );
+    let evidence = format!("PCR2 is {}, expected {}", "ff".repeat(48), "a2".repeat(48));
+    assert_refused(outcome, "pcr", &[&evidence]);
 }
 
 #[test]

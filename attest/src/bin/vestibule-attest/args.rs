@@ -28,7 +28,10 @@ pub(crate) enum Command {
     /// Verify a document, or a live enclave and its TLS key
     Verify(Verify),
     /// Show what a document says, without verifying it
-    Inspect(Inspect),
+    Inspect {
+        /// A document (raw, hex or base64), or - for standard input
+        file: PathBuf,
+    },
     /// Make an HTTPS request, after attesting the connection
     Request(Request),
     /// Print completions for a shell
@@ -50,12 +53,6 @@ pub(crate) struct Verify {
     pub(crate) connection: ConnectionArgs,
     #[command(flatten)]
     pub(crate) policy: PolicyArgs,
-}
-
-#[derive(clap::Args)]
-pub(crate) struct Inspect {
-    /// A document (raw, hex or base64), or - for standard input
-    pub(crate) file: PathBuf,
 }
 
 #[derive(clap::Args)]

@@ -8,12 +8,13 @@ mod report;
 mod request;
 mod verify;
 
+use std::path::Path;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
 use vestibule_attest::Document;
 
-use args::{Args, Command, Inspect};
+use args::{Args, Command};
 use failure::Failure;
 use report::Report;
 
@@ -21,7 +22,7 @@ fn main() -> ExitCode {
     let Args { command, json } = Args::parse();
     let outcome = match command {
         Command::Verify(args) => verify::run(args, json),
-        Command::Inspect(args) => inspect(&args, json),
+        Command::Inspect { file } => inspect(&file, json),
         Command::Request(args) => request::run(args, json),
         Command::Completions { shell } => {
             // clap_complete panics if a write fails.
@@ -33,10 +34,10 @@ fn main() -> ExitCode {
     outcome.map_or_else(|failure| output::failure(&failure, json), |()| ExitCode::SUCCESS)
 }
 
-fn inspect(args: &Inspect, json: bool) -> Result<(), Failure> {
-    let document = vestibule_attest::encoding::decode(&input::read(&args.file)?)
+fn inspect(file: &Path, json: bool) -> Result<(), Failure> {
+    let document = vestibule_attest::encoding::decode(&input::read(file)?)
         .and_then(|bytes| Document::parse_unverified(&bytes))
-        .map_err(|error| Failure::unusable(format!("{}: {error}", args.file.display())))?;
+        .map_err(|error| Failure::unusable(format!("{}: {error}", file.display())))?;
     Report::Unverified(&document).print(json)
 }
 

@@ -93,10 +93,8 @@ async fn print_raw(response: Response<Incoming>, include_head: bool) -> Result<(
     if include_head {
         let mut head = format!("{:?} {}\n", response.version(), response.status());
         for (name, value) in response.headers() {
-            head.push_str(&format!(
-                "{name}: {}\n",
-                output::printable(&String::from_utf8_lossy(value.as_bytes()))
-            ));
+            let value = output::printable(&String::from_utf8_lossy(value.as_bytes()));
+            head.push_str(&format!("{name}: {value}\n"));
         }
         output::bytes((head + "\n").as_bytes())?;
     }

@@ -107,17 +107,17 @@ impl<'de> Visitor<'de> for Contents {
         #[derive(Deserialize)]
         struct Enclave {
             #[serde(rename = "Measurements")]
-            measurements: Pcrs,
+            measurements: PcrSet,
         }
         while let Some(enclave) = enclaves.next_element::<Enclave>()? {
-            self.accepted.push(enclave.measurements.0);
+            self.accepted.push(enclave.measurements);
         }
         Ok(self)
     }
 
     fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
-        let mut listed = None::<Vec<Pcrs>>;
-        let mut measured = None::<Pcrs>;
+        let mut listed = None;
+        let mut measured = None;
         let mut bare = Pcrs::default();
         let mut unknown = None;
         while let Some(key) = map.next_key::<String>()? {
@@ -144,17 +144,16 @@ impl<'de> Visitor<'de> for Contents {
                 "unknown key {key:?} (expected accept, root, Measurements or PCR0 to PCR31)"
             )));
         }
-        let sets = match (listed, measured, bare.0 != PcrSet::new()) {
+        self.accepted = match (listed, measured, bare.0 != PcrSet::new()) {
             (listed, None, false) => listed.unwrap_or_default(),
             (None, Some(measured), false) => vec![measured],
-            (None, None, true) => vec![bare],
+            (None, None, true) => vec![bare.0],
             _ => {
                 return Err(A::Error::custom(
                     "PCRs are given in more than one of accept, Measurements and the top level",
                 ));
             }
         };
-        self.accepted = sets.into_iter().map(|set| set.0).collect();
         Ok(self)
     }
 }
@@ -186,9 +185,10 @@ impl Pcrs {
     }
 }
 
-impl<'de> Deserialize<'de> for Pcrs {
+/// Reads a map from `PCR0` and the like to hex, so that other files can hold such sets.
+impl<'de> Deserialize<'de> for PcrSet {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_map(Self::default())
+        deserializer.deserialize_map(Pcrs::default()).map(|pcrs| pcrs.0)
     }
 }
 
@@ -239,12 +239,5 @@ impl<'de> DeserializeSeed<'de> for PcrValue {
     fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<PcrSet, D::Error> {
         let value = Option::<String>::deserialize(deserializer)?.unwrap_or_default();
         self.set.with_hex(self.index, &value).map_err(D::Error::custom)
-    }
-}
-
-/// Reads a map from `PCR0` and the like to hex, so that other files can hold such sets.
-impl<'de> Deserialize<'de> for PcrSet {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        Pcrs::deserialize(deserializer).map(|pcrs| pcrs.0)
     }
 }
