@@ -1,10 +1,13 @@
 //! Starting and stopping a runtime in this process.
 #![allow(clippy::unwrap_used, reason = "a test fails by panicking")]
 
-use std::io::Write;
+use std::io::{Read, Write};
 use std::net::TcpStream;
+use std::os::unix::net::UnixStream;
 
 use enclave_runtime::{Entrance, Manifest};
+
+const REQUEST: &[u8] = b"GET / HTTP/1.1\r\nhost: a\r\n\r\n";
 
 #[test]
 fn preparing_stops_at_the_missing_device() {
@@ -13,7 +16,7 @@ fn preparing_stops_at_the_missing_device() {
 }
 
 #[tokio::test]
-async fn dropping_a_server_does_not_make_its_executor_wait_for_the_parent() {
+async fn dropping_a_server_cuts_its_clients_and_leaves_the_wait_for_the_parent_to_a_thread() {
     let dir = tempfile::tempdir().unwrap();
     let text = "{version: v1, name: a, ingress: [{listen_port: 1}], logs: {forward: true}}";
     let builder = enclave_runtime::builder().manifest(Manifest::parse(text, "test").unwrap());
@@ -23,10 +26,21 @@ async fn dropping_a_server_does_not_make_its_executor_wait_for_the_parent() {
     let direct = direct.to_string().replace("tcp:", "");
     writeln!(enclave_runtime::log_writer(), "no parent takes this").unwrap();
 
+    let mut open = TcpStream::connect(&direct).unwrap();
+    open.write_all(REQUEST).unwrap();
+    open.read_exact(&mut [0]).unwrap();
+
     drop(server);
-    // The workers are still there, waiting for a parent, and so the drop has not waited.
-    TcpStream::connect(&direct).unwrap();
-    while TcpStream::connect(&direct).is_ok() {
+    // A parent can still link, so the drop has not waited for one.
+    let link = || UnixStream::connect(dir.path().join("16-17010.sock"));
+    link().unwrap();
+    let late = TcpStream::connect(&direct).and_then(|mut late| {
+        late.write_all(REQUEST)?;
+        late.read_exact(&mut [0])
+    });
+    assert!(late.is_err(), "a new client was served");
+    assert!(open.read_to_end(&mut Vec::new()).is_err(), "an open client was not reset");
+    while link().is_ok() {
         tokio::time::sleep(std::time::Duration::from_millis(100)).await;
     }
 }

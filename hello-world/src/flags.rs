@@ -53,7 +53,11 @@ struct Cli {
 
 /// Runs hello-world's command line. The first argument is the program's name.
 pub fn main(args: impl IntoIterator<Item = OsString>) -> ExitCode {
-    run(args, enclave_runtime::builder(), tower::service_fn(crate::app::respond))
+    run(
+        args,
+        enclave_runtime::builder().simulate_from_env(),
+        tower::service_fn(crate::app::respond),
+    )
 }
 
 /// Runs the same command line around another app, on top of the settings in `builder`.

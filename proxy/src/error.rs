@@ -41,7 +41,7 @@ pub(crate) enum Error {
     NotReadyToTakeOver,
     #[error("the enclave did not drain: {0}")]
     Drain(String),
-    #[error("the enclave has no keys: {0}")]
+    #[error("cannot have the enclave create keys: {0}")]
     NoKeys(String),
 }
 

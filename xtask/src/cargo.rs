@@ -7,22 +7,31 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result};
 use test_support::process::output;
 
+const PROGRAMS: [&str; 4] =
+    ["--workspace", "--bins", "--exclude=xtask", "--exclude=vestibule-tests"];
+
 /// The executables of one build, by target name.
 #[derive(Debug)]
 pub(crate) struct Built(BTreeMap<String, PathBuf>);
 
 impl Built {
-    /// Builds every program and the transport's socket tests. All tasks share this one command,
-    /// because each other choice of packages would compile the dependencies again.
+    /// Builds every program. All tasks share this one command, because each other choice of packages
+    /// would compile the dependencies again.
     pub(crate) fn release() -> Result<Self> {
-        let mut cargo = build_command(workspace());
-        Self::run(cargo.args(["--release", "--test", "sockets"]))
+        Self::run(build_command(workspace()).args(PROGRAMS).arg("--release"))
+    }
+
+    /// Builds the transport's socket tests. Beside the programs, they would turn on tokio's
+    /// `test-util` for those too, which slows every look at the clock.
+    pub(crate) fn socket_tests() -> Result<Self> {
+        let tests = ["--release", "--package", "vestibule-transport", "--test", "sockets"];
+        Self::run(build_command(workspace()).args(tests))
     }
 
     /// Builds every program of the workspace in `source`, without optimization.
     pub(crate) fn debug(source: &Path, target_dir: Option<&Path>) -> Result<Self> {
         let mut cargo = build_command(source);
-        Self::run(cargo.envs(target_dir.map(|dir| ("CARGO_TARGET_DIR", dir))))
+        Self::run(cargo.args(PROGRAMS).envs(target_dir.map(|dir| ("CARGO_TARGET_DIR", dir))))
     }
 
     fn run(cargo: &mut Command) -> Result<Self> {
@@ -44,9 +53,7 @@ impl Built {
 
 fn build_command(source: &Path) -> Command {
     let mut cargo = Command::new(std::env::var_os("CARGO").unwrap_or("cargo".into()));
-    cargo.args(["build", "--locked", "--workspace", "--bins"]);
-    cargo.args(["--exclude", "xtask", "--exclude", "vestibule-tests"]);
-    cargo.arg("--message-format=json-render-diagnostics");
+    cargo.args(["build", "--locked", "--message-format=json-render-diagnostics"]);
     cargo.current_dir(source).stderr(Stdio::inherit());
     cargo
 }

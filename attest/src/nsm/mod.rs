@@ -115,7 +115,8 @@ pub enum Error {
     /// This is not an enclave.
     #[error(
         "/dev/nsm does not exist, so this is not a Nitro enclave; \
-         to run without one, ask for simulation (--simulate DIR)"
+         to run without one, ask for simulation: --simulate DIR, or VESTIBULE_SIMULATE=DIR for a \
+         service that calls `simulate_from_env`"
     )]
     NoDevice,
     /// This is an enclave, and simulation was asked for.

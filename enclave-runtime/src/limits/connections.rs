@@ -5,7 +5,6 @@ use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use tokio::sync::{Semaphore, SemaphorePermit, TryAcquireError, watch};
-use tokio::time::error::Elapsed;
 use vestibule_transport::lock;
 
 use super::timeouts::Timeouts;
@@ -72,6 +71,12 @@ impl Limiter {
         Some(tracker)
     }
 
+    /// Aborts every connection, and refuses all that come.
+    pub(crate) fn close(&self) {
+        self.permits.close();
+        self.list().iter().for_each(|(tracker, _)| _ = tracker.shut_down(Shutdown::Abort));
+    }
+
     /// Counts a connection that needs no tracker.
     pub(crate) fn permit(&self) -> Result<SemaphorePermit<'_>, TryAcquireError> {
         self.permits.try_acquire()
@@ -102,9 +107,12 @@ impl Limiter {
     }
 
     /// Puts the handshake's time limit on `step`.
-    pub(crate) async fn handshake<T>(&self, step: impl Future<Output = T>) -> Result<T, Elapsed> {
-        let outcome = tokio::time::timeout(self.limits.handshake_timeout, step).await;
-        outcome.inspect_err(|_| _ = self.metrics.timed_out.fetch_add(1, Relaxed))
+    pub(crate) async fn handshake<T>(&self, step: impl Future<Output = T>) -> Result<T, String> {
+        let limit = self.limits.handshake_timeout;
+        tokio::time::timeout(limit, step).await.map_err(|_| {
+            self.metrics.timed_out.fetch_add(1, Relaxed);
+            format!("the client's handshake timed out after {limit:?}")
+        })
     }
 
     /// Applies the time-outs to one worker's connections, for ever. It counts sweeps and not time,

@@ -84,6 +84,7 @@ async fn report(
     mut answers: mpsc::Receiver<Message>,
 ) -> io::Result<()> {
     let mut health = state.health.watch();
+    let mut phase = state.health.watch_phase();
     let mut readiness = state.health.watch_readiness();
     let mut full = state.limiter.watch_full();
     let mut ticks = interval(STATUS_PERIOD);
@@ -109,6 +110,7 @@ async fn report(
                 }
                 status()
             }
+            _ = phase.changed() => status(),
             _ = readiness.changed() => status(),
             _ = full.changed() => status(),
             _ = ticks.tick() => status(),

@@ -45,18 +45,25 @@ pub(super) async fn clients(state: &State, listeners: &mut Vec<Serving>) {
     }
 }
 
-/// Stops the workers once the parent has all that they sent. The result resolves then.
+/// Cuts the clients now, and stops the workers once the parent has all that they sent. The result
+/// resolves then.
 ///
 /// An executor must not wait for the parent, so for an async caller a thread does.
 pub(super) fn stop(state: Arc<State>, threads: Workers) -> oneshot::Receiver<()> {
+    let not_ready = state.health.hold_for_app();
+    state.undrained.fetch_max(state.limiter.open_connections() as u64, Relaxed);
+    state.limiter.close();
+
     let (done, stopped) = oneshot::channel();
-    let must_wait = !logs::is_empty() || state.links.has_control_streams();
+    let must_linger = !logs::is_empty() || state.links.has_control_streams();
     let stop = move || {
-        linger(&state);
-        drop(threads);
+        if must_linger {
+            linger(&state);
+        }
+        drop((threads, not_ready));
         let _ = done.send(());
     };
-    if must_wait && Handle::try_current().is_ok() {
+    if must_linger && Handle::try_current().is_ok() {
         spawn_and_join_at_exit(stop);
     } else {
         stop();

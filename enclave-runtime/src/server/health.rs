@@ -82,14 +82,17 @@ impl Health {
 
     pub(super) fn advance(&self, next: Phase) {
         self.phase.send_modify(|phase| *phase = next.max(*phase));
-        self.notify_changed();
     }
 
     pub(super) async fn reached(&self, wanted: Phase) {
-        let _ = self.phase.subscribe().wait_for(|&phase| phase >= wanted).await;
+        let _ = self.watch_phase().wait_for(|&phase| phase >= wanted).await;
     }
 
-    /// Changes with the phase, the keys and the holds.
+    pub(super) fn watch_phase(&self) -> watch::Receiver<Phase> {
+        self.phase.subscribe()
+    }
+
+    /// Changes with the keys and the holds.
     pub(super) fn watch(&self) -> watch::Receiver<()> {
         self.changed.subscribe()
     }

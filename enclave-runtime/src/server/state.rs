@@ -28,7 +28,7 @@ pub(crate) struct State {
     pub(super) is_supervisor: bool,
     /// Set when raw and direct connections should drain. Each link has a flag of its own.
     pub(super) closing: Arc<AtomicBool>,
-    /// The connections that were open when a drain's time ran out.
+    /// The connections that were open when a drain's time ran out, or when the server stopped.
     pub(super) undrained: AtomicU64,
 }
 
@@ -87,10 +87,10 @@ impl State {
         self.status_with(self.limiter.open_connections() as u64)
     }
 
-    /// The last status tells whoever asked for a drain how many clients it did not wait for. Those
-    /// of a supervised program have ended by then, with the program.
+    /// The last status tells whoever asked for a drain how many clients it did not wait for. They
+    /// have been cut by then.
     pub(super) fn last_status(&self) -> Status {
-        self.status_with(self.undrained.load(Relaxed).max(self.limiter.open_connections() as u64))
+        self.status_with(self.undrained.load(Relaxed))
     }
 
     fn status_with(&self, connections: u64) -> Status {

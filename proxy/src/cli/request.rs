@@ -47,8 +47,9 @@ pub(super) async fn send(
     };
     match tokio::time::timeout(target.timeout, exchange).await {
         Ok(outcome) => outcome.map_err(|error| error.to_string()),
-        Err(_) => {
-            Err(format!("it is still running after {}", humantime::format_duration(target.timeout)))
-        }
+        Err(_) => Err(format!(
+            "timed out after {}; raise --timeout if it needs longer",
+            humantime::format_duration(target.timeout)
+        )),
     }
 }

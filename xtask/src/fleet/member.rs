@@ -11,7 +11,7 @@ use test_support::client::get;
 use test_support::process::{Process, Signal, output, wait_for};
 
 use super::tap::{self, Tampering};
-use super::{Fleet, NOTICE_TIME, PROGRAM, configure_nginx};
+use super::{Fleet, NOTICE_TIME, PROGRAM};
 
 pub(super) const ADMIN_PORT: u16 = 9090;
 
@@ -43,7 +43,7 @@ impl Member {
         let mut enclave = Command::new(fleet.built.path("vestibule-init")?);
         enclave.arg("--manifest").arg(&manifest).arg("--simulate").arg(fleet.dir.path());
         enclave.args(["--cid", &host.to_string(), "--workers", "1", "--", "sh", "-c", PROGRAM]);
-        enclave.arg("sh").args(configure_nginx(fleet.dir.path(), host)?).env("STATE", &state_file);
+        enclave.arg("sh").args(&fleet.nginx).env("STATE", &state_file);
         let enclave = Process::spawn(enclave.env("VESTIBULE_SIMULATED_PCRS", pcrs))?;
 
         let near = parent_dir.path().join("16-17010.sock");

@@ -44,6 +44,7 @@ exec "$@""#;
 struct Fleet {
     dir: TempDir,
     built: Built,
+    nginx: [String; 7],
     recording: Recording,
 }
 
@@ -60,7 +61,9 @@ pub(crate) fn run() -> Result<()> {
     let peers = MEMBERS.iter().chain(&intruders::HOSTS);
     let peers: String = peers.map(|host| format!("192.0.2.{host} peers.test\n")).collect();
     namespace::enter(&format!("192.0.2.1 fleet.test\n{peers}"))?;
-    let fleet = Fleet { dir: tempfile::tempdir()?, built, recording: Recording::default() };
+    let dir = tempfile::tempdir()?;
+    let fleet =
+        Fleet { nginx: configure_nginx(dir.path())?, dir, built, recording: Recording::default() };
     let pebble = Pebble::start(14000, 443, 90 * 86_400)?;
     let _balancer = fleet.configure(&pebble)?;
     println!("Simulated: three parents and enclaves behind HAProxy, with nginx inside");
@@ -107,10 +110,11 @@ pub(crate) fn run() -> Result<()> {
     secrets::check(&fleet.recording, members[0].enclave_id(), state)
 }
 
-/// An enclave's program that says `hello` on port 443. Returns its command line.
-pub(crate) fn configure_nginx(folder: &Path, host: u8) -> Result<[String; 7]> {
+/// An enclave's program that says `hello` on port 443. Returns its command line, which is measured,
+/// and so must be the same for every peer.
+pub(crate) fn configure_nginx(folder: &Path) -> Result<[String; 7]> {
     let nginx = Nginx { server: "listen 443; return 200 hello;", ..Nginx::default() };
-    Ok(nginx.configure(folder, &format!("nginx-{host}"))?)
+    Ok(nginx.configure(folder, "nginx")?)
 }
 
 impl Fleet {

@@ -13,11 +13,10 @@ pub(super) fn run(kernel: &Kernel, built: &Built) -> Result<()> {
     for module in ["vsock", "vmw_vsock_virtio_transport_common", "vsock_loopback", "tun"] {
         initramfs.add_module(kernel, module)?;
     }
-    for program in
-        ["sockets", "vestibule-proxy", "hello-world", "vestibule-loadgen", "vestibule-init"]
-    {
+    for program in ["vestibule-proxy", "hello-world", "vestibule-loadgen", "vestibule-init"] {
         initramfs.add_program(program, built.path(program)?)?;
     }
+    initramfs.add_program("sockets", Built::socket_tests()?.path("sockets")?)?;
     for program in ["curl", "socat"] {
         initramfs.add_program(program, &packages::find(program)?)?;
     }

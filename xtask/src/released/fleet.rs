@@ -105,7 +105,7 @@ impl<'a> Member<'a> {
         let mut init = image.command("vestibule-init", None, dir)?;
         init.arg("--manifest").arg(dir.join(format!("{}.yaml", image.name)));
         init.args(["--cid", &host.to_string(), "--workers", "1", "--"]);
-        init.args(configure_nginx(dir, host)?);
+        init.args(configure_nginx(dir)?);
         let enclave = Process::spawn(&mut init)?;
         let mut member = Self { dir, host, image, parent, enclave, proxy: None };
         member.connect()?;

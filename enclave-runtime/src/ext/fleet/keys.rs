@@ -28,6 +28,7 @@ pub(super) fn provide_account_key(store: &Store) {
 /// The name of a slot's key in the ledger. An image that asks for another role, algorithm, issuer
 /// or set of names gets another key.
 pub(super) fn entry_name(slot: &KeySlot, acme_directory: Option<&str>) -> String {
+    // These words are part of a stored name.
     let role = if slot.spec.keyless.is_some() { "outside" } else { "inside" };
     let algorithm = if slot.spec.key_type == KeyType::Rsa { "rsa" } else { "ecdsa" };
     let issuer = acme_directory.filter(|_| slot.spec.issuer == Issuer::Acme).unwrap_or_default();

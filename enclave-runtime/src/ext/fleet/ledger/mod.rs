@@ -84,7 +84,7 @@ impl Ledger {
         self.entries.insert(name.to_owned(), (stamp, value));
     }
 
-    /// Takes all of `other` that is news, and says whether there was any.
+    /// Takes all of `other` that we lack, and says whether there was any.
     pub(super) fn merge(&mut self, other: Self) -> Result<bool, OtherLineage> {
         if other.lineage != self.lineage {
             return Err(OtherLineage { ours: self.lineage, theirs: other.lineage });

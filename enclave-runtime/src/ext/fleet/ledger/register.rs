@@ -89,7 +89,7 @@ impl Register {
         Some(head)
     }
 
-    /// Takes the versions of `other` that are news, and says whether anything has changed.
+    /// Takes the versions of `other` that we lack, and says whether anything has changed.
     pub(super) fn merge(&mut self, other: Self) -> bool {
         let before = self.full_tag();
         // The peer's own comes first, so of several descendants of ours we follow that one.
