@@ -7,7 +7,8 @@ use tokio::io::{AsyncRead, AsyncWrite};
 /// An error of any type.
 pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
-pub(crate) type BoxFuture<T> = Pin<Box<dyn Future<Output = T> + Send>>;
+/// A future of any type.
+pub type BoxFuture<T> = Pin<Box<dyn Future<Output = T> + Send>>;
 
 pub(crate) trait Io: AsyncRead + AsyncWrite + Unpin + Send + 'static {}
 

@@ -1,5 +1,6 @@
 //! A port's key, which can arrive late and be replaced.
 
+use std::iter;
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
@@ -100,11 +101,9 @@ impl KeySlot {
     /// Signs a handshake for the parent, within the rate that the manifest allows.
     pub(crate) fn sign(&self, request: &SignRequest) -> Option<Vec<u8>> {
         let signer = match &*lock(&self.current) {
-            Some(Installed::Signing { signer, previous, .. }) => [signer]
-                .into_iter()
-                .chain(previous)
-                .find(|key| key.hash().0 == request.key)?
-                .clone(),
+            Some(Installed::Signing { signer, previous, .. }) => {
+                iter::once(signer).chain(previous).find(|key| key.hash().0 == request.key)?.clone()
+            }
             _ => return None,
         };
         let is_allowed = lock(&self.signatures).try_acquire(1, Instant::now());
@@ -135,9 +134,18 @@ mod tests {
     use rustls::{ClientConfig, HandshakeKind, RootCertStore};
     use tokio::io::{AsyncReadExt, AsyncWriteExt, duplex};
     use tokio_rustls::{TlsAcceptor, TlsConnector};
-    use vestibule_manifest::{Manifest, Tls};
+    use vestibule_manifest::Manifest;
 
     use super::*;
+
+    impl KeySlot {
+        pub(crate) fn for_tls_block(tls: &str) -> Self {
+            let text =
+                format!("{{version: v1, name: a, ingress: [{{listen_port: 1, tls: {tls}}}]}}");
+            let manifest = Manifest::parse(&text, "test").unwrap();
+            Self::new(1, manifest.ingress()[0].key().unwrap().clone())
+        }
+    }
 
     async fn shake_hands(client: &TlsConnector, slot: &KeySlot) -> HandshakeKind {
         let (near, far) = duplex(1 << 16);
@@ -158,11 +166,7 @@ mod tests {
 
     #[tokio::test]
     async fn no_session_resumes_across_a_key_rotation() {
-        let text =
-            "{version: v1, name: a, ingress: [{listen_port: 1, tls: {self_signed: [a.test]}}]}";
-        let manifest = Manifest::parse(text, "test").unwrap();
-        let Some(Tls::Enclave(spec)) = manifest.ingress()[0].tls.clone() else { panic!("no key") };
-        let slot = KeySlot::new(1, spec);
+        let slot = KeySlot::for_tls_block("{self_signed: [a.test]}");
         for version in [&TLS12, &TLS13] {
             let keys = [(); 2].map(|()| slot.generate().unwrap());
             let mut roots = RootCertStore::empty();

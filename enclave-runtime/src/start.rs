@@ -3,12 +3,13 @@
 
 use std::fmt;
 
+use vestibule_attest::nsm::Nsm;
 use vestibule_attest::server::Endpoint;
 use vestibule_transport::Workers;
 
 use crate::config::Config;
 use crate::ext::{self, Extensions, Handle};
-use crate::platform::Identity;
+use crate::platform::{Identity, measure};
 use crate::server::{Health, Listeners, Ports, Starting, State};
 use crate::{App, Egress, Error, Server, logs};
 
@@ -32,7 +33,10 @@ impl<A: App> Runtime<A> {
         let listeners = Listeners::bind(config)?;
 
         let program = config.supervised.iter().flat_map(|supervised| &supervised.measured);
-        let mut nsm = platform.open_nsm(manifest.source(), program)?;
+        let mut nsm = match platform.simulation() {
+            Some(dir) => Nsm::simulate(dir, &measure(manifest.source(), program)?)?,
+            None => Nsm::open()?,
+        };
         let identity = manifest.sync().map(|_| Identity::read(&mut nsm, platform.simulation()));
         let identity = identity.transpose()?;
         let endpoint = Endpoint::start(nsm, config.claim.clone())?;
@@ -49,7 +53,7 @@ impl<A: App> Runtime<A> {
             health: &health,
             threads: &threads,
         })?;
-        if !hooks.provides_keys() {
+        if hooks.create_keys.is_none() {
             ports.keys().try_for_each(|slot| slot.install(&slot.generate()?))?;
         }
 

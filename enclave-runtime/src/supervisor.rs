@@ -4,7 +4,7 @@ use vestibule_manifest::Destination;
 use vestibule_transport::Workers;
 use vestibule_transport::link::Stream;
 
-pub use crate::boxed::BoxError;
+pub use crate::boxed::{BoxError, BoxFuture};
 pub use crate::config::Supervised;
 pub use crate::egress::{destination_of, root_cause};
 pub use crate::ext::loopback;

@@ -18,15 +18,12 @@ const MOST_BYTES: u64 = 1 << 40;
 /// Answers `GET /hello-world`, `GET /bytes/N`, `POST /sha256` and `POST /discard`.
 pub async fn respond(request: Request<Incoming>) -> Result<Reply, hyper::Error> {
     let is_get = matches!(*request.method(), Method::GET | Method::HEAD);
+    let is_post = request.method() == Method::POST;
     Ok(match request.uri().path() {
         "/hello-world" if is_get => text(StatusCode::OK, "hello world"),
         "/hello-world" => wrong_method("GET, HEAD"),
-        "/sha256" if request.method() == Method::POST => {
-            Box::pin(sha256(request.into_body())).await?
-        }
-        "/discard" if request.method() == Method::POST => {
-            Box::pin(discard(request.into_body())).await?
-        }
+        "/sha256" if is_post => Box::pin(sha256(request.into_body())).await?,
+        "/discard" if is_post => Box::pin(discard(request.into_body())).await?,
         "/sha256" | "/discard" => wrong_method("POST"),
         path => match path.strip_prefix("/bytes/").map(str::parse) {
             Some(_) if !is_get => wrong_method("GET, HEAD"),
@@ -80,10 +77,11 @@ pub struct Pattern {
 const PERIOD: u8 = 251;
 
 static BLOCK: [u8; 1024 * PERIOD as usize] = {
-    let (mut block, mut at, mut value) = ([0; 1024 * PERIOD as usize], 0, 0);
+    let mut block = [0; 1024 * PERIOD as usize];
+    let mut at = 1;
     while at < block.len() {
-        block[at] = value;
-        (at, value) = (at + 1, (value + 1) % PERIOD);
+        block[at] = (block[at - 1] + 1) % PERIOD;
+        at += 1;
     }
     block
 };

@@ -52,9 +52,8 @@ pub(crate) async fn serve(
         }
     };
     let Ok(_permit) = proxy.egress_permits.try_acquire() else {
-        return drop(
-            request.fail("the proxy is at its limit on connections").write(&mut stream).await,
-        );
+        let refusal = request.fail("the proxy is at its limit on connections");
+        return drop(refusal.write(&mut stream).await);
     };
     // Boxed, or every idle connection would keep the memory that connecting needed.
     let (answer, connected) = Box::pin(request.answer(only)).await;

@@ -119,12 +119,8 @@ fn send(stream: &UnixStream, sockets: &Sockets) -> io::Result<()> {
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_SOCKETS))];
     let mut ancillary = SendAncillaryBuffer::new(&mut space);
     ancillary.push(SendAncillaryMessage::ScmRights(&descriptors));
-    sendmsg(
-        stream,
-        &[IoSlice::new(&serde_json::to_vec(&names)?)],
-        &mut ancillary,
-        SendFlags::NOSIGNAL,
-    )?;
+    let text = serde_json::to_vec(&names)?;
+    sendmsg(stream, &[IoSlice::new(&text)], &mut ancillary, SendFlags::NOSIGNAL)?;
     Ok(())
 }
 
@@ -132,12 +128,8 @@ fn receive(stream: &UnixStream) -> io::Result<Sockets> {
     let mut text = vec![0; MAX_MESSAGE];
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_SOCKETS))];
     let mut ancillary = RecvAncillaryBuffer::new(&mut space);
-    let received = recvmsg(
-        stream,
-        &mut [IoSliceMut::new(&mut text)],
-        &mut ancillary,
-        RecvFlags::CMSG_CLOEXEC,
-    )?;
+    let mut buffers = [IoSliceMut::new(&mut text)];
+    let received = recvmsg(stream, &mut buffers, &mut ancillary, RecvFlags::CMSG_CLOEXEC)?;
     let names: Vec<String> = serde_json::from_slice(&text[..received.bytes])?;
     match ancillary.drain().next() {
         Some(RecvAncillaryMessage::ScmRights(sockets)) if sockets.len() == names.len() => {

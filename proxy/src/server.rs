@@ -76,7 +76,7 @@ pub(crate) async fn run(args: &Options) -> Result<ExitCode, Error> {
         thread.spawn(link::maintain(links.clone(), index, budget.clone(), cids.subscribe()));
     }
     if predecessor.is_some() {
-        let ready = until(|| admin::check_ready(&links).is_ok());
+        let ready = until(|| links.check_ready().is_ok());
         timeout(TAKEOVER_WAIT, ready).await.map_err(|_| Error::NotReadyToTakeOver)?;
     }
 
@@ -84,7 +84,7 @@ pub(crate) async fn run(args: &Options) -> Result<ExitCode, Error> {
     let hangups = signal(SignalKind::hangup()).map_err(Error::Signals)?;
     let offer = args.handover.as_ref().map(|path| Offer::new(path, offered));
     let offer = offer.transpose().map_err(handover_failed)?;
-    let mut running = Running::start(&threads, links.clone(), opened).map_err(Error::Workers)?;
+    let mut running = Running::start(&threads, &links, opened).map_err(Error::Workers)?;
     if let Some(predecessor) = predecessor {
         predecessor.confirm().await;
     }
@@ -115,7 +115,7 @@ pub(crate) async fn run(args: &Options) -> Result<ExitCode, Error> {
         std::future::pending().await
     };
     tokio::select! {
-        () = running.drain(&threads, has_successor, &cids) => {}
+        () = running.drain(&links, &threads, has_successor, &cids) => {}
         () = signals.next() => {}
         () = release_admin => {}
     }
@@ -141,8 +141,8 @@ async fn taken(offer: Option<&Offer>) {
     }
 }
 
+#[derive(Default)]
 struct Running {
-    links: Arc<Links>,
     clients: Vec<Serving>,
     admin: Option<Serving>,
     /// A `ROLE ADDRESS` line for each listener.
@@ -152,14 +152,13 @@ struct Running {
 impl Running {
     fn start(
         threads: &Workers,
-        links: Arc<Links>,
+        links: &Arc<Links>,
         listeners: Vec<(Role, Listener)>,
     ) -> io::Result<Self> {
-        let mut running =
-            Self { links, clients: Vec::new(), admin: None, addresses: String::new() };
+        let mut running = Self::default();
         for (role, listener) in listeners {
             running.addresses += &format!("{role} {}\n", listener.address());
-            let links = running.links.clone();
+            let links = links.clone();
             match role {
                 Role::Clients(route) => {
                     let route = Arc::new(route);
@@ -185,18 +184,18 @@ impl Running {
 
     async fn drain(
         self,
+        links: &Links,
         threads: &Workers,
         has_successor: bool,
         cids: &watch::Sender<BTreeSet<u32>>,
     ) {
-        let Self { links, clients, .. } = self;
-        let Links { proxy, pools, .. } = &*links;
+        let Links { proxy, pools, .. } = links;
         tracing::info!(connections = proxy.open_connections(), has_successor, "draining");
         if !has_successor {
             proxy.is_draining.store(true, Relaxed);
             sleep(proxy.limits.drain_delay.unwrap_or_default()).await;
         }
-        for listener in clients {
+        for listener in self.clients {
             listener.stop().await;
         }
         let finish = async {

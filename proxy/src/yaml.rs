@@ -31,10 +31,8 @@ mod tests {
         ] {
             std::fs::write(&file, text).unwrap();
             let error = load::<BTreeMap<String, Vec<String>>>(file.path()).unwrap_err().to_string();
-            assert!(
-                error.contains(cause) && error.contains(file.path().to_str().unwrap()),
-                "{error}"
-            );
+            assert!(error.contains(cause), "{error}");
+            assert!(error.contains(file.path().to_str().unwrap()), "{error}");
         }
     }
 }

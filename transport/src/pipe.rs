@@ -85,7 +85,7 @@ impl Pipe {
                 Err(error) => return Err(error),
             }
         }
-        let count = sink.try_send_slices(self.spilled.slices())?;
+        let count = sink.try_send_slices(self.spilled.slices(), false)?;
         self.spilled.consume(count);
         self.len -= count;
         Ok((count, Method::Copied))

@@ -31,17 +31,15 @@ impl Workers {
             let (stop, stopped) = oneshot::channel();
             let (report, started) = std::sync::mpsc::sync_channel(1);
             // The runtime is made and dropped on its own thread: the caller may be inside another.
-            let thread =
-                std::thread::Builder::new().name(format!("worker-{index}")).spawn(move || {
-                    match Builder::new_current_thread().enable_all().build() {
-                        Ok(runtime) => {
-                            let _ = report.send(Ok(runtime.handle().clone()));
-                            let _ = runtime.block_on(stopped);
-                            runtime.shutdown_background();
-                        }
-                        Err(error) => drop(report.send(Err(error))),
-                    }
-                })?;
+            let run = move || match Builder::new_current_thread().enable_all().build() {
+                Ok(runtime) => {
+                    let _ = report.send(Ok(runtime.handle().clone()));
+                    let _ = runtime.block_on(stopped);
+                    runtime.shutdown_background();
+                }
+                Err(error) => drop(report.send(Err(error))),
+            };
+            let thread = std::thread::Builder::new().name(format!("worker-{index}")).spawn(run)?;
             workers.threads.push((stop, thread));
             workers.handles.push(started.recv().map_err(io::Error::other)??);
         }

@@ -11,13 +11,7 @@ use vestibule_transport::link::Stream;
 /// A TCP connection that the parent has made for the enclave. As with a socket, dropping it closes
 /// it behind all that was written.
 #[derive(Debug)]
-pub struct Connection(Stream);
-
-impl Connection {
-    pub(super) fn new(stream: Stream) -> Self {
-        Self(stream)
-    }
-}
+pub struct Connection(pub(super) Stream);
 
 impl Drop for Connection {
     fn drop(&mut self) {

@@ -2,7 +2,6 @@
 
 use std::fmt;
 use std::net::IpAddr;
-use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
@@ -17,6 +16,7 @@ use vestibule_transport::protocol::egress::Answer;
 
 use super::Connection;
 use super::pool::EgressPool;
+use crate::boxed::BoxFuture;
 
 /// The time for a link, a look-up and a connection, each of which may take ten seconds.
 const TIME_LIMIT: Duration = Duration::from_secs(30);
@@ -69,7 +69,7 @@ impl Egress {
 
     /// Connects to `HOST:PORT`. If no proxy is linked, it waits up to ten seconds for one.
     pub async fn connect(&self, destination: &str) -> Result<Connection, EgressError> {
-        Ok(Connection::new(self.open(&destination.parse()?, None).await?))
+        Ok(Connection(self.open(&destination.parse()?, None).await?))
     }
 
     /// As [`connect`](Self::connect), to one of the host's addresses if that is given. Dropping
@@ -142,7 +142,7 @@ pub fn destination_of(uri: &Uri) -> Result<Destination, InvalidDestination> {
 impl tower_service::Service<Uri> for Egress {
     type Response = TokioIo<Connection>;
     type Error = EgressError;
-    type Future = Pin<Box<dyn Future<Output = Result<Self::Response, EgressError>> + Send>>;
+    type Future = BoxFuture<Result<Self::Response, EgressError>>;
 
     fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), EgressError>> {
         Poll::Ready(Ok(()))
@@ -151,7 +151,7 @@ impl tower_service::Service<Uri> for Egress {
     fn call(&mut self, uri: Uri) -> Self::Future {
         let egress = self.clone();
         Box::pin(async move {
-            Ok(TokioIo::new(Connection::new(egress.open(&destination_of(&uri)?, None).await?)))
+            Ok(TokioIo::new(Connection(egress.open(&destination_of(&uri)?, None).await?)))
         })
     }
 }

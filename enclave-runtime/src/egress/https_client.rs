@@ -1,10 +1,9 @@
 //! The runtime's own HTTP client. Its TLS ends in the enclave, and it reads no CA file.
 
-use std::pin::Pin;
+use std::io;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
-use std::{fmt, io};
 
 use bytes::Bytes;
 use http::header::USER_AGENT;
@@ -20,7 +19,7 @@ use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 
 use super::{Egress, destination_of, root_cause};
-use crate::boxed::{BoxError, Io};
+use crate::boxed::{BoxError, BoxFuture, Io};
 use crate::{Error, keys};
 
 const MAX_REPLY: usize = 1024 * 1024;
@@ -93,12 +92,6 @@ impl HttpsClient {
     }
 }
 
-impl fmt::Debug for HttpsClient {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("HttpsClient")
-    }
-}
-
 #[derive(Clone)]
 struct Connector {
     egress: Egress,
@@ -114,7 +107,7 @@ impl Connection for Box<dyn Io> {
 impl tower_service::Service<Uri> for Connector {
     type Response = TokioIo<Box<dyn Io>>;
     type Error = BoxError;
-    type Future = Pin<Box<dyn Future<Output = Result<Self::Response, BoxError>> + Send>>;
+    type Future = BoxFuture<Result<Self::Response, BoxError>>;
 
     fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), BoxError>> {
         Poll::Ready(Ok(()))

@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
-use tokio::sync::{Semaphore, SemaphorePermit, TryAcquireError, watch};
+use tokio::sync::{Semaphore, watch};
 use tokio::time::error::Elapsed;
 use vestibule_transport::lock;
 
@@ -15,9 +15,9 @@ const SWEEP_PERIOD: Duration = Duration::from_millis(500);
 
 #[derive(Debug)]
 pub(crate) struct Limiter {
-    limits: Limits,
+    pub(crate) limits: Limits,
     /// One permit for each connection that may still be opened.
-    permits: Arc<Semaphore>,
+    pub(crate) permits: Arc<Semaphore>,
     /// Set when the runtime fills, to send a status at once. A status that is not full clears it.
     filled: watch::Sender<bool>,
     workers: Vec<Connections>,
@@ -53,10 +53,6 @@ impl Limiter {
         }
     }
 
-    pub(crate) fn limits(&self) -> &Limits {
-        &self.limits
-    }
-
     /// Takes a new connection, unless that is one too many. `closing` is set when it should drain.
     pub(crate) fn admit(&self, worker: usize, closing: &Arc<AtomicBool>) -> Option<Arc<Tracker>> {
         let permit = self.permits.clone().try_acquire_owned().ok();
@@ -70,11 +66,6 @@ impl Limiter {
         let tracker = Arc::new(Tracker::new(permit, closing.clone()));
         lock(&self.workers[worker].0).push((Arc::downgrade(&tracker), Timeouts::default()));
         Some(tracker)
-    }
-
-    /// Counts a connection that needs no tracker.
-    pub(crate) fn permit(&self) -> Result<SemaphorePermit<'_>, TryAcquireError> {
-        self.permits.try_acquire()
     }
 
     pub(crate) fn open_connections(&self) -> usize {

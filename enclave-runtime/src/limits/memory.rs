@@ -25,7 +25,8 @@ const HARMLESS: u64 = 8 * MIB;
 
 /// The next sample comes before traffic this fast could use up what is left.
 const BYTES_PER_MILLISECOND: u64 = 2 * MIB;
-const SAMPLE_MILLISECONDS: (u64, u64) = (5, 250);
+const MIN_SAMPLE_PERIOD: Duration = Duration::from_millis(5);
+const MAX_SAMPLE_PERIOD: Duration = Duration::from_millis(250);
 
 /// How long the workers get to drop what was cut.
 const SETTLING_TIME: Duration = Duration::from_millis(10);
@@ -35,7 +36,7 @@ const SETTLING_TIME: Duration = Duration::from_millis(10);
 /// `abort_links` ends the links that hold much, and says whether there were any.
 pub(crate) fn guard(limiter: &Weak<Limiter>, abort_links: impl Fn() -> bool) {
     while let Some(limiter) = limiter.upgrade() {
-        let Some(reading) = Reading::take(limiter.limits().memory) else {
+        let Some(reading) = Reading::take(limiter.limits.memory) else {
             return tracing::warn!(
                 "cannot read /proc/meminfo, so nothing guards against running out of memory"
             );
@@ -55,9 +56,8 @@ pub(crate) fn guard(limiter: &Weak<Limiter>, abort_links: impl Fn() -> bool) {
             return_freed_memory();
         } else {
             let time_left = reading.available.saturating_sub(reserve) / BYTES_PER_MILLISECOND;
-            std::thread::sleep(Duration::from_millis(
-                time_left.clamp(SAMPLE_MILLISECONDS.0, SAMPLE_MILLISECONDS.1),
-            ));
+            let time_left = Duration::from_millis(time_left);
+            std::thread::sleep(time_left.clamp(MIN_SAMPLE_PERIOD, MAX_SAMPLE_PERIOD));
         }
     }
 }
@@ -132,7 +132,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn what_is_left_is_the_less_of_the_machines_and_the_limits() {
+    fn what_is_left_is_the_lesser_of_the_machines_and_the_limits() {
         let machine = "MemTotal:  1000 kB\nMemFree: 1 kB\nMemAvailable:   600 kB\n";
         let process = "VmRSS:\t 100 kB\n";
         let reading = |total: u64, available: u64| {

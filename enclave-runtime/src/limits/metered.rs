@@ -13,6 +13,8 @@ use vestibule_transport::{Kind, Socket};
 
 use super::{Shutdown, Tracker};
 
+pub(crate) const ABORTED: &str = "the connection was cut by a time-out, or to free memory";
+
 /// What a client's bytes arrive on.
 pub(crate) trait ClientSocket: AsyncRead + AsyncWrite + Unpin + Send + 'static {
     /// Sees to it that dropping it now is a clean end, or a reset.
@@ -76,10 +78,7 @@ impl<T: ClientSocket> Metered<T> {
         if self.tracker.is_upgraded() {
             slot.register(cx.waker());
             if self.tracker.shutdown() == Some(Shutdown::Abort) {
-                return Err(io::Error::new(
-                    io::ErrorKind::ConnectionAborted,
-                    "the connection was cut by a time-out, or to free memory",
-                ));
+                return Err(io::Error::new(io::ErrorKind::ConnectionAborted, ABORTED));
             }
         }
         Ok(())

@@ -13,7 +13,7 @@ mod tracker;
 use std::time::Duration;
 
 pub(crate) use self::connections::Limiter;
-pub(crate) use self::metered::{ClientSocket, Metered};
+pub(crate) use self::metered::{ABORTED, ClientSocket, Metered};
 pub(crate) use self::timeouts::Shutdown;
 pub(crate) use self::tracker::Tracker;
 

@@ -105,79 +105,59 @@ impl Timeouts {
 mod tests {
     use super::*;
 
-    /// The first shutdown, and its second, for a connection whose activity at each second is given.
-    fn first_shutdown(activity: impl Fn(u64) -> Activity) -> Option<(Shutdown, u64)> {
+    const SILENT: Activity = Activity {
+        read: 0,
+        written: 0,
+        is_busy: false,
+        is_closing: false,
+        protocol: Protocol::Http1,
+    };
+    const BUSY: Activity = Activity { is_busy: true, ..SILENT };
+    const CLOSING: Activity = Activity { is_closing: true, ..SILENT };
+
+    /// Each shutdown, and its second, for a connection whose activity at each second is given.
+    fn shutdowns(activity: impl Fn(u64) -> Activity) -> impl Iterator<Item = (Shutdown, u64)> {
         let mut timeouts = Timeouts::default();
-        (1..10_000).find_map(|second| {
-            Some((
-                timeouts.observe(activity(second), Duration::from_secs(1), &Limits::default())?,
-                second,
-            ))
+        (1..10_000).filter_map(move |second| {
+            let how =
+                timeouts.observe(activity(second), Duration::from_secs(1), &Limits::default());
+            Some((how?, second))
         })
     }
 
     #[test]
     fn a_head_that_trickles_is_cut_and_a_quiet_connection_is_closed() {
-        assert_eq!(
-            first_shutdown(|second| Activity { read: second, ..Activity::default() }),
-            Some((Shutdown::Abort, 31))
-        );
-        assert_eq!(first_shutdown(|_| Activity::default()), Some((Shutdown::Graceful, 76)));
+        let trickle = |second| Activity { read: second, ..SILENT };
+        assert_eq!(shutdowns(trickle).next(), Some((Shutdown::Abort, 31)));
+        assert_eq!(shutdowns(|_| SILENT).next(), Some((Shutdown::Graceful, 76)));
     }
 
     #[test]
     fn long_polls_and_websockets_last_until_the_idle_limit() {
-        let poll = Activity { read: 1, is_busy: true, ..Activity::default() };
-        assert_eq!(first_shutdown(|_| poll), Some((Shutdown::Abort, 3602)));
-        let websocket = Activity {
-            read: 1,
-            protocol: Protocol::Upgraded,
-            is_closing: true,
-            ..Activity::default()
-        };
-        assert_eq!(first_shutdown(|_| websocket), Some((Shutdown::Abort, 3602)));
+        let poll = Activity { read: 1, ..BUSY };
+        assert_eq!(shutdowns(|_| poll).next(), Some((Shutdown::Abort, 3602)));
+        let websocket = Activity { read: 1, protocol: Protocol::Upgraded, ..CLOSING };
+        assert_eq!(shutdowns(|_| websocket).next(), Some((Shutdown::Abort, 3602)));
     }
 
     #[test]
     fn an_http2_client_that_ignores_goaway_is_cut_however_it_trickles() {
-        let mut timeouts = Timeouts::default();
-        let mut observe = |read| {
-            let activity = Activity { read, protocol: Protocol::Http2, ..Activity::default() };
-            timeouts.observe(activity, Duration::from_secs(1), &Limits::default())
-        };
-        assert_eq!((1..1000).find(|&second| observe(second) == Some(Shutdown::Abort)), Some(301));
+        let trickle = |second| Activity { read: second, protocol: Protocol::Http2, ..SILENT };
+        let abort = shutdowns(trickle).find(|&(how, _)| how == Shutdown::Abort);
+        assert_eq!(abort, Some((Shutdown::Abort, 301)));
     }
 
     #[test]
     fn slow_transfers_are_never_cut() {
-        assert_eq!(
-            first_shutdown(|second| Activity {
-                written: second / 600,
-                is_busy: true,
-                ..Activity::default()
-            }),
-            None
-        );
-        assert_eq!(
-            first_shutdown(|second| Activity {
-                read: second / 600,
-                is_busy: true,
-                ..Activity::default()
-            }),
-            None
-        );
+        assert_eq!(shutdowns(|second| Activity { written: second / 600, ..BUSY }).next(), None);
+        assert_eq!(shutdowns(|second| Activity { read: second / 600, ..BUSY }).next(), None);
     }
 
     #[test]
     fn a_drain_tells_http2_at_once_and_waits_for_http1_to_go_quiet() {
-        let closing = Activity { is_closing: true, ..Activity::default() };
-        assert_eq!(
-            first_shutdown(|_| Activity { protocol: Protocol::Http2, is_busy: true, ..closing }),
-            Some((Shutdown::Graceful, 1))
-        );
-        assert_eq!(
-            first_shutdown(|second| Activity { written: second.min(10), ..closing }),
-            Some((Shutdown::Graceful, 13))
-        );
+        let http2 = Activity { protocol: Protocol::Http2, is_busy: true, ..CLOSING };
+        assert_eq!(shutdowns(|_| http2).next(), Some((Shutdown::Graceful, 1)));
+        let http1 = |second: u64| Activity { written: second.min(10), ..CLOSING };
+        assert_eq!(shutdowns(http1).next(), Some((Shutdown::Graceful, 13)));
     }
 }

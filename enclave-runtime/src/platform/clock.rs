@@ -3,6 +3,7 @@
 //! An enclave's clock drifts by seconds a week, and the parent's word on the time is worthless.
 //! Time-outs use the monotonic clock, which a step does not move.
 
+use std::io::ErrorKind::PermissionDenied;
 use std::thread;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
@@ -19,9 +20,7 @@ const MAX_SLEW_MILLIS: i64 = 1000;
 /// Corrects the clock now, and then once a minute for as long as the process lives.
 pub(super) fn follow_nsm(mut nsm: Nsm) -> Result<(), Error> {
     match correct(&mut nsm) {
-        Err(Error::Prepare { cause, .. })
-            if cause.kind() == std::io::ErrorKind::PermissionDenied =>
-        {
+        Err(Error::Prepare { cause, .. }) if cause.kind() == PermissionDenied => {
             tracing::warn!("the clock will drift: this process may not set it");
             return Ok(());
         }

@@ -8,11 +8,11 @@ pub(crate) mod sys;
 
 use std::path::{Path, PathBuf};
 
-use vestibule_attest::nsm::{self, Nsm};
 use vestibule_transport::{ANY_CID, Network, SIMULATED_CID, lab};
 
 pub(crate) use self::identity::Identity;
 pub use self::prepare::prepare;
+pub(crate) use self::simulation::measure;
 use crate::Error;
 
 #[derive(Clone, Debug, Default)]
@@ -45,17 +45,5 @@ impl Platform {
             Self::Lab(_) => lab::require_guest()?,
         }
         Ok(Network::real())
-    }
-
-    /// A simulator measures this executable, the manifest and the parts of a supervised `program`.
-    pub(crate) fn open_nsm<'a>(
-        &self,
-        manifest: &[u8],
-        program: impl Iterator<Item = &'a Vec<u8>>,
-    ) -> Result<Nsm, nsm::Error> {
-        match self.simulation() {
-            Some(dir) => Nsm::simulate(dir, &simulation::measure(manifest, program)?),
-            None => Nsm::open(),
-        }
     }
 }

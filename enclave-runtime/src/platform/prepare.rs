@@ -1,6 +1,6 @@
 //! What a new enclave lacks, under either init: entropy, loopback and the right time.
 
-use std::io;
+use std::io::ErrorKind::PermissionDenied;
 use std::sync::Mutex;
 
 use vestibule_attest::nsm::Nsm;
@@ -40,9 +40,7 @@ fn seed(nsm: &mut Nsm) -> Result<(), Error> {
     nsm.fill_random(&mut seed)?;
     match sys::add_entropy(&seed) {
         // Only root may seed. Others rely on the kernel, if it draws from the NSM by itself.
-        Err(cause) if cause.kind() == io::ErrorKind::PermissionDenied && kernel_uses_nsm() => {
-            Ok(())
-        }
+        Err(cause) if cause.kind() == PermissionDenied && kernel_uses_nsm() => Ok(()),
         outcome => outcome.map_err(Error::cannot("seed the kernel from the NSM")),
     }
 }

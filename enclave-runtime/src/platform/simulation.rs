@@ -7,7 +7,8 @@ const PCRS_VARIABLE: &str = "VESTIBULE_SIMULATED_PCRS";
 /// The ARN of a simulated parent's IAM role. If it is empty, the parent has none.
 const ROLE_VARIABLE: &str = "VESTIBULE_SIMULATED_ROLE";
 
-pub(super) fn measure<'a>(
+/// A simulator measures this executable, the manifest and the parts of a supervised `program`.
+pub(crate) fn measure<'a>(
     manifest: &[u8],
     program: impl Iterator<Item = &'a Vec<u8>>,
 ) -> Result<Measured, nsm::Error> {

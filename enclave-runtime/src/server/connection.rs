@@ -21,9 +21,7 @@ use super::state::{State, WorkerMetrics};
 use super::{request, tls};
 use crate::App;
 use crate::boxed::{BoxError, Io};
-use crate::limits::{Metered, Shutdown, Tracker};
-
-const ABORTED: &str = "the connection was cut by a time-out, or to free memory";
+use crate::limits::{ABORTED, Metered, Shutdown, Tracker};
 
 /// hyper accepts no smaller limit.
 const SMALLEST_HEADER_SIZE: u32 = 8 * 1024;
@@ -36,14 +34,14 @@ pub(super) struct Worker<A> {
     pub(super) state: Arc<State>,
     index: usize,
     /// The lock is held only to clone the app, so that it need not be `Sync`. `None` while it starts.
-    app: Mutex<Option<A>>,
+    pub(super) app: Mutex<Option<A>>,
     http: auto::Builder<TokioExecutor>,
     pub(super) link: link::Config,
 }
 
 impl<A: App> Worker<A> {
     pub(super) fn new(state: Arc<State>, index: usize, budget: Budget) -> Self {
-        let header_size = state.limiter.limits().header_size.max(SMALLEST_HEADER_SIZE);
+        let header_size = state.limiter.limits.header_size.max(SMALLEST_HEADER_SIZE);
         let mut http = auto::Builder::new(TokioExecutor::new());
         // The time-outs are ours: see `limits`.
         http.http1().header_read_timeout(None).half_close(true).max_buf_size(header_size as usize);
@@ -55,10 +53,6 @@ impl<A: App> Worker<A> {
         link.workers = u16::try_from(state.workers.len()).unwrap_or(u16::MAX);
         link.counters = state.workers[index].transport.clone();
         Self { state, index, app: Mutex::new(None), http, link }
-    }
-
-    pub(super) fn set_app(&self, app: A) {
-        *lock(&self.app) = Some(app);
     }
 
     fn metrics(&self) -> &WorkerMetrics {
@@ -81,11 +75,10 @@ impl<A: App> Worker<A> {
             return;
         };
         let serve = async {
-            let address = match has_proxy_header {
-                true => {
-                    self.state.limiter.handshake(proxy_protocol::read_client(&socket)).await??
-                }
-                false => socket.peer(),
+            let address = if has_proxy_header {
+                self.state.limiter.handshake(proxy_protocol::read_client(&socket)).await??
+            } else {
+                socket.peer()
             };
             self.serve(socket, tracker, address, port).await
         };
@@ -154,8 +147,8 @@ impl<A: App> Worker<A> {
 
     /// A relay has time-outs of its own and holds no memory, so it needs a permit and no tracker.
     async fn pass_through(&self, io: impl Relayed, program: &Passthrough) -> Result<(), BoxError> {
-        let _permit = self.state.limiter.permit()?;
-        let limits = self.state.limiter.limits();
+        let _permit = self.state.limiter.permits.try_acquire()?;
+        let limits = &self.state.limiter.limits;
         let mut relay = Relay::new(&self.metrics().transport);
         relay.idle_timeout = limits.idle_timeout;
         program.serve(io, relay, limits.handshake_timeout).await

@@ -66,7 +66,7 @@ async fn listen(
                 let _ = answer.send(Message::Document(document.into())).await;
             }
             Message::Sign(request) => {
-                let slot = state.health.keys().iter().find(|slot| slot.port == request.port);
+                let slot = state.health.keys.iter().find(|slot| slot.port == request.port);
                 let signature = slot.and_then(|slot| slot.sign(&request));
                 let _ = answer.send(Message::Signature(signature.unwrap_or_default())).await;
             }
@@ -84,7 +84,7 @@ async fn report(
     mut answers: mpsc::Receiver<Message>,
 ) -> io::Result<()> {
     let mut health = state.health.watch();
-    let mut readiness = state.health.watch_readiness();
+    let mut readiness = state.health.readiness.0.subscribe();
     let mut full = state.limiter.watch_full();
     let mut ticks = interval(STATUS_PERIOD);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
@@ -104,7 +104,7 @@ async fn report(
                 continue;
             }
             _ = health.changed() => {
-                for offer in state.health.keys().iter().filter(|_| sends_offers).filter_map(|slot| slot.offer()) {
+                for offer in state.health.keys.iter().filter(|_| sends_offers).filter_map(|slot| slot.offer()) {
                     Message::Offer(offer).write(writer).await?;
                 }
                 status()

@@ -38,7 +38,7 @@ pub(super) async fn clients(state: &State, listeners: &mut Vec<Serving>) {
             sleep(POLL_PERIOD).await;
         }
     };
-    if timeout(state.limiter.limits().drain_timeout, emptied).await.is_err() {
+    if timeout(state.limiter.limits.drain_timeout, emptied).await.is_err() {
         let connections = state.limiter.open_connections();
         state.undrained.fetch_max(connections as u64, Relaxed);
         tracing::warn!(connections, "the drain's time is up");

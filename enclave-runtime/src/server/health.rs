@@ -9,8 +9,9 @@ use crate::Readiness;
 use crate::keys::KeySlot;
 
 pub(crate) struct Health {
-    keys: Vec<Arc<KeySlot>>,
-    readiness: Readiness,
+    /// The key of each TLS port. The runtime is not ready until all are filled.
+    pub(crate) keys: Vec<Arc<KeySlot>>,
+    pub(super) readiness: Readiness,
     phase: watch::Sender<Phase>,
     /// How many [`Hold`]s there are for each [`Reason`].
     holds: [AtomicUsize; 2],
@@ -30,7 +31,8 @@ pub(super) enum Phase {
 pub(crate) struct Hold(Arc<Health>, Reason);
 
 #[derive(Clone, Copy)]
-enum Reason {
+pub(crate) enum Reason {
+    /// The parent is told that the runtime lacks its keys.
     Keys,
     App,
 }
@@ -46,21 +48,7 @@ impl Health {
         })
     }
 
-    /// The key of each TLS port. The runtime is not ready until all are filled.
-    pub(crate) fn keys(&self) -> &[Arc<KeySlot>] {
-        &self.keys
-    }
-
-    /// While this is held, the parent is told that the runtime lacks its keys.
-    pub(crate) fn hold_for_keys(self: &Arc<Self>) -> Hold {
-        self.hold(Reason::Keys)
-    }
-
-    pub(crate) fn hold_for_app(self: &Arc<Self>) -> Hold {
-        self.hold(Reason::App)
-    }
-
-    /// Has the parent told the status and the keys at once.
+    /// Sends the status and the keys to the parent at once.
     pub(crate) fn notify_changed(&self) {
         self.changed.send_replace(());
     }
@@ -94,11 +82,7 @@ impl Health {
         self.changed.subscribe()
     }
 
-    pub(super) fn watch_readiness(&self) -> watch::Receiver<bool> {
-        self.readiness.0.subscribe()
-    }
-
-    fn hold(self: &Arc<Self>, reason: Reason) -> Hold {
+    pub(crate) fn hold(self: &Arc<Self>, reason: Reason) -> Hold {
         self.holds[reason as usize].fetch_add(1, Relaxed);
         Hold(self.clone(), reason)
     }

@@ -27,9 +27,3 @@ pub(crate) struct Hooks {
     /// Runs on the parent's `create-keys`. An extension that sets this fills the key slots itself.
     pub(crate) create_keys: Option<Box<dyn Fn() + Send + Sync>>,
 }
-
-impl Hooks {
-    pub(crate) fn provides_keys(&self) -> bool {
-        self.create_keys.is_some()
-    }
-}

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use tokio::sync::Semaphore;
 use tokio::task::JoinError;
 use vestibule_transport::link::{self, Link, LinkError, Role, Stream};
-use vestibule_transport::protocol::StreamHeader;
+use vestibule_transport::protocol::StreamHeader::{self, Control, Ingress};
 use vestibule_transport::{Listener, Serving, Socket, Workers};
 
 use super::connection::Worker;
@@ -103,13 +103,11 @@ async fn serve_stream<A: App>(
 ) -> Result<(), BoxError> {
     let header = worker.state.limiter.handshake(StreamHeader::read(&mut stream)).await??;
     let (client, port, tracker) = match (header, entry) {
-        (StreamHeader::Ingress { client, port }, Entry::Admitted(tracker)) => {
-            (client, port, tracker)
-        }
-        (StreamHeader::Ingress { client, port }, Entry::First { closing, .. }) => {
+        (Ingress { client, port }, Entry::Admitted(tracker)) => (client, port, tracker),
+        (Ingress { client, port }, Entry::First { closing, .. }) => {
             (client, port, worker.admit(&closing).ok_or("the connection limit is reached")?)
         }
-        (StreamHeader::Control, Entry::First { link, .. }) => {
+        (Control, Entry::First { link, .. }) => {
             return Ok(Box::pin(control::serve(&worker.state, &link, stream)).await?);
         }
         _ => return Err("a parent opens one control stream, first, and then only ingress".into()),

@@ -20,12 +20,12 @@ use std::sync::Arc;
 
 use tokio::signal::unix::{SignalKind, signal};
 use vestibule_transport::link::Budget;
-use vestibule_transport::{Address, Serving, Workers};
+use vestibule_transport::{Address, Serving, Workers, lock};
 
 pub use self::client::Client;
 use self::connection::Worker;
 use self::health::Phase;
-pub(crate) use self::health::{Health, Hold};
+pub(crate) use self::health::{Health, Hold, Reason};
 pub(crate) use self::hooks::Hooks;
 use self::listeners::ClientListener;
 pub use self::listeners::Entrance;
@@ -80,7 +80,7 @@ impl<A: App> Starting<A> {
 
     pub(crate) fn serve(self, app: A) -> Result<Server, Error> {
         let Self { mut server, workers, clients } = self;
-        workers.iter().for_each(|worker| worker.set_app(app.clone()));
+        workers.iter().for_each(|worker| *lock(&worker.app) = Some(app.clone()));
         for ClientListener { listener, port, has_proxy_header } in clients {
             let workers = workers.clone();
             let serving = server.threads().serve(listener, move |index, socket| {

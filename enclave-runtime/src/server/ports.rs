@@ -102,12 +102,11 @@ fn service(ingress: &Ingress, config: &Config) -> Result<Service, Error> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::Builder;
+    use crate::{Builder, Manifest};
 
     fn plan(builder: &Builder) -> Result<Ports, Error> {
         Ports::plan(&builder.0)
     }
-    use crate::Manifest;
 
     fn settings(ingress: &str) -> Builder {
         let text = format!("version: v1\nname: test\ningress: {ingress}\n");
@@ -149,9 +148,7 @@ mod tests {
         let files = settings("[{listen_port: 1, tls: {key_file: k, cert_file: c}}]");
         assert!(matches!(plan(&files), Err(Error::KeyFile(1))));
         assert!(matches!(plan(&files.plain(1)), Err(Error::PlainWithTls(1))));
-        assert!(matches!(
-            plan(&crate::builder().plain(80)),
-            Err(Error::UnknownPlainPort { port: 80, .. })
-        ));
+        let unknown = plan(&crate::builder().plain(80));
+        assert!(matches!(unknown, Err(Error::UnknownPlainPort { port: 80, .. })));
     }
 }

@@ -42,11 +42,11 @@ pub(super) async fn accept<T: AsyncRead + AsyncWrite + Unpin>(
         start.into_stream(config).await?.shutdown().await?;
         return Ok(None);
     }
+    let port = slot.port;
     // The parent chooses the port that a connection lands on, and the client chooses this name.
     if let Some(name) = start.client_hello().server_name()
-        && let Some(owner) = state.ports.other_owner(slot.port, name)
+        && let Some(owner) = state.ports.other_owner(port, name)
     {
-        let port = slot.port;
         let message = format!(
             "refused a client that asked port {port} for {name}, which is a name of port {owner}; if \
              both ports are to serve it, add it to the names in port {port}'s `tls` block"
@@ -61,11 +61,10 @@ pub(super) async fn accept<T: AsyncRead + AsyncWrite + Unpin>(
     }
     let (key, config) = slot.attested().ok_or_else(|| {
         io::Error::other(match slot.spec.keyless {
-            Some(_) => format!(
-                "port {} uses keyless TLS, so the enclave does not accept TLS on it",
-                slot.port
-            ),
-            None => format!("port {} has no key yet", slot.port),
+            Some(_) => {
+                format!("port {port} uses keyless TLS, so the enclave does not accept TLS on it")
+            }
+            None => format!("port {port} has no key yet"),
         })
     })?;
     let stream = start.into_stream(config).await?;

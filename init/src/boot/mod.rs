@@ -15,7 +15,6 @@ use rustix::system::{RebootCommand, finit_module, reboot};
 use vestibule_transport::protocol::control::Exit;
 
 pub(crate) use self::guest::Guest;
-use self::program::Program;
 use crate::error::{BoxError, cannot};
 
 /// Runs the image's program, and then reboots, which is how an enclave ends.
@@ -33,7 +32,7 @@ fn boot(guest: &Guest) -> Result<Exit, BoxError> {
     guest.modules.lines().try_for_each(load_module)?;
     mounts::enter_rootfs(guest)?;
     heartbeat::send(guest).map_err(cannot("exchange the heartbeat with the parent"))?;
-    Program::parse(&guest.cmd, &guest.env).run()
+    program::run(program::parse(&guest.cmd, &guest.env))
 }
 
 fn load_module(name: &str) -> Result<(), BoxError> {

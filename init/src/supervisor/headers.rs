@@ -88,9 +88,7 @@ mod tests {
         assert_eq!(passed(&hops), ["accept"]);
         let websocket = [("connection", "keep-alive, Upgrade"), ("upgrade", "websocket")];
         assert_eq!(passed(&websocket), ["connection", "upgrade"]);
-        assert_eq!(
-            passed(&[("connection", "upgrade"), ("upgrade", "H2C"), ("te", "trailers")]),
-            ["te"]
-        );
+        let h2c = [("connection", "upgrade"), ("upgrade", "H2C"), ("te", "trailers")];
+        assert_eq!(passed(&h2c), ["te"]);
     }
 }

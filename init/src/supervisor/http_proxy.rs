@@ -1,8 +1,8 @@
 //! The HTTP proxy on loopback, for programs that follow `http_proxy`. Its statuses are enclaver's.
 
+use enclave_runtime::EgressError;
 use enclave_runtime::supervisor::destination_of;
-use enclave_runtime::supervisor::loopback::{self, Body, text};
-use enclave_runtime::{EgressError, Error};
+use enclave_runtime::supervisor::loopback::{Body, text};
 use http::header::HOST;
 use http::{HeaderValue, Method, Request, Response, StatusCode, Version};
 use http_body_util::{Either, Full};
@@ -11,19 +11,14 @@ use hyper::client::conn::http1;
 use hyper::upgrade::{self, OnUpgrade};
 use hyper_util::rt::TokioIo;
 use tokio::io::AsyncWriteExt;
-use vestibule_transport::{Socket, Workers};
+use vestibule_transport::Socket;
 
 use super::headers;
 use super::reverse_proxy::join_upgrades;
 use crate::dialer::{Dialer, Outbound};
 use crate::error::BoxError;
 
-pub(super) fn start(dialer: &Dialer, threads: &Workers, port: u16) -> Result<(), Error> {
-    let dialer = dialer.clone();
-    loopback::serve(threads, port, move |request| respond(dialer.clone(), request))
-}
-
-async fn respond(dialer: Dialer, mut request: Request<Incoming>) -> Response<Body> {
+pub(super) async fn respond(dialer: Dialer, mut request: Request<Incoming>) -> Response<Body> {
     let uri = request.uri();
     let is_tunnel = request.method() == Method::CONNECT;
     let destination = match uri.authority() {

@@ -12,7 +12,7 @@ mod upstream;
 use std::path::Path;
 use std::time::Duration;
 
-use enclave_runtime::supervisor::{self as runtime, Supervised};
+use enclave_runtime::supervisor::{self as runtime, Supervised, loopback};
 use enclave_runtime::{Builder, Limits, Readiness, Server};
 use rustix::process::Signal;
 use tokio::time::timeout;
@@ -49,7 +49,7 @@ pub(crate) fn run(cli: &Cli) -> Result<Exit, BoxError> {
 async fn supervise(
     cli: &Cli,
     manifest: &Manifest,
-    launch: Launch,
+    launch: Launch<'_>,
     isolation: &Isolation,
 ) -> Result<Exit, BoxError> {
     let readiness = Readiness::new(false);
@@ -60,7 +60,9 @@ async fn supervise(
     use_batch_scheduling(workers);
     let start = || -> Result<_, BoxError> {
         if let Some(port) = manifest.proxy_port() {
-            http_proxy::start(&dialer, workers, port)?;
+            let dialer = dialer.clone();
+            let respond = move |request| http_proxy::respond(dialer.clone(), request);
+            loopback::serve(workers, port, respond)?;
         }
         if manifest.has_transparent_egress() {
             transparent::start(&dialer, manifest.egress(), workers, isolation)?;
@@ -85,7 +87,7 @@ async fn supervise(
     Ok(exit)
 }
 
-fn builder(cli: &Cli, manifest: &Manifest, launch: &Launch) -> Result<Builder, BoxError> {
+fn builder(cli: &Cli, manifest: &Manifest, launch: &Launch<'_>) -> Result<Builder, BoxError> {
     let mut limits = Limits::default();
     limits.drain_timeout = cli.drain_timeout;
     let mut builder = enclave_runtime::builder().manifest(manifest.clone());

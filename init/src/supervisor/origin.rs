@@ -102,11 +102,8 @@ mod tests {
             CloudFront-Viewer-Address X-Appengine-User-IP X-Azure-SocketIP X-Host X-Url-Scheme \
             X-Client-IPv6 Cdn-Src-Ip X-NF-Client-Connection-IP X-IP CF-Pseudo-IPv4 X-Coming-From \
             X-Forward-Proto X-Original-Scheme X-Remote-Port X-Real-Host";
-        let client = "[2001:db8::7]:1".parse().ok();
-        assert_eq!(
-            passed(claims, client),
-            ["x-forwarded-for: 2001:db8::7", "x-forwarded-proto: https"]
-        );
+        let lines = passed(claims, "[2001:db8::7]:1".parse().ok());
+        assert_eq!(lines, ["x-forwarded-for: 2001:db8::7", "x-forwarded-proto: https"]);
     }
 
     #[test]

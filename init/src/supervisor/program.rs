@@ -47,11 +47,9 @@ const FROM_TERMINAL: [Signal; 3] = [Signal::INT, Signal::QUIT, Signal::WINCH];
 const LAST_OUTPUT_TIME: Duration = Duration::from_secs(1);
 
 /// A program that exists.
-pub(super) struct Launch {
+pub(super) struct Launch<'a> {
     path: PathBuf,
-    words: Vec<OsString>,
-    user: Option<(u32, u32)>,
-    is_confined: bool,
+    cli: &'a Cli,
     folder: PathBuf,
 }
 
@@ -65,8 +63,8 @@ pub(super) struct Program {
     output: oneshot::Receiver<()>,
 }
 
-impl Launch {
-    pub(super) fn find(cli: &Cli) -> Result<Self, BoxError> {
+impl<'a> Launch<'a> {
+    pub(super) fn find(cli: &'a Cli) -> Result<Self, BoxError> {
         let folder = cli.chdir.as_deref().unwrap_or(Path::new("."));
         let folder = folder.canonicalize().map_err(cannot(format_args!("start in {folder:?}")))?;
         let name = Path::new(&cli.command[0]);
@@ -79,30 +77,25 @@ impl Launch {
             _ => Some(folder.join(name)).filter(can_run).ok_or("it is not an executable file"),
         };
         let path = path.map_err(cannot(format_args!("start {name:?}")))?;
-        Ok(Self {
-            path,
-            words: cli.command.clone(),
-            user: cli.user,
-            is_confined: cli.confines_program(),
-            folder,
-        })
+        Ok(Self { path, cli, folder })
     }
 
     /// Its file and each of its arguments.
     pub(super) fn measured(&self) -> Result<Vec<Vec<u8>>, BoxError> {
         let file =
             std::fs::read(&self.path).map_err(cannot(format_args!("measure {:?}", self.path)))?;
-        Ok([file].into_iter().chain(self.words.iter().cloned().map(OsString::into_vec)).collect())
+        let words = self.cli.command.iter().cloned().map(OsString::into_vec);
+        Ok([file].into_iter().chain(words).collect())
     }
 
     pub(super) fn start(self, manifest: &Manifest) -> Result<Program, BoxError> {
         let mut command = Command::new(&self.path);
-        command.arg0(&self.words[0]).args(&self.words[1..]).envs(variables(manifest));
+        command.arg0(&self.cli.command[0]).args(&self.cli.command[1..]).envs(variables(manifest));
         command.current_dir(&self.folder);
-        if let Some((user, group)) = self.user {
+        if let Some((user, group)) = self.cli.user {
             command.uid(user).gid(group);
         }
-        if self.is_confined {
+        if self.cli.confines_program() {
             sys::confine(&mut command, &seccomp::FILTER);
         }
         let shares_terminal = tcgetpgrp(io::stdin()) == Ok(process::getpgrp());
@@ -114,7 +107,7 @@ impl Launch {
         let (output_open, output) = oneshot::channel();
         if manifest.forwards_logs() {
             let (reader, writer) = io::pipe()?;
-            if let Some((user, group)) = self.user {
+            if let Some((user, group)) = self.cli.user {
                 // Or it could not open /dev/stdout, where container images send their logs.
                 fchown(&writer, Some(user), Some(group)).map_err(cannot("change to --user"))?;
             }

@@ -57,7 +57,8 @@ mod tests {
     /// Runs the filter as the kernel would, since no test here may open VSOCK. The lab does.
     fn is_denied(abi: u32, call: u32, argument: i32) -> bool {
         let data = [call, abi, 0, 0, argument.cast_unsigned()];
-        let (mut at, mut value) = (0, 0);
+        let mut at = 0;
+        let mut value = 0;
         loop {
             let sock_filter { code, jt, jf, k } = FILTER[at];
             let skip = |is_true| usize::from(if is_true { jt } else { jf });

@@ -66,7 +66,8 @@ impl Segment {
 
     /// The reset that answers this SYN.
     pub(super) fn refusal(&self) -> Vec<u8> {
-        let (from, to, mut bytes) = (self.destination, self.source, Vec::new());
+        let Self { destination: from, source: to, .. } = self;
+        let mut bytes = Vec::new();
         let reset = PacketBuilder::ipv4(from.ip().octets(), to.ip().octets(), TTL)
             .tcp(from.port(), to.port(), 0, 0)
             .rst()
@@ -103,8 +104,9 @@ mod tests {
     }
 
     #[test]
-    fn a_packet_that_is_turned_round_equals_one_that_was_built_so() {
-        let (own, remote) = ([198, 18, 0, 1], [10, 1, 2, 3]);
+    fn a_packet_that_is_reflected_equals_one_that_was_built_so() {
+        let own = [198, 18, 0, 1];
+        let remote = [10, 1, 2, 3];
         for port in 1..=u16::MAX {
             let mut bytes = packet((own, 40_000), (remote, 443));
             let Packet::Tcp(segment) = Packet::parse(&bytes) else { panic!("it is TCP") };

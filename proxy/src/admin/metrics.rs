@@ -6,13 +6,15 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use prometheus_client::collector::Collector;
-use prometheus_client::encoding::{DescriptorEncoder, EncodeLabelSet, EncodeMetric, NoLabelSet};
-use prometheus_client::metrics::MetricType::{self, Counter, Gauge};
+use prometheus_client::encoding::{
+    DescriptorEncoder, EncodeLabelSet, EncodeMetric, MetricEncoder, NoLabelSet,
+};
+use prometheus_client::metrics::MetricType::{self, Counter, Gauge, Histogram};
 use prometheus_client::metrics::counter::ConstCounter;
 use prometheus_client::metrics::gauge::ConstGauge;
 use prometheus_client::registry::Registry;
 use vestibule_transport::protocol::control::Metric;
-use vestibule_transport::{BATCH_SIZES, Kind, Method, Route};
+use vestibule_transport::{BATCH_SIZES, Kind, Method, Route, lock};
 
 use crate::link::{Links, PoolEntry};
 use crate::stats::{Fault, Stats};
@@ -64,7 +66,7 @@ impl Totals {
     }
 
     fn decisions(&self, page: &mut DescriptorEncoder<'_>) -> fmt::Result {
-        let counts = self.0.proxy.audit.counts().clone();
+        let counts = lock(&self.0.proxy.audit.counts).clone();
         let series = counts.into_iter().map(|((program, subject, verdict), count)| {
             // The encoder escapes nothing, and a manifest's name is any line of text.
             let program = program.replace('\\', "\\\\").replace('"', "\\\"");
@@ -106,13 +108,9 @@ impl Totals {
         });
         let frames = self.sum(|stats| stats.transport.link_frames());
         let count = buckets.iter().map(|bucket| bucket.1).sum();
-        page.encode_descriptor(
-            "link_batch_frames",
-            "Data frames in each batch.",
-            None,
-            MetricType::Histogram,
-        )?
-        .encode_histogram::<NoLabelSet>(frames as f64, count, &buckets, None)
+        let help = "Data frames in each batch.";
+        page.encode_descriptor("link_batch_frames", help, None, Histogram)?
+            .encode_histogram::<NoLabelSet>(frames as f64, count, &buckets, None)
     }
 
     fn enclaves(&self, page: &mut DescriptorEncoder<'_>) -> fmt::Result {
@@ -130,14 +128,11 @@ impl Totals {
             // Every link brings the same metrics, at slightly different times.
             let values =
                 each(&|links| links.iter().map(|link| link.status.get(metric)).max().unwrap_or(0));
-            family(page, name, help, kind, values)?;
+            family(page, &format!("enclave_{name}"), help, kind, values)?;
         }
-        let mut round_trips = page.encode_descriptor(
-            "link_round_trip_seconds",
-            "The latest ping on the slowest link.",
-            None,
-            Gauge,
-        )?;
+        let help = "The latest ping on the slowest link.";
+        let mut round_trips =
+            page.encode_descriptor("link_round_trip_seconds", help, None, Gauge)?;
         for (&cid, links) in &enclaves {
             if let Some(slowest) = links.iter().filter_map(|entry| entry.link.round_trip()).max() {
                 ConstGauge::new(slowest.as_secs_f64())
@@ -150,25 +145,17 @@ impl Totals {
 
 fn describe(metric: Metric) -> (&'static str, &'static str, MetricType) {
     match metric {
-        Metric::Requests => ("enclave_requests", "HTTP requests begun.", Counter),
-        Metric::Connections => ("enclave_connections_open", "Connections open now.", Gauge),
-        Metric::Refused => {
-            ("enclave_connections_refused", "Connections refused at a limit.", Counter)
-        }
-        Metric::TimedOut => {
-            ("enclave_connections_timed_out", "Connections cut by a time-out.", Counter)
-        }
-        Metric::Shed => ("enclave_connections_shed", "Connections cut to free memory.", Counter),
-        Metric::NsmQueue => ("enclave_nsm_queue", "Requests that wait for the NSM.", Gauge),
-        Metric::MemoryUsed => {
-            ("enclave_memory_used_bytes", "The runtime's resident memory.", Gauge)
-        }
+        Metric::Requests => ("requests", "HTTP requests begun.", Counter),
+        Metric::Connections => ("connections_open", "Connections open now.", Gauge),
+        Metric::Refused => ("connections_refused", "Connections refused at a limit.", Counter),
+        Metric::TimedOut => ("connections_timed_out", "Connections cut by a time-out.", Counter),
+        Metric::Shed => ("connections_shed", "Connections cut to free memory.", Counter),
+        Metric::NsmQueue => ("nsm_queue", "Requests that wait for the NSM.", Gauge),
+        Metric::MemoryUsed => ("memory_used_bytes", "The runtime's resident memory.", Gauge),
         Metric::MemoryAvailable => {
-            ("enclave_memory_available_bytes", "Memory that it could still use.", Gauge)
+            ("memory_available_bytes", "Memory that it could still use.", Gauge)
         }
-        Metric::LogsDropped => {
-            ("enclave_logs_dropped", "Log records that it could not queue.", Counter)
-        }
+        Metric::LogsDropped => ("logs_dropped", "Log records that it could not queue.", Counter),
     }
 }
 
@@ -185,11 +172,7 @@ fn family(
         .try_for_each(|(labels, value)| number(family.encode_family(&labels)?, kind, value))
 }
 
-fn number(
-    encoder: prometheus_client::encoding::MetricEncoder<'_>,
-    kind: MetricType,
-    value: u64,
-) -> fmt::Result {
+fn number(encoder: MetricEncoder<'_>, kind: MetricType, value: u64) -> fmt::Result {
     match kind {
         Counter => ConstCounter::new(value).encode(encoder),
         // The encoder refuses a larger gauge, and a broken enclave must not spoil the page.

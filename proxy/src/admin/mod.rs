@@ -1,6 +1,5 @@
 //! `/healthz`, `/readyz` and `/metrics`.
 
-mod health;
 mod metrics;
 
 use std::sync::Arc;
@@ -16,7 +15,6 @@ use hyper_util::rt::TokioIo;
 use tokio::sync::Semaphore;
 use vestibule_transport::Socket;
 
-pub(crate) use self::health::check_ready;
 use crate::link::Links;
 
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
@@ -48,7 +46,7 @@ fn respond<B>(request: &Request<B>, links: &Arc<Links>) -> http::Result<Response
     }
     match request.uri().path() {
         "/healthz" => text(StatusCode::OK).body("ok\n".into()),
-        "/readyz" => match check_ready(links) {
+        "/readyz" => match links.check_ready() {
             Err(reason) => text(StatusCode::SERVICE_UNAVAILABLE).body(format!("{reason}\n").into()),
             Ok(()) => text(StatusCode::OK).body("ready\n".into()),
         },

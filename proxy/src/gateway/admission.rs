@@ -65,7 +65,7 @@ impl<'a> Admission<'a> {
             return Err(io::ErrorKind::TimedOut.into());
         };
         let evidence = Evidence { document: document?, nonce, received: SystemTime::now() };
-        let allowlist = gateway.subscribe().borrow().clone();
+        let allowlist = gateway.allowlist.borrow().clone();
         match allowlist.identify(&evidence) {
             Ok(workload) => {
                 self.record(&workload.name, Verdict::Allowed, "attested");
@@ -80,7 +80,7 @@ impl<'a> Admission<'a> {
     /// Waits until the link has to end: it is no longer listed, or it never was and may be now.
     pub(crate) async fn expired(&self) {
         let Some(gateway) = self.gateway else { return std::future::pending().await };
-        let mut allowlists = gateway.subscribe();
+        let mut allowlists = gateway.allowlist.subscribe();
         let evidence = self.evidence.wait().await;
         while let Some(was) = self.workload() {
             let _ = allowlists.changed().await;

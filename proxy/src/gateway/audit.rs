@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
-use std::sync::{Mutex, MutexGuard};
+use std::sync::Mutex;
 
 use vestibule_transport::lock;
 
@@ -27,11 +27,9 @@ pub(crate) enum Verdict {
     Revoked,
 }
 
-type Counts = BTreeMap<(String, Subject, Verdict), u64>;
-
 #[derive(Debug)]
 pub(crate) struct Audit {
-    counts: Mutex<Counts>,
+    pub(crate) counts: Mutex<BTreeMap<(String, Subject, Verdict), u64>>,
     /// A gateway logs them all. Otherwise only refusals are worth a line by default.
     logs_all: bool,
 }
@@ -48,7 +46,7 @@ impl Audit {
         verdict: Verdict,
         detail: impl Display,
     ) {
-        *self.counts().entry((program.to_owned(), subject, verdict)).or_default() += 1;
+        *lock(&self.counts).entry((program.to_owned(), subject, verdict)).or_default() += 1;
         let subject = subject.label();
         let outcome = verdict.label();
         match verdict {
@@ -58,10 +56,6 @@ impl Audit {
             _ if self.logs_all => tracing::info!(program, %detail, "{subject} {outcome}"),
             _ => tracing::debug!(program, %detail, "{subject} {outcome}"),
         }
-    }
-
-    pub(crate) fn counts(&self) -> MutexGuard<'_, Counts> {
-        lock(&self.counts)
     }
 }
 

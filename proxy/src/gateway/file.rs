@@ -125,9 +125,7 @@ impl Entry {
         };
         let Rules { allow, deny } = self.egress.unwrap_or_default();
         let egress = Egress::new(allow.unwrap_or_default(), deny.unwrap_or_default());
-        let name = self.name;
-        let source_address = self.source_address;
-        let ingress = self.ingress;
+        let Self { name, source_address, ingress, .. } = self;
         Ok((Verifier::new(policy), Arc::new(Workload { name, egress, source_address, ingress })))
     }
 }

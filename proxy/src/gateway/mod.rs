@@ -42,8 +42,4 @@ impl Gateway {
             Err(error) => tracing::error!("{error}; the last good file stays in force"),
         }
     }
-
-    fn subscribe(&self) -> watch::Receiver<Arc<Allowlist>> {
-        self.allowlist.subscribe()
-    }
 }

@@ -91,9 +91,7 @@ impl fmt::Display for Role {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Clients(Route::Ingress { port, .. }) => write!(f, "ingress:{port}"),
-            Self::Clients(Route::Keyless(terminator)) => {
-                write!(f, "ingress:{}", terminator.port)
-            }
+            Self::Clients(Route::Keyless(terminator)) => write!(f, "ingress:{}", terminator.port),
             Self::Clients(Route::Raw(_)) => f.write_str("forward"),
             Self::Admin => f.write_str("admin"),
         }

@@ -5,9 +5,9 @@ use std::io;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
-use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::io::{ReadHalf, WriteHalf};
 use vestibule_transport::RateLimiter;
-use vestibule_transport::link::Link;
+use vestibule_transport::link::{Link, Stream};
 use vestibule_transport::protocol::StreamHeader;
 use vestibule_transport::protocol::control::Message;
 
@@ -34,8 +34,8 @@ pub(super) async fn follow(
 ) {
     let pool = &links.pools[index];
     let stats = &links.proxy.stats[index];
-    let control = Control { links, pool, stats, cid, link, signer: Signer::new() };
-    if let Err(error) = control.run(admission).await {
+    let control = Control { links, pool, stats, cid, link, admission, signer: Signer::new() };
+    if let Err(error) = control.run().await {
         tracing::debug!(cid, %error, "a control stream has failed");
     }
 }
@@ -46,6 +46,7 @@ struct Control<'a> {
     stats: &'a Stats,
     cid: u32,
     link: Link,
+    admission: &'a Admission<'a>,
     signer: Signer,
 }
 
@@ -57,24 +58,20 @@ impl Drop for Control<'_> {
 }
 
 impl Control<'_> {
-    async fn run(&self, admission: &Admission<'_>) -> io::Result<()> {
+    async fn run(&self) -> io::Result<()> {
         let mut stream =
             self.link.open(&StreamHeader::Control.encode()).map_err(io::Error::other)?;
-        admission.challenge(&mut stream).await?;
-        let is_listed = admission.workload().is_some();
-        let (mut reader, mut writer) = tokio::io::split(stream);
+        self.admission.challenge(&mut stream).await?;
+        let (reader, writer) = tokio::io::split(stream);
         tokio::select! {
             biased;
-            Err(error) = self.send_requests(&mut writer, is_listed) => Err(error),
-            ended = self.read_reports(&mut reader, admission) => ended,
+            Err(error) = self.send_requests(writer) => Err(error),
+            ended = self.read_reports(reader) => ended,
         }
     }
 
-    async fn send_requests(
-        &self,
-        writer: &mut (impl AsyncWrite + Unpin),
-        is_listed: bool,
-    ) -> io::Result<()> {
+    async fn send_requests(&self, mut writer: WriteHalf<Stream>) -> io::Result<()> {
+        let is_listed = self.admission.workload().is_some();
         let requests = [
             // An unlisted enclave too, so that its egress is refused at once and does not wait.
             (Message::TakesEgress, true),
@@ -83,23 +80,22 @@ impl Control<'_> {
             (Message::CreateKeys, is_listed && self.links.creates_keys),
         ];
         for (request, _) in requests.iter().filter(|(_, is_wanted)| *is_wanted) {
-            request.write(writer).await?;
+            request.write(&mut writer).await?;
         }
         loop {
-            Message::Sign(self.signer.next_request().await).write(writer).await?;
+            Message::Sign(self.signer.next_request().await).write(&mut writer).await?;
         }
     }
 
-    async fn read_reports(
-        &self,
-        reader: &mut (impl AsyncRead + Unpin),
-        admission: &Admission<'_>,
-    ) -> io::Result<()> {
-        let Self { links, pool, stats, cid, link, signer } = self;
+    async fn read_reports(&self, mut reader: ReadHalf<Stream>) -> io::Result<()> {
+        let Self { links, pool, stats, cid, link, admission, signer } = self;
         let mut limiter = RateLimiter::new(LOG_BYTES_PER_SECOND, Instant::now());
-        let mut may_log = |record: &[u8]| limiter.try_acquire(cost_of(record), Instant::now());
+        let mut may_log = |record: &[u8]| {
+            let cost = u32::try_from(record.len() + LINE_OVERHEAD).unwrap_or(u32::MAX);
+            limiter.try_acquire(cost, Instant::now())
+        };
         let mut tls = BTreeMap::new();
-        while let Some(message) = Message::read(reader).await? {
+        while let Some(message) = Message::read(&mut reader).await? {
             // Reading a stream that is never empty would not let the worker's clients run.
             tokio::task::coop::consume_budget().await;
             let Some(workload) = admission.workload() else { continue };
@@ -151,8 +147,4 @@ impl Control<'_> {
         }
         Ok(())
     }
-}
-
-fn cost_of(record: &[u8]) -> u32 {
-    u32::try_from(record.len() + LINE_OVERHEAD).unwrap_or(u32::MAX)
 }

@@ -11,6 +11,7 @@ mod signer;
 
 use std::fmt::Debug;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use rustls::ServerConfig;
 use tokio::sync::watch;
@@ -42,4 +43,17 @@ pub(crate) struct Links {
     pub(crate) offer_handler: Option<Arc<dyn OfferHandler>>,
     /// How a supervised program last ended.
     pub(crate) exit: watch::Sender<Option<Exit>>,
+}
+
+impl Links {
+    /// The error says why a new client would not be served.
+    pub(crate) fn check_ready(&self) -> Result<(), &'static str> {
+        if self.proxy.is_draining.load(Relaxed) {
+            return Err("draining");
+        }
+        if self.proxy.uses_links && !self.pools.iter().all(LinkPool::any_ready) {
+            return Err("no enclave is ready");
+        }
+        Ok(())
+    }
 }

@@ -34,12 +34,8 @@ impl PoolEntry {
     }
 
     fn serves(&self, port: u16) -> bool {
-        self.status.ready
-            && self
-                .authorization
-                .borrow()
-                .as_ref()
-                .is_some_and(|workload| workload.serves_port(port))
+        let workload = self.authorization.borrow();
+        self.status.ready && workload.as_ref().is_some_and(|workload| workload.serves_port(port))
     }
 }
 

@@ -4,7 +4,6 @@ use std::future::poll_fn;
 use std::io;
 use std::sync::Arc;
 use std::task::{Context, Poll};
-use std::time::Duration;
 
 use bytes::Bytes;
 use tokio::sync::watch;
@@ -13,7 +12,8 @@ use tokio::time::Instant;
 use super::busy_poll::BusyPoll;
 use super::keepalive::Keepalive;
 use super::shared::{Core, Shared};
-use super::{LinkError, Role, Stream};
+use super::yamux::Session;
+use super::{Config, LinkError, Role, Stream};
 use crate::Socket;
 use crate::buffer::{recycle_block, take_block};
 use crate::net::write_readiness::WriteReadiness;
@@ -22,7 +22,7 @@ use crate::workers::wake_after_others;
 /// Does a link's work. Nothing moves unless it runs, and dropping it ends the link.
 #[derive(Debug)]
 pub struct Driver {
-    shared: Shared,
+    pub(super) shared: Shared,
     socket: Arc<Socket>,
     write_readiness: WriteReadiness,
     /// The block of the latest read, while streams borrow from it.
@@ -36,22 +36,23 @@ pub struct Driver {
 
 impl Driver {
     pub(super) fn new(
-        shared: Shared,
-        socket: Arc<Socket>,
-        write_readiness: WriteReadiness,
+        socket: Socket,
+        session: Session,
         role: Role,
-        keepalive_timeout: Option<Duration>,
+        config: &Config,
         open_for_streams: watch::Sender<()>,
-    ) -> Self {
-        Self {
-            shared,
+    ) -> io::Result<Self> {
+        let (socket, write_readiness) = socket.split_write_readiness()?;
+        let socket = Arc::new(socket);
+        Ok(Self {
+            shared: Shared::new(session, socket.clone(), config.counters.clone()),
             socket,
             write_readiness,
             lent: None,
-            keepalive: keepalive_timeout.map(Keepalive::new),
+            keepalive: config.keepalive_timeout.map(Keepalive::new),
             busy_poll: (role == Role::Parent).then(BusyPoll::default),
             open_for_streams: Some(open_for_streams),
-        }
+        })
     }
 
     /// Runs the link until it has retired or fails, and gives `accept` each stream that the peer
@@ -61,7 +62,7 @@ impl Driver {
         poll_fn(|cx| {
             let outcome = self.poll_once(cx, &mut opened);
             for id in opened.drain(..) {
-                accept(Stream::new(self.shared.clone(), id));
+                accept(Stream { shared: self.shared.clone(), id });
             }
             outcome
         })

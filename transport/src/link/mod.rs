@@ -129,19 +129,9 @@ pub async fn open(
     if let Err(error) = socket.set_buffer_size(IN_FLIGHT) {
         tracing::debug!(%error, "a link keeps the system's buffer size");
     }
-    let (socket, write_readiness) = socket.split_write_readiness()?;
-    let socket = Arc::new(socket);
-    let shared = Shared::new(session, socket.clone(), config.counters.clone());
     let (open_for_streams, retiring) = watch::channel(());
-    let driver = Driver::new(
-        shared.clone(),
-        socket,
-        write_readiness,
-        role,
-        config.keepalive_timeout,
-        open_for_streams,
-    );
-    Ok((Link { shared, retiring, peer_workers: theirs.workers }, driver))
+    let driver = Driver::new(socket, session, role, config, open_for_streams)?;
+    Ok((Link { shared: driver.shared.clone(), retiring, peer_workers: theirs.workers }, driver))
 }
 
 async fn exchange_hellos(socket: &mut Socket, ours: Hello) -> Result<Hello, LinkError> {
@@ -173,7 +163,7 @@ impl Link {
     /// refuses it, it is reset.
     pub fn open(&self, opening: &[u8]) -> Result<Stream, OpenError> {
         let id = self.shared.change().session.open(opening)?;
-        Ok(Stream::new(self.shared.clone(), id))
+        Ok(Stream { shared: self.shared.clone(), id })
     }
 
     /// Stops new streams on both sides. The link ends when those that are open have ended.

@@ -23,15 +23,11 @@ const COPIED_BODY: usize = 28 * 1024 - HEADER_LEN;
 /// open resets it, behind all that was written to it.
 #[derive(Debug)]
 pub struct Stream {
-    shared: Shared,
-    id: u32,
+    pub(super) shared: Shared,
+    pub(super) id: u32,
 }
 
 impl Stream {
-    pub(super) fn new(shared: Shared, id: u32) -> Self {
-        Self { shared, id }
-    }
-
     /// Ends our direction cleanly, as `shutdown` does. It never has to wait.
     pub fn finish(&self) -> io::Result<()> {
         self.shared.change().session.finish(self.id)

@@ -235,28 +235,15 @@ impl Socket {
         self.try_write(|socket| Ok(send(socket, bytes, SendFlags::NOSIGNAL)?))
     }
 
+    /// `is_last` says that [`Self::finish`] follows as soon as all have gone. TCP then sends the last
+    /// bytes and the end in one segment.
     pub(crate) fn try_send_slices<'a>(
         &self,
         slices: impl Iterator<Item = &'a [u8]>,
+        is_last: bool,
     ) -> io::Result<usize> {
-        self.try_send_flagged(slices, SendFlags::NOSIGNAL)
-    }
-
-    /// As [`Self::try_send_slices`], when [`Self::finish`] follows as soon as all have gone. TCP
-    /// then sends the last bytes and the end in one segment.
-    pub(crate) fn try_send_last<'a>(
-        &self,
-        slices: impl Iterator<Item = &'a [u8]>,
-    ) -> io::Result<usize> {
-        let more = if self.kind() == Kind::Tcp { SendFlags::MORE } else { SendFlags::empty() };
-        self.try_send_flagged(slices, SendFlags::NOSIGNAL | more)
-    }
-
-    fn try_send_flagged<'a>(
-        &self,
-        slices: impl Iterator<Item = &'a [u8]>,
-        flags: SendFlags,
-    ) -> io::Result<usize> {
+        let mut flags = SendFlags::NOSIGNAL;
+        flags.set(SendFlags::MORE, is_last && self.kind() == Kind::Tcp);
         let mut capped = [IoSlice::new(&[]); MAX_SLICES];
         let mut count = 0;
         for (slot, slice) in capped.iter_mut().zip(first_bytes(slices, self.options.write_cap)) {
@@ -339,7 +326,8 @@ impl AsyncWrite for Socket {
         cx: &mut Context<'_>,
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        self.poll_send(cx, |socket| socket.try_send_slices(slices.iter().map(|slice| &**slice)))
+        let slices = slices.iter().map(|slice| &**slice);
+        self.poll_send(cx, |socket| socket.try_send_slices(slices.clone(), false))
     }
 
     fn is_write_vectored(&self) -> bool {

@@ -183,17 +183,14 @@ mod tests {
     fn a_stream_with_another_purpose_is_never_taken_for_ingress() {
         let mut bytes = [IPV4, &[PURPOSE_TLV, 0, 1, 9]].concat();
         bytes[15] += 4;
-        assert_eq!(
-            StreamHeader::decode(&StreamHeader::Control.encode()).unwrap(),
-            StreamHeader::Control
-        );
         assert!(matches!(StreamHeader::decode(&bytes), Err(HeaderError::UnknownPurpose)));
     }
 
     #[test]
-    fn egress_headers_read_back() {
+    fn control_and_egress_headers_read_back() {
         let destination = || "db.example:5432".to_owned();
         for header in [
+            StreamHeader::Control,
             StreamHeader::Connect { destination: destination(), address: None },
             StreamHeader::Connect { destination: destination(), address: "::1".parse().ok() },
             StreamHeader::LookUp { destination: destination() },

@@ -1,6 +1,6 @@
 //! Joins two byte streams that a [`relay`](crate::relay) cannot, since one is not a bare socket.
 
-use std::io;
+use std::io::{self, ErrorKind::UnexpectedEof};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
@@ -84,10 +84,7 @@ async fn copy(
         match source.read_buf(&mut buffer).await {
             Ok(0) => break,
             Ok(_) => {}
-            Err(cause)
-                if cause.kind() == io::ErrorKind::UnexpectedEof
-                    && truncation == Truncation::CleanEnd =>
-            {
+            Err(cause) if cause.kind() == UnexpectedEof && truncation == Truncation::CleanEnd => {
                 break;
             }
             Err(cause) => return Err(RelayError { side, cause }),

@@ -1,6 +1,7 @@
 //! One direction of a relay, for each pair of ends that a relay can have.
 
 use std::io;
+use std::io::ErrorKind::{BrokenPipe, NotConnected, WouldBlock};
 use std::task::{Context, Poll, ready};
 
 use super::reader::{Chunk, Reader};
@@ -72,7 +73,7 @@ impl<'a> Forward<'a> {
                     self.count(Method::Copied, count);
                     bytes = &bytes[count..];
                 }
-                Err(error) if error.kind() == io::ErrorKind::WouldBlock => break,
+                Err(error) if error.kind() == WouldBlock => break,
                 Err(error) => return Err(error),
             }
         }
@@ -97,7 +98,8 @@ impl Flow for Forward<'_> {
             return Poll::Ready(Ok(Step::Moved(count)));
         }
         if !self.unsent.is_empty() {
-            let sent = self.sink.poll_send(cx, |sink| sink.try_send_slices(self.unsent.slices()));
+            let sent =
+                self.sink.poll_send(cx, |sink| sink.try_send_slices(self.unsent.slices(), false));
             let count = ready!(sent).map_err(Fault::Sink)?;
             self.count(Method::Copied, count);
             self.unsent.consume(count);
@@ -160,7 +162,7 @@ impl Flow for IntoLink<'_> {
             }
         };
         let capacity = match capacity {
-            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {
+            Err(error) if error.kind() == BrokenPipe => {
                 return Poll::Ready(Ok(Step::SinkClosed));
             }
             capacity => capacity.map_err(Fault::Sink)?,
@@ -169,10 +171,8 @@ impl Flow for IntoLink<'_> {
             let Poll::Ready(chunk) = self.reader.poll_read(cx, self.source, capacity, scratch)
             else {
                 // The source was empty after all. A reset of the stream must still wake us.
-                return self
-                    .sink
-                    .watch_writable(cx)
-                    .map_or(Poll::Ready(Ok(Step::Moved(0))), |()| Poll::Pending);
+                let writable = self.sink.watch_writable(cx);
+                return writable.map_or(Poll::Ready(Ok(Step::Moved(0))), |()| Poll::Pending);
             };
             let chunk = chunk.map_err(Fault::Source)?;
             let count = chunk.len();
@@ -197,10 +197,7 @@ pub(super) struct OutOfLink<'a> {
 impl Flow for OutOfLink<'_> {
     fn poll_step(&mut self, cx: &mut Context<'_>) -> Poll<Result<Step, Fault>> {
         let sent = self.source.poll_received(cx, |cx, received, is_last| {
-            self.sink.poll_send(cx, |sink| match is_last {
-                true => sink.try_send_last(received.slices()),
-                false => sink.try_send_slices(received.slices()),
-            })
+            self.sink.poll_send(cx, |sink| sink.try_send_slices(received.slices(), is_last))
         });
         let Some(sent) = ready!(sent).map_err(Fault::Source)? else {
             return finished(self.sink.finish());
@@ -215,11 +212,7 @@ fn finished(shutdown: io::Result<()>) -> Poll<Result<Step, Fault>> {
     Poll::Ready(match shutdown {
         Ok(()) => Ok(Step::Finished),
         // The sink left first, and nothing was lost by that.
-        Err(error)
-            if matches!(error.kind(), io::ErrorKind::BrokenPipe | io::ErrorKind::NotConnected) =>
-        {
-            Ok(Step::Finished)
-        }
+        Err(error) if matches!(error.kind(), BrokenPipe | NotConnected) => Ok(Step::Finished),
         Err(error) => Err(Fault::Sink(error)),
     })
 }

@@ -12,17 +12,14 @@ use crate::fixture::{Net, run};
 fn no_write_toward_vsock_exceeds_the_cap_from_either_end() {
     run(async {
         let mut net = Net::new();
-        for (cap, expected) in
-            [(WriteCap::default(), 28 * 1024), (WriteCap::new(3000).unwrap(), 3000)]
-        {
+        let small = WriteCap::new(3000).unwrap();
+        for (cap, expected) in [(WriteCap::default(), 28 * 1024), (small, 3000)] {
             net.network = net.network.with_write_cap(cap);
             let (dialled, accepted) = &mut net.vsock().await;
             for socket in [dialled, accepted] {
                 assert_eq!(socket.write(&vec![0; 100_000]).await.unwrap(), expected);
-                assert_eq!(
-                    socket.write_vectored(&[IoSlice::new(&[0; 2500]); 16]).await.unwrap(),
-                    expected
-                );
+                let slices = [IoSlice::new(&[0; 2500]); 16];
+                assert_eq!(socket.write_vectored(&slices).await.unwrap(), expected);
             }
         }
     });
@@ -45,10 +42,8 @@ fn an_address_in_use_is_named() {
     for address in ["tcp:127.0.0.1:0".parse().unwrap(), Net::vsock_address()] {
         let first = net.network.listen(&address).unwrap();
         let message = net.network.listen(first.address()).unwrap_err().to_string();
-        assert!(
-            message.contains(&first.address().to_string()) && message.contains("in use"),
-            "{message}"
-        );
+        assert!(message.contains(&first.address().to_string()), "{message}");
+        assert!(message.contains("in use"), "{message}");
     }
 }
 

@@ -128,7 +128,7 @@ proptest! {
     }
 }
 
-/// Sends `length` bytes one via, and checks them.
+/// Sends `length` bytes one way, and checks them.
 async fn push(from: &mut impl Io, to: &mut impl Io, length: usize) {
     let bytes = random_bytes(5, length);
     let mut received = vec![0; length];
@@ -152,10 +152,8 @@ fn bulk_is_spliced_toward_vsock_and_small_messages_are_copied() {
             for _ in 0..10 {
                 push(&mut client, &mut server, 300).await;
             }
-            assert_eq!(
-                (sent(Kind::Vsock, Method::Copied), sent(Kind::Vsock, Method::Spliced)),
-                (3000, 0)
-            );
+            assert_eq!(sent(Kind::Vsock, Method::Copied), 3000);
+            assert_eq!(sent(Kind::Vsock, Method::Spliced), 0);
 
             push(&mut client, &mut server, 8 * MIB).await;
             let spliced = sent(Kind::Vsock, Method::Spliced);
@@ -163,10 +161,8 @@ fn bulk_is_spliced_toward_vsock_and_small_messages_are_copied() {
             assert!(spliced > 7 * MIB, "{via:?} spliced {spliced} bytes");
 
             push(&mut server, &mut client, 2 * MIB).await;
-            assert_eq!(
-                (sent(Kind::Tcp, Method::Copied), sent(Kind::Tcp, Method::Spliced)),
-                (2 * MIB, 0)
-            );
+            assert_eq!(sent(Kind::Tcp, Method::Copied), 2 * MIB);
+            assert_eq!(sent(Kind::Tcp, Method::Spliced), 0);
         });
     }
 }
@@ -201,10 +197,8 @@ fn an_aborted_reply_ends_in_a_reset_after_all_that_was_sent() {
             }
 
             let (received, ending) = read_all(&mut client).await;
-            assert_eq!(
-                (&received[..], ending.unwrap_err().kind()),
-                (&b"ail"[..], ErrorKind::ConnectionReset)
-            );
+            assert_eq!(received, b"ail");
+            assert_eq!(ending.unwrap_err().kind(), ErrorKind::ConnectionReset);
             assert_eq!(relay.await.unwrap().unwrap_err().side, Side::Target);
         });
     }
@@ -344,10 +338,8 @@ fn a_silent_half_closed_peer_times_out_and_a_slow_one_does_not() {
             }
             assert!(last_byte.elapsed() >= timeout);
             assert_eq!(relayed.relay.await.unwrap().unwrap_err().cause.kind(), ErrorKind::TimedOut);
-            assert_eq!(
-                relayed.client.read(&mut [0]).await.unwrap_err().kind(),
-                ErrorKind::ConnectionReset
-            );
+            let error = relayed.client.read(&mut [0]).await.unwrap_err();
+            assert_eq!(error.kind(), ErrorKind::ConnectionReset);
         });
     }
 }

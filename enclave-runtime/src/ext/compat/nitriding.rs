@@ -12,7 +12,7 @@ use vestibule_transport::lock;
 use super::state::{get, get_conflicts, put};
 use crate::ext::Handle;
 use crate::ext::loopback::{self, Body, text};
-use crate::server::{Hold, Hooks};
+use crate::server::{Hold, Hooks, Reason};
 use crate::{Error, SharedState};
 
 const STATE: &str = "/enclave/state";
@@ -33,7 +33,7 @@ pub(super) fn start(
     hooks: &mut Hooks,
     shared: Option<SharedState>,
 ) -> Result<(), Error> {
-    let not_ready = Mutex::new(block.wait_for_app.then(|| handle.health.hold_for_app()));
+    let not_ready = Mutex::new(block.wait_for_app.then(|| handle.health.hold(Reason::App)));
     let nitriding = Arc::new(Nitriding { not_ready, app_hash: Mutex::default(), shared });
 
     let endpoint = handle.endpoint.clone();

@@ -60,7 +60,7 @@ pub(super) async fn follow(store: &Store, health: &Health, acme_directory: Optio
     let mut changes = store.subscribe();
     let mut installed = BTreeMap::new();
     loop {
-        for slot in health.keys() {
+        for slot in &health.keys {
             let update = async {
                 let key = provide(store, slot, acme_directory).await?;
                 if installed.insert(slot.port, key.clone()).as_ref() != Some(&key) {
@@ -81,16 +81,12 @@ pub(super) async fn follow(store: &Store, health: &Health, acme_directory: Optio
 #[cfg(test)]
 mod tests {
     use vestibule_attest::server::Usage;
-    use vestibule_manifest::{Manifest, Tls};
 
     use super::*;
 
     /// The key that an image gets whose port has this `tls` block.
     async fn key_for(store: &Store, tls: &str) -> Usage {
-        let text = format!("{{version: v1, name: a, ingress: [{{listen_port: 1, tls: {tls}}}]}}");
-        let manifest = Manifest::parse(&text, "test").unwrap();
-        let Some(Tls::Enclave(spec)) = manifest.ingress()[0].tls.clone() else { panic!("{tls}") };
-        let key = provide(store, &Arc::new(KeySlot::new(1, spec)), None).await.unwrap();
+        let key = provide(store, &Arc::new(KeySlot::for_tls_block(tls)), None).await.unwrap();
         danger::import_key(&key).unwrap().usage()
     }
 

@@ -22,7 +22,7 @@ pub use self::store::StateError;
 use self::store::Store;
 use self::sync::{Authenticator, Peers};
 use super::{Extensions, Handle};
-use crate::server::{Health, Hold, Hooks};
+use crate::server::{Health, Hold, Hooks, Reason};
 use crate::{Error, logs};
 
 /// Each try by an enclave that is refused costs every peer a verification.
@@ -72,7 +72,7 @@ pub(super) fn start(
     if fleet.peers.is_some() {
         extensions.insert(SharedState::new(fleet.clone()));
     }
-    let not_joined = handle.health.hold_for_keys();
+    let not_joined = handle.health.hold(Reason::Keys);
     handle.threads.handles()[0].spawn(fleet.clone().run(handle.health.clone(), not_joined));
     hooks.create_keys = Some(Box::new(move || fleet.may_create.store(true, Relaxed)));
     Ok(())
@@ -112,7 +112,9 @@ impl Fleet {
         }
         self.store.create(|| self.is_creator.store(true, Relaxed));
         keys::provide_account_key(&self.store);
-        if let (Some(lineage), Some(_)) = (self.store.read(|ledger| ledger.lineage), &self.peers) {
+        if self.peers.is_some()
+            && let Some(lineage) = self.store.read(|ledger| ledger.lineage)
+        {
             let how = if self.is_creator.load(Relaxed) { "created" } else { "joined" };
             logs::announce(&format!("key sync: {how} lineage {lineage}"));
         }

@@ -47,7 +47,7 @@ impl Fields {
     }
 
     pub(super) fn secret(&self, name: &str) -> Result<Secret, Error> {
-        Ok(Secret::new(self.blob(name)?.into()))
+        Ok(Secret(self.blob(name)?.into()))
     }
 
     pub(super) fn set(&mut self, name: &str, value: impl Into<Value>) {

@@ -5,13 +5,9 @@ use std::fmt;
 use zeroize::Zeroizing;
 
 /// Bytes that are wiped when they are dropped. `Debug` shows only how many there are.
-pub struct Secret(Zeroizing<Vec<u8>>);
+pub struct Secret(pub(super) Zeroizing<Vec<u8>>);
 
 impl Secret {
-    pub(super) fn new(bytes: Zeroizing<Vec<u8>>) -> Self {
-        Self(bytes)
-    }
-
     /// The bytes. Copies of them are the caller's to wipe.
     pub fn expose(&self) -> &[u8] {
         &self.0

@@ -8,9 +8,10 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use rustls::HandshakeKind::{Full, Resumed};
 use rustls::crypto::aws_lc_rs::{Ticketer, default_provider};
 use rustls::server::{ResolvesServerCertUsingSni, ServerSessionMemoryCache};
-use rustls::{HandshakeKind, ServerConfig, ServerConnection};
+use rustls::{ServerConfig, ServerConnection};
 use tokio::io::AsyncWriteExt;
 use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
@@ -79,12 +80,7 @@ impl Terminator {
                 Err(refusal) => return Err(failed(hello::refuse(client, refusal).await)),
             };
             // A client that was asked to retry has yet to send the hello that is signed.
-            while tls.is_handshaking()
-                && !matches!(
-                    tls.handshake_kind(),
-                    Some(HandshakeKind::Full | HandshakeKind::Resumed)
-                )
-            {
+            while tls.is_handshaking() && !matches!(tls.handshake_kind(), Some(Full | Resumed)) {
                 exchange(client, &mut tls).await.map_err(failed)?;
                 let step = move || tls.process_new_packets().map(drop).map(|()| tls);
                 tls = off_worker(step).await?.map_err(failed)?;

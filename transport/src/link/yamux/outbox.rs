@@ -182,9 +182,7 @@ mod tests {
             assert_eq!(outbox.next(), Some(Transmit::Spliced));
             outbox.advance(count);
         }
-        assert_eq!(
-            outbox.next(),
-            Some(Transmit::Bytes(&[ping.encode(), second.encode()].concat()))
-        );
+        let rest = [ping.encode(), second.encode()].concat();
+        assert_eq!(outbox.next(), Some(Transmit::Bytes(&rest)));
     }
 }

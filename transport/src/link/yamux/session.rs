@@ -11,7 +11,7 @@ use super::flood_guard::{FloodGuard, MAX_UNACKED_OPENS};
 use super::frame::{ACK, Decoder, FIN, FrameKind, Header, Piece, RST, SYN};
 use super::outbox::Outbox;
 use super::scheduler::{BULK_SIZE, QueueState, SMALL_BACKLOG, Scheduler, Traffic};
-use super::state::{Abort, StreamState, length};
+use super::state::{Abort, StreamState, length, wake};
 use super::window::{Budget, MAX_WINDOW, ReceiveWindow};
 use crate::buffer::{ByteQueue, first_bytes};
 
@@ -365,7 +365,7 @@ impl Session {
         for id in self.scheduler.schedule(self.outbox.len()) {
             let state = self.streams.owned(id);
             state.queue_state = QueueState::Scheduled;
-            state.wake_writer();
+            wake(&mut state.writer);
         }
     }
 

@@ -55,8 +55,7 @@ impl StreamState {
     }
 
     pub(super) fn begin_frame(&mut self, header: Header) -> Result<(), Violation> {
-        let stream = header.stream;
-        let value = header.value;
+        let Header { stream, value, .. } = header;
         let credit = self.window.credit();
         match header.kind {
             FrameKind::Data if value > 0 && self.received_end => {
@@ -67,7 +66,7 @@ impl StreamState {
             }
             FrameKind::WindowUpdate if value > 0 => {
                 if self.send_credit == 0 {
-                    self.wake_writer();
+                    wake(&mut self.writer);
                 }
                 let sum = self.send_credit.checked_add(value);
                 self.send_credit = sum.ok_or(Violation::CreditOverflow { stream })?;
@@ -85,7 +84,7 @@ impl StreamState {
         if self.abort.is_some() {
             return false;
         }
-        self.wake_reader();
+        wake(&mut self.reader);
         // A push would copy the loans before it, so a few short pieces are borrowed too.
         let loans = self.received.loan_count();
         if bytes.len() >= WORTH_BORROWING || (1..MAX_SLICES).contains(&loans) {
@@ -103,17 +102,15 @@ impl StreamState {
         }
         if header.has(FIN) && self.abort.is_none() {
             self.received_end = true;
-            self.wake_reader();
+            wake(&mut self.reader);
         }
     }
 
     pub(super) fn abort(&mut self, abort: Abort) {
         self.abort.get_or_insert(abort);
-        self.wake_reader();
-        self.wake_writer();
-        if let Some(watcher) = self.watcher.take() {
-            watcher.wake();
-        }
+        wake(&mut self.reader);
+        wake(&mut self.writer);
+        wake(&mut self.watcher);
     }
 
     pub(crate) fn poll_aborted(&mut self, waker: &Waker) -> Poll<()> {
@@ -158,18 +155,6 @@ impl StreamState {
     pub(super) fn is_open(&self) -> bool {
         self.abort.is_none() && !(self.sent_end && self.received_end && self.received.is_empty())
     }
-
-    fn wake_reader(&mut self) {
-        if let Some(reader) = self.reader.take() {
-            reader.wake();
-        }
-    }
-
-    pub(super) fn wake_writer(&mut self) {
-        if let Some(writer) = self.writer.take() {
-            writer.wake();
-        }
-    }
 }
 
 impl Abort {
@@ -178,6 +163,12 @@ impl Abort {
             Self::Reset => io::Error::new(kind, "the peer reset the stream"),
             Self::LinkEnded => io::Error::new(kind, "the stream's link ended"),
         }
+    }
+}
+
+pub(super) fn wake(waiting: &mut Option<Waker>) {
+    if let Some(waker) = waiting.take() {
+        waker.wake();
     }
 }
 

@@ -98,7 +98,8 @@ mod tests {
 
     #[test]
     fn a_port_has_one_holder_at_a_time_and_holds_up_no_other_port() {
-        let (store, now) = (store(), Instant::now());
+        let store = store();
+        let now = Instant::now();
         let [mut first, mut second, mut other_port] = ["a", "a", "b"].map(Lease::new);
         assert!(first.claim(&store, TIME, now) && !second.claim(&store, TIME, now));
         assert!(other_port.claim(&store, TIME, now));
@@ -108,7 +109,8 @@ mod tests {
 
     #[test]
     fn a_peer_that_keeps_the_lease_is_waited_for_only_so_long() {
-        let (store, now) = (store(), Instant::now());
+        let store = store();
+        let now = Instant::now();
         let [mut hog, mut healthy] = ["a", "a"].map(Lease::new);
         assert!(hog.claim(&store, LONGEST_PAUSE, now) && !healthy.claim(&store, TIME, now));
         assert!(!healthy.claim(&store, TIME, now + MAX_WAIT / 2));
@@ -117,7 +119,9 @@ mod tests {
 
     #[test]
     fn failures_lengthen_this_enclaves_own_pause() {
-        let (store, now, mut lease) = (store(), Instant::now(), Lease::new("a"));
+        let store = store();
+        let now = Instant::now();
+        let mut lease = Lease::new("a");
         assert_eq!([(); 5].map(|()| lease.fail(&store, now).as_secs()), [15, 60, 240, 960, 3600]);
         assert!(!lease.claim(&store, TIME, now) && lease.claim(&store, TIME, now + LONGEST_PAUSE));
     }

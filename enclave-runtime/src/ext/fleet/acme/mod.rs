@@ -62,7 +62,7 @@ pub(super) fn start(
 
 /// The keys that get their certificates from the CA.
 fn certified(health: &Health) -> impl Iterator<Item = &Arc<KeySlot>> {
-    health.keys().iter().filter(|slot| slot.spec.issuer == Issuer::Acme)
+    health.keys.iter().filter(|slot| slot.spec.issuer == Issuer::Acme)
 }
 
 impl Acme {

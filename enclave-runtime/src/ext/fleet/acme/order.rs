@@ -1,6 +1,5 @@
 //! The conversation with the CA.
 
-use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -16,7 +15,7 @@ use rustls::pki_types::pem::PemObject;
 use vestibule_attest::server::EnclaveKey;
 
 use super::Acme;
-use crate::boxed::BoxError;
+use crate::boxed::{BoxError, BoxFuture};
 use crate::egress::https_client::HttpsClient;
 use crate::ext::fleet::keys;
 use crate::keys::KeySlot;
@@ -76,9 +75,8 @@ async fn why_not_ready(order: &mut Order) -> String {
     let mut authorizations = order.authorizations();
     while let Some(Ok(mut authorization)) = authorizations.next().await {
         let Ok(state) = authorization.refresh().await else { continue };
-        if let Some(problem) =
-            state.challenges.iter().find_map(|challenge| challenge.error.as_ref())
-        {
+        let mut problems = state.challenges.iter().filter_map(|challenge| challenge.error.as_ref());
+        if let Some(problem) = problems.next() {
             return format!("the CA says {problem}");
         }
     }
@@ -89,7 +87,7 @@ impl HttpClient for HttpsClient {
     fn request(
         &self,
         request: Request<BodyWrapper<Bytes>>,
-    ) -> Pin<Box<dyn Future<Output = Result<BytesResponse, instant_acme::Error>> + Send>> {
+    ) -> BoxFuture<Result<BytesResponse, instant_acme::Error>> {
         let https = self.clone();
         Box::pin(async move {
             let (head, body) = request.into_parts();

@@ -37,7 +37,10 @@ impl Hello {
 
     /// Only the one encoding of a hello is taken, so that the transcript covers every bit.
     pub(super) async fn read(peer: &mut (impl AsyncRead + Unpin)) -> Result<Self, SyncError> {
-        let (mut head, mut nonce, mut lineage, mut digest) = ([0; 10], [0; 32], [0; 16], [0; 32]);
+        let mut head = [0; 10];
+        let mut nonce = [0; 32];
+        let mut lineage = [0; 16];
+        let mut digest = [0; 32];
         for field in [&mut head[..], &mut nonce, &mut lineage, &mut digest] {
             peer.read_exact(field).await?;
         }

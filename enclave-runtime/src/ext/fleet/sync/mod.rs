@@ -97,10 +97,8 @@ impl Peers {
         let mut exchanges = JoinSet::new();
         for name in &self.names {
             let found = self.egress.look_up(name).await;
-            for address in found
-                .inspect_err(|error| self.report_once(name.to_string(), error))
-                .unwrap_or_default()
-            {
+            let found = found.inspect_err(|error| self.report_once(name.to_string(), error));
+            for address in found.unwrap_or_default() {
                 exchanges.spawn(self.clone().sync_with(name.clone(), address, is_urgent));
             }
         }
@@ -118,10 +116,8 @@ impl Peers {
             let peer = peer.map_err(std::io::Error::other)?;
             exchange::pull(&self.auth, &self.store, peer, is_urgent).await
         };
-        match timeout(EXCHANGE_TIME, exchange)
-            .await
-            .unwrap_or(Err(SyncError::TimedOut(EXCHANGE_TIME)))
-        {
+        let outcome = timeout(EXCHANGE_TIME, exchange).await;
+        match outcome.unwrap_or(Err(SyncError::TimedOut(EXCHANGE_TIME))) {
             Ok(outcome) => outcome != Outcome::Pulled,
             Err(failure) => {
                 self.report(&failure, format_args!("got nothing from {address}"));

@@ -90,8 +90,10 @@ async fn record(
     flips: [Option<usize>; 2],
     is_urgent: bool,
 ) -> Recording {
-    let ((near, parent_near), (parent_far, far)) = (duplex(1 << 16), duplex(1 << 16));
-    let ((from_near, to_near), (from_far, to_far)) = (split(parent_near), split(parent_far));
+    let (near, parent_near) = duplex(1 << 16);
+    let (parent_far, far) = duplex(1 << 16);
+    let (from_near, to_near) = split(parent_near);
+    let (from_far, to_far) = split(parent_far);
     let (pulled, given, up, down) = tokio::join!(
         pull(&receiver.auth, &receiver.store, near, is_urgent),
         serve(&sender.auth, &sender.store, far, || {}),
@@ -105,7 +107,8 @@ async fn record(
 async fn a_peer_of_the_same_image_gets_the_state_and_the_parent_sees_none_of_it() {
     let dir = tempfile::tempdir().unwrap();
     let boot = || Enclave::boot(dir.path(), &image("a"), "");
-    let (sender, receiver) = (boot().with_secret(), boot());
+    let sender = boot().with_secret();
+    let receiver = boot();
     let Recording { pulled, down, .. } = exchange(&receiver, &sender, [None; 2]).await;
     assert_eq!(pulled.unwrap(), Outcome::Pulled);
     assert!(receiver.has_secret());
@@ -130,7 +133,8 @@ async fn another_image_a_debug_enclave_and_another_role_get_nothing_and_give_not
     let other_image = image("b").with_pcr(3, extended_pcr(ROLE.as_bytes()));
     for (theirs, rule) in [(other_image, "pcr"), (debug, "debug"), (image("a"), "role")] {
         let boot = |measured| Enclave::boot(dir.path(), measured, &role);
-        let (sender, stranger) = (boot(&ours).with_secret(), boot(&theirs));
+        let sender = boot(&ours).with_secret();
+        let stranger = boot(&theirs);
         let given = exchange(&stranger, &sender, [None; 2]).await.given;
         match given.unwrap_err() {
             SyncError::Refused(refusal) => assert_eq!(refusal.rule(), rule),
@@ -266,7 +270,8 @@ async fn only_another_enclaves_document_shows_that_a_peer_has_a_write() {
 async fn a_replay_of_either_side_gets_nothing() {
     let dir = tempfile::tempdir().unwrap();
     let boot = || Enclave::boot(dir.path(), &image("a"), "");
-    let (sender, late) = (boot().with_secret(), boot());
+    let sender = boot().with_secret();
+    let late = boot();
     let Recording { up, down, .. } = exchange(&boot(), &sender, [None; 2]).await;
 
     let mut answer = Vec::new();
@@ -283,7 +288,8 @@ async fn a_replay_of_either_side_gets_nothing() {
 async fn an_exchange_with_any_field_altered_gives_nothing() {
     let dir = tempfile::tempdir().unwrap();
     let boot = || Enclave::boot(dir.path(), &image("a"), "");
-    let (sender, receiver) = (boot().with_secret(), boot());
+    let sender = boot().with_secret();
+    let receiver = boot();
     // The magic, flags, nonce, lineage and digest; the key; what follows it; and a document.
     for offset in [0, 9, 10, 42, 58, 94, 125, 140, 400, 2000] {
         for flips in [[Some(offset), None], [None, Some(offset)]] {

@@ -45,7 +45,7 @@ impl Envelope {
         let mut content = Zeroizing::new(self.content);
         let length = aes.decrypt(&mut content, iv)?.len();
         content.truncate(length);
-        Ok(Secret::new(content))
+        Ok(Secret(content))
     }
 }
 
