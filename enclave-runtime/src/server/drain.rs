@@ -10,7 +10,7 @@ use tokio::sync::oneshot;
 use tokio::time::{sleep, timeout};
 use vestibule_transport::{Serving, Workers, lock};
 
-use super::health::Phase;
+use super::health::{Phase, Reason};
 use super::state::State;
 use crate::logs;
 use crate::platform::sys;
@@ -50,7 +50,7 @@ pub(super) async fn clients(state: &State, listeners: &mut Vec<Serving>) {
 ///
 /// An executor must not wait for the parent, so for an async caller a thread does.
 pub(super) fn stop(state: Arc<State>, threads: Workers) -> oneshot::Receiver<()> {
-    let not_ready = state.health.hold_for_app();
+    let not_ready = state.health.hold(Reason::App);
     state.undrained.fetch_max(state.limiter.open_connections() as u64, Relaxed);
     state.limiter.close();
 
