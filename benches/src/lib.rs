@@ -4,7 +4,8 @@
 
 use tokio::sync::mpsc;
 use vestibule_transport::link::{self, Budget, Config, Link, Role, Stream};
-use vestibule_transport::{Network, Socket};
+use vestibule_transport::relay::Relay;
+use vestibule_transport::{Counters, Network, Socket};
 
 /// How many streams may be opened before one is accepted.
 const BACKLOG: usize = 16;
@@ -13,13 +14,29 @@ const BACKLOG: usize = 16;
 pub type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
 
 /// Both ends of a connection, in a simulation whose folder `address` may name as `{dir}`.
-pub async fn socket_pair(address: &str) -> Result<(Socket, Socket)> {
+async fn socket_pair(address: &str) -> Result<(Socket, Socket)> {
     let dir = tempfile::tempdir()?;
     let network = Network::simulated(dir.path());
     let listener =
         network.listen(&address.replace("{dir}", &dir.path().to_string_lossy()).parse()?)?;
     let dialled = network.connect(listener.address()).await?;
     Ok((dialled, listener.register()?.accept().await.register()?))
+}
+
+/// A client of `address`, and the server that a relay joins it to by a socket.
+pub async fn raw_relay(address: &str) -> Result<(Socket, Socket)> {
+    let (client, front) = socket_pair(address).await?;
+    let (back, server) = socket_pair("vsock:16:1").await?;
+    tokio::spawn(async move { Relay::new(&Counters::default()).sockets(&front, &back).await });
+    Ok((client, server))
+}
+
+/// A client of `address`, and the server that a relay joins it to by a link.
+pub async fn link_relay(address: &str) -> Result<(Socket, Stream)> {
+    let (client, front) = socket_pair(address).await?;
+    let (back, server) = LinkPair::new().await?.stream().await?;
+    tokio::spawn(async move { Relay::new(&Counters::default()).over_link(&front, &back).await });
+    Ok((client, server))
 }
 
 /// Both ends of one link.

@@ -3,31 +3,17 @@
 use criterion::{BenchmarkGroup, Criterion, Throughput, measurement::WallTime};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::runtime::Runtime;
-use vestibule_benches::{LinkPair, socket_pair};
-use vestibule_transport::Counters;
-use vestibule_transport::relay::Relay;
+use vestibule_benches::{LinkPair, link_relay, raw_relay};
 
 const SMALL: usize = 128;
 const BULK: usize = 4 << 20;
 
 pub(crate) fn relay(criterion: &mut Criterion) {
     let runtime = runtime();
-    let (client, server) = runtime.block_on(async {
-        let (client, front) = socket_pair("tcp:127.0.0.1:0").await.unwrap();
-        let (back, server) = socket_pair("vsock:16:1").await.unwrap();
-        tokio::spawn(async move { Relay::new(&Counters::default()).sockets(&front, &back).await });
-        (client, server)
-    });
+    let (client, server) = runtime.block_on(raw_relay("tcp:127.0.0.1:0")).unwrap();
     both_ways(&mut criterion.benchmark_group("relay/raw"), &runtime, client, server);
 
-    let (client, server) = runtime.block_on(async {
-        let (client, front) = socket_pair("tcp:127.0.0.1:0").await.unwrap();
-        let (back, server) = LinkPair::new().await.unwrap().stream().await.unwrap();
-        tokio::spawn(
-            async move { Relay::new(&Counters::default()).over_link(&front, &back).await },
-        );
-        (client, server)
-    });
+    let (client, server) = runtime.block_on(link_relay("tcp:127.0.0.1:0")).unwrap();
     both_ways(&mut criterion.benchmark_group("relay/link"), &runtime, client, server);
 }
 
@@ -37,21 +23,19 @@ pub(crate) fn link(criterion: &mut Criterion) {
     let mut link = runtime.block_on(LinkPair::new()).unwrap();
     let mut pairs: Vec<_> = (0..100).map(|_| runtime.block_on(link.stream()).unwrap()).collect();
     let mut message = [0; SMALL];
-    group.throughput(Throughput::Elements(100)).bench_function(
-        "100 streams, a message each",
-        |bencher| {
-            bencher.iter(|| {
-                runtime.block_on(async {
-                    for (near, _) in &mut pairs {
-                        near.write_all(&message).await.unwrap();
-                    }
-                    for (_, far) in &mut pairs {
-                        far.read_exact(&mut message).await.unwrap();
-                    }
-                });
+    group.throughput(Throughput::Elements(100));
+    group.bench_function("100 streams, a message each", |bencher| {
+        bencher.iter(|| {
+            runtime.block_on(async {
+                for (near, _) in &mut pairs {
+                    near.write_all(&message).await.unwrap();
+                }
+                for (_, far) in &mut pairs {
+                    far.read_exact(&mut message).await.unwrap();
+                }
             });
-        },
-    );
+        });
+    });
     let (near, far) = pairs.remove(0);
     both_ways(&mut group, &runtime, near, far);
 }

@@ -74,7 +74,7 @@ impl Http1 {
             (Err(_), Poll::Ready(Err(cause))) => Err(cause.into()),
             (Err(failure), _) => Err(failure),
             (Ok(()), sent) => {
-                self.idle = self.parser.keep_alive() && matches!(sent, Poll::Ready(Ok(())));
+                self.idle = self.parser.keep_alive && matches!(sent, Poll::Ready(Ok(())));
                 Ok(&self.parser.reply)
             }
         }

@@ -6,9 +6,9 @@ use std::task::Poll;
 use bytes::Bytes;
 use h2::Reason;
 use h2::client::{Builder, SendRequest};
-use tokio::io::{AsyncRead, AsyncWrite};
 use vestibule_attest::client::Challenge;
 
+use super::http1::Stream;
 use super::reply::Reply;
 use super::request::Message;
 use crate::load::Failure;
@@ -22,9 +22,7 @@ pub(super) struct Http2 {
 }
 
 impl Http2 {
-    pub(super) async fn start(
-        stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
-    ) -> Result<Self, Failure> {
+    pub(super) async fn start(stream: impl Stream) -> Result<Self, Failure> {
         let (sender, connection) = Builder::new()
             .enable_push(false)
             .initial_window_size(WINDOW)

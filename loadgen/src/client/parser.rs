@@ -16,7 +16,8 @@ const MAX_HEADERS: usize = 128;
 pub(super) struct Parser {
     pub(super) reply: Reply,
     state: State,
-    keep_alive: bool,
+    /// Whether the connection may carry another request.
+    pub(super) keep_alive: bool,
     /// The reply to a HEAD describes a body that does not follow.
     is_to_head: bool,
 }
@@ -41,11 +42,6 @@ enum State {
 impl Parser {
     pub(super) fn is_complete(&self) -> bool {
         self.state == State::Complete
-    }
-
-    /// Whether the connection may carry another request.
-    pub(super) fn keep_alive(&self) -> bool {
-        self.keep_alive
     }
 
     /// Gets ready for the reply to `message`.
@@ -245,7 +241,7 @@ mod tests {
             ("1.0 200 OK\r\nContent-Length: 0", false),
             ("1.0 200 OK\r\nContent-Length: 0\r\nConnection: Keep-Alive", true),
         ] {
-            assert_eq!(read(&format!("HTTP/{head}\r\n\r\n"), 99).unwrap().keep_alive(), reused);
+            assert_eq!(read(&format!("HTTP/{head}\r\n\r\n"), 99).unwrap().keep_alive, reused);
         }
     }
 

@@ -168,10 +168,8 @@ mod tests {
     #[test]
     fn the_request_has_the_path_and_query_but_no_fragment() {
         let url = "http://[::1]:8080?a=b#top".parse().unwrap();
-        assert_eq!(
-            Request::default().http1(&url),
-            "GET /?a=b HTTP/1.1\r\nHost: [::1]:8080\r\n\r\n"
-        );
+        let wire = "GET /?a=b HTTP/1.1\r\nHost: [::1]:8080\r\n\r\n";
+        assert_eq!(Request::default().http1(&url), wire);
     }
 
     #[test]

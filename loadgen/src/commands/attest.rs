@@ -13,7 +13,7 @@ use vestibule_attest::nsm::{Measured, Nsm};
 use vestibule_measure::units::grouped;
 use vestibule_transport::Address;
 
-use super::options::{self, Format, Generator, Outputs, ServerOptions};
+use super::options::{self, Generator, Outputs, ServerOptions};
 use crate::client::{AttestationClient, NsmClient, Security, Target, Url};
 use crate::console;
 use crate::error::Error;
@@ -72,16 +72,12 @@ impl Attest {
             self.measure(Source::https(&target), &plan, here(platform, None))
         } else if self.nsm {
             let device = Source::device(self.server.simulate.as_deref())?;
-            let plan = Plan { clients: 1, ..plan };
-            self.measure(
-                vec![device],
-                &plan,
-                Environment::here(self.server.platform(None), 1, None),
-            )
+            let environment = Environment::here(self.server.platform(None), 1, None);
+            self.measure(vec![device], &Plan { clients: 1, ..plan }, environment)
         } else {
             let workers = self.workers.unwrap_or_else(options::default_threads);
             let stack = Stack::start(stack::Mode::Simulation, workers)?;
-            let mut sources = vec![Source::device(Some(stack.folder()))?];
+            let mut sources = vec![Source::device(Some(&stack.folder))?];
             sources.extend(Source::https(&stack.attested()?));
             self.measure(sources, &plan, here(Platform::Simulated, Some(workers)))
         }
@@ -111,8 +107,18 @@ impl Attest {
         describe(&mut report, &sources, &runs, &signatures);
         console::result(&report)?;
         report::check(&runs)?;
-        let metrics = Metrics::new(&runs, &signatures, plan);
-        self.outputs.save(&report, &metrics, "attest", Format::USUAL)
+        let device = runs.iter().find(|run| run.name == Source::DEVICE);
+        let sources = runs.iter().zip(signatures).map(|(run, signatures_verified)| {
+            let metrics = SourceMetrics {
+                run: Summary::from(&run.tally),
+                busy: run.tally.busy,
+                signatures_verified,
+                ratio_to_nsm: device.and_then(|device| run.ratio_to(device)),
+            };
+            (report::key(&run.name), metrics)
+        });
+        let metrics = Metrics { clients: plan.clients, sources: sources.collect() };
+        self.outputs.save(&report, &metrics, "attest", Outputs::USUAL)
     }
 }
 
@@ -180,9 +186,7 @@ fn describe(report: &mut Report, sources: &[Source], runs: &[Run], signatures: &
                 format!("{replies} documents, of which only the nonce was checked")
             }
             Source::Https(Mode::Plain, ..) => format!("{signatures} documents verified"),
-            Source::Https(..) => {
-                format!("{signatures} documents and {replies} proofs verified")
-            }
+            Source::Https(..) => format!("{signatures} documents and {replies} proofs verified"),
         };
         format!("{}: {checked}.", run.name)
     });
@@ -204,20 +208,4 @@ struct SourceMetrics<'a> {
     busy: u64,
     signatures_verified: u64,
     ratio_to_nsm: Option<f64>,
-}
-
-impl<'a> Metrics<'a> {
-    fn new(runs: &'a [Run], signatures: &[u64], plan: &Plan) -> Self {
-        let device = runs.iter().find(|run| run.name == Source::DEVICE);
-        let sources = runs.iter().zip(signatures).map(|(run, &signatures_verified)| {
-            let metrics = SourceMetrics {
-                run: Summary::from(&run.tally),
-                busy: run.tally.busy,
-                signatures_verified,
-                ratio_to_nsm: device.and_then(|device| run.ratio_to(device)),
-            };
-            (report::key(&run.name), metrics)
-        });
-        Self { clients: plan.clients, sources: sources.collect() }
-    }
 }

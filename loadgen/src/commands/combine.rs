@@ -6,7 +6,7 @@ use clap::Args;
 
 use super::options;
 use crate::error::Error;
-use crate::report::{self, Page, Report};
+use crate::report::{self, Report};
 
 #[derive(Debug, Args)]
 pub(crate) struct Combine {
@@ -22,6 +22,6 @@ pub(crate) struct Combine {
 impl Combine {
     pub(crate) fn run(self) -> Result<(), Error> {
         let reports = self.results.iter().map(|path| Report::load(path));
-        report::save(&self.html, Page(&reports.collect::<Result<Vec<_>, _>>()?))
+        report::save(&self.html, report::page(&reports.collect::<Result<Vec<_>, _>>()?))
     }
 }

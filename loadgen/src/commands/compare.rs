@@ -5,9 +5,8 @@ use std::collections::BTreeMap;
 use clap::Args;
 use http::Method;
 use serde::Serialize;
-use vestibule_attest::VerifiedDocument;
 
-use super::options::{self, Format, Generator, OpenPaths, Outputs, PATHS, Paths, RequestOptions};
+use super::options::{self, Generator, OpenPaths, Outputs, PATHS, Paths, RequestOptions};
 use crate::client::{Expected, HttpClient, Request};
 use crate::console;
 use crate::error::Error;
@@ -104,10 +103,14 @@ impl Compare {
             let share_of_direct = run.ratio_to(direct);
             (report::key(&run.name), PathMetrics { run: (&run.tally).into(), share_of_direct })
         });
-        let attestation = attestation?.map(Attestation::from);
+        let attestation = attestation?.map(|verified| Attestation {
+            verified: true,
+            signed_by_aws: verified.is_from_aws(),
+            pcr0: hex::encode(verified.document().pcr(0).unwrap_or_default()),
+        });
         let metrics =
             Metrics { clients: plan.clients, rounds, paths: paths.collect(), attestation };
-        self.outputs.save(&report, &metrics, "compare", Format::USUAL)
+        self.outputs.save(&report, &metrics, "compare", Outputs::USUAL)
     }
 
     /// hello-world's own page has a known body, so that is checked unasked.
@@ -121,16 +124,6 @@ impl Compare {
             request.expected = Expected::Exactly("hello world".into());
         }
         Ok(request)
-    }
-}
-
-impl From<VerifiedDocument> for Attestation {
-    fn from(verified: VerifiedDocument) -> Self {
-        Self {
-            verified: true,
-            signed_by_aws: verified.is_from_aws(),
-            pcr0: hex::encode(verified.document().pcr(0).unwrap_or_default()),
-        }
     }
 }
 

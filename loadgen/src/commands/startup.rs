@@ -7,12 +7,12 @@ use std::time::{Duration, Instant};
 use clap::{Args, value_parser};
 use serde::Serialize;
 use vestibule_attest::Nonce;
-use vestibule_measure::chart::{Axis, Bar, Bars, Chart, Unit};
+use vestibule_measure::chart::{Axis, Bar, Chart, Unit};
 use vestibule_measure::stats;
 use vestibule_measure::units::{micros, time};
 use vestibule_transport::Address;
 
-use super::options::{self, Format, Outputs, ServerOptions};
+use super::options::{self, Outputs, ServerOptions};
 use crate::client::{Expected, Milestone, Request, Target, Url};
 use crate::console;
 use crate::error::Error;
@@ -103,7 +103,7 @@ impl Startup {
             ));
         }
         console::result(&report)?;
-        self.outputs.save(&report, &metrics, "startup", Format::USUAL)
+        self.outputs.save(&report, &metrics, "startup", Outputs::USUAL)
     }
 
     fn target(&self) -> Result<Option<Target>, Error> {
@@ -179,6 +179,6 @@ impl Metrics {
             Some(Bar { name: phase.name.into(), start, length: phase.median_us })
         });
         let axis = Axis::linear("Time since launch", Unit::Micros);
-        report.add(Block::Chart(Chart::bars("The median of each phase", Bars::new(axis, bars))));
+        report.add(Block::Chart(Chart::bars("The median of each phase", axis, bars)));
     }
 }

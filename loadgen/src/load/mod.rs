@@ -10,12 +10,11 @@ mod worker;
 use std::fmt;
 use std::time::Duration;
 
+use vestibule_measure::units::{counted, grouped};
+
 pub(crate) use self::failure::Failure;
 pub(crate) use self::pool::ClientPool;
 pub(crate) use self::rounds::interleave;
-
-use vestibule_measure::units::{counted, grouped};
-
 use self::schedule::Schedule;
 pub(crate) use self::tally::{Distribution, Tally};
 pub(crate) use self::worker::event_loop;

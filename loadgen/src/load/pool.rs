@@ -60,7 +60,7 @@ fn collect(reports: &mpsc::Receiver<Tally>, schedule: &Schedule) -> Tally {
         match reports.recv_timeout(STATUS_INTERVAL) {
             Ok(tally) => total.merge(tally),
             Err(mpsc::RecvTimeoutError::Timeout) => {
-                let seconds = schedule.start().elapsed().as_secs();
+                let seconds = schedule.start.elapsed().as_secs();
                 console::status(format_args!("  {} requests in {seconds} s", schedule.taken()));
             }
             Err(mpsc::RecvTimeoutError::Disconnected) => break,

@@ -20,7 +20,7 @@ const NANOS_PER_SECOND: u128 = 1_000_000_000;
 const MIN_SLEEP: Duration = Duration::from_micros(40);
 
 pub(super) struct Schedule {
-    start: Instant,
+    pub(super) start: Instant,
     /// How many requests there are, if that is known.
     count: Option<u64>,
     /// When the last request may go, if there is such a time.
@@ -110,10 +110,6 @@ impl Schedule {
     pub(super) fn abandon(&self) {
         self.abandoned.store(true, Relaxed);
         self.due.close();
-    }
-
-    pub(super) fn start(&self) -> Instant {
-        self.start
     }
 
     /// How many requests the clients have taken, give or take one each at the end.

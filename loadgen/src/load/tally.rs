@@ -47,11 +47,8 @@ impl Tally {
 
     /// Adds a run that took place after this one.
     pub(crate) fn append(&mut self, later: Self) {
-        self.merge(Self {
-            elapsed: self.elapsed + later.elapsed,
-            cpu: self.cpu + later.cpu,
-            ..later
-        });
+        let elapsed = self.elapsed + later.elapsed;
+        self.merge(Self { elapsed, cpu: self.cpu + later.cpu, ..later });
     }
 
     /// Adds a run that took place at the same time as this one.

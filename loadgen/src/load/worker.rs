@@ -105,7 +105,7 @@ async fn drive<C: Client>(
     plan: Plan,
     tally: Arc<Mutex<Tally>>,
 ) -> C {
-    let mut free_since = schedule.start();
+    let mut free_since = schedule.start;
     let mut unanswered_since = None;
     while let Some(due) = schedule.next().await {
         let mut sent = due;
@@ -124,7 +124,7 @@ async fn drive<C: Client>(
 
         {
             let mut tally = lock(&tally);
-            tally.elapsed = free_since - schedule.start();
+            tally.elapsed = free_since - schedule.start;
             match &outcome {
                 Ok(()) => tally.latency.record(free_since - due),
                 Err(failure) => tally.fail(failure, 1),

@@ -6,7 +6,6 @@ mod markdown;
 mod run;
 mod summary;
 mod table;
-mod text;
 
 use std::fmt;
 use std::path::Path;
@@ -15,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use vestibule_measure::chart::{self, Chart};
 
 pub(crate) use self::environment::{Environment, Platform, cores};
-pub(crate) use self::html::Page;
+pub(crate) use self::html::page;
 pub(crate) use self::run::{Run, check, key, latency_chart, problem};
 pub(crate) use self::summary::Summary;
 pub(crate) use self::table::{Column, Table};
@@ -59,11 +58,8 @@ impl Report {
         let mut limited =
             runs.into_iter().filter_map(|run| Some((&run.name, run.tally.generator_limit()?)));
         if let Some((name, reason)) = limited.next() {
-            let others = match limited.map(|(name, _)| name.as_str()).collect::<Vec<_>>().join(", ")
-            {
-                names if names.is_empty() => names,
-                names => format!(" It was for {names} too."),
-            };
+            let names = limited.map(|(name, _)| name.as_str()).collect::<Vec<_>>().join(", ");
+            let others = if names.is_empty() { names } else { format!(" It was for {names} too.") };
             self.add(Block::Warning(format!(
                 "The generator was the limit for {name}: {reason}.{others} \
                  The server may do better than this shows; try more cores and --threads."
@@ -81,14 +77,14 @@ impl Report {
     }
 
     pub(crate) fn html(&self) -> String {
-        Page(std::slice::from_ref(self)).to_string()
+        page(std::slice::from_ref(self)).to_string()
     }
 
     pub(crate) fn markdown(&self) -> String {
-        markdown::Markdown(self).to_string()
+        fmt::from_fn(|f| markdown::write(f, self)).to_string()
     }
 
-    /// An object with the environment, the keys of `figures`, and this report for [`Self::load`].
+    /// An object with the environment, the keys of `metrics`, and this report for [`Self::load`].
     pub(crate) fn json(&self, metrics: &impl Serialize) -> serde_json::Result<String> {
         #[derive(Serialize)]
         struct Metrics<'a, T> {
@@ -99,8 +95,8 @@ impl Report {
         let metrics = Metrics { environment: &self.environment, metrics };
         let metrics = serde_json::to_string_pretty(&metrics)?;
         // The report stays on one line: its charts' points would bury the figures.
-        let (open, report) =
-            (metrics.trim_end_matches('}').trim_end(), serde_json::to_string(self)?);
+        let report = serde_json::to_string(self)?;
+        let open = metrics.trim_end_matches('}').trim_end();
         Ok(format!("{open},\n  \"report\": {report}\n}}\n"))
     }
 

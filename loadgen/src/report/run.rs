@@ -22,6 +22,11 @@ impl Run {
         names.iter().zip(tallies).map(|(&name, tally)| Self::new(name, tally)).collect()
     }
 
+    /// The tally, if [`check`] passes it.
+    pub(crate) fn checked(self) -> Result<Tally, Error> {
+        check(std::slice::from_ref(&self)).map(|()| self.tally)
+    }
+
     /// This run's rate as a multiple of `base`'s, if that has one.
     pub(crate) fn ratio_to(&self, base: &Self) -> Option<f64> {
         Some(self.tally.rate() / base.tally.rate()).filter(|ratio| ratio.is_finite())

@@ -101,14 +101,11 @@ impl fmt::Display for Table {
         let width = |column: usize| {
             rows().filter_map(|row| Some(row.get(column)?.chars().count())).max().unwrap_or(0)
         };
-        let lines = rows().map(|row| {
-            let cells =
-                row.iter().enumerate().map(|(column, cell)| match (column, width(column)) {
-                    (0, width) => format!("{cell:width$}"),
-                    (_, width) => format!("  {cell:>width$}"),
-                });
-            cells.collect::<String>()
-        });
+        let pad = |(column, cell): (usize, &String)| match (column, width(column)) {
+            (0, width) => format!("{cell:width$}"),
+            (_, width) => format!("  {cell:>width$}"),
+        };
+        let lines = rows().map(|row| row.iter().enumerate().map(pad).collect::<String>());
         f.write_str(&lines.collect::<Vec<_>>().join("\n"))
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::io::{self, BufRead, BufReader, Write};
 use std::os::unix::process::CommandExt;
-use std::process::{self, ChildStdout, Command, ExitStatus, Stdio};
+use std::process::{self, ChildStdout, Command, Stdio};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
 use std::time::Duration;
@@ -66,9 +66,8 @@ impl Child {
         let mut child = Self { role, process, announcements: HashMap::new(), answers, meter };
 
         let (announce, announced) = mpsc::sync_channel(1);
-        thread::Builder::new()
-            .spawn(move || read_output(output, announce, answer))
-            .cannot(&step)?;
+        let read = move || read_output(output, announce, answer);
+        thread::Builder::new().spawn(read).cannot(&step)?;
         child.announcements = announced
             .recv_timeout(REPLY_TIMEOUT)
             .map_err(|cause| match cause {
@@ -102,9 +101,9 @@ impl Child {
         Ok(usage)
     }
 
-    /// How it ended, if it has.
-    pub(super) fn status(&mut self) -> Option<ExitStatus> {
-        self.process.try_wait().ok().flatten()
+    /// Whether it has ended, and not with success.
+    pub(super) fn has_failed(&mut self) -> bool {
+        matches!(self.process.try_wait(), Ok(Some(status)) if !status.success())
     }
 }
 

@@ -13,7 +13,7 @@ mod tap;
 mod testbed;
 mod usage;
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Instant;
 
 use vestibule_attest::{Verifier, danger};
@@ -28,9 +28,8 @@ pub(crate) use self::service::{Service, first_reply};
 pub(crate) use self::tap::Crossings;
 pub(crate) use self::testbed::{Design, Observer, Reading, Testbed};
 pub(crate) use self::usage::{HardwareCounters, Usage, Work};
-use crate::client::{Milestone, Security, Target};
+use crate::client::{Milestone, Security, Target, Version};
 use crate::error::{Context, Error};
-use crate::report::Platform;
 
 const PLAIN_PORT: u16 = 8080;
 const TLS_PORT: u16 = 8443;
@@ -45,30 +44,18 @@ pub(crate) enum Mode {
     Lab,
 }
 
-impl Mode {
-    pub(crate) fn platform(self) -> Platform {
-        match self {
-            Self::Simulation => Platform::Simulated,
-            Self::Lab => Platform::Emulated,
-        }
-    }
-}
-
 /// The running programs, and the ways to reach `/hello-world`. Dropping it stops them.
 #[derive(Debug)]
 pub(crate) struct Stack {
-    /// Plain HTTP through the proxy.
-    pub(crate) proxied: Target,
-    /// Plain HTTP on the enclave's own VSOCK port.
-    pub(crate) vsock: Target,
-    /// Plain HTTP on TCP.
-    pub(crate) direct: Target,
+    /// Plain HTTP: through the proxy, on the enclave's own VSOCK port, and on TCP.
+    targets: [Target; 3],
     /// When hello-world was launched.
     pub(crate) launched: Instant,
     /// When each program was ready.
     pub(crate) milestones: [Milestone; 2],
     proxied_tls: Address,
-    folder: PathBuf,
+    /// The simulation's folder.
+    pub(crate) folder: PathBuf,
     /// In the order in which they stop.
     _children: [Child; 3],
 }
@@ -104,11 +91,13 @@ impl Stack {
         let proxy = Child::start(Role::Proxy, &proxy)?;
         let milestones = [app_ready, ("proxy ready", Instant::now())];
 
-        let target = |address| Target::hello_world(network.clone(), address, Security::Plain);
+        let addresses = [
+            proxy.address(&format!("ingress:{PLAIN_PORT}"))?,
+            Address::Vsock { cid, port: PLAIN_PORT.into() },
+            app.address("direct")?,
+        ];
         Ok(Self {
-            proxied: target(proxy.address(&format!("ingress:{PLAIN_PORT}"))?),
-            vsock: target(Address::Vsock { cid, port: PLAIN_PORT.into() }),
-            direct: target(app.address("direct")?),
+            targets: addresses.map(|it| Target::hello_world(network.clone(), it, Security::Plain)),
             launched,
             milestones,
             proxied_tls: proxy.address(&format!("ingress:{TLS_PORT}"))?,
@@ -117,16 +106,16 @@ impl Stack {
         })
     }
 
-    /// The simulation's folder.
-    pub(crate) fn folder(&self) -> &Path {
-        &self.folder
+    /// The full, no-proxy and direct ways to `path`, or else to `/hello-world`.
+    pub(crate) fn targets(&self, path: Option<&str>, version: Version) -> [Target; 3] {
+        self.targets.each_ref().map(|it| Target { version, ..it.at(path.unwrap_or(&it.url.path)) })
     }
 
     /// TLS through the proxy, to this hello-world and no other, under the simulator's root.
     pub(crate) fn attested(&self) -> Result<Target, Error> {
         let policy = danger::policy_from_file(self.folder.join("policy.yaml"));
         let security = Security::Attested(Verifier::new(policy.map_err(Error::unusable)?).into());
-        Ok(Target { address: self.proxied_tls.clone(), security, ..self.proxied.clone() })
+        Ok(Target { address: self.proxied_tls.clone(), security, ..self.targets[0].clone() })
     }
 }
 

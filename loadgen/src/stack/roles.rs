@@ -2,7 +2,6 @@
 
 use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
 use std::process::{self, Command, ExitCode, Stdio};
 use std::time::Duration;
 use std::{env, fmt, io, iter, thread};
@@ -106,18 +105,14 @@ fn run_shell(script: &[OsString]) -> Result<ExitCode, Error> {
     Ok(if status.success() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
+/// Makes a folder in `TMPDIR`, if sockets fit under that and its name fits on a line.
 fn temporary_folder() -> Result<TempDir, Error> {
-    let parent = temp_dir();
+    let fits = |name: &str| name.len() <= MAX_TEMP_DIR_LEN && !name.contains('\n');
+    let parent = (std::path::absolute(env::temp_dir()).ok())
+        .filter(|path| path.to_str().is_some_and(fits))
+        .unwrap_or_else(|| "/tmp".into());
     (tempfile::Builder::new().prefix("vestibule-").tempdir_in(&parent))
         .cannot(format_args!("make a folder in {}", parent.display()))
-}
-
-/// `TMPDIR`, if sockets fit under it and its name fits on a line.
-fn temp_dir() -> PathBuf {
-    let fits = |name: &str| name.len() <= MAX_TEMP_DIR_LEN && !name.contains('\n');
-    (std::path::absolute(env::temp_dir()).ok())
-        .filter(|path| path.to_str().is_some_and(fits))
-        .unwrap_or_else(|| "/tmp".into())
 }
 
 /// Answers each line of standard input with this process's usage.

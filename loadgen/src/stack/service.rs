@@ -31,11 +31,6 @@ impl Service {
         let launched = Instant::now();
         Ok(Self { shell: Child::start(Role::Shell, &[script.into()])?, launched })
     }
-
-    /// A command may also succeed and leave its server elsewhere, as `nitro-cli run-enclave` does.
-    fn has_failed(&mut self) -> bool {
-        self.shell.status().is_some_and(|status| !status.success())
-    }
 }
 
 /// Asks until a request succeeds, and returns that attempt's milestones, its start being the first.
@@ -59,7 +54,8 @@ pub(crate) fn first_reply(
             Ok(Err(failure)) => last = failure,
             Err(_) => break,
         }
-        if service.as_mut().is_some_and(|service| service.has_failed()) {
+        // A command may also succeed and leave its server elsewhere, as `nitro-cli run-enclave` does.
+        if service.as_mut().is_some_and(|service| service.shell.has_failed()) {
             return Err(Error::Failed("the command failed before its server answered".into()));
         }
         thread::sleep(MIN_RETRY_PAUSE.max(start.elapsed() / 100));

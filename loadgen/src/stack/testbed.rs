@@ -54,8 +54,8 @@ pub(crate) struct Testbed {
 
 impl Testbed {
     pub(crate) fn start(design: Design, key: KeyType, observer: Observer) -> Result<Self, Error> {
-        let folder_owner = Child::start(Role::TempFolder, &[])?;
-        let folder = folder_owner.announced("folder")?.to_owned();
+        let _folder_owner = Child::start(Role::TempFolder, &[])?;
+        let folder = _folder_owner.announced("folder")?.to_owned();
         let start = |role: Role, args: &[String]| {
             let meter = match observer {
                 Observer::Kernel | Observer::Tap => Meter::Kernel,
@@ -71,13 +71,7 @@ impl Testbed {
             let server = start(Role::Bare, &[key.word().into()])?;
             let target = target(server.address("direct")?);
             let others = vec![server];
-            return Ok(Self {
-                target,
-                others,
-                tap: None,
-                enclave: None,
-                _folder_owner: folder_owner,
-            });
+            return Ok(Self { target, others, tap: None, enclave: None, _folder_owner });
         }
 
         let mut others = Vec::new();
@@ -107,7 +101,7 @@ impl Testbed {
         let proxy = start(Role::Proxy, &[shared, own.into()].concat())?;
         let target = target(proxy.address(&format!("ingress:{TLS_PORT}"))?);
         others.insert(0, proxy);
-        Ok(Self { target, others, tap, enclave: Some(enclave), _folder_owner: folder_owner })
+        Ok(Self { target, others, tap, enclave: Some(enclave), _folder_owner })
     }
 
     pub(crate) fn read(&mut self) -> Result<Reading, Error> {

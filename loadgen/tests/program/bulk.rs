@@ -21,24 +21,18 @@ fn it_measures_each_way_on_each_path_and_times_downloads() {
         assert!(number(&metrics["flat_out"]["paths"][path]["bytes_per_second"]) > 0.0);
         let step = &metrics["steps"][0];
         assert_eq!(step["offered_bytes_per_second"], 1e6);
-        assert!(
-            (1.0..=1.001e6).contains(&number(&step["paths"][path]["bytes_per_second"])),
-            "{step}"
-        );
+        let achieved = number(&step["paths"][path]["bytes_per_second"]);
+        assert!((1.0..=1.001e6).contains(&achieved), "{step}");
     }
 
     let downloads = json["downloads"].as_array().unwrap();
-    assert_eq!(
-        downloads.iter().map(|it| number(&it["bytes"])).collect::<Vec<_>>(),
-        [1e3, 1e4, 2e4]
-    );
+    assert_eq!(Vec::from_iter(downloads.iter().map(|it| number(&it["bytes"]))), [1e3, 1e4, 2e4]);
     let [full, _, direct] = PATHS.map(|path| &downloads[0]["paths"][path]);
     let mut samples: Vec<_> = full["samples_us"].as_array().unwrap().iter().map(number).collect();
     samples.sort_by(f64::total_cmp);
     let mean = samples[2..8].iter().sum::<f64>() / 6.0;
-    assert!(
-        (number(&full["ratio_to_direct"]) - mean / number(&direct["trimmed_mean_us"])).abs() < 1e-6
-    );
+    let ratio = mean / number(&direct["trimmed_mean_us"]);
+    assert!((number(&full["ratio_to_direct"]) - ratio).abs() < 1e-6);
     assert_eq!(run.file("vestibule-bulk.html").unwrap().matches("<svg").count(), 5);
 }
 

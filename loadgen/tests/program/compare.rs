@@ -67,12 +67,8 @@ fn a_policy_applies_to_both_ways_into_the_enclave_and_not_to_direct() {
     let direct = Scripted::with_delay(0);
     let honest = enclave.behind_impostor(usize::MAX);
     let impostor = enclave.behind_impostor(0);
-    let args = format!(
-        "compare -n 3 -c 1 --full {}hello-world --direct {} {}",
-        honest.url,
-        direct.url,
-        enclave.policy()
-    );
+    let paths = format!("--full {}hello-world --direct {}", honest.url, direct.url);
+    let args = format!("compare -n 3 -c 1 {paths} {}", enclave.policy());
     let passed = run(&format!("{args} --no-proxy {}", enclave.socket(8443))).succeeded();
     assert_eq!(passed.json("vestibule-compare.json")["attestation"]["verified"], true);
     run(&format!("{args} --no-proxy {}", impostor.url)).failed(1, "proof");
@@ -80,8 +76,8 @@ fn a_policy_applies_to_both_ways_into_the_enclave_and_not_to_direct() {
 
 #[test]
 fn one_request_and_a_temp_dir_too_long_for_sockets_both_work() {
-    let run = Running::start("compare -n 1 --json out.json", &"x".repeat(120)).finish().succeeded();
-    assert_eq!(run.json("out.json")["paths"]["full"]["requests"], 1);
+    let run = Running::start("compare -n 1 --json out.json", &[], &"x".repeat(120)).finish();
+    assert_eq!(run.succeeded().json("out.json")["paths"]["full"]["requests"], 1);
 }
 
 #[test]
@@ -92,7 +88,7 @@ fn nothing_is_left_after_ctrl_c_or_a_kill() {
         |pid| kill_process(pid, Signal::KILL),
     ];
     for stop in ways {
-        let mut running = Running::start("compare -n 1000000000 -c 2", "tmp");
+        let mut running = Running::start("compare -n 1000000000 -c 2", &[], "tmp");
         running.wait_for_note("GET /hello-world");
         let folders = std::fs::read_dir(&running.temp_dir).unwrap().count();
         stop(Pid::from_child(&running.process)).unwrap();

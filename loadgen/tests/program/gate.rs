@@ -3,7 +3,7 @@
 use rustix::process::{Pid, Signal, kill_process};
 
 use crate::program::{Finished, Running, number, run, run_with};
-use crate::servers::{Action, OK, Scripted};
+use crate::servers::{Action, OK, SERVER_ERROR, Scripted};
 
 const QUICK: &str = "gate -c 2 --slice 20ms --json out.json";
 const WIDE_LIMITS: &str = "--max-rate-drop 99.9999% --max-p99-rise 999999%";
@@ -15,7 +15,7 @@ fn gate(base: &Scripted, candidate: &Scripted, args: &str) -> Finished {
 }
 
 /// A command that serves what `server` does.
-fn relay(server: &Scripted) -> String {
+pub(crate) fn relay(server: &Scripted) -> String {
     format!("socat TCP-LISTEN:{{port}},bind=127.0.0.1,fork TCP:{}", server.address)
 }
 
@@ -54,13 +54,8 @@ fn a_slow_server_gets_one_slice_in_each_round() {
 
 #[test]
 fn a_candidate_that_fails_fast_is_a_regression_and_a_broken_base_is_not() {
-    let broken = Scripted::start(|number| {
-        Action::Reply(if number < 3 {
-            OK
-        } else {
-            "HTTP/1.1 500 Oops\r\nContent-Length: 0\r\n\r\n"
-        })
-    });
+    let broken =
+        Scripted::start(|number| Action::Reply(if number < 3 { OK } else { SERVER_ERROR }));
     let run = gate(&Scripted::with_delay(1), &broken, "").failed(1, "status 500");
     assert!(run.file("vestibule-gate.md").unwrap().contains("**Regression: candidate: "));
     gate(&broken, &Scripted::with_delay(1), "").failed(2, "base: ");
@@ -98,7 +93,7 @@ fn no_process_of_a_command_outlives_a_killed_gate() {
     let server = Scripted::with_delay(0);
     let command = "trap '' TERM; sleep 1000 & echo {port} is up >&2; sleep 1000";
     let args = format!("gate --base {}", server.url);
-    let mut running = Running::start_with(&args, &["--candidate-command", command], "tmp");
+    let mut running = Running::start(&args, &["--candidate-command", command], "tmp");
     running.wait_for_note("is up");
     kill_process(Pid::from_child(&running.process), Signal::KILL).unwrap();
     assert_eq!(running.finish().stdout, "");

@@ -5,7 +5,7 @@ use std::net::TcpListener;
 use serde_json::json;
 
 use crate::program::{Finished, run, run_with};
-use crate::servers::{Action, Enclave, OK, Scripted};
+use crate::servers::{Action, Enclave, OK, SERVER_ERROR, Scripted};
 
 fn http(url: &str, args: &str) -> Finished {
     run(&format!("http {url} --json out.json {args}"))
@@ -23,10 +23,9 @@ fn the_server_gets_exactly_the_requests_asked_for_in_any_framing() {
     });
     let json =
         http(&server.url, "-n 203 -c 5 --threads 2 --expect-body ok").succeeded().json("out.json");
-    assert_eq!(
-        (server.requests(), &json["requests"], &json["errors"]),
-        (203, &json!(203), &json!(0))
-    );
+    assert_eq!(server.requests(), 203);
+    assert_eq!(json["requests"], 203);
+    assert_eq!(json["errors"], 0);
     assert_eq!(json["environment"]["kind"], "unstated");
 }
 
@@ -39,8 +38,7 @@ fn a_timed_run_counts_the_requests_in_flight_at_its_end() {
 
 #[test]
 fn a_run_of_all_500s_fails_and_has_no_rate() {
-    let server =
-        Scripted::start(|_| Action::Reply("HTTP/1.1 500 Oops\r\nContent-Length: 0\r\n\r\n"));
+    let server = Scripted::start(|_| Action::Reply(SERVER_ERROR));
     let run = http(&server.url, "-n 50 -c 2").failed(1, "50 of 50 requests failed: status 500");
     let json = run.json("out.json");
     assert_eq!((&json["requests_per_second"], &json["latency_us"]), (&json!(0.0), &json!(null)));
@@ -73,10 +71,8 @@ fn the_method_headers_and_body_arrive_as_given() {
     let received = &server.received()[0];
     let head =
         ["PUT /x?y HTTP/1.1", "Host: example.com", "Content-Length: 4", "content-type: text/plain"];
-    assert_eq!(
-        (&received.head, &received.body[..]),
-        (&head.map(String::from).into(), &b"-a b"[..])
-    );
+    assert_eq!(received.head, head);
+    assert_eq!(received.body, b"-a b");
 }
 
 #[test]
@@ -115,10 +111,8 @@ fn http2_carries_bodies_both_ways_plain_and_attested() {
             let args = format!("--http2 -n 12 -c 2 --streams 3 {route} {request}");
             let json =
                 http(&format!("{scheme}://localhost/{path}"), &args).succeeded().json("out.json");
-            assert_eq!(
-                (&json["successes"], &json["attested"]),
-                (&json!(12), &json!(scheme == "https"))
-            );
+            assert_eq!(json["successes"], 12);
+            assert_eq!(json["attested"], scheme == "https");
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Runs `vestibule-loadgen` in a folder of its own.
 
-use std::io::{BufRead, BufReader, Read};
+use std::io::{BufRead, BufReader};
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Child, ChildStderr, Command, Stdio};
@@ -18,12 +18,12 @@ const DEADLINE: Duration = Duration::from_secs(900);
 
 /// Runs the program with these space-separated arguments, to its end.
 pub(crate) fn run(args: &str) -> Finished {
-    Running::start(args, "tmp").finish()
+    run_with(args, &[])
 }
 
 /// The same, with more arguments that may have spaces in them.
 pub(crate) fn run_with(args: &str, more: &[&str]) -> Finished {
-    Running::start_with(args, more, "tmp").finish()
+    Running::start(args, more, "tmp").finish()
 }
 
 pub(crate) struct Running {
@@ -35,11 +35,7 @@ pub(crate) struct Running {
 
 impl Running {
     /// Starts it in a process group of its own, as a shell would, with `TMPDIR` named as given.
-    pub(crate) fn start(args: &str, temp_dir: &str) -> Self {
-        Self::start_with(args, &[], temp_dir)
-    }
-
-    pub(crate) fn start_with(args: &str, more: &[&str], temp_dir: &str) -> Self {
+    pub(crate) fn start(args: &str, more: &[&str], temp_dir: &str) -> Self {
         let folder = tempfile::tempdir_in("/tmp").unwrap();
         let temp_dir = folder.path().join(temp_dir);
         fs::create_dir(&temp_dir).unwrap();
@@ -74,8 +70,7 @@ impl Running {
         let stderr = stderr.inspect_err(|_| drop(self.process.kill())).expect("a process lives on");
         assert_eq!(fs::read_dir(&self.temp_dir).unwrap().count(), 0, "{stderr}");
 
-        let mut stdout = String::new();
-        self.process.stdout.take().unwrap().read_to_string(&mut stdout).unwrap();
+        let stdout = io::read_to_string(self.process.stdout.take().unwrap()).unwrap();
         Finished { code: self.process.wait().unwrap().code(), stdout, stderr, folder: self.folder }
     }
 }

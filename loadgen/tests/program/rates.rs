@@ -21,10 +21,8 @@ fn requests_go_when_they_are_due_and_are_timed_from_then() {
     assert_eq!(json["requests"], 400);
     assert!(number(&json["latency_us"]["p99"]) > 900_000.0, "{json}");
     for (received, index) in server.received().iter().zip(0..) {
-        assert!(
-            received.time - start >= Duration::from_millis(5 * index),
-            "{index} went before it was due"
-        );
+        let due = start + Duration::from_millis(5 * index);
+        assert!(received.time >= due, "{index} went before it was due");
     }
 }
 

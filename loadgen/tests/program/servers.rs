@@ -16,6 +16,7 @@ use tempfile::TempDir;
 use crate::program::PROGRAM;
 
 pub(crate) const OK: &str = "HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok";
+pub(crate) const SERVER_ERROR: &str = "HTTP/1.1 500 Oops\r\nContent-Length: 0\r\n\r\n";
 
 /// What a [`Scripted`] server does with a request.
 pub(crate) enum Action {

@@ -29,10 +29,8 @@ fn a_command_is_timed_until_its_server_attests_and_only_then() {
     let listen = format!("TCP-LISTEN:{port},bind=127.0.0.1,reuseaddr,fork");
     let command = format!("sleep 0.3; socat {listen} {}", enclave.socket(8443));
     let startup = |policy: String, command: &str| {
-        run_with(
-            &format!("startup https://127.0.0.1:{port}/hello-world -n 2 {policy}"),
-            &["--command", command],
-        )
+        let args = format!("startup https://127.0.0.1:{port}/hello-world -n 2 {policy}");
+        run_with(&args, &["--command", command])
     };
     let json = startup(enclave.policy(), &command).succeeded().json("vestibule-startup.json");
     assert!(number(&json["total"]["min_us"]) > 300_000.0, "{json}");

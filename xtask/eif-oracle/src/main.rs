@@ -52,7 +52,8 @@ fn read(image: &str, split_into: Option<&Path>) -> Result<Pcrs> {
         }
     }
     if let Some(dir) = split_into {
-        let (header, bytes) = (reader.get_header(), fs::read(image)?);
+        let header = reader.get_header();
+        let bytes = fs::read(image)?;
         for index in 0..usize::from(header.num_sections) {
             let start = usize::try_from(header.section_offsets[index])? + EifSectionHeader::size();
             let len = usize::try_from(header.section_sizes[index])?;

@@ -2,15 +2,15 @@
 //! and the fleet's DNS name lists them beside its members.
 
 use std::io::{self, Read, Write};
-use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::net::{TcpListener, TcpStream};
 use std::thread;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 
 use super::member::Member;
 use super::tap::{HELLO, Recording, Tampering};
-use super::{Fleet, MEMBERS, SYNC_PORT};
+use super::{Fleet, MEMBERS, SYNC_PORT, address};
 
 pub(super) const HOSTS: [u8; 4] = [21, 22, 23, STALLING_PEER];
 /// This host lets an exchange get as far as the receiver's document, and then says no more.
@@ -37,7 +37,7 @@ pub(super) fn start(fleet: &Fleet) -> Result<Intruders> {
         enclaves.push((kind, Member::start_as(fleet, host, &pcrs, tampering)?));
     }
 
-    let listener = TcpListener::bind(sync_port(STALLING_PEER))?;
+    let listener = TcpListener::bind(address(STALLING_PEER, SYNC_PORT))?;
     let recorded = Recording::default();
     let recording = recorded.clone();
     thread::spawn(move || {
@@ -67,41 +67,33 @@ impl Intruders {
         let requests = self.recorded.with(std::mem::take);
         ensure!(!requests.is_empty(), "no exchange was recorded");
         for (request, host) in requests.iter().zip(MEMBERS.into_iter().cycle()) {
-            let mut peer = TcpStream::connect(sync_port(host))?;
+            let mut peer = TcpStream::connect(address(host, SYNC_PORT))?;
             peer.write_all(request)?;
             let mut reply = Vec::new();
             let _ = peer.read_to_end(&mut reply);
             ensure!(reply.len() == HELLO_LEN, "a replay got {} bytes", reply.len());
         }
+        let count = requests.len();
         println!(
-            "Got nothing: {} replayed requests, each from an exchange that was left hanging",
-            requests.len()
+            "Got nothing: {count} replayed requests, each from an exchange that was left hanging"
         );
         Ok(())
     }
 }
 
-fn sync_port(host: u8) -> SocketAddr {
-    ([192, 0, 2, host], SYNC_PORT).into()
-}
-
 /// Opens an exchange as a peer that has no state.
 fn open_exchange(host: u8) -> io::Result<TcpStream> {
-    let mut peer = TcpStream::connect(sync_port(host))?;
+    let mut peer = TcpStream::connect(address(host, SYNC_PORT))?;
     peer.write_all(&[HELLO, &[0; HELLO_LEN - HELLO.len()]].concat())?;
     Ok(peer)
 }
 
 /// Passes a true member's hello to the joiner, and records its reply.
 fn stall(mut joiner: TcpStream, recorded: &Recording) -> Result<()> {
-    let hello = MEMBERS.into_iter().find_map(|host| {
-        let mut hello = [0; HELLO_LEN];
-        open_exchange(host)
-            .and_then(|mut member| member.read_exact(&mut hello))
-            .ok()
-            .map(|()| hello)
-    });
-    joiner.write_all(&hello.context("no member answers")?)?;
+    let mut hello = [0; HELLO_LEN];
+    let mut members = MEMBERS.into_iter().filter_map(|host| open_exchange(host).ok());
+    ensure!(members.any(|mut member| member.read_exact(&mut hello).is_ok()), "no member answers");
+    joiner.write_all(&hello)?;
     let mut request = Vec::new();
     let _ = joiner.read_to_end(&mut request);
     if request.len() > HELLO_LEN {

@@ -1,7 +1,6 @@
 //! One parent and its enclave.
 
 use std::fs;
-use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::Command;
 
@@ -11,13 +10,11 @@ use test_support::client::get;
 use test_support::process::{Process, Signal, output, wait_for};
 
 use super::tap::{self, Tampering};
-use super::{Fleet, NOTICE_TIME, PROGRAM, configure_nginx};
-
-pub(super) const ADMIN_PORT: u16 = 9090;
+use super::{ADMIN_PORT, Fleet, NOTICE_TIME, PROGRAM, address, configure_nginx, proxy_options};
 
 pub(super) struct Member {
     host: u8,
-    enclave: Process,
+    pub(super) enclave: Process,
     pub(super) proxy: Process,
     create_keys: Command,
     state_file: PathBuf,
@@ -55,14 +52,8 @@ impl Member {
             Ok(command)
         };
         let mut proxy = parents_command(None)?;
-        proxy.arg("--manifest").arg(&manifest).args([
-            "--workers",
-            "1",
-            "--bind",
-            &format!("192.0.2.{host}"),
-        ]);
-        proxy.arg(format!("--admin={}", admin(host))).arg(format!("--drain-delay={NOTICE_TIME:?}"));
-        let proxy = Process::start(&mut proxy)?;
+        proxy.arg("--manifest").arg(&manifest).args(proxy_options(host));
+        let proxy = Process::start(proxy.arg(format!("--drain-delay={NOTICE_TIME:?}")))?;
         let create_keys = parents_command(Some("create-keys"))?;
         Ok(Self { host, enclave, proxy, create_keys, state_file, _parent_dir: parent_dir })
     }
@@ -74,7 +65,7 @@ impl Member {
     }
 
     pub(super) fn is_ready(&self) -> bool {
-        get(admin(self.host), "/readyz").is_ok_and(|reply| reply.status == 200)
+        get(address(self.host, ADMIN_PORT), "/readyz").is_ok_and(|reply| reply.status == 200)
     }
 
     pub(super) fn wait_until_ready(&self) -> Result<()> {
@@ -98,12 +89,4 @@ impl Member {
         let status = fs::read(self.state_file.with_extension("status")).ok()?;
         fs::read(&self.state_file).ok().filter(|_| status == b"200")
     }
-
-    pub(super) fn enclave_id(&self) -> u32 {
-        self.enclave.id()
-    }
-}
-
-fn admin(host: u8) -> SocketAddr {
-    ([192, 0, 2, host], ADMIN_PORT).into()
 }

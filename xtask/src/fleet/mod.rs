@@ -7,6 +7,7 @@ mod secrets;
 mod tap;
 
 use std::fs;
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -20,7 +21,7 @@ use test_support::nginx::Nginx;
 use test_support::pebble::Pebble;
 use test_support::process::{Process, output, wait_for};
 
-use self::member::{ADMIN_PORT, Member};
+use self::member::Member;
 use self::tap::Recording;
 use crate::cargo::Built;
 use crate::packages;
@@ -29,6 +30,7 @@ const RESTARTS: usize = 20;
 /// Each host is `192.0.2.N`.
 const MEMBERS: [u8; 3] = [11, 12, 13];
 const SYNC_PORT: u16 = 9444;
+pub(crate) const ADMIN_PORT: u16 = 9090;
 /// HAProxy checks health ten times in this time.
 const NOTICE_TIME: Duration = Duration::from_millis(500);
 
@@ -104,7 +106,28 @@ pub(crate) fn run() -> Result<()> {
     print!("The CA issued 1 certificate. Its CAA record: {}", output(&mut caa)?);
 
     intruders.check()?;
-    secrets::check(&fleet.recording, members[0].enclave_id(), state)
+    secrets::check(&fleet.recording, members[0].enclave.id(), state)
+}
+
+pub(crate) fn address(host: u8, port: u16) -> SocketAddr {
+    ([192, 0, 2, host], port).into()
+}
+
+/// The options that put a proxy on `host`.
+pub(crate) fn proxy_options(host: u8) -> [String; 3] {
+    let admin = address(host, ADMIN_PORT);
+    ["--workers=1".into(), format!("--bind={}", admin.ip()), format!("--admin={admin}")]
+}
+
+/// A fleet's manifest. `more_sync` continues its `sync` block.
+pub(crate) fn manifest(pebble: &Pebble, more_sync: &str) -> String {
+    format!(
+        "version: v1\nname: fleet\nnitriding: {{}}\n\
+        ingress: [{{listen_port: 443, tls: {{acme: [fleet.test]}}}}]\n\
+        egress: {{allow: ['peers.test:{SYNC_PORT}', 'localhost:14000', 'host:14000']}}\n\
+        sync: {{listen_port: {SYNC_PORT}, peers: [peers.test]{more_sync}}}\n{}",
+        pebble.manifest_block()
+    )
 }
 
 /// An enclave's program that says `hello` on port 443. Returns its command line.
@@ -120,14 +143,7 @@ impl Fleet {
 
     /// Writes the programs' files, and starts HAProxy.
     fn configure(&self, pebble: &Pebble) -> Result<Process> {
-        let manifest = format!(
-            "version: v1\nname: fleet\nnitriding: {{}}\n\
-            ingress: [{{listen_port: 443, tls: {{acme: [fleet.test]}}}}]\n\
-            egress: {{allow: ['peers.test:{SYNC_PORT}', 'localhost:14000', 'host:14000']}}\n\
-            sync: {{listen_port: {SYNC_PORT}, peers: [peers.test]}}\n{}",
-            pebble.manifest_block()
-        );
-        fs::write(self.file("enclaver.yaml"), manifest)?;
+        fs::write(self.file("enclaver.yaml"), manifest(pebble, ""))?;
 
         let servers = MEMBERS.map(|host| {
             format!("  server s{host} 192.0.2.{host}:443 check port {ADMIN_PORT} inter 50ms rise 1 fall 1\n")
@@ -139,11 +155,8 @@ impl Fleet {
             servers.concat()
         );
         fs::write(self.file("haproxy.cfg"), haproxy)?;
-        Process::spawn(
-            Command::new(packages::find("haproxy")?)
-                .args(["-db", "-f"])
-                .arg(self.file("haproxy.cfg")),
-        )
+        let mut balancer = Command::new(packages::find("haproxy")?);
+        Process::spawn(balancer.args(["-db", "-f"]).arg(self.file("haproxy.cfg")))
     }
 
     /// The issuer and the serial number that openssl sees.
@@ -158,11 +171,8 @@ impl Fleet {
         let results = tempfile::NamedTempFile::new()?;
         let mut load = Command::new(self.built.path("vestibule-loadgen")?);
         load.args(["http", "https://fleet.test/", "-c", "8", "-d", "5s", "--expect-body", "hello"]);
-        load.args(flags)
-            .args(["--allow-simulated", "--policy"])
-            .arg(self.file("fleet.yaml"))
-            .arg("--json")
-            .arg(results.path());
+        load.args(["--allow-simulated", "--policy"]).arg(self.file("fleet.yaml"));
+        load.args(flags).arg("--json").arg(results.path());
         while !is_over.load(Relaxed) {
             output(&mut load)?;
             let run: serde_json::Value = serde_json::from_slice(&fs::read(results.path())?)?;

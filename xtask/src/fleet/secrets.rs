@@ -40,12 +40,8 @@ pub(super) fn check(recording: &Recording, enclave: u32, state: Vec<u8>) -> Resu
 fn writable_memory(process: u32) -> Result<Vec<u8>> {
     let file = File::open(format!("/proc/{process}/mem"))?;
     let mut memory = Vec::new();
-    for line in fs::read_to_string(format!("/proc/{process}/maps"))?.lines() {
-        let Some((start, end)) =
-            line.split_once(" rw").and_then(|(range, _)| range.split_once('-'))
-        else {
-            continue;
-        };
+    let maps = fs::read_to_string(format!("/proc/{process}/maps"))?;
+    for (start, end) in maps.lines().filter_map(|line| line.split_once(" rw")?.0.split_once('-')) {
         let start = usize::from_str_radix(start, 16)?;
         let end = usize::from_str_radix(end, 16)?;
         let mut region = vec![0; end - start];

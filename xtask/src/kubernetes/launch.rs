@@ -85,14 +85,13 @@ impl<'a> Fleet<'a> {
         }
         let [a, b, c, d, e, f] = free_ports()?;
         let sync = manifest.sync().context("enclaver.yaml has no `sync` block")?;
+        let sync_port = sync.listen_port;
         let ingress_port = manifest.ingress()[0].listen_port;
         let manifest = format!(
             "{{version: v1, name: pod, ingress: [{{listen_port: {ingress_port}}}],
-               sync: {{listen_port: {}, peers: ['127.0.0.1:{b}', '127.0.0.1:{e}']}},
-               egress: {{allow: ['127.0.0.1:{b}', '127.0.0.1:{e}']}}}}",
-            sync.listen_port
+               sync: {{listen_port: {sync_port}, peers: ['127.0.0.1:{b}', '127.0.0.1:{e}']}},
+               egress: {{allow: ['127.0.0.1:{b}', '127.0.0.1:{e}']}}}}"
         );
-        let sync_port = sync.listen_port;
         let published = [[a, b, c], [d, e, f]];
         Ok(Self { programs, objects, dir, manifest, ingress_port, sync_port, published })
     }

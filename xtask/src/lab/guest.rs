@@ -7,7 +7,7 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
 
-use super::kernel::Kernel;
+use super::Lab;
 
 /// What a guest prints once its script has succeeded.
 pub(super) const PASSED: &str = "vestibule-lab-passed";
@@ -17,10 +17,10 @@ const MARK: &str = "vestibule.lab";
 
 const TIME_LIMIT: &str = "15m";
 
-/// A QEMU command that boots `kernel` with `initramfs`.
-pub(super) fn qemu(kernel: &Kernel, initramfs: &Path) -> Result<Command> {
+/// A QEMU command that boots the lab's kernel with `initramfs`.
+pub(super) fn qemu(lab: &Lab, initramfs: &Path) -> Result<Command> {
     let mut qemu = emulator("qemu-system-x86_64");
-    qemu.arg("-kernel").arg(kernel.image()?).arg("-initrd").arg(initramfs);
+    qemu.arg("-kernel").arg(lab.kernel.image()?).arg("-initrd").arg(initramfs);
     qemu.args(["-append", &cmdline()]);
     Ok(qemu)
 }

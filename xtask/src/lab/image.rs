@@ -9,10 +9,8 @@ use tempfile::TempDir;
 use test_support::process::output;
 
 use super::initramfs::Initramfs;
-use super::kernel::Kernel;
 use super::pair::VSOCK_MODULES;
-use super::{guest, tools};
-use crate::cargo::Built;
+use super::{Lab, guest, tools};
 use crate::eif::make_signer;
 
 /// The enclave's own clock starts here, so only the NSM can tell it the time.
@@ -27,25 +25,20 @@ pub(super) struct Image {
 impl Image {
     /// Builds and signs an image of `files`. `arguments` end in `--` and the command.
     pub(super) fn build(
-        kernel: &Kernel,
-        built: &Built,
+        lab: &Lab,
         init: &Path,
         files: &Initramfs,
         manifest: &str,
         arguments: &[&str],
     ) -> Result<Self> {
         let dir = tempfile::tempdir()?;
-        let builder = || -> Result<Command> {
-            let mut builder = Command::new(built.path("vestibule-image")?);
-            builder.current_dir(&dir);
-            Ok(builder)
-        };
-        let mut build = builder()?;
-        build.args(["build", "--output", "image.eif", "--cmdline", &cmdline()?]);
-        build.arg("--kernel").arg(kernel.image()?).arg("--init").arg(init);
+        let builder = lab.built.path("vestibule-image")?;
+        let mut build = Command::new(builder);
+        build.current_dir(&dir).args(["build", "--output", "image.eif", "--cmdline", &cmdline()?]);
+        build.arg("--kernel").arg(lab.kernel.image()?).arg("--init").arg(init);
         for module in ["virtio_mmio", "nsm", "tun"].iter().chain(&VSOCK_MODULES) {
             let file = format!("{module}.ko");
-            std::fs::write(dir.path().join(&file), kernel.module(module)?)?;
+            std::fs::write(dir.path().join(&file), lab.kernel.module(module)?)?;
             build.args(["--module", &file]);
         }
         let [key, certificate] = make_signer(dir.path(), "secp384r1")?;
@@ -54,7 +47,8 @@ impl Image {
         build.args(["--manifest", "enclaver.yaml"]);
         output(build.arg("--rootfs").arg(files.root()).args(arguments))?;
 
-        let measured = output(builder()?.args(["measure", "--json", "image.eif"]))?;
+        let measure = ["measure", "--json", "image.eif"];
+        let measured = output(Command::new(builder).current_dir(&dir).args(measure))?;
         let measurements = serde_json::from_str::<Value>(&measured)?["Measurements"].take();
         Ok(Self { dir, measurements })
     }
@@ -66,14 +60,8 @@ impl Image {
     pub(super) fn qemu(&self) -> Result<Command> {
         let mut qemu = guest::emulator(tools::nitro_qemu()?);
         // Without ACPI, Debian's kernel finds no virtio device.
-        qemu.args([
-            "-M",
-            "nitro-enclave,vsock=vsock,id=lab,acpi=on",
-            "-m",
-            "1G",
-            "-rtc",
-            WRONG_TIME,
-        ]);
+        qemu.args(["-M", "nitro-enclave,vsock=vsock,id=lab,acpi=on"]);
+        qemu.args(["-m", "1G", "-rtc", WRONG_TIME]);
         // The NSM driver queues a request and the room for its reply in two steps, and QEMU breaks
         // the device if it looks in between. This way it looks only while the guest waits for it.
         qemu.args(["-global", "virtio-mmio.ioeventfd=off"]);
@@ -89,9 +77,6 @@ fn cmdline() -> Result<String> {
     let info = std::fs::read_to_string("/proc/cpuinfo")?;
     let rate = info.lines().find_map(|line| line.strip_prefix("cpu MHz")?.split_once(':'));
     let megahertz: f64 = rate.context("/proc/cpuinfo has no clock rate")?.1.trim().parse()?;
-    Ok(format!(
-        "{} reboot=t tsc=reliable tsc_early_khz={:.0}",
-        guest::cmdline(),
-        megahertz * 1000.0
-    ))
+    let kilohertz = megahertz * 1000.0;
+    Ok(format!("{} reboot=t tsc=reliable tsc_early_khz={kilohertz:.0}", guest::cmdline()))
 }

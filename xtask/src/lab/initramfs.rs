@@ -9,8 +9,8 @@ use anyhow::Result;
 use tempfile::TempDir;
 use test_support::process::output;
 
+use super::Lab;
 use super::guest::PASSED;
-use super::kernel::Kernel;
 use crate::packages;
 
 #[derive(Debug)]
@@ -22,7 +22,7 @@ pub(super) struct Initramfs {
 impl Initramfs {
     pub(super) fn new() -> Result<Self> {
         let initramfs = Self::empty()?;
-        initramfs.add_program("busybox", &packages::find("busybox")?)?;
+        initramfs.add_installed(&["busybox"])?;
         Ok(initramfs)
     }
 
@@ -32,13 +32,23 @@ impl Initramfs {
     }
 
     /// Modules are loaded in the order in which they are added.
-    pub(super) fn add_module(&mut self, kernel: &Kernel, name: &str) -> Result<()> {
+    pub(super) fn add_module(&mut self, lab: &Lab, name: &str) -> Result<()> {
         self.modules.push(name.to_owned());
-        self.add_file(&format!("/modules/{name}.ko"), &kernel.module(name)?)
+        self.add_file(&format!("/modules/{name}.ko"), &lab.kernel.module(name)?)
+    }
+
+    /// Adds programs of this workspace.
+    pub(super) fn add_built(&self, lab: &Lab, names: &[&str]) -> Result<()> {
+        names.iter().try_for_each(|name| self.add_program(name, lab.built.path(name)?))
+    }
+
+    /// Adds programs of this machine.
+    pub(super) fn add_installed(&self, names: &[&str]) -> Result<()> {
+        names.iter().try_for_each(|name| self.add_program(name, &packages::find(name)?))
     }
 
     /// Adds `/bin/NAME`, and the libraries that it loads.
-    pub(super) fn add_program(&self, name: &str, program: &Path) -> Result<()> {
+    fn add_program(&self, name: &str, program: &Path) -> Result<()> {
         self.add_libraries_of(program)?;
         self.add_file(&format!("/bin/{name}"), &fs::read(program)?)
     }

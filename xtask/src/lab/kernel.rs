@@ -43,11 +43,8 @@ impl Kernel {
 
     fn file(&self, pattern: &str) -> Result<PathBuf> {
         let found = output(Command::new("find").arg(&self.root).args(["-name", pattern]))?;
-        Ok(found
-            .lines()
-            .next()
-            .with_context(|| format!("the kernel package has no {pattern}"))?
-            .into())
+        let first = found.lines().next().map(PathBuf::from);
+        first.with_context(|| format!("the kernel package has no {pattern}"))
     }
 }
 

@@ -2,25 +2,17 @@
 
 use anyhow::Result;
 
-use super::guest;
 use super::initramfs::Initramfs;
-use super::kernel::Kernel;
-use crate::cargo::Built;
-use crate::packages;
+use super::{Lab, guest};
 
-pub(super) fn run(kernel: &Kernel, built: &Built) -> Result<()> {
+pub(super) fn run(lab: &Lab) -> Result<()> {
     let mut initramfs = Initramfs::new()?;
     for module in ["vsock", "vmw_vsock_virtio_transport_common", "vsock_loopback", "tun"] {
-        initramfs.add_module(kernel, module)?;
+        initramfs.add_module(lab, module)?;
     }
-    for program in
-        ["sockets", "vestibule-proxy", "hello-world", "vestibule-loadgen", "vestibule-init"]
-    {
-        initramfs.add_program(program, built.path(program)?)?;
-    }
-    for program in ["curl", "socat"] {
-        initramfs.add_program(program, &packages::find(program)?)?;
-    }
-    let mut qemu = guest::qemu(kernel, &initramfs.pack(include_str!("loopback.sh"))?)?;
+    let ours = ["sockets", "vestibule-proxy", "hello-world", "vestibule-loadgen", "vestibule-init"];
+    initramfs.add_built(lab, &ours)?;
+    initramfs.add_installed(&["curl", "socat"])?;
+    let mut qemu = guest::qemu(lab, &initramfs.pack(include_str!("loopback.sh"))?)?;
     guest::run(qemu.args(["-M", "q35", "-m", "1G", "-smp", "2"]))
 }

@@ -46,6 +46,12 @@ pub(crate) enum Level {
     Enclave,
 }
 
+/// What every guest is made of.
+struct Lab {
+    kernel: Kernel,
+    built: Built,
+}
+
 pub(crate) fn run(level: Level) -> Result<()> {
     match level {
         Level::Loopback => with_lab(&[], loopback::run),
@@ -58,7 +64,7 @@ pub(crate) fn check_syscalls() -> Result<()> {
     with_lab(&[ENCLAVE, &[("strace", "strace")]].concat(), syscalls::run)
 }
 
-fn with_lab(programs: &[(&str, &str)], task: fn(&Kernel, &Built) -> Result<()>) -> Result<()> {
+fn with_lab(programs: &[(&str, &str)], task: fn(&Lab) -> Result<()>) -> Result<()> {
     packages::require(&[EVERY_LEVEL, programs].concat())?;
-    task(&Kernel::fetch()?, &Built::release()?)
+    task(&Lab { kernel: Kernel::fetch()?, built: Built::release()? })
 }

@@ -15,11 +15,8 @@ use test_support::process::output;
 use super::guest::PASSED;
 use super::image::Image;
 use super::initramfs::Initramfs;
-use super::kernel::Kernel;
 use super::pair::{Pair, Side, WRITE_CAP};
-use super::supervised;
-use crate::cargo::Built;
-use crate::packages;
+use super::{Lab, supervised};
 
 const ROOT_MANIFEST: &str = include_str!("../../../enclaver.yaml");
 const MANIFEST: &str = "/etc/enclaver/enclaver.yaml";
@@ -28,38 +25,31 @@ const CLOCK_TOLERANCE: Duration = Duration::from_secs(60);
 
 type Map<K> = BTreeMap<K, Value>;
 
-pub(super) fn run(kernel: &Kernel, built: &Built) -> Result<()> {
+pub(super) fn run(lab: &Lab) -> Result<()> {
+    let init = lab.built.path("vestibule-init")?;
     let files = Initramfs::empty()?;
-    files.add_program("hello-world", built.path("hello-world")?)?;
-    serve_and_check(kernel, built, built.path("vestibule-init")?, &files)?;
-    run_script(kernel, built)?;
+    files.add_built(lab, &["hello-world"])?;
+    serve_and_check(lab, init, &files)?;
+    run_script(lab, init)?;
 
     let files = Initramfs::new()?;
-    let init = built.path("vestibule-init")?;
     files.add_libraries_of(init)?;
-    supervised::run(kernel, built, init, &files).map(drop)
+    supervised::run(lab, init, &files).map(drop)
 }
 
 /// Boots hello-world from `files`, and checks what a client gets through the proxy.
-pub(super) fn serve_and_check(
-    kernel: &Kernel,
-    built: &Built,
-    init: &Path,
-    files: &Initramfs,
-) -> Result<Pair> {
+pub(super) fn serve_and_check(lab: &Lab, init: &Path, files: &Initramfs) -> Result<Pair> {
     let command = ["--", "hello-world", "--manifest", MANIFEST, "--write-cap", WRITE_CAP];
-    let image = Image::build(kernel, built, init, files, ROOT_MANIFEST, &command)?;
+    let image = Image::build(lab, init, files, ROOT_MANIFEST, &command)?;
     let parent = Initramfs::new()?;
-    for program in ["vestibule-proxy", "vestibule-attest"] {
-        parent.add_program(program, built.path(program)?)?;
-    }
-    parent.add_program("curl", &packages::find("curl")?)?;
+    parent.add_built(lab, &["vestibule-proxy", "vestibule-attest"])?;
+    parent.add_installed(&["curl"])?;
     parent.add_file("/policy.yaml", &std::fs::read(image.policy())?)?;
 
     let mut nonce = [0; 32];
     File::open("/dev/urandom")?.read_exact(&mut nonce)?;
     let script = format!("NONCE={}\n{}", hex::encode(nonce), include_str!("nitro_parent.sh"));
-    let mut pair = boot(kernel, parent, &script, &image)?;
+    let mut pair = boot(lab, parent, &script, &image)?;
     pair.wait_for(Side::Parent, PASSED)?;
     check_document(&pair, &image, &nonce)?;
     check_clock(&pair)?;
@@ -67,37 +57,23 @@ pub(super) fn serve_and_check(
 }
 
 /// Looks around inside an enclave, and measures the device there.
-fn run_script(kernel: &Kernel, built: &Built) -> Result<()> {
+fn run_script(lab: &Lab, init: &Path) -> Result<()> {
     let files = Initramfs::new()?;
-    for program in ["hello-world", "vestibule-loadgen"] {
-        files.add_program(program, built.path(program)?)?;
-    }
+    files.add_built(lab, &["hello-world", "vestibule-loadgen"])?;
     files.add_file("/script", include_bytes!("nitro_enclave.sh"))?;
     let command = ["--", "busybox", "sh", "-e", "/script", "two words"];
-    let image = Image::build(
-        kernel,
-        built,
-        built.path("vestibule-init")?,
-        &files,
-        ROOT_MANIFEST,
-        &command,
-    )?;
-    let mut pair = boot(kernel, Initramfs::new()?, "sleep 3600", &image)?;
+    let image = Image::build(lab, init, &files, ROOT_MANIFEST, &command)?;
+    let mut pair = boot(lab, Initramfs::new()?, "sleep 3600", &image)?;
     pair.wait_for(Side::Enclave, "vestibule-init: the program exited with status 0")?;
     pair.wait_for_stop(Side::Enclave)
 }
 
 /// The parent answers the heartbeat, as nitro-cli would, and then runs `script`.
-pub(super) fn boot(
-    kernel: &Kernel,
-    parent: Initramfs,
-    script: &str,
-    image: &Image,
-) -> Result<Pair> {
-    parent.add_program("socat", &packages::find("socat")?)?;
+pub(super) fn boot(lab: &Lab, parent: Initramfs, script: &str, image: &Image) -> Result<Pair> {
+    parent.add_installed(&["socat"])?;
     let script = format!("{}\n{script}", include_str!("heartbeat.sh"));
     let mut pair = Pair::new()?;
-    pair.boot_script(Side::Parent, kernel, parent, &script)?;
+    pair.boot_script(Side::Parent, lab, parent, &script)?;
     pair.boot(Side::Enclave, &mut image.qemu()?)?;
     pair.wait_for(Side::Parent, "the heartbeat came")?;
     Ok(pair)

@@ -1,7 +1,6 @@
 //! A parent and an enclave, joined by virtio VSOCK, and what their consoles say.
 
 use std::io::{BufRead, BufReader};
-use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::time::{Duration, Instant};
@@ -13,9 +12,8 @@ use test_support::process::{Process, Signal, wait_for};
 
 use super::guest::{self, PASSED};
 use super::initramfs::Initramfs;
-use super::kernel::Kernel;
 use super::strace::Call;
-use super::tools;
+use super::{Lab, tools};
 
 /// In the order in which they load.
 pub(super) const VSOCK_MODULES: [&str; 3] =
@@ -63,13 +61,12 @@ impl Pair {
     pub(super) fn boot_script(
         &mut self,
         side: Side,
-        kernel: &Kernel,
+        lab: &Lab,
         mut files: Initramfs,
         script: &str,
     ) -> Result<()> {
-        VSOCK_MODULES.iter().try_for_each(|module| files.add_module(kernel, module))?;
-        let mut qemu =
-            guest::qemu(kernel, &files.pack(&format!("WRITE_CAP={WRITE_CAP}\n{script}"))?)?;
+        VSOCK_MODULES.iter().try_for_each(|module| files.add_module(lab, module))?;
+        let mut qemu = guest::qemu(lab, &files.pack(&format!("WRITE_CAP={WRITE_CAP}\n{script}"))?)?;
         qemu.args(["-M", "q35,memory-backend=memory", "-m", "1G"]);
         qemu.args(["-object", "memory-backend-memfd,id=memory,size=1G,share=on"]);
         self.boot(side, qemu.args(["-device", "vhost-user-vsock-pci,chardev=vsock"]))?;
@@ -79,7 +76,7 @@ impl Pair {
 
     /// Boots any guest whose VSOCK device uses the character device `vsock`.
     pub(super) fn boot(&mut self, side: Side, qemu: &mut Command) -> Result<()> {
-        let socket: PathBuf = self.dir.path().join(format!("{}.sock", side as u32));
+        let socket = self.dir.path().join(format!("{}.sock", side as u32));
         wait_for("the VSOCK daemon", || socket.exists().then_some(()))?;
         qemu.arg("-chardev").arg(format!("socket,id=vsock,path={}", socket.display()));
         let mut guest = qemu.stdin(Stdio::null()).stdout(Stdio::piped()).spawn()?;
@@ -109,10 +106,7 @@ impl Pair {
 
     /// What `side` has printed so far.
     pub(super) fn lines(&self, side: Side) -> impl Iterator<Item = &str> {
-        self.printed
-            .iter()
-            .filter(move |(from, _)| *from == side)
-            .filter_map(|(_, line)| line.as_deref())
+        self.printed.iter().filter(move |it| it.0 == side).filter_map(|(_, line)| line.as_deref())
     }
 
     /// A file that the parent handed over.

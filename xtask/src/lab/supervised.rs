@@ -7,11 +7,8 @@ use anyhow::Result;
 use super::guest::PASSED;
 use super::image::Image;
 use super::initramfs::Initramfs;
-use super::kernel::Kernel;
-use super::nitro;
 use super::pair::{Pair, Side, WRITE_CAP};
-use crate::cargo::Built;
-use crate::packages;
+use super::{Lab, nitro};
 
 const MANIFEST: &str = "version: v1
 name: supervised
@@ -24,20 +21,20 @@ logs: {forward: true}
 
 /// The enclave fetches a file by both kinds of egress, and the parent gets it on both ingresses.
 /// `files` has busybox, and the libraries that the supervisor needs.
-pub(super) fn run(kernel: &Kernel, built: &Built, init: &Path, files: &Initramfs) -> Result<Pair> {
+pub(super) fn run(lab: &Lab, init: &Path, files: &Initramfs) -> Result<Pair> {
     files.add_file("/script", include_bytes!("supervised_enclave.sh"))?;
-    files.add_program("socat", &packages::find("socat")?)?;
-    let supervisor = format!("--supervise={}", built.path("vestibule-init")?.display());
+    files.add_installed(&["socat"])?;
+    let supervisor = format!("--supervise={}", lab.built.path("vestibule-init")?.display());
     let cap = format!("--supervisor-option=--write-cap={WRITE_CAP}");
     let user = "--supervisor-option=--user=1000:1000";
     let arguments = [&supervisor, &cap, user, "--", "busybox", "sh", "-e", "/script"];
-    let image = Image::build(kernel, built, init, files, MANIFEST, &arguments)?;
+    let image = Image::build(lab, init, files, MANIFEST, &arguments)?;
 
     let parent = Initramfs::new()?;
-    parent.add_program("vestibule-proxy", built.path("vestibule-proxy")?)?;
-    parent.add_program("curl", &packages::find("curl")?)?;
+    parent.add_built(lab, &["vestibule-proxy"])?;
+    parent.add_installed(&["curl"])?;
     parent.add_file("/enclaver.yaml", MANIFEST.as_bytes())?;
-    let mut pair = nitro::boot(kernel, parent, include_str!("supervised_parent.sh"), &image)?;
+    let mut pair = nitro::boot(lab, parent, include_str!("supervised_parent.sh"), &image)?;
     pair.wait_for(Side::Parent, PASSED)?;
     pair.wait_for_stop(Side::Enclave)?;
     Ok(pair)

@@ -9,12 +9,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Context, Result, ensure};
 
 use super::initramfs::Initramfs;
-use super::kernel::Kernel;
 use super::pair::Side;
 use super::strace::Call;
-use super::{nitro, supervised};
-use crate::cargo::Built;
-use crate::packages;
+use super::{Lab, nitro, supervised};
 
 /// Calls are numbered in the order of their arrival. This is `statx`, and the next came in 4.18.
 const LAST_IN_4_14: u32 = 332;
@@ -54,25 +51,21 @@ const REQUIRED: [&str; 8] = [
     "splice",
 ];
 
-pub(super) fn run(kernel: &Kernel, built: &Built) -> Result<()> {
+pub(super) fn run(lab: &Lab) -> Result<()> {
     let header = std::fs::read_to_string(NUMBERS).context("run: apt-get install linux-libc-dev")?;
     let (old, later) = split_by_age(&header);
 
     let files = Initramfs::new()?;
-    for program in ["hello-world", "vestibule-init"] {
-        files.add_program(program, built.path(program)?)?;
-    }
-    files.add_program("strace", &packages::find("strace")?)?;
+    files.add_built(lab, &["hello-world", "vestibule-init"])?;
+    files.add_installed(&["strace"])?;
     // `?` lets strace skip a name that it does not know. A call by that name then fails the check.
     let refused = later.iter().map(|name| format!("?{name}")).collect::<Vec<_>>().join(",");
-    files.add_file(
-        "/traced-init",
-        include_str!("traced_init.sh").replace("$LATER", &refused).as_bytes(),
-    )?;
+    let script = include_str!("traced_init.sh").replace("$LATER", &refused);
+    files.add_file("/traced-init", script.as_bytes())?;
     let init = files.root().join("traced-init");
     let mut trace = Vec::new();
     for boot in [nitro::serve_and_check, supervised::run] {
-        trace.extend(boot(kernel, built, &init, &files)?.lines(Side::Enclave).map(str::to_owned));
+        trace.extend(boot(lab, &init, &files)?.lines(Side::Enclave).map(str::to_owned));
     }
 
     let calls: Vec<_> = trace.iter().filter_map(|line| Call::parse(line)).collect();

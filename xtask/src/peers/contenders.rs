@@ -11,7 +11,7 @@ use tempfile::TempDir;
 use test_support::client::get;
 use test_support::process::{Process, wait_for};
 
-use super::workload::{Direction, Workload};
+use super::workload::Workload;
 use super::{CLIENT_CORE, SERVER_CORE, pinned};
 use crate::cargo::Built;
 use crate::packages;
@@ -53,7 +53,7 @@ impl Contender {
 
     /// Whether it splices out of the Unix socket, which real VSOCK does not allow.
     pub(super) fn splices_out_of_unix(self, workload: Workload) -> bool {
-        self == Self::HaproxySplice && workload.bulk() != Some(Direction::Up)
+        self == Self::HaproxySplice && !workload.uploads()
     }
 }
 
@@ -164,19 +164,15 @@ impl Peer<'_> {
         match self.workload {
             Workload::Download | Workload::Upload => 256 * KIB,
             Workload::BesideDownloads | Workload::BesideUploads => 64 * KIB,
-            Workload::KeepAlive
-            | Workload::ManyClients
-            | Workload::NewConnections
-            | Workload::OneClient => 16 * KIB,
+            _ => 16 * KIB,
         }
     }
 
     /// For pipes, and for the send buffer toward the app.
     fn kernel_buffer(&self) -> usize {
-        if matches!(self.workload, Workload::Download | Workload::Upload) {
-            1024 * KIB
-        } else {
-            128 * KIB
+        match self.workload {
+            Workload::Download | Workload::Upload => 1024 * KIB,
+            _ => 128 * KIB,
         }
     }
 

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail, ensure};
 use test_support::process::output;
 
 use super::contenders::Running;
-use super::workload::{Direction, Workload};
+use super::workload::Workload;
 use super::{CLIENT_CORE, pinned};
 use crate::cargo::Built;
 
@@ -59,7 +59,7 @@ impl Workload {
 
     fn apply(self, built: &Built, address: SocketAddr, time: Duration) -> Result<Sample> {
         let bulk = |streams: &str, time: Duration| -> Result<Sample> {
-            let direction = if self.bulk() == Some(Direction::Up) { "up" } else { "down" };
+            let direction = if self.uploads() { "up" } else { "down" };
             let mut client = pinned(CLIENT_CORE, built.path("bulk-client")?);
             client.arg(address.to_string()).args([direction, streams]);
             let report = output(client.arg(time.as_secs_f64().to_string()))?;

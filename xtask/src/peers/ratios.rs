@@ -1,6 +1,6 @@
 //! Vestibule's results as ratios to its best peer's, or to the direct path's.
 
-use vestibule_measure::chart::{self, Axis, Bar, Bars, Chart, Unit};
+use vestibule_measure::chart::{self, Axis, Bar, Chart, Unit};
 
 use super::contenders::Contender::{self, Direct, Links, Raw};
 use super::results::Metric::{self, P50, P99, ProxyCpu, Rate, ServerCpu};
@@ -74,13 +74,13 @@ pub(super) fn table(ratios: &[Ratio]) -> String {
 pub(super) fn svg(ratios: &[Ratio]) -> String {
     let kinds = [(true, "Rates: above 1 is better"), (false, "Latency and CPU: below 1 is better")];
     let [rates, costs] = kinds.map(|(more_is_better, title)| {
-        let bars =
-            ratios.iter().filter(|it| it.metric.more_is_better() == more_is_better).map(|it| Bar {
-                name: format!("{} ({})", it.subject, it.base),
-                start: 0.0,
-                length: it.value,
-            });
-        Chart::bars(title, Bars::new(Axis::linear("Ratio", Unit::Number), bars))
+        let ratios = ratios.iter().filter(|it| it.metric.more_is_better() == more_is_better);
+        let bars = ratios.map(|it| Bar {
+            name: format!("{} ({})", it.subject, it.base),
+            start: 0.0,
+            length: it.value,
+        });
+        Chart::bars(title, Axis::linear("Ratio", Unit::Number), bars)
     });
     let title = "Vestibule as a ratio of the best peer, or of direct";
     chart::sheet(title, &format!("Simulated, not Nitro. {FOOTNOTE}"), &[&rates, &costs]).to_string()

@@ -65,10 +65,7 @@ impl Results {
             Workload::BesideDownloads | Workload::BesideUploads => {
                 &[("req/s", Rate), ("p50, µs", P50), ("p99, µs", P99), ("Bulk, MB/s", BulkRate)]
             }
-            Workload::KeepAlive
-            | Workload::ManyClients
-            | Workload::NewConnections
-            | Workload::OneClient => &[
+            _ => &[
                 ("req/s", Rate),
                 ("p50, µs", P50),
                 ("p99, µs", P99),

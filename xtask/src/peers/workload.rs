@@ -23,19 +23,10 @@ pub(super) enum Workload {
     BesideUploads,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Direction {
-    Down,
-    Up,
-}
-
 impl Workload {
-    pub(super) fn bulk(self) -> Option<Direction> {
-        match self {
-            Self::Download | Self::BesideDownloads => Some(Direction::Down),
-            Self::Upload | Self::BesideUploads => Some(Direction::Up),
-            Self::KeepAlive | Self::ManyClients | Self::NewConnections | Self::OneClient => None,
-        }
+    /// Whether it has bulk that goes into the enclave.
+    pub(super) fn uploads(self) -> bool {
+        matches!(self, Self::Upload | Self::BesideUploads)
     }
 }
 

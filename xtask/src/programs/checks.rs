@@ -42,10 +42,8 @@ fn download(testbed: &Testbed<'_>) -> Result<()> {
     testbed.write("file", &file)?;
     for scheme in ["http", "https"] {
         let url = format!("{scheme}://files.test/file");
-        output(
-            &mut testbed
-                .supervised(&["curl", "-fsS", "--cacert", "cert.pem", "-o", scheme, &url])?,
-        )?;
+        let curl = ["curl", "-fsS", "--cacert", "cert.pem", "-o", scheme, &url];
+        output(&mut testbed.supervised(&curl)?)?;
         let copy = std::fs::read(testbed.file(scheme))?;
         ensure!(copy == file, "{url} gave {} bytes with the hash {}", copy.len(), sha256(&copy));
         println!("curl: {DOWNLOAD_SIZE} bytes came whole over {scheme}");

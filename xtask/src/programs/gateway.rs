@@ -1,7 +1,7 @@
 //! Three enclaves with one manifest that allows everything, and a gateway that tells them apart.
 
 use anyhow::{Result, ensure};
-use test_support::process::{Process, wait_for};
+use test_support::process::wait_for;
 
 use super::testbed::{EGRESS, OUTER_CORE, Server, Testbed};
 use super::{nginx, postgres};
@@ -29,10 +29,9 @@ pub(super) fn run(testbed: &Testbed<'_>) -> Result<()> {
     for (name, cid, _) in ENCLAVES {
         let mut command = testbed.supervisor()?;
         command.args(["--cid", cid, "--", "env", "-i", "sh", "-c", SCRIPT, name]);
-        let mut enclave = Server(Process::spawn(command.args(postgres::PSQL))?);
-        enclave.wait_until(|| testbed.file(&format!("{name}.started")).exists())?;
+        let has_started = || testbed.file(&format!("{name}.started")).exists();
+        enclaves.push(Server::start(command.args(postgres::PSQL), has_started)?);
         std::fs::copy(testbed.file("policy.yaml"), testbed.file(&format!("{name}.yaml")))?;
-        enclaves.push(enclave);
         options.extend(["--cid", cid]);
     }
     testbed.write("gateway.yaml", GATEWAY)?;

@@ -1,5 +1,7 @@
 //! nginx, with the settings that Debian ships for sending files, one worker and no access log.
 
+use std::net::TcpStream;
+
 use anyhow::Result;
 use test_support::nginx::Nginx;
 
@@ -28,5 +30,6 @@ pub(super) fn configure(testbed: &Testbed<'_>, name: &str, listen: &[&str]) -> R
 /// Serves HTTP on port 80 and HTTPS on 443, outside any enclave.
 pub(super) fn native(testbed: &Testbed<'_>, core: &str) -> Result<Server> {
     let [program, arguments @ ..] = configure(testbed, "native", &["80", "443 ssl"])?;
-    Server::listening(testbed.command(core, program).args(arguments), "127.0.0.1:443")
+    let is_up = || TcpStream::connect("127.0.0.1:443").is_ok();
+    Server::start(testbed.command(core, program).args(arguments), is_up)
 }

@@ -1,9 +1,7 @@
 //! A PostgreSQL server at `db.test`.
 
-use std::process::Command;
-
 use anyhow::{Context, Result};
-use test_support::process::{Process, output};
+use test_support::process::output;
 
 use super::testbed::{OUTER_CORE, Server, Testbed};
 
@@ -18,7 +16,7 @@ pub(super) fn start(testbed: &Testbed<'_>) -> Result<Server> {
     let mut folders = versions.map(|version| version.path().join("bin"));
     let folder = folders.find(|bin| bin.join("initdb").exists()).context("there is no initdb")?;
     // PostgreSQL refuses to run as root, so a user namespace gives it another id.
-    let tool = |name: &str| -> Command {
+    let tool = |name: &str| {
         let mut command = testbed.command(OUTER_CORE, "unshare");
         command.args(["--map-user=65534", "--map-group=65534"]).arg(folder.join(name));
         command.args(["-D", "database"]);
@@ -26,7 +24,6 @@ pub(super) fn start(testbed: &Testbed<'_>) -> Result<Server> {
     };
     output(tool("initdb").args(["--no-sync", "--username=test", "--auth=trust"]))?;
     testbed.write("database/pg_hba.conf", "host all all all trust\n")?;
-    let mut server = Server(Process::spawn(tool("postgres").args(["-h", "db.test", "-k", ""]))?);
-    server.wait_until(|| output(testbed.command(OUTER_CORE, "env").args(PSQL)).is_ok())?;
-    Ok(server)
+    let answers = || output(testbed.command(OUTER_CORE, "env").args(PSQL)).is_ok();
+    Server::start(tool("postgres").args(["-h", "db.test", "-k", ""]), answers)
 }

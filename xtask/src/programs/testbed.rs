@@ -5,7 +5,6 @@
 
 use std::ffi::OsStr;
 use std::fs;
-use std::net::TcpStream;
 use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
@@ -97,9 +96,9 @@ impl<'a> Testbed<'a> {
     pub(super) fn stack(&self, manifest: &str, words: &[&str]) -> Result<Stack> {
         self.set_manifest(manifest)?;
         let proxy = self.proxy(&[])?;
-        let mut enclave = Server(Process::spawn(&mut self.supervised(words)?)?);
         let admin = proxy.tcp("admin")?;
-        enclave.wait_until(|| get(admin, "/readyz").is_ok_and(|reply| reply.status == 200))?;
+        let is_ready = || get(admin, "/readyz").is_ok_and(|reply| reply.status == 200);
+        let enclave = Server::start(&mut self.supervised(words)?, is_ready)?;
         Ok(Stack { enclave, _proxy: proxy })
     }
 
@@ -128,19 +127,15 @@ pub(super) fn compare_times(rounds: &Rounds<f64>) -> String {
 }
 
 impl Server {
-    pub(super) fn listening(command: &mut Command, address: &str) -> Result<Self> {
+    /// Waits until it is up. Fails with its log if it stops first.
+    pub(super) fn start(command: &mut Command, mut is_up: impl FnMut() -> bool) -> Result<Self> {
         let mut server = Self(Process::spawn(command)?);
-        server.wait_until(|| TcpStream::connect(address).is_ok())?;
-        Ok(server)
-    }
-
-    /// Fails with its log if it stops first.
-    pub(super) fn wait_until(&mut self, mut is_up: impl FnMut() -> bool) -> Result<()> {
-        let stopped = wait_for("a server to start", || match self.0.status() {
+        let stopped = wait_for("a server to start", || match server.0.status() {
             None => is_up().then_some(None),
             status => Some(status),
         })?;
-        stopped.map_or(Ok(()), |status| anyhow::bail!("a server has {status}: {}", self.0.log()))
+        let Some(status) = stopped else { return Ok(server) };
+        anyhow::bail!("a server has {status}: {}", server.0.log())
     }
 }
 

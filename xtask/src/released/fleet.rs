@@ -2,7 +2,7 @@
 //! hostile parent tries to roll the state back. Each enclave has the other version's proxy.
 
 use std::fs;
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::Ipv4Addr;
 use std::path::Path;
 use std::process::Command;
 
@@ -13,11 +13,10 @@ use test_support::pebble::Pebble;
 use test_support::process::{Process, output, wait_for};
 
 use super::{SIGNER, Version};
-use crate::fleet::configure_nginx;
+use crate::fleet::{ADMIN_PORT, address, configure_nginx, manifest, proxy_options};
 
 /// Each parent is `192.0.2.N`.
 const HOSTS: [u8; 4] = [11, 12, 13, 14];
-const ADMIN_PORT: u16 = 9090;
 const STATE: &str = "/enclave/state";
 
 /// The lines for `/etc/hosts`. The CA reaches the first parent.
@@ -30,7 +29,11 @@ pub(super) fn check(released: &Version, new: &Version) -> Result<()> {
     let folder = tempfile::tempdir()?;
     let dir = folder.path();
     let pebble = Pebble::start(14000, 443, 90 * 86_400)?;
-    configure(dir, &pebble, [released, new])?;
+    for Version { name, number, .. } in [released, new] {
+        let upgrades =
+            format!(", upgrades: {{signer: {}, version: {number}}}", hex::encode(SIGNER));
+        fs::write(dir.join(format!("{name}.yaml")), manifest(&pebble, &upgrades))?;
+    }
 
     let first = Member::start(dir, HOSTS[0], released, new)?;
     first.create_keys()?;
@@ -74,22 +77,6 @@ pub(super) fn check(released: &Version, new: &Version) -> Result<()> {
     Ok(())
 }
 
-/// Writes each version's manifest.
-fn configure(dir: &Path, pebble: &Pebble, versions: [&Version; 2]) -> Result<()> {
-    for Version { name, number, .. } in versions {
-        let manifest = format!(
-            "version: v1\nname: fleet\nnitriding: {{}}\n\
-            ingress: [{{listen_port: 443, tls: {{acme: [fleet.test]}}}}]\n\
-            egress: {{allow: ['peers.test:9444', 'localhost:14000', 'host:14000']}}\n\
-            sync: {{listen_port: 9444, peers: [peers.test], upgrades: {{signer: {}, version: {number}}}}}\n{}",
-            hex::encode(SIGNER),
-            pebble.manifest_block()
-        );
-        fs::write(dir.join(format!("{name}.yaml")), manifest)?;
-    }
-    Ok(())
-}
-
 /// One enclave, and its parent's proxy unless that has cut it off.
 struct Member<'a> {
     dir: &'a Path,
@@ -119,14 +106,9 @@ impl<'a> Member<'a> {
     }
 
     fn connect(&mut self) -> Result<()> {
-        let admin = self.address(ADMIN_PORT);
         let mut command = self.proxy_command(None)?;
         command.arg("--manifest").arg(self.dir.join(format!("{}.yaml", self.image.name)));
-        command.args([
-            "--workers=1",
-            &format!("--bind={}", admin.ip()),
-            &format!("--admin={admin}"),
-        ]);
+        command.args(proxy_options(self.host));
         let proxy = self.proxy.insert(Process::start(&mut command)?);
         // From then on the enclave has a network of its own, too.
         wait_for("a link", || proxy.log().contains("linked").then_some(())).context(self.logs())
@@ -141,7 +123,8 @@ impl<'a> Member<'a> {
     }
 
     fn wait_until_ready(&self) -> Result<()> {
-        let is_ready = || get(self.address(ADMIN_PORT), "/readyz").is_ok_and(|it| it.status == 200);
+        let admin = address(self.host, ADMIN_PORT);
+        let is_ready = || get(admin, "/readyz").is_ok_and(|it| it.status == 200);
         wait_for("a member to be ready", || is_ready().then_some(())).with_context(|| self.logs())
     }
 
@@ -155,14 +138,14 @@ impl<'a> Member<'a> {
     fn certificate(&self) -> Result<String> {
         let show = format!(
             "openssl s_client -connect {} </dev/null | openssl x509 -noout -issuer -fingerprint",
-            self.address(443)
+            address(self.host, 443)
         );
         output(Command::new("sh").args(["-c", &show]))
     }
 
     /// The CAA record, which names the account, over an attested connection.
     fn account(&self) -> Result<String> {
-        let url = format!("https://{}/attestation/caa", self.address(443));
+        let url = format!("https://{}/attestation/caa", address(self.host, 443));
         output(&mut self.parent.request(self.dir, &url)?)
     }
 
@@ -180,10 +163,6 @@ impl<'a> Member<'a> {
         let reply = self.loopback()?.put(STATE, if_match, state)?;
         ensure!(reply.status == 200, "the state {state:?} was refused: {}", reply.text());
         Ok(())
-    }
-
-    fn address(&self, port: u16) -> SocketAddr {
-        ([192, 0, 2, self.host], port).into()
     }
 
     fn logs(&self) -> String {

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use test_support::client::{Connection, get};
+use test_support::client::{Connection, get, pattern};
 
 use super::{Stack, mebibytes};
 
@@ -21,11 +21,9 @@ pub(super) fn abort(stack: &mut Stack) -> Result<()> {
         connection.abort();
     }
     let after = stack.footprint()?;
-    println!(
-        "100,000 aborts: {}; {}",
-        after.check_against(&baseline, 0)?,
-        after.check_against(&baseline, 1)?
-    );
+    let proxy = after.check_against(&baseline, 0)?;
+    let enclave = after.check_against(&baseline, 1)?;
+    println!("100,000 aborts: {proxy}; {enclave}");
     Ok(())
 }
 
@@ -52,9 +50,7 @@ pub(super) fn stall(stack: &mut Stack) -> Result<()> {
             std::thread::sleep(Duration::from_millis(10));
         }
     }
-    ensure!(
-        get(stack.address, "/bytes/50000000")?.body == test_support::client::pattern(50_000_000)
-    );
+    ensure!(get(stack.address, "/bytes/50000000")?.body == pattern(50_000_000));
     ensure!(stack.metric("connections_open")? >= 2000, "slow clients were cut");
     latencies.sort();
     println!(

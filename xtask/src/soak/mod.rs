@@ -53,12 +53,8 @@ impl Stack {
         let mut enclave_command = Command::new(built.path("hello-world")?);
         enclave_command.args(["--plain", "8443", "--memory", "512", "--simulate"]).arg(dir.path());
         let mut proxy_command = Command::new(built.path("vestibule-proxy")?);
-        proxy_command.args([
-            "--bind",
-            "127.0.0.2",
-            "--publish",
-            &format!("{}:8443", address.port()),
-        ]);
+        proxy_command.args(["--bind", "127.0.0.2"]);
+        proxy_command.args(["--publish", &format!("{}:8443", address.port())]);
         proxy_command.args(["--admin", &admin.to_string(), "--simulate"]).arg(dir.path());
         let enclave = Process::start(&mut enclave_command)?;
         let proxy = Process::start(&mut proxy_command)?;
@@ -78,16 +74,11 @@ impl Stack {
             .with_context(|| format!("there is no {series}"))
     }
 
-    /// Waits until neither side has a client.
-    fn settle(&self) -> Result<()> {
+    /// Waits until neither side has a client, and then measures both.
+    fn footprint(&self) -> Result<Footprint> {
         for series in ["connections_open", r#"enclave_connections_open{cid="16"}"#] {
             wait_for(series, || self.metric(series).ok().filter(|&open| open == 0))?;
         }
-        Ok(())
-    }
-
-    fn footprint(&self) -> Result<Footprint> {
-        self.settle()?;
         Ok(Footprint([Usage::of(&self.proxy)?, Usage::of(&self.enclave)?]))
     }
 }

@@ -30,11 +30,9 @@ fn main() -> Result {
         let names = WORKLOADS.map(|(name, _)| name).join("\n");
         return Ok(writeln!(io::stdout(), "{}\n{names}", features().join(" "))?);
     };
-    WORKLOADS
-        .iter()
-        .find(|(known, _)| *known == name)
-        .ok_or("there is no such workload; run without arguments for the list")?
-        .1()
+    let found = WORKLOADS.iter().find(|(known, _)| *known == name);
+    let (_, run) = found.ok_or("there is no such workload; run without arguments for the list")?;
+    run()
 }
 
 /// Callgrind knows this function by its name.

@@ -4,9 +4,7 @@
 //! promise even on loopback, so the tasks run in the same order however busy the machine is.
 
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
-use vestibule_benches::{LinkPair, Result, socket_pair};
-use vestibule_transport::Counters;
-use vestibule_transport::relay::Relay;
+use vestibule_benches::{LinkPair, Result};
 
 use crate::measured;
 
@@ -23,23 +21,11 @@ pub(crate) fn link(size: usize) -> Result {
 }
 
 pub(crate) fn raw_relay(size: usize) -> Result {
-    round_trips(size, async {
-        let (client, front) = socket_pair("unix:{dir}/socket").await?;
-        let (back, server) = socket_pair("vsock:16:1").await?;
-        tokio::spawn(async move { Relay::new(&Counters::default()).sockets(&front, &back).await });
-        Ok((client, server))
-    })
+    round_trips(size, vestibule_benches::raw_relay("unix:{dir}/socket"))
 }
 
 pub(crate) fn link_relay(size: usize) -> Result {
-    round_trips(size, async {
-        let (client, front) = socket_pair("unix:{dir}/socket").await?;
-        let (back, server) = LinkPair::new().await?.stream().await?;
-        tokio::spawn(
-            async move { Relay::new(&Counters::default()).over_link(&front, &back).await },
-        );
-        Ok((client, server))
-    })
+    round_trips(size, vestibule_benches::link_relay("unix:{dir}/socket"))
 }
 
 /// Streams that open together, carry a message each way, and end.

@@ -14,9 +14,9 @@ const RIGHT_MARGIN: u32 = 70;
 
 /// Horizontal bars, from the top down.
 #[derive(Debug, Deserialize, Serialize)]
-pub struct Bars {
-    axis: Axis,
-    bars: Vec<Bar>,
+pub(super) struct Bars {
+    pub(super) axis: Axis,
+    pub(super) bars: Vec<Bar>,
 }
 
 /// One labelled bar.
@@ -31,11 +31,6 @@ pub struct Bar {
 }
 
 impl Bars {
-    /// Fits `axis` to the bars.
-    pub fn new(axis: Axis, bars: impl IntoIterator<Item = Bar>) -> Self {
-        Self { axis, bars: bars.into_iter().collect() }
-    }
-
     pub(super) fn height(&self) -> u32 {
         TITLE_HEIGHT + rows_height(self.bars.len(), ROW_HEIGHT) + X_LABELS_HEIGHT + 8
     }
@@ -62,11 +57,8 @@ impl Bars {
             let end = pixel(bar.start + bar.length).0.max(start + 1);
             let screen = area.use_screen_coord();
             screen.draw(&Rectangle::new([(start, y - 9), (end, y + 9)], COLOURS[0].filled()))?;
-            screen.draw(&Text::new(
-                &*bar.name,
-                (pixel(f64::MIN).0 - 8, y),
-                aligned(HPos::Right),
-            ))?;
+            let axis_x = pixel(f64::MIN).0;
+            screen.draw(&Text::new(&*bar.name, (axis_x - 8, y), aligned(HPos::Right)))?;
             let value = self.axis.unit.write(bar.length);
             screen.draw(&Text::new(value, (end + 6, y), aligned(HPos::Left)))?;
         }

@@ -64,12 +64,8 @@ impl Series {
         let colour = COLOURS[index % COLOURS.len()];
         let (dash, gap) = DASHES[index % DASHES.len()];
         if self.joined {
-            screen.draw(&DashedPathElement::new(
-                pixels.to_vec(),
-                dash,
-                gap,
-                colour.stroke_width(2),
-            ))?;
+            let line = DashedPathElement::new(pixels.to_vec(), dash, gap, colour.stroke_width(2));
+            screen.draw(&line)?;
         }
         let mut dots = pixels.iter().filter(|_| self.dotted);
         dots.try_for_each(|&centre| screen.draw(&Circle::new(centre, 3, colour.filled())))

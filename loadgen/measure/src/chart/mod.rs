@@ -11,7 +11,8 @@ use plotters::prelude::*;
 use serde::{Deserialize, Serialize};
 
 pub use self::axis::{Axis, Unit};
-pub use self::bars::{Bar, Bars};
+pub use self::bars::Bar;
+use self::bars::Bars;
 pub use self::lines::{Lines, Series};
 
 // In pixels.
@@ -49,9 +50,9 @@ impl Chart {
         Self { title: title.into(), plot: Plot::Lines(lines.into()) }
     }
 
-    /// A bar chart.
-    pub fn bars(title: impl Into<String>, bars: Bars) -> Self {
-        Self { title: title.into(), plot: Plot::Bars(bars) }
+    /// Horizontal bars, from the top down, with `axis` fitted to them.
+    pub fn bars(title: impl Into<String>, axis: Axis, bars: impl IntoIterator<Item = Bar>) -> Self {
+        Self { title: title.into(), plot: Plot::Bars(Bars { axis, bars: Vec::from_iter(bars) }) }
     }
 
     fn height(&self) -> u32 {
@@ -123,7 +124,7 @@ mod tests {
     #[test]
     fn on_a_sheet_a_bars_name_stays_beside_it() {
         let bar = Bar { name: "name".into(), start: 0.0, length: 1.0 };
-        let chart = Chart::bars("", Bars::new(Axis::linear("", Unit::Number), [bar]));
+        let chart = Chart::bars("", Axis::linear("", Unit::Number), [bar]);
         let svg = sheet("", "", &[&chart]).to_string();
         let y = |marker| -> i32 {
             let before = svg.split_once(marker).unwrap().0;
@@ -146,10 +147,8 @@ mod tests {
             for plot in [lines, format!(r#"{{"bars": {{"axis": {axis}, "bars": [{bar}]}}}}"#)] {
                 let json = format!(r#"{{"title": "", "plot": {plot}}}"#);
                 let svg = serde_json::from_str::<Chart>(&json).unwrap().to_string();
-                assert!(
-                    svg.contains("&lt;script&gt;\u{fffd}") && !svg.contains("<script"),
-                    "{svg}"
-                );
+                assert!(svg.contains("&lt;script&gt;\u{fffd}"), "{svg}");
+                assert!(!svg.contains("<script"), "{svg}");
                 assert!(!svg.contains("NaN") && svg.ends_with("</svg>\n"), "{svg}");
             }
         }

@@ -61,10 +61,8 @@ pub(super) fn describe(downloads: &[Download], report: &mut Report) {
             .into(),
     ));
     let series = PATHS.map(|path| {
-        Series::steps(
-            path,
-            downloads.iter().map(|it| (it.bytes as f64, it.on(path).ratio_to_direct)),
-        )
+        let points = downloads.iter().map(|it| (it.bytes as f64, it.on(path).ratio_to_direct));
+        Series::steps(path, points)
     });
     let x = Axis::logarithmic("Size", Unit::Bytes);
     let y = Axis::linear("Times direct's (lower is faster)", Unit::Number);

@@ -14,12 +14,12 @@ use vestibule_measure::chart::Unit;
 
 use self::downloads::Download;
 use self::throughput::{Direction, Throughput, Transfers};
-use super::options::{self, Format, Generator, OpenPaths, Outputs, PATHS, Paths};
+use super::options::{self, Generator, OpenPaths, Outputs, PATHS, Paths};
 use crate::client::{Expected, HttpClient, Request, Target};
 use crate::console;
 use crate::error::Error;
 use crate::load::{self, Limit, Plan, Tally};
-use crate::report::{self, Block, Report, Run};
+use crate::report::{Block, Report, Run};
 
 /// A transfer's body is kept in memory.
 const MAX_TRANSFER: u64 = 256 << 20;
@@ -83,12 +83,8 @@ impl Bulk {
             let transfers = Transfers::new(direction, &targets, &body);
             for &streams in &self.streams {
                 let plan = self.generator.plan(streams, plan.limit);
-                throughput.push(transfers.measure(
-                    &plan,
-                    self.duration,
-                    &self.rates,
-                    &mut report,
-                )?);
+                let measured = transfers.measure(&plan, self.duration, &self.rates, &mut report)?;
+                throughput.push(measured);
             }
         }
         let downloads = downloads::measure(&targets, self.largest, self.repeats, &plan)?;
@@ -96,7 +92,7 @@ impl Bulk {
 
         console::result(&report)?;
         let metrics = Metrics { transfer_bytes: self.size, throughput, downloads };
-        self.outputs.save(&report, &metrics, "bulk", Format::USUAL)
+        self.outputs.save(&report, &metrics, "bulk", Outputs::USUAL)
     }
 }
 
@@ -105,11 +101,10 @@ fn check_contents(targets: &[Target; 3], body: &Bytes, plan: &Plan) -> Result<()
     let hash = Expected::Exactly(Sha256::of(body).to_string().into());
     let upload = Request { method: Method::POST, body: body.clone(), ..Request::expecting(hash) };
     let download = Request::expecting(Expected::Exactly(body.clone()));
+    let requests = [(format!("/bytes/{}", body.len()), download), ("/sha256".into(), upload)];
     for (name, target) in PATHS.iter().zip(targets) {
-        for (path, request) in
-            [(format!("/bytes/{}", body.len()), &download), ("/sha256".into(), &upload)]
-        {
-            let client = HttpClient::new(target.at(&path), request.clone());
+        for (path, request) in &requests {
+            let client = HttpClient::new(target.at(path), request.clone());
             once(&format!("{path} on the {name} path"), &client, plan)?;
         }
     }
@@ -119,10 +114,7 @@ fn check_contents(targets: &[Target; 3], body: &Bytes, plan: &Plan) -> Result<()
 /// Makes one request, which has to succeed.
 fn once(name: &str, client: &HttpClient, plan: &Plan) -> Result<Tally, Error> {
     let plan = Plan { clients: 1, limit: Limit::Requests(1), ..*plan };
-    let runs = [Run::new(name, load::run(&plan, client)?)];
-    report::check(&runs)?;
-    let [run] = runs;
-    Ok(run.tally)
+    Run::new(name, load::run(&plan, client)?).checked()
 }
 
 fn transfer_size(text: &str) -> Result<usize, String> {

@@ -112,10 +112,7 @@ impl Transfers {
         report.add(Block::Heading(title.clone()));
         report.add(Block::Table(throughput.table()));
         report.warn_of_limits(&flat_out);
-        report.add(Block::Chart(Chart::lines(
-            title + ": achieved against offered",
-            throughput.lines(),
-        )));
+        report.add(Block::Chart(throughput.chart(&title)));
         Ok(throughput)
     }
 
@@ -162,7 +159,7 @@ impl Throughput {
         Table::new(&[&["offered"][..], &PATHS, &["full / direct", "full's p50"]].concat(), rows)
     }
 
-    fn lines(&self) -> Lines {
+    fn chart(&self, title: &str) -> Chart {
         let series = PATHS.map(|path| {
             let points = (self.steps.iter()).filter_map(|it| {
                 Some((it.offered_bytes_per_second?, it.on(path).bytes_per_second))
@@ -170,7 +167,8 @@ impl Throughput {
             Series::steps(path, points)
         });
         let axis = |label| Axis::linear(label, Unit::BytesPerSecond);
-        Lines::new(axis("Offered"), axis("Achieved"), series)
+        let lines = Lines::new(axis("Offered"), axis("Achieved"), series);
+        Chart::lines(format!("{title}: achieved against offered"), lines)
     }
 }
 

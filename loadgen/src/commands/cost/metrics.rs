@@ -84,7 +84,7 @@ impl Metrics {
 }
 
 impl Comparison {
-    fn added(&self, design: Design) -> Option<f64> {
+    pub(super) fn added(&self, design: Design) -> Option<f64> {
         self.designs.iter().find(|costs| costs.design == design)?.added_instructions
     }
 }

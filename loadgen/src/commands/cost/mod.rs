@@ -12,7 +12,7 @@ use serde::Serialize;
 
 use self::metrics::{Metrics, Passes};
 use self::pass::{Case, Pass};
-use super::options::{self, Format, Outputs};
+use super::options::{self, Outputs};
 use crate::client::Handshake;
 use crate::console;
 use crate::error::Error;
@@ -91,7 +91,7 @@ impl Cost {
         }
         tables::describe(&metrics, &mut report);
         console::result(&report)?;
-        self.outputs.save(&report, &metrics, "cost", Format::USUAL)
+        self.outputs.save(&report, &metrics, "cost", Outputs::USUAL)
     }
 
     fn cases(&self) -> Vec<Case> {
@@ -130,13 +130,9 @@ impl Counters {
             Self::Hardware => passes.iter().map(|pass| count(pass, Observer::Hardware)).collect(),
             // Valgrind is slow, and its caches are simulated, so the designs can run together.
             Self::Valgrind => thread::scope(|scope| {
-                let running = passes
-                    .each_ref()
-                    .map(|pass| scope.spawn(move || count(pass, Observer::Valgrind)));
-                running
-                    .into_iter()
-                    .map(|pass| pass.join().expect("a pass does not panic"))
-                    .collect()
+                let start = |pass| scope.spawn(move || count(pass, Observer::Valgrind));
+                let running = passes.each_ref().map(start);
+                running.into_iter().map(|it| it.join().expect("a pass does not panic")).collect()
             }),
             Self::None => Ok(vec![None; passes.len()]),
         }

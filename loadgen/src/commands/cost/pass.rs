@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use serde::Serialize;
 use tokio::runtime::Runtime;
+use tokio::time::timeout;
 use vestibule_measure::units;
 
 use crate::client::{Handshake, HandshakeClient};
@@ -38,85 +39,79 @@ pub(super) struct Pass<'a> {
     pub(super) timeout: Duration,
 }
 
+/// A pass whose servers are running.
+struct Launch<'a> {
+    pass: &'a Pass<'a>,
+    event_loop: Runtime,
+    testbed: Testbed,
+}
+
 impl Pass<'_> {
     /// What start-up used, and then what a request used in each case.
     pub(super) fn run(&self, observer: Observer, repeats: u64) -> Result<Vec<Reading>, Error> {
-        let mut testbed = Testbed::start(self.design, self.key, observer)?;
-        let event_loop = load::event_loop()?;
-        self.first_reply(
-            &event_loop,
-            &HandshakeClient::new(testbed.target.clone(), Handshake::Full),
-        )?;
-        let mut readings = vec![settled(&mut testbed)?];
+        let testbed = Testbed::start(self.design, self.key, observer)?;
+        let mut launch = Launch { pass: self, event_loop: load::event_loop()?, testbed };
+        launch.first_reply()?;
+        let mut readings = vec![launch.settled()?];
         for &case in self.cases {
             let case = Case { requests: case.requests * repeats, ..case };
-            console::status(format_args!(
-                "    {}, {}",
-                units::bytes(case.bytes as f64),
-                case.handshake
-            ));
-            let mut outcome = self.measure(&mut testbed, &event_loop, case);
+            let size = units::bytes(case.bytes as f64);
+            console::status(format_args!("    {size}, {}", case.handshake));
+            let mut outcome = launch.measure(case);
             for _ in (0..VALGRIND_RETRIES).filter(|_| observer == Observer::Valgrind) {
                 let Err(Error::Failed(cause)) = &outcome else { break };
                 console::note(format_args!("  {cause}; counting this case again"));
-                outcome = self.measure(&mut testbed, &event_loop, case);
+                outcome = launch.measure(case);
             }
             readings.push(outcome?);
         }
         Ok(readings)
     }
+}
 
-    fn measure(
-        &self,
-        testbed: &mut Testbed,
-        event_loop: &Runtime,
-        case: Case,
-    ) -> Result<Reading, Error> {
+impl Launch<'_> {
+    fn measure(&mut self, case: Case) -> Result<Reading, Error> {
         let Case { bytes, handshake, requests } = case;
-        let client = HandshakeClient::new(testbed.target.clone(), handshake);
+        let client = HandshakeClient::new(self.testbed.target.clone(), handshake);
         for _ in 0..WARM_UPS {
-            self.download(event_loop, &client, bytes.min(LARGEST_WARM_UP))?;
+            self.download(&client, bytes.min(LARGEST_WARM_UP))?;
         }
-        let before = settled(testbed)?;
+        let before = self.settled()?;
         for _ in 0..requests {
-            let actual = self.download(event_loop, &client, bytes)?;
+            let actual = self.download(&client, bytes)?;
             if actual != handshake {
                 return Err(self.failed(format!("a handshake was {actual}, not {handshake}")));
             }
         }
-        Ok(settled(testbed)?.since(before, requests))
+        Ok(self.settled()?.since(before, requests))
     }
 
     /// The proxy listens before it has a link, and turns clients away until it has the key.
-    fn first_reply(&self, event_loop: &Runtime, client: &HandshakeClient) -> Result<(), Error> {
+    fn first_reply(&self) -> Result<(), Error> {
+        let client = HandshakeClient::new(self.testbed.target.clone(), Handshake::Full);
         let start = Instant::now();
         loop {
             thread::sleep(SETTLING_TIME.max(start.elapsed() / 8));
-            match self.download(event_loop, client, 1) {
-                Err(_) if start.elapsed() < self.timeout => {}
+            match self.download(&client, 1) {
+                Err(_) if start.elapsed() < self.pass.timeout => {}
                 outcome => return outcome.map(drop),
             }
         }
     }
 
-    fn download(
-        &self,
-        event_loop: &Runtime,
-        client: &HandshakeClient,
-        bytes: u64,
-    ) -> Result<Handshake, Error> {
-        event_loop
-            .block_on(async { tokio::time::timeout(self.timeout, client.download(bytes)).await })
+    fn download(&self, client: &HandshakeClient, bytes: u64) -> Result<Handshake, Error> {
+        self.event_loop
+            .block_on(async { timeout(self.pass.timeout, client.download(bytes)).await })
             .unwrap_or(Err(Failure::TimedOut))
             .map_err(|failure| self.failed(failure.to_string()))
     }
 
     fn failed(&self, cause: String) -> Error {
-        Error::Failed(format!("{}, {}: {cause}", self.key, self.design))
+        Error::Failed(format!("{}, {}: {cause}", self.pass.key, self.pass.design))
     }
-}
 
-fn settled(testbed: &mut Testbed) -> Result<Reading, Error> {
-    thread::sleep(SETTLING_TIME);
-    testbed.read()
+    fn settled(&mut self) -> Result<Reading, Error> {
+        thread::sleep(SETTLING_TIME);
+        self.testbed.read()
+    }
 }

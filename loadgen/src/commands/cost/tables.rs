@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use vestibule_measure::chart::{Axis, Bar, Bars, Chart, Unit};
+use vestibule_measure::chart::{Axis, Bar, Chart, Unit};
 use vestibule_measure::units::{bytes, grouped, time};
 
 use super::Counters;
@@ -90,13 +90,12 @@ fn row(comparison: &Comparison, costs: &Costs) -> Vec<String> {
 
 fn chart(design: Design, cases: &[Comparison]) -> Option<Block> {
     let bars = cases.iter().map(|comparison| {
-        let costs = comparison.designs.iter().find(|costs| costs.design == design)?;
-        let length = 100.0 * (1.0 + costs.added_instructions?);
+        let length = 100.0 * (1.0 + comparison.added(design)?);
         Some(Bar { name: comparison.to_string(), start: 0.0, length })
     });
     let axis = Axis::linear("Instructions for a request, of plain TLS's", Unit::Percent);
-    let bars = Bars::new(axis, bars.collect::<Option<Vec<_>>>()?);
-    Some(Block::Chart(Chart::bars(format!("With {design}"), bars)))
+    let bars: Vec<_> = bars.collect::<Option<_>>()?;
+    Some(Block::Chart(Chart::bars(format!("With {design}"), axis, bars)))
 }
 
 fn count(mean: f64) -> String {

@@ -24,13 +24,6 @@ const RISK_PER_LOOK: f64 = RISK / (LOOKS.len() + 1) as f64;
 const FAR_RATE: f64 = 0.95;
 const FAR_P99: f64 = 1.25;
 
-/// Whether more rounds can follow a look.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Look {
-    Interim,
-    Last,
-}
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum Verdict {
@@ -131,10 +124,9 @@ impl Finding {
     /// limit. For the rate, the ratio of all the rounds together counts as an estimate too.
     pub(super) fn conclude(mut self, total_rate_ratio: f64) -> Self {
         if self.verdict == Verdict::Inconclusive {
+            let rates = [self.ratio, total_rate_ratio];
             self.far_ratio = match self.measure {
-                Measure::Rate => [self.ratio, total_rate_ratio]
-                    .into_iter()
-                    .find(|&it| it < self.limit * FAR_RATE),
+                Measure::Rate => rates.into_iter().find(|&it| it < self.limit * FAR_RATE),
                 Measure::P99 => Some(self.ratio).filter(|&it| it > self.limit * FAR_P99),
             };
         }

@@ -15,9 +15,7 @@ use self::judge::{Criterion, Measure};
 use self::outcome::Outcome;
 use self::pair::{BASE, CANDIDATE, Pair, Side};
 use self::round::{Pacing, Round};
-use super::options::{
-    self, ConnectionOptions, Format, Generator, Outputs, RequestOptions, ServerOptions,
-};
+use super::options::{self, ConnectionOptions, Generator, Outputs, RequestOptions, ServerOptions};
 use crate::console;
 use crate::error::Error;
 use crate::load::{Limit, Plan};
@@ -119,7 +117,7 @@ impl Gate {
             report.add(Block::Text(format!("{name}: {}", side.description())));
         }
         console::result(&report)?;
-        self.outputs.save(&report, &outcome.metrics(), "gate", &[Format::Markdown])?;
+        self.outputs.save(&report, &outcome.metrics(), "gate", &["md"])?;
         outcome.exit()
     }
 
@@ -141,25 +139,21 @@ impl Gate {
         let side = |url: &Option<String>, command: &Option<String>| {
             Side::new(url.as_deref(), command.as_deref(), self.path.as_deref())
         };
-        let sides = side(&self.base, &self.base_command)?
-            .zip(side(&self.candidate, &self.candidate_command)?);
+        let base = side(&self.base, &self.base_command)?;
+        let mut sides = base.zip(side(&self.candidate, &self.candidate_command)?).map(Into::into);
         let base_is_direct = self.min_ratio.is_some();
-        let sides = sides.map(|(base, candidate)| Side::share_url(base, candidate, base_is_direct));
-        let sides = sides.transpose()?;
-        let dialer = match &sides {
+        let mut urls = Vec::new();
+        if let Some(sides) = &mut sides {
+            Side::share_url(sides, base_is_direct)?;
             // Any port shows whether the URLs are usable, and what their schemes are.
-            Some((base, candidate)) => match (&base.resolve(1)?.0, &candidate.resolve(1)?.0) {
-                (direct, full) if base_is_direct => {
-                    self.connection.dialer(&self.server, &[full], Some(direct))
-                }
-                (base, candidate) => self.connection.dialer(&self.server, &[base, candidate], None),
-            },
-            None => self.connection.dialer(&self.server, &[], None),
-        };
+            urls = vec![sides[BASE].resolve(1)?.url, sides[CANDIDATE].resolve(1)?.url];
+        }
+        let mut enclaves = urls.iter();
+        let direct = if base_is_direct { enclaves.next() } else { None };
         Ok(Pair {
             names: if base_is_direct { ["direct", "full"] } else { ["base", "candidate"] },
-            sides: sides.map(Into::into),
-            dialer: dialer?,
+            sides,
+            dialer: self.connection.dialer(&self.server, &Vec::from_iter(enclaves), direct)?,
             base_is_direct,
             path: self.path.clone(),
             workers: self.workers.unwrap_or_else(options::default_threads),

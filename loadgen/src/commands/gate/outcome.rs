@@ -7,7 +7,7 @@ use serde::Serialize;
 use vestibule_measure::chart::{Axis, Chart, Lines, Series, Unit};
 use vestibule_measure::units::counted;
 
-use super::judge::{Criterion, Finding, LOOKS, Look, Measure, Verdict};
+use super::judge::{Criterion, Finding, LOOKS, Measure, Verdict};
 use super::pair::{BASE, CANDIDATE};
 use super::round::Round;
 use super::slices;
@@ -65,24 +65,19 @@ impl Outcome {
     ) -> Result<(), Error> {
         for count in 1.. {
             let (round, elapsed) = next()?;
-            self.add(round);
+            self.rates.push(round.rate);
+            self.p99s.push(round.p99);
+            self.runs.iter_mut().zip(round.tallies).for_each(|(run, it)| run.tally.append(it));
             console::status(format_args!("  round {count}"));
-            if slices::is_last(count, elapsed, max_time) {
-                self.look(elapsed, Look::Last);
-                break;
-            }
-            if LOOKS.contains(&count) && self.look(elapsed, Look::Interim) != Verdict::Inconclusive
-            {
-                break;
+            let is_last = slices::is_last(count, elapsed, max_time);
+            if is_last || LOOKS.contains(&count) {
+                self.look(elapsed, is_last);
+                if is_last || self.verdict() != Verdict::Inconclusive {
+                    break;
+                }
             }
         }
         Ok(())
-    }
-
-    fn add(&mut self, round: Round) {
-        self.rates.push(round.rate);
-        self.p99s.push(round.p99);
-        self.runs.iter_mut().zip(round.tallies).for_each(|(run, tally)| run.tally.append(tally));
     }
 
     pub(super) fn fail(&mut self, failure: String) {
@@ -91,7 +86,7 @@ impl Outcome {
     }
 
     /// Judges the rounds so far. Each call spends some of the risk.
-    fn look(&mut self, elapsed: Duration, look: Look) -> Verdict {
+    fn look(&mut self, elapsed: Duration, is_last: bool) {
         let total_ratio = self.runs[CANDIDATE].tally.rate() / self.runs[BASE].tally.rate();
         let findings = self.criteria.iter().map(|criterion| match criterion.measure {
             Measure::Rate => {
@@ -99,16 +94,11 @@ impl Outcome {
             }
             Measure::P99 => criterion.judge(self.p99s.clone()),
         });
-        let findings = findings.map(|finding| match look {
-            Look::Interim => finding,
-            Look::Last => finding.conclude(total_ratio),
-        });
+        let findings = findings.map(|it| if is_last { it.conclude(total_ratio) } else { it });
         self.findings = findings.collect();
         self.elapsed = elapsed;
-        let ratios: Vec<_> =
-            self.findings.iter().map(|it| format!("{} {}", it.name(), it.in_words())).collect();
+        let ratios = Vec::from_iter(self.findings.iter().map(Finding::in_words));
         console::note(format_args!("  round {:>3}: {}", self.rates.len(), ratios.join(", ")));
-        self.verdict()
     }
 
     pub(super) fn describe(&self, report: &mut Report) {
@@ -119,13 +109,8 @@ impl Outcome {
         let rows = self.findings.iter().map(|it| {
             let ratio = format!("{:.3}", it.ratio);
             let limit = format!("{:.3}", it.limit);
-            vec![
-                it.name().into(),
-                ratio,
-                it.bounds(),
-                limit,
-                format!("{:?}", it.verdict).to_lowercase(),
-            ]
+            let verdict = format!("{:?}", it.verdict).to_lowercase();
+            vec![it.name().into(), ratio, it.bounds(), limit, verdict]
         });
         let ratio = format!("{} / {}", self.runs[CANDIDATE].name, self.runs[BASE].name);
         report.add(Block::Table(Table::new(&["", &ratio, "interval", "limit", "verdict"], rows)));
@@ -178,11 +163,8 @@ impl Outcome {
             };
             let name = it.name();
             let base = &self.runs[BASE].name;
-            format!(
-                "{name} is {:.2} of {base}'s, {relation} the limit of {:.2}",
-                it.far_ratio.unwrap_or(it.ratio),
-                it.limit
-            )
+            let ratio = it.far_ratio.unwrap_or(it.ratio);
+            format!("{name} is {ratio:.2} of {base}'s, {relation} the limit of {:.2}", it.limit)
         });
         self.failure.clone().unwrap_or_else(|| reasons.collect::<Vec<_>>().join("; "))
     }
@@ -202,7 +184,7 @@ impl Finding {
     }
 
     fn in_words(&self) -> String {
-        format!("{:.3} ({})", self.ratio, self.bounds())
+        format!("{} {:.3} ({})", self.name(), self.ratio, self.bounds())
     }
 
     fn chart(&self, ratio: &str) -> Chart {

@@ -4,10 +4,8 @@ use std::io;
 use std::net::{Ipv4Addr, TcpListener};
 use std::time::Duration;
 
-use vestibule_transport::Address;
-
 use crate::client::{Request, Target, Url};
-use crate::commands::options::{Dialer, Endpoint};
+use crate::commands::options::{Dialer, Endpoint, Route};
 use crate::error::{Context, Error};
 use crate::stack::{self, Mode, Service, Stack};
 
@@ -68,19 +66,16 @@ impl Side {
     }
 
     /// Has a side that is a bare address serve the other's URL, so that both do the same work.
-    pub(super) fn share_url(
-        mut base: Self,
-        mut candidate: Self,
-        base_is_direct: bool,
-    ) -> Result<(Self, Self), Error> {
-        let of_base = base.resolve(1)?.0;
-        let of_candidate = candidate.resolve(1)?.0;
+    pub(super) fn share_url(sides: &mut [Self; 2], base_is_direct: bool) -> Result<(), Error> {
+        let [base, candidate] = sides;
+        let of_base = base.resolve(1)?.url;
+        let of_candidate = candidate.resolve(1)?.url;
         base.usual = if base_is_direct { of_candidate.without_tls() } else { of_candidate };
         candidate.usual = of_base;
-        Ok((base, candidate))
+        Ok(())
     }
 
-    pub(super) fn resolve(&self, port: u16) -> Result<(Url, Address), Error> {
+    pub(super) fn resolve(&self, port: u16) -> Result<Route, Error> {
         let endpoint = self.endpoint.replace(PORT, &port.to_string()).parse::<Endpoint>();
         let endpoint = endpoint.cannot(format_args!("use {}", self.endpoint))?;
         endpoint.resolve(&self.usual, self.path.as_deref())
@@ -96,11 +91,15 @@ impl Pair {
     /// Starts every command anew, in either order, so that no process's luck lasts beyond a round.
     pub(super) fn start(&self, request: &Request) -> Result<Servers, Error> {
         let Some(sides) = &self.sides else {
-            return self.start_own_stack();
+            let stack = Stack::start(Mode::Simulation, self.workers)?;
+            let [full, _, direct] = stack.targets(self.path.as_deref(), self.dialer.version);
+            return Ok(Servers { targets: [direct, full], _services: vec![], _stack: Some(stack) });
         };
         let ports = free_ports().cannot("find free ports")?;
-        let target = |index: usize| self.target(index, &sides[index], ports[index]);
-        let targets = [target(BASE)?, target(CANDIDATE)?];
+        let dial_base = if self.base_is_direct { Dialer::ordinary } else { Dialer::enclave };
+        let base = sides[BASE].resolve(ports[BASE])?;
+        let candidate = sides[CANDIDATE].resolve(ports[CANDIDATE])?;
+        let targets = [dial_base(&self.dialer, base), self.dialer.enclave(candidate)];
         let mut services = Vec::new();
         for index in super::either_order() {
             if let Some(command) = &sides[index].command {
@@ -124,24 +123,6 @@ impl Pair {
             Error::Failed(_) if side == CANDIDATE => Error::Failed(message),
             _ => Error::Unusable(message),
         }
-    }
-
-    fn target(&self, index: usize, side: &Side, port: u16) -> Result<Target, Error> {
-        let (url, address) = side.resolve(port)?;
-        Ok(if index == BASE && self.base_is_direct {
-            self.dialer.ordinary(url, address)
-        } else {
-            self.dialer.enclave(url, address)
-        })
-    }
-
-    fn start_own_stack(&self) -> Result<Servers, Error> {
-        let stack = Stack::start(Mode::Simulation, self.workers)?;
-        let targets = [&stack.direct, &stack.proxied].map(|target| Target {
-            version: self.dialer.version,
-            ..target.at(self.path.as_ref().unwrap_or(&target.url.path))
-        });
-        Ok(Servers { targets, _services: Vec::new(), _stack: Some(stack) })
     }
 }
 

@@ -76,7 +76,7 @@ pub(crate) struct Http {
 }
 
 #[derive(Serialize)]
-struct Metrics<T> {
+struct Metrics<'a> {
     url: String,
     method: String,
     http2: bool,
@@ -85,7 +85,7 @@ struct Metrics<T> {
     streams: usize,
     attested: bool,
     #[serde(flatten)]
-    results: T,
+    results: Results<'a>,
 }
 
 #[derive(Serialize)]
@@ -108,8 +108,8 @@ impl Http {
         let plan = self.plan()?;
         let request = self.request.request()?;
         let address = self.connect.clone().unwrap_or_else(|| url.address());
-        let target =
-            self.connection.dialer(&self.server, &[url], None)?.enclave(url.clone(), address);
+        let dialer = self.connection.dialer(&self.server, &[url], None)?;
+        let target = dialer.enclave(options::Route { url: url.clone(), address });
         let attestation = target.attest(plan.timeout)?;
         let environment =
             Environment::here(self.server.platform(attestation.as_ref()), plan.threads, None);
@@ -130,14 +130,15 @@ impl Http {
         let mut pool = ClientPool::prepare(&plan, &HttpClient::new(target, request))?;
         self.warm_up(&mut pool, &mut report)?;
 
-        let (sweep, single);
+        let sweep;
+        let single;
         let (runs, results) = if self.is_sweep() {
             sweep = Sweep::measure(&self.rate, |rate| pool.run(plan.limit, rate))?;
             sweep.describe(&mut report);
             let steps = sweep
                 .steps()
                 .map(|(rate, tally)| RunMetrics { offered_rate: Some(rate), run: tally.into() });
-            (sweep.runs(), Results::Sweep { steps: steps.collect(), knee: sweep.knee() })
+            (&sweep.runs[..], Results::Sweep { steps: steps.collect(), knee: sweep.knee() })
         } else {
             single = [Run::new(&method, pool.run(plan.limit, plan.rate)?)];
             describe(&mut report, &single, &plan);

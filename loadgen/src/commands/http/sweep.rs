@@ -7,7 +7,7 @@ use crate::commands::options;
 use crate::console;
 use crate::error::Error;
 use crate::load::Tally;
-use crate::report::{self, Block, Column, Report, Run, Table};
+use crate::report::{Block, Column, Report, Run, Table};
 
 /// The steps of a sweep that chooses its own, in percent of the closed loop's rate.
 const PERCENTS: [u8; 12] = [10, 20, 30, 40, 50, 60, 70, 80, 90, 100, 115, 130];
@@ -26,7 +26,7 @@ const LATENCY_SLACK: f64 = 2000.0;
 pub(super) struct Sweep {
     /// Rising.
     rates: Vec<u32>,
-    runs: Vec<Run>,
+    pub(super) runs: Vec<Run>,
 }
 
 impl Sweep {
@@ -39,9 +39,7 @@ impl Sweep {
         let mut rates = rates.to_vec();
         let extra_steps = if rates.is_empty() { MAX_EXTRA_STEPS } else { 0 };
         if rates.is_empty() {
-            let peak = [Run::new("flat out", step(None)?)];
-            report::check(&peak)?;
-            let peak = peak[0].tally.rate();
+            let peak = Run::new("flat out", step(None)?).checked()?.rate();
             console::note(format_args!("  flat out: {}/s", per_second(peak)));
             rates.extend(PERCENTS.map(|percent| rounded(peak * f64::from(percent) / 100.0)));
         }
@@ -66,10 +64,6 @@ impl Sweep {
         console::note(format_args!("  offered {name}: {}/s", per_second(tally.rate())));
         self.rates.push(rate);
         self.runs.push(Run::new(name, tally));
-    }
-
-    pub(super) fn runs(&self) -> &[Run] {
-        &self.runs
     }
 
     pub(super) fn steps(&self) -> impl Iterator<Item = (u32, &Tally)> {
@@ -104,17 +98,15 @@ impl Sweep {
         }
         report.warn_of_limits(&self.runs);
 
-        let offered = || Axis::linear("Offered requests a second", Unit::Number);
+        let offered = Axis::linear("Offered requests a second", Unit::Number);
         let marker = self.knee().map(|rate| (rate.into(), format!("knee: {}/s", grouped(rate))));
         let answered = || self.steps().filter(|(_, tally)| tally.latency.count() > 0);
         let series = [("p50", 0.5), ("p90", 0.9), ("p99", 0.99)].map(|(name, quantile)| {
-            Series::steps(
-                name,
-                answered().map(|(rate, it)| (rate.into(), it.latency.quantile(quantile))),
-            )
+            let points = answered().map(|(rate, it)| (rate.into(), it.latency.quantile(quantile)));
+            Series::steps(name, points)
         });
         let latency = Axis::logarithmic("Latency from the due time", Unit::Micros);
-        let lines = Lines::new(offered(), latency, series).with_marker(marker);
+        let lines = Lines::new(offered, latency, series).with_marker(marker);
         report.add(Block::Chart(Chart::lines("Latency against offered load", lines)));
     }
 
@@ -165,10 +157,8 @@ mod tests {
 
     #[test]
     fn a_passing_stall_is_not_the_knee() {
-        assert_eq!(
-            knee(&[(100, 100, 1), (200, 150, 90), (300, 300, 1), (400, 310, 90)]),
-            Some(300)
-        );
+        let steps = [(100, 100, 1), (200, 150, 90), (300, 300, 1), (400, 310, 90)];
+        assert_eq!(knee(&steps), Some(300));
     }
 
     #[test]

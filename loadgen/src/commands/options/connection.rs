@@ -56,7 +56,7 @@ impl ServerOptions {
         })
     }
 
-    /// Metrics are labelled Nitro only on the user's word or on AWS's signature.
+    /// Figures are labelled Nitro only on the user's word or on AWS's signature.
     pub(crate) fn platform(&self, attestation: Option<&VerifiedDocument>) -> Platform {
         self.environment.unwrap_or(match attestation {
             _ if self.simulate.is_some() => Platform::Simulated,
@@ -129,19 +129,25 @@ pub(crate) struct Dialer {
 }
 
 impl Dialer {
-    pub(crate) fn enclave(&self, url: Url, address: Address) -> Target {
-        self.target(url, address, &self.enclave)
+    pub(crate) fn enclave(&self, route: Route) -> Target {
+        self.target(route, &self.enclave)
     }
 
     /// A server that has no document to show.
-    pub(crate) fn ordinary(&self, url: Url, address: Address) -> Target {
-        self.target(url, address, &self.ordinary)
+    pub(crate) fn ordinary(&self, route: Route) -> Target {
+        self.target(route, &self.ordinary)
     }
 
-    fn target(&self, url: Url, address: Address, tls: &Security) -> Target {
+    fn target(&self, Route { url, address }: Route, tls: &Security) -> Target {
         let security = if url.is_https { tls.clone() } else { Security::Plain };
         Target { url, network: self.network.clone(), address, security, version: self.version }
     }
+}
+
+/// What to ask for, and where to connect for it.
+pub(crate) struct Route {
+    pub(crate) url: Url,
+    pub(crate) address: Address,
 }
 
 /// A server as a user names it.
@@ -153,12 +159,13 @@ pub(crate) enum Endpoint {
 
 impl Endpoint {
     /// The URL, with `path` if that is given, and the address. A bare address serves `usual`.
-    pub(crate) fn resolve(&self, usual: &Url, path: Option<&str>) -> Result<(Url, Address), Error> {
+    pub(crate) fn resolve(&self, usual: &Url, path: Option<&str>) -> Result<Route, Error> {
         let (url, address) = match self {
             Self::Url(url) => (url, url.address()),
             Self::Address(address) => (usual, address.clone()),
         };
-        Ok((url.with_path(path.unwrap_or(&url.path)).map_err(Error::Unusable)?, address))
+        let url = url.with_path(path.unwrap_or(&url.path)).map_err(Error::Unusable)?;
+        Ok(Route { url, address })
     }
 }
 

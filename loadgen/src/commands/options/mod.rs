@@ -10,8 +10,8 @@ use std::time::Duration;
 use clap::Args;
 use clap::builder::RangedU64ValueParser;
 
-pub(super) use self::connection::{ConnectionOptions, Dialer, Endpoint, ServerOptions};
-pub(super) use self::outputs::{Format, Outputs, output};
+pub(super) use self::connection::{ConnectionOptions, Dialer, Endpoint, Route, ServerOptions};
+pub(super) use self::outputs::{Outputs, output};
 pub(super) use self::paths::{OpenPaths, PATHS, Paths};
 pub(super) use self::request::RequestOptions;
 use crate::client::Url;

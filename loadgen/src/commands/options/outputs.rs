@@ -25,38 +25,27 @@ pub(crate) struct Outputs {
     markdown: Option<PathBuf>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Format {
-    Json,
-    Svg,
-    Html,
-    Markdown,
-}
-
-impl Format {
-    pub(crate) const USUAL: &[Self] = &[Self::Json, Self::Svg, Self::Html];
-}
-
 impl Outputs {
+    /// The extensions of the files that most commands write unasked.
+    pub(crate) const USUAL: &[&str] = &["json", "svg", "html"];
+
     /// Writes the files that were asked for, and the rest of `always` as `vestibule-COMMAND.*`.
     pub(crate) fn save(
         &self,
         report: &Report,
         metrics: &impl Serialize,
         command: &str,
-        always: &[Format],
+        always: &[&str],
     ) -> Result<(), Error> {
-        let json = report.json(metrics).cannot("encode the figures")?;
-        for (format, given, extension, text) in [
-            (Format::Json, &self.json, "json", json),
-            (Format::Svg, &self.svg, "svg", report.svg()),
-            (Format::Html, &self.html, "html", report.html()),
-            (Format::Markdown, &self.markdown, "md", report.markdown()),
+        for (extension, given, text) in [
+            ("json", &self.json, report.json(metrics).cannot("encode the figures")?),
+            ("svg", &self.svg, report.svg()),
+            ("html", &self.html, report.html()),
+            ("md", &self.markdown, report.markdown()),
         ] {
-            let usual =
-                always.contains(&format).then(|| format!("vestibule-{command}.{extension}"));
-            if let Some(path) = given.clone().or(usual.map(PathBuf::from)) {
-                report::save(&path, text)?;
+            let usual = PathBuf::from(format!("vestibule-{command}.{extension}"));
+            if given.is_some() || always.contains(&extension) {
+                report::save(given.as_ref().unwrap_or(&usual), text)?;
             }
         }
         Ok(())

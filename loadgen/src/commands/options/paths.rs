@@ -6,7 +6,7 @@ use super::{ConnectionOptions, Endpoint, ServerOptions};
 use crate::client::{Target, Url};
 use crate::error::Error;
 use crate::load::Plan;
-use crate::report::Environment;
+use crate::report::{Environment, Platform};
 use crate::stack::{Mode, Stack};
 
 pub(crate) const PATHS: [&str; 3] = ["full", "no proxy", "direct"];
@@ -66,36 +66,24 @@ full: TCP, proxy, VSOCK, runtime.  no proxy: straight to VSOCK.  direct: plain T
         };
         let full = full.resolve(&Url::hello_world(), path)?;
         // The proxy forwards to this port, so both have the same scheme.
-        let no_proxy = no_proxy.resolve(&full.0, path)?;
-        let direct = direct.resolve(&full.0.clone().without_tls(), path)?;
+        let no_proxy = no_proxy.resolve(&full.url, path)?;
+        let direct = direct.resolve(&full.url.clone().without_tls(), path)?;
         let dialer =
-            self.connection.dialer(&self.server, &[&full.0, &no_proxy.0], Some(&direct.0))?;
-        let targets = [
-            dialer.enclave(full.0, full.1),
-            dialer.enclave(no_proxy.0, no_proxy.1),
-            dialer.ordinary(direct.0, direct.1),
-        ];
+            self.connection.dialer(&self.server, &[&full.url, &no_proxy.url], Some(&direct.url))?;
+        let targets = [dialer.enclave(full), dialer.enclave(no_proxy), dialer.ordinary(direct)];
         let platform = self.server.platform(targets[0].attest(plan.timeout)?.as_ref());
-        Ok(OpenPaths {
-            targets,
-            stack: None,
-            environment: Environment::here(platform, plan.threads, None),
-        })
+        let environment = Environment::here(platform, plan.threads, None);
+        Ok(OpenPaths { targets, stack: None, environment })
     }
 
     fn start(&self, path: Option<&str>, plan: &Plan) -> Result<OpenPaths, Error> {
         let version = self.connection.dialer(&self.server, &[], None)?.version;
-        let url = Url::hello_world();
-        let url = url.with_path(path.unwrap_or(&url.path)).map_err(Error::Unusable)?;
         let mode = if self.lab { Mode::Lab } else { Mode::Simulation };
+        let platform = if self.lab { Platform::Emulated } else { Platform::Simulated };
         let workers = self.workers.unwrap_or_else(super::default_threads);
         let stack = Stack::start(mode, workers)?;
-        let targets = [&stack.proxied, &stack.vsock, &stack.direct].map(|target| Target {
-            url: url.clone(),
-            version,
-            ..target.clone()
-        });
-        let environment = Environment::here(mode.platform(), plan.threads, Some(workers));
+        let targets = stack.targets(path, version);
+        let environment = Environment::here(platform, plan.threads, Some(workers));
         Ok(OpenPaths { targets, stack: Some(stack), environment })
     }
 }
