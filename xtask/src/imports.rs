@@ -88,8 +88,9 @@ impl Modules {
                 _ if self.0.contains_key(&child) => at = child,
                 (_, Some(target)) if target[0] != *segment => {
                     at = self.resolve(&at, target);
-                    // What follows a type is one of its members, whatever module shares the name.
-                    if segment.starts_with(char::is_uppercase) {
+                    // Only a module of this crate leads further. A type or a function may share its
+                    // name with a module, or with another crate.
+                    if at.last() != target.last() {
                         break;
                     }
                 }
@@ -183,6 +184,11 @@ mod tests {
                       mod c { use crate::A; }";
         assert_eq!(cycles(source), ["a::inner imports b", "b imports c", "c imports a"]);
         assert!(cycles(&source.replace("use crate::A;", "")).is_empty());
+    }
+
+    #[test]
+    fn a_function_may_share_its_name_with_another_crate() {
+        assert!(cycles("mod a { use bytes::Bytes; use units::bytes; }").is_empty());
     }
 
     #[test]

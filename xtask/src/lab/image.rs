@@ -9,7 +9,7 @@ use tempfile::TempDir;
 use test_support::process::output;
 
 use super::initramfs::Initramfs;
-use super::pair::VSOCK_MODULES;
+use super::pair::{Pair, Side, VSOCK_MODULES};
 use super::{Lab, guest, tools};
 use crate::eif::make_signer;
 
@@ -57,7 +57,18 @@ impl Image {
         self.dir.path().join("image.policy.yaml")
     }
 
-    pub(super) fn qemu(&self) -> Result<Command> {
+    /// Boots it beside a parent that answers the heartbeat, as nitro-cli would, and runs `script`.
+    pub(super) fn boot(&self, lab: &Lab, parent: Initramfs, script: &str) -> Result<Pair> {
+        parent.add_installed(&["socat"])?;
+        let script = format!("{}\n{script}", include_str!("heartbeat.sh"));
+        let mut pair = Pair::new()?;
+        pair.boot_script(Side::Parent, lab, parent, &script)?;
+        pair.boot(Side::Enclave, &mut self.qemu()?)?;
+        pair.wait_for(Side::Parent, "the heartbeat came")?;
+        Ok(pair)
+    }
+
+    fn qemu(&self) -> Result<Command> {
         let mut qemu = guest::emulator(tools::nitro_qemu()?);
         // Without ACPI, Debian's kernel finds no virtio device.
         qemu.args(["-M", "nitro-enclave,vsock=vsock,id=lab,acpi=on"]);

@@ -49,7 +49,7 @@ pub(super) fn serve_and_check(lab: &Lab, init: &Path, files: &Initramfs) -> Resu
     let mut nonce = [0; 32];
     File::open("/dev/urandom")?.read_exact(&mut nonce)?;
     let script = format!("NONCE={}\n{}", hex::encode(nonce), include_str!("nitro_parent.sh"));
-    let mut pair = boot(lab, parent, &script, &image)?;
+    let mut pair = image.boot(lab, parent, &script)?;
     pair.wait_for(Side::Parent, PASSED)?;
     check_document(&pair, &image, &nonce)?;
     check_clock(&pair)?;
@@ -63,20 +63,9 @@ fn run_script(lab: &Lab, init: &Path) -> Result<()> {
     files.add_file("/script", include_bytes!("nitro_enclave.sh"))?;
     let command = ["--", "busybox", "sh", "-e", "/script", "two words"];
     let image = Image::build(lab, init, &files, ROOT_MANIFEST, &command)?;
-    let mut pair = boot(lab, Initramfs::new()?, "sleep 3600", &image)?;
+    let mut pair = image.boot(lab, Initramfs::new()?, "sleep 3600")?;
     pair.wait_for(Side::Enclave, "vestibule-init: the program exited with status 0")?;
     pair.wait_for_stop(Side::Enclave)
-}
-
-/// The parent answers the heartbeat, as nitro-cli would, and then runs `script`.
-pub(super) fn boot(lab: &Lab, parent: Initramfs, script: &str, image: &Image) -> Result<Pair> {
-    parent.add_installed(&["socat"])?;
-    let script = format!("{}\n{script}", include_str!("heartbeat.sh"));
-    let mut pair = Pair::new()?;
-    pair.boot_script(Side::Parent, lab, parent, &script)?;
-    pair.boot(Side::Enclave, &mut image.qemu()?)?;
-    pair.wait_for(Side::Parent, "the heartbeat came")?;
-    Ok(pair)
 }
 
 /// Reads the document with none of our own code, as `docs/reference/attestation-format.md` describes it.

@@ -4,11 +4,11 @@ use std::path::Path;
 
 use anyhow::Result;
 
+use super::Lab;
 use super::guest::PASSED;
 use super::image::Image;
 use super::initramfs::Initramfs;
 use super::pair::{Pair, Side, WRITE_CAP};
-use super::{Lab, nitro};
 
 const MANIFEST: &str = "version: v1
 name: supervised
@@ -34,7 +34,7 @@ pub(super) fn run(lab: &Lab, init: &Path, files: &Initramfs) -> Result<Pair> {
     parent.add_built(lab, &["vestibule-proxy"])?;
     parent.add_installed(&["curl"])?;
     parent.add_file("/enclaver.yaml", MANIFEST.as_bytes())?;
-    let mut pair = nitro::boot(lab, parent, include_str!("supervised_parent.sh"), &image)?;
+    let mut pair = image.boot(lab, parent, include_str!("supervised_parent.sh"))?;
     pair.wait_for(Side::Parent, PASSED)?;
     pair.wait_for_stop(Side::Enclave)?;
     Ok(pair)
