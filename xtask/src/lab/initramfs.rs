@@ -48,7 +48,7 @@ impl Initramfs {
     }
 
     /// Adds `/bin/NAME`, and the libraries that it loads.
-    fn add_program(&self, name: &str, program: &Path) -> Result<()> {
+    pub(super) fn add_program(&self, name: &str, program: &Path) -> Result<()> {
         self.add_libraries_of(program)?;
         self.add_file(&format!("/bin/{name}"), &fs::read(program)?)
     }
