@@ -2,5 +2,6 @@
 
 pub mod client;
 pub mod namespace;
+pub mod nginx;
 pub mod pebble;
 pub mod process;
