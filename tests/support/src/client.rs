@@ -8,8 +8,7 @@ use std::time::Duration;
 use rustix::net::sockopt::{Timeout, set_socket_linger, set_socket_timeout};
 use sha2::{Digest, Sha256};
 
-/// Only a hang takes this long.
-const HANG: Duration = Duration::from_secs(60);
+use crate::TIMEOUT;
 
 #[derive(Debug)]
 pub struct Reply {
@@ -40,13 +39,13 @@ impl Connection {
 
     /// The server's end of the next connection.
     pub fn accept(listener: &TcpListener) -> io::Result<Self> {
-        set_socket_timeout(listener, Timeout::Recv, Some(HANG))?;
+        set_socket_timeout(listener, Timeout::Recv, Some(TIMEOUT))?;
         Self::new(listener.accept()?.0)
     }
 
     fn new(socket: TcpStream) -> io::Result<Self> {
-        socket.set_read_timeout(Some(HANG))?;
-        socket.set_write_timeout(Some(HANG))?;
+        socket.set_read_timeout(Some(TIMEOUT))?;
+        socket.set_write_timeout(Some(TIMEOUT))?;
         socket.set_nodelay(true)?;
         Ok(Self(BufReader::new(socket)))
     }
@@ -64,6 +63,7 @@ impl Connection {
         self.socket().write_all(bytes.as_ref())
     }
 
+    /// Sends a `GET`, and leaves its reply.
     pub fn ask(&self, path: &str) -> io::Result<()> {
         self.send(format!("GET {path} HTTP/1.1\r\nhost: test\r\n\r\n"))
     }
@@ -129,7 +129,7 @@ impl Connection {
 }
 
 /// How a new connection that sends nothing ends.
-pub fn fate(address: SocketAddr) -> Result<(), io::ErrorKind> {
+pub fn connect_until_closed(address: SocketAddr) -> Result<(), io::ErrorKind> {
     Connection::open(address).map_err(|error| error.kind())?.rest().1
 }
 

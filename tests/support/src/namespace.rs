@@ -1,4 +1,4 @@
-//! A network and names of a task's own, so that it can play the outside world and reach nothing real.
+//! A network and names of a task's own, so that it can play remote hosts and reach nothing real.
 
 use std::ffi::OsStr;
 use std::fs::{self, File};
@@ -15,12 +15,12 @@ use rustix::thread::{LinkNameSpaceType, UnshareFlags, move_into_link_name_space,
 use crate::process::output;
 
 /// After [`enter`], every address in this range is the task's own, and none counts as loopback.
-pub const OUTSIDE: &str = "192.0.2.0/24";
+const REMOTE_ADDRESSES: &str = "192.0.2.0/24";
 
 /// Moves this thread, and every thread and process that it starts from now on, into new network
 /// and mount namespaces.
 ///
-/// They have loopback and [`OUTSIDE`], and no other route. `/etc/hosts` holds `localhost` and
+/// They have loopback and 192.0.2.0/24, and no other route. `/etc/hosts` holds `localhost` and
 /// `hosts`, and other names are asked of 127.0.0.1, where nothing answers unless the task does.
 ///
 /// It needs iproute2. Without root, it must be called before the process has a second thread.
@@ -44,14 +44,16 @@ pub fn enter(hosts: &str) -> Result<()> {
     }
     unmount(dir.path(), UnmountFlags::DETACH)?;
 
-    let script =
-        format!("PATH=$PATH:/usr/sbin; ip link set lo up; ip address add {OUTSIDE} dev lo");
+    let script = format!(
+        "PATH=$PATH:/usr/sbin; ip link set lo up; ip address add {REMOTE_ADDRESSES} dev lo"
+    );
     output(Command::new("sh").args(["-ec", &script])).map(drop)
 }
 
 #[allow(unsafe_code)]
 fn unshare() -> Result<()> {
-    let (user, group) = (geteuid(), getegid());
+    let user = geteuid();
+    let group = getegid();
     let mut flags = UnshareFlags::NEWNET | UnshareFlags::NEWNS;
     flags.set(UnshareFlags::NEWUSER, !user.is_root());
     // SAFETY: only `FILES` is unsound, and the descriptor table stays shared.
@@ -68,11 +70,11 @@ fn unshare() -> Result<()> {
 pub fn on_network_of<T: Send>(id: u32, work: impl FnOnce() -> T + Send) -> Result<T> {
     let network = File::open(format!("/proc/{id}/ns/net"))?;
     std::thread::scope(|scope| {
-        let visitor = scope.spawn(|| {
+        let thread = scope.spawn(|| {
             move_into_link_name_space(network.as_fd(), Some(LinkNameSpaceType::Network))?;
             Ok(work())
         });
-        visitor.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     })
 }
 

@@ -1,6 +1,6 @@
 //! A server process that never outlives its handle.
 
-use std::fs::File;
+use std::fs::{DirEntry, File};
 use std::io::{BufRead, BufReader};
 use std::net::SocketAddr;
 use std::process::{Child, Command, ExitStatus, Stdio};
@@ -11,8 +11,7 @@ pub use rustix::process::Signal;
 use rustix::process::{Pid, Resource, Rlimit, getrlimit, kill_process, setrlimit};
 use tempfile::NamedTempFile;
 
-/// Only a hang takes this long.
-const PATIENCE: Duration = Duration::from_secs(60);
+use crate::TIMEOUT;
 
 /// A running program. Dropping it kills the program.
 #[derive(Debug)]
@@ -70,14 +69,44 @@ impl Process {
         self.child.id()
     }
 
+    /// The process id, as rustix takes it.
+    pub fn pid(&self) -> Pid {
+        Pid::from_child(&self.child)
+    }
+
     /// What it has written to standard error so far.
     pub fn log(&self) -> String {
         String::from_utf8_lossy(&std::fs::read(self.log.path()).unwrap_or_default()).into_owned()
     }
 
+    /// Waits until its log holds `text`, and returns the log.
+    pub fn wait_for_log(&self, text: &str) -> Result<String> {
+        wait_for(&format!("{text:?} in the log"), || {
+            Some(self.log()).filter(|log| log.contains(text))
+        })
+    }
+
+    /// Waits until all its threads are blocked. A thread that spins or waits for a CPU is not.
+    pub fn wait_until_blocked(&self) -> Result<()> {
+        wait_until("the process to block", || self.all_threads_are("S (sleeping)"))
+    }
+
+    /// Sends `SIGSTOP`, and waits until it has reached every thread.
+    pub fn freeze(&self) -> Result<()> {
+        self.signal(Signal::STOP)?;
+        wait_until("the process to stop", || self.all_threads_are("T (stopped)"))
+    }
+
+    fn all_threads_are(&self, state: &str) -> bool {
+        let status = |task: DirEntry| std::fs::read_to_string(task.path().join("status"));
+        std::fs::read_dir(format!("/proc/{}/task", self.id())).is_ok_and(|mut tasks| {
+            tasks.all(|task| task.and_then(status).is_ok_and(|status| status.contains(state)))
+        })
+    }
+
     /// Sends a signal.
     pub fn signal(&self, signal: Signal) -> Result<()> {
-        Ok(kill_process(Pid::from_child(&self.child), signal)?)
+        Ok(kill_process(self.pid(), signal)?)
     }
 
     /// Its exit status, if it has exited.
@@ -138,13 +167,18 @@ impl Drop for Process {
 /// Asks `probe` again and again until it has an answer. `what` names the wait if it never ends.
 pub fn wait_for<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> Result<T> {
     let start = Instant::now();
-    while start.elapsed() < PATIENCE {
+    while start.elapsed() < TIMEOUT {
         if let Some(answer) = probe() {
             return Ok(answer);
         }
         std::thread::sleep(Duration::from_millis(10));
     }
-    bail!("waited {PATIENCE:?} for {what}")
+    bail!("waited {TIMEOUT:?} for {what}")
+}
+
+/// As [`wait_for`], for a condition.
+pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) -> Result<()> {
+    wait_for(what, || condition().then_some(()))
 }
 
 /// Lets this process open as many descriptors as it may.

@@ -1,4 +1,4 @@
-"""What the stand-in for KMS does, once a request has passed its checks."""
+"""What the mock of KMS does, once a request has passed its checks."""
 
 import os
 

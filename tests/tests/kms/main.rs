@@ -1,4 +1,4 @@
-//! KMS in simulation, against stand-ins on loopback.
+//! KMS in simulation, against mocks on loopback.
 //!
 //! The tests are in the Python files here, since they are built on boto3 and botocore.
 
@@ -10,7 +10,7 @@ fn run(module: &str) {
     let mut command = Command::new(python);
     command.args(["-B", "-m", "unittest", module]);
     command.current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/kms"));
-    command.env("SUBJECT", env!("CARGO_BIN_EXE_subject"));
+    command.env("TEST_BINARY", env!("CARGO_BIN_EXE_subject"));
     if let Err(error) = test_support::process::output(&mut command) {
         panic!("{error}");
     }

@@ -1,4 +1,4 @@
-"""A stand-in for IMDSv2. Each fetch gets new credentials."""
+"""A mock of IMDSv2. Each fetch gets new credentials."""
 
 import json
 import time

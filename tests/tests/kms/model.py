@@ -15,7 +15,7 @@ COMMON_ERRORS = {"AccessDeniedException", "ExpiredTokenException", "ThrottlingEx
 
 
 class KmsError(Exception):
-    def __init__(self, code: str, message: str = "the stand-in says no") -> None:
+    def __init__(self, code: str, message: str = "the mock says no") -> None:
         self.code, self.message = code, message
 
 

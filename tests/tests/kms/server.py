@@ -18,7 +18,7 @@ class Request:
 
 
 Reply = tuple[int, bytes]
-REQUEST_ID = "stand-in-request-id"
+REQUEST_ID = "mock-request-id"
 
 
 class Server:

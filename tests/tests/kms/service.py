@@ -1,4 +1,4 @@
-"""A stand-in for KMS. It checks each request's signature, fields and attestation document."""
+"""A mock of KMS. It checks each request's signature, fields and attestation document."""
 
 import json
 import re
@@ -38,6 +38,8 @@ class Service:
         self.metadata, self.simulation, self.store = metadata, simulation, Keystore()
         self.calls: list[Call] = []
         self.recipients: set[bytes] = set()
+        # The time by which credentials expire. It stands still unless a test sets it.
+        self.now = time.time()
         # What a test can make go wrong.
         self.next_errors: list[str] = []
         self.change_reply: Callable[[Json], Json] = lambda reply: reply
@@ -52,7 +54,7 @@ class Service:
         call = Call(time.monotonic(), json.loads(request.body, object_pairs_hook=no_duplicates))
         self.calls.append(call)
         try:
-            if time.time() > self.metadata.expiry[key_id]:
+            if self.now > self.metadata.expiry[key_id]:
                 raise KmsError("ExpiredTokenException")
             if self.next_errors:
                 raise KmsError(self.next_errors.pop(0))

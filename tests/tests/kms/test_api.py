@@ -9,20 +9,20 @@ from botocore.model import StructureShape
 from cryptography.hazmat.primitives.asymmetric import ec
 
 import pki
+from fixture import TEST_BINARY, KmsTestCase
 from keystore import OURS, PARENTS, SECOND
 from model import MODEL
-from world import SUBJECT, World
 
 # Hides the machine's certificates and settings, as an enclave's image has none.
 BARE = 'mount -t tmpfs none /etc && mount -t tmpfs none /usr/share && exec "$@"'
 
 
-class RustApi(World):
+class RustApi(KmsTestCase):
     def setUp(self) -> None:
         super().setUp()
         self.start_parent(keys=[OURS, SECOND])
         bare = ["unshare", "--map-root-user", "--mount", "sh", "-c", BARE, "sh"]
-        self.program = self.start(*bare, SUBJECT, "kms", self.dir, self.manifest)
+        self.program = self.start(*bare, TEST_BINARY, "kms", self.dir, self.manifest)
 
     def ask(self, line: str) -> str:
         assert self.program.stdout
@@ -56,7 +56,7 @@ class RustApi(World):
     def test_errors_say_what_went_wrong(self) -> None:
         planted = self.store.wrap(PARENTS, b"planted").hex()
         for line, message in [
-            (f"decrypt {planted}", 'KMS answered 400 "IncorrectKeyException": "the stand-in says'),
+            (f"decrypt {planted}", 'KMS answered 400 "IncorrectKeyException": "the mock says'),
             (f"decrypt {planted} {PARENTS}", "is not in the manifest's kms.keys"),
             (f"decrypt {planted} alias/ours", "expected a key's full ARN"),
             ("random 0", "ValidationException"),

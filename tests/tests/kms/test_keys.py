@@ -4,14 +4,14 @@ import json
 
 from botocore.model import StructureShape
 
+from fixture import KmsTestCase
 from keystore import OURS, PARENTS, REGION, SECOND
 from model import MODEL
-from world import World
 
 DENIED = "AccessDeniedException"
 
 
-class Keys(World):
+class Keys(KmsTestCase):
     def test_without_a_list_each_request_must_give_an_arn(self) -> None:
         kms = self.start_enclave()
         ours, planted = self.store.wrap(OURS, b"ours"), self.store.wrap(PARENTS, b"planted")

@@ -12,13 +12,13 @@ from cryptography.hazmat.primitives.asymmetric import ec, rsa
 from cryptography.hazmat.primitives.serialization import load_der_private_key
 
 import pki
+from fixture import KmsTestCase
 from keystore import OURS, REGION
 from model import MODEL, Json
 from server import REQUEST_ID
-from world import World
 
 
-class Proxy(World):
+class Proxy(KmsTestCase):
     def test_the_five_actions(self) -> None:
         kms = self.start_enclave()
         self.assertEqual(self.metadata.requests, 0)
@@ -74,7 +74,7 @@ class Proxy(World):
                 kms.decrypt(KeyId=OURS, CiphertextBlob=b"x")
             assert isinstance(caught.exception, ClientError)
             reply = caught.exception.response
-            self.assertEqual(reply["Error"]["Message"], "the stand-in says no")
+            self.assertEqual(reply["Error"]["Message"], "the mock says no")
             self.assertEqual(reply["ResponseMetadata"]["RequestId"], REQUEST_ID)
             status = 500 if shape.name == "KMSInternalException" else 400
             self.assertEqual(reply["ResponseMetadata"]["HTTPStatusCode"], status)
@@ -148,7 +148,7 @@ import boto3, os
 assert os.environ["AWS_ENDPOINT_URL_KMS"] == "http://127.0.0.1:{self.port}"
 print(boto3.client("kms").decrypt(KeyId={OURS!r}, CiphertextBlob={blob!r})["Plaintext"].decode())
 """
-        command = [*self.subject("init"), "--", sys.executable, "-c", program]
+        command = [*self.command("init"), "--", sys.executable, "-c", program]
         result = subprocess.run(command, capture_output=True, text=True, timeout=60, check=False)
         self.assertEqual(
             (result.returncode, result.stdout), (0, "for the program\n"), result.stderr

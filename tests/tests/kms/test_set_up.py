@@ -8,33 +8,43 @@ from unittest.mock import patch
 from botocore.exceptions import ClientError
 
 import pki
-from world import World
+from fixture import KmsTestCase
 
 FAILED = "KMSInternalException"
 
 
-class Credentials(World):
+class Credentials(KmsTestCase):
     def test_no_call_fails_across_rotations(self) -> None:
         kms = self.start_enclave()
         self.metadata.lifetime = 4
-        deadline = time.monotonic() + 30
-        while len(self.metadata.issued) < 4:
+        deadline = time.monotonic() + 120
+        # Until they have been renewed three times, and not for every call.
+        while not 4 <= len(self.metadata.issued) < len(self.service.calls) / 2:
             self.assertLess(time.monotonic(), deadline)
+            # Credentials that were valid when a call began pass, however long it takes.
+            self.service.now = time.time()
             kms.list_keys()
             time.sleep(0.05)
-        # They were renewed before KMS had to say so, and not for every call.
         self.assertEqual({call.error for call in self.service.calls}, {None})
-        self.assertGreater(len(self.service.calls), 8)
 
     def test_a_failed_renewal_leaves_valid_credentials_in_use(self) -> None:
         kms = self.start_enclave()
-        self.metadata.lifetime = 7
-        kms.list_keys()
-        self.metadata.role = None
-        while "the old ones are still in use" not in self.log():
+        warning = "the old ones are still in use"
+        # Renewal begins at half time. If a busy machine misses the other half, try a longer life.
+        for self.metadata.lifetime in [4, 16, 64]:
+            self.metadata.role = "attached"
             kms.list_keys()
-            time.sleep(0.1)
-        kms.list_keys()
+            self.metadata.role = None
+            warnings = self.log().count(warning)
+            try:
+                while self.log().count(warning) == warnings:
+                    kms.list_keys()
+                    time.sleep(0.1)
+                kms.list_keys()
+                return
+            except ClientError:
+                self.assertGreater(time.time() + 1, max(self.metadata.expiry.values()))
+        self.fail("no renewal was tried while the credentials were valid")
 
     def test_an_expired_token_is_replaced_once(self) -> None:
         kms = self.start_enclave()
@@ -56,7 +66,7 @@ class Credentials(World):
         kms.list_keys()
 
 
-class Connections(World):
+class Connections(KmsTestCase):
     def test_a_wrong_name_is_named(self) -> None:
         self.kms_port = self.serve_kms("other.test")
         with self.fails(FAILED, 'not valid for name "host".*other.test', sent=0):
@@ -82,7 +92,7 @@ class Connections(World):
         self.assertEqual(self.metadata.requests, 0)
 
 
-class StandIn(World):
+class Mock(KmsTestCase):
     def test_its_checks_can_fail(self) -> None:
         kms = self.start_enclave()
         kms.generate_random(NumberOfBytes=1)

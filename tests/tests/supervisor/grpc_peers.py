@@ -3,13 +3,16 @@
 import queue
 import ssl
 import sys
-import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 
 TIME_LIMIT = 60
+# Far more messages than all the windows and buffers on the way can hold.
+MOST_FLOODED = 8192
+
+flooded_messages = 0
 
 
 def echo(request: bytes, context: grpc.ServicerContext) -> bytes:
@@ -24,8 +27,14 @@ def chat(requests: Iterator[bytes], _: grpc.ServicerContext) -> Iterator[bytes]:
 
 
 def flood(_: bytes, context: grpc.ServicerContext) -> Iterator[bytes]:
+    global flooded_messages
     while context.is_active():
+        flooded_messages += 1
         yield bytes(1 << 16)
+
+
+def count(_request: bytes, _context: grpc.ServicerContext) -> bytes:
+    return b"%d" % flooded_messages
 
 
 def serve() -> None:
@@ -33,6 +42,7 @@ def serve() -> None:
         "Echo": grpc.unary_unary_rpc_method_handler(echo),
         "Chat": grpc.stream_stream_rpc_method_handler(chat),
         "Flood": grpc.unary_stream_rpc_method_handler(flood),
+        "Count": grpc.unary_unary_rpc_method_handler(count),
     }
     handler = grpc.method_handlers_generic_handler("Test", methods)
     server = grpc.server(ThreadPoolExecutor(16), [handler])
@@ -46,14 +56,18 @@ def call() -> None:
     trust = grpc.ssl_channel_credentials(certificate.encode())
     channel = grpc.secure_channel("localhost:443", trust, [("grpc.http2.bdp_probe", 0)])
 
-    # Calls that nobody reads must hold up no other.
+    # Calls that nobody reads must stall, and hold up no other.
     flooded: grpc.UnaryStreamMultiCallable[bytes, bytes] = channel.unary_stream(
         "/Test/Flood"
     )
     unread = [flooded(b"") for _ in range(8)]
     for stream in unread:
         next(stream)
-    time.sleep(0.5)
+    counted: grpc.UnaryUnaryMultiCallable[bytes, bytes]
+    counted = channel.unary_unary("/Test/Count")
+    last = None
+    while last != (last := int(counted(b"", timeout=TIME_LIMIT))):
+        assert last < MOST_FLOODED, "nothing holds the floods back"
 
     echoed: grpc.UnaryUnaryMultiCallable[bytes, bytes] = channel.unary_unary(
         "/Test/Echo"

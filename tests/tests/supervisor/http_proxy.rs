@@ -2,8 +2,8 @@
 
 use test_support::client::{Connection, pattern};
 
-use crate::world::{
-    Enclave, World, accept, answer_bulk, check_bulk, expect, has_no_client, local, outside,
+use crate::testbed::{
+    Enclave, Testbed, accept, answer_bulk, check_bulk, expect, has_no_client, local, remote_server,
     request_head,
 };
 
@@ -24,17 +24,18 @@ fn the_variables_are_enclavers_and_only_set_if_anything_is_allowed() {
          http_proxy={url} https_proxy={url} no_proxy=localhost,127.0.0.1"
     );
     for (allow, variables) in [("[a.test]", all.as_str()), ("", "")] {
-        let world = World::new(&format!("egress:\n  proxy_port: 3128\n  allow: {allow}\n"));
-        let _enclave = world.supervise("echo $(env | grep -i _proxy= | sort) >variables");
-        assert_eq!(world.wait_for_file("variables"), variables);
+        let testbed = Testbed::new(&format!("egress:\n  proxy_port: 3128\n  allow: {allow}\n"));
+        let _enclave = testbed.supervise("echo $(env | grep -i _proxy= | sort) >variables");
+        assert_eq!(testbed.wait_for_file("variables"), variables);
     }
 }
 
 #[test]
 #[ignore = "needs namespaces"]
 fn connect_carries_bulk_half_closes_and_bytes_that_came_with_the_request() {
-    let world = World::new(MANIFEST);
-    let (server, enclave, _proxy) = (outside(443), world.enclave(), world.ready_proxy());
+    let testbed = Testbed::new(MANIFEST);
+    let server = remote_server(443);
+    let (enclave, _proxy) = testbed.start();
     for host in ["a.test", "HOST"] {
         let mut tunnel = ask(&enclave, &format!("CONNECT {host}:443 HTTP/1.1\r\n\r\nearly"));
         assert_eq!(tunnel.head().unwrap().status, 200);
@@ -47,8 +48,9 @@ fn connect_carries_bulk_half_closes_and_bytes_that_came_with_the_request() {
 #[test]
 #[ignore = "needs namespaces"]
 fn a_plain_request_goes_to_its_urls_host_without_the_proxys_headers() {
-    let world = World::new(MANIFEST);
-    let (server, enclave, _proxy) = (outside(80), world.enclave(), world.ready_proxy());
+    let testbed = Testbed::new(MANIFEST);
+    let server = remote_server(80);
+    let (enclave, _proxy) = testbed.start();
     let mut program = ask(&enclave, "");
     for host in ["a.test", "b.test:80"] {
         let headers = "Host: denied.test\r\nProxy-Authorization: secret\r\nContent-Length: 4";
@@ -69,8 +71,9 @@ fn a_plain_request_goes_to_its_urls_host_without_the_proxys_headers() {
 #[test]
 #[ignore = "needs namespaces"]
 fn refusals_have_enclavers_statuses() {
-    let world = World::new(MANIFEST);
-    let (server, enclave, _proxy) = (outside(80), world.enclave(), world.ready_proxy());
+    let testbed = Testbed::new(MANIFEST);
+    let server = remote_server(80);
+    let (enclave, _proxy) = testbed.start();
     for (request, status) in [
         ("CONNECT denied.test:80", 401),
         ("CONNECT DENIED.test.:80", 401),
@@ -91,8 +94,9 @@ fn refusals_have_enclavers_statuses() {
 #[test]
 #[ignore = "needs namespaces"]
 fn a_request_that_the_program_gives_up_on_is_cut() {
-    let world = World::new(MANIFEST);
-    let (server, enclave, _proxy) = (outside(80), world.enclave(), world.ready_proxy());
+    let testbed = Testbed::new(MANIFEST);
+    let server = remote_server(80);
+    let (enclave, _proxy) = testbed.start();
     let program = ask(&enclave, "GET http://a.test?query HTTP/1.1\r\n\r\n");
     let mut client = accept(&server);
     assert!(request_head(&mut client).starts_with("get /?query "));

@@ -4,31 +4,22 @@ use std::process::Command;
 use std::thread;
 
 use futures_util::{SinkExt, StreamExt};
-use hyper_util::rt::TokioIo;
 use test_support::client::{pattern, sha256};
 use test_support::process::{Process, output};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio_tungstenite::tungstenite::{self, Message};
-use vestibule_attest::client::{AttestedStream, Connector};
-use vestibule_attest::danger;
 
-use crate::world::{SUBJECT, World, accept, expect, request_head};
+use crate::common::{TEST_BINARY, connect_attested};
+use crate::testbed::{Testbed, accept, expect, local, request_head};
 
 const MANIFEST: &str =
     "ingress: [{listen_port: 443, forward_to: 8080, tls: {self_signed: [localhost]}}]";
 
-async fn attested(world: &World) -> BufReader<TokioIo<AttestedStream>> {
-    let connector = Connector::new(danger::policy_from_file(world.file("policy.yaml")).unwrap());
-    let stream = connector.connect(&"https://127.0.0.1".parse().unwrap()).await;
-    BufReader::new(TokioIo::new(stream.unwrap()))
-}
-
 #[tokio::test]
 #[ignore = "needs namespaces"]
 async fn bodies_stream_both_ways_at_once_and_a_cut_one_does_not_end_cleanly() {
-    let world = World::new(MANIFEST);
-    let enclave = world.enclave();
-    let (listener, _proxy) = (enclave.listen(8080), world.ready_proxy());
+    let testbed = Testbed::new(MANIFEST);
+    let (listener, _enclave, _proxy) = testbed.serve(8080);
     // Each side sends its next piece only when it has the other's last.
     let program = thread::spawn(move || {
         let mut client = accept(&listener);
@@ -40,7 +31,7 @@ async fn bodies_stream_both_ways_at_once_and_a_cut_one_does_not_end_cleanly() {
         }
         expect(&mut client, "0\r\n\r\n");
     });
-    let mut stream = attested(&world).await;
+    let mut stream = BufReader::new(connect_attested(testbed.dir(), local(443)).await);
     let head = "GET /talk?a=b HTTP/1.1\r\nhost: test\r\ntransfer-encoding: chunked\r\n\r\n";
     stream.write_all(head.as_bytes()).await.unwrap();
     for _ in 0..3 {
@@ -59,16 +50,15 @@ async fn bodies_stream_both_ways_at_once_and_a_cut_one_does_not_end_cleanly() {
 #[test]
 #[ignore = "needs namespaces and curl"]
 fn the_program_learns_the_host_and_the_client_and_no_client_can_forge_them() {
-    let world = World::new(MANIFEST);
-    let enclave = world.enclave();
-    let (listener, _proxy) = (enclave.listen(8080), world.ready_proxy());
+    let testbed = Testbed::new(MANIFEST);
+    let (listener, _enclave, _proxy) = testbed.serve(8080);
     let curl = "curl -sSk --interface 192.0.2.7 -H 'x-forwarded-for: 10.6.6.6' \
                 -H 'True-Client-IP: 10.6.6.6' -H 'X_Forwarded_Prefix: /10.6.6.6' \
                 -H 'x-real-ip: 10.6.6.6' -H 'forwarded: for=10.6.6.6' -H 'cookie: a=1' -H 'cookie: b=2' \
                 -w ' %{http_code} %{http_version}' https://localhost/path";
     for version in ["1.1", "2"] {
         thread::scope(|scope| {
-            let reply = scope.spawn(|| world.shell(&format!("{curl} --http{version}")));
+            let reply = scope.spawn(|| testbed.shell(&format!("{curl} --http{version}")));
             let mut client = accept(&listener);
             let head = request_head(&mut client);
             client.send("HTTP/1.0 418 Teapot\r\n\r\nshort").unwrap();
@@ -81,21 +71,23 @@ fn the_program_learns_the_host_and_the_client_and_no_client_can_forge_them() {
         });
     }
     drop(listener);
-    assert!(world.shell(curl).ends_with(" 502 2"));
+    assert!(testbed.shell(curl).ends_with(" 502 2"));
 }
 
 #[test]
 #[ignore = "needs namespaces and curl"]
 fn large_bodies_arrive_whole_over_http_1_and_2() {
-    let world = World::new(MANIFEST);
-    let program = format!("exec '{SUBJECT}' hello-world --simulate own --direct 127.0.0.1:8080");
-    let (_enclave, _proxy) = (world.supervise(&program), world.ready_proxy());
+    let testbed = Testbed::new(MANIFEST);
+    let program =
+        format!("exec '{TEST_BINARY}' hello-world --simulate own --direct 127.0.0.1:8080");
+    let _enclave = testbed.supervise(&program);
+    let _proxy = testbed.ready_proxy();
     for version in ["1.1", "2"] {
         let curl = format!("curl -fsSk --http{version} https://localhost");
-        world.shell(&format!("{curl}/bytes/10000000 -o body"));
-        assert!(std::fs::read(world.file("body")).unwrap() == pattern(10_000_000));
+        testbed.shell(&format!("{curl}/bytes/10000000 -o body"));
+        assert!(std::fs::read(testbed.file("body")).unwrap() == pattern(10_000_000));
         for upload in ["--data-binary @body", "-X POST -T - <body"] {
-            let hash = world.shell(&format!("{curl}/sha256 {upload}"));
+            let hash = testbed.shell(&format!("{curl}/sha256 {upload}"));
             assert_eq!(hash, sha256(&pattern(10_000_000)));
         }
     }
@@ -104,9 +96,8 @@ fn large_bodies_arrive_whole_over_http_1_and_2() {
 #[tokio::test]
 #[ignore = "needs namespaces"]
 async fn a_websocket_works_on_an_attested_connection() {
-    let world = World::new(MANIFEST);
-    let enclave = world.enclave();
-    let (listener, _proxy) = (enclave.listen(8080), world.ready_proxy());
+    let testbed = Testbed::new(MANIFEST);
+    let (listener, _enclave, _proxy) = testbed.serve(8080);
     let program = thread::spawn(move || {
         let client = accept(&listener);
         let mut socket = tungstenite::accept(client.socket()).unwrap();
@@ -115,7 +106,7 @@ async fn a_websocket_works_on_an_attested_connection() {
         socket.send(message).unwrap();
         assert!(socket.read().unwrap().is_close());
     });
-    let stream = attested(&world).await;
+    let stream = connect_attested(testbed.dir(), local(443)).await;
     let (mut socket, _) = tokio_tungstenite::client_async("wss://test/", stream).await.unwrap();
     assert_eq!(socket.next().await.unwrap().unwrap(), "the program speaks first".into());
     let message = Message::binary(pattern(1 << 20));
@@ -128,26 +119,25 @@ async fn a_websocket_works_on_an_attested_connection() {
 #[test]
 #[ignore = "needs namespaces, and VESTIBULE_TEST_PYTHON with grpcio"]
 fn grpcs_own_client_and_server_work_through_it() {
-    let world = World::new(MANIFEST);
+    let testbed = Testbed::new(MANIFEST);
     let python = std::env::var_os("VESTIBULE_TEST_PYTHON").unwrap_or("python3".into());
     output(Command::new(&python).args(["-c", "import grpc"])).unwrap();
-    world.write("peers.py", include_str!("grpc_peers.py"));
-    let mut server = world.ours("init");
+    testbed.write("peers.py", include_str!("grpc_peers.py"));
+    let mut server = testbed.vestibule("init");
     let _enclave =
         Process::spawn(server.arg("--").arg(&python).args(["peers.py", "serve"])).unwrap();
-    let _proxy = world.ready_proxy();
-    let report = output(world.command(python.to_str().unwrap()).args(["peers.py", "call"]));
+    let _proxy = testbed.ready_proxy();
+    let report = output(testbed.command(python.to_str().unwrap()).args(["peers.py", "call"]));
     assert_eq!(report.unwrap(), "all calls passed\n");
 }
 
 #[test]
 #[ignore = "needs namespaces and curl"]
 fn a_client_whose_address_is_hidden_does_not_look_local() {
-    let world =
-        World::new(&MANIFEST.replace("forward_to", "hide_client_address: true, forward_to"));
-    let enclave = world.enclave();
-    let (listener, _proxy) = (enclave.listen(8080), world.ready_proxy());
-    let _curl = Process::spawn(world.command("curl").args(["-k", "https://localhost/"])).unwrap();
+    let testbed =
+        Testbed::new(&MANIFEST.replace("forward_to", "hide_client_address: true, forward_to"));
+    let (listener, _enclave, _proxy) = testbed.serve(8080);
+    let _curl = Process::spawn(testbed.command("curl").args(["-k", "https://localhost/"])).unwrap();
     let head = request_head(&mut accept(&listener));
     assert!(head.contains("\r\nx-forwarded-for: 0.0.0.0\r\n"), "{head}");
 }
@@ -155,16 +145,15 @@ fn a_client_whose_address_is_hidden_does_not_look_local() {
 #[test]
 #[ignore = "needs namespaces and curl"]
 fn a_client_that_the_parent_leads_to_another_port_than_its_names_is_refused() {
-    let world = World::new(
+    let testbed = Testbed::new(
         "ingress:
           - {listen_port: 443, forward_to: 8080, tls: {self_signed: [a.test]}}
           - {listen_port: 444, forward_to: 8081, tls: {self_signed: [b.test]}}",
     );
-    let enclave = world.enclave();
-    let (_listener, _proxy) = (enclave.listen(8080), world.ready_proxy());
+    let (_listener, _enclave, _proxy) = testbed.serve(8080);
     let curl = |host| {
         let curl = format!("curl -sSk --connect-to ::127.0.0.1: https://{host}/attestation");
-        world.shell(&format!("{curl} 2>&1 || true"))
+        testbed.shell(&format!("{curl} 2>&1 || true"))
     };
     for host in ["a.test:444", "B.test:443"] {
         assert!(curl(host).contains("unrecognized name"), "{}", curl(host));

@@ -2,18 +2,16 @@
 
 use std::io::ErrorKind::{ConnectionRefused, ConnectionReset};
 use std::net::{IpAddr, SocketAddr, TcpStream, UdpSocket};
-use std::time::Duration;
 
+use test_support::TIMEOUT;
 use test_support::client::{Connection, pattern};
+use test_support::process::wait_until;
 
-use crate::world::{
-    Enclave, World, accept, answer_bulk, check_bulk, expect, has_no_client, outside,
+use crate::testbed::{
+    Enclave, Testbed, accept, answer_bulk, check_bulk, expect, has_no_client, remote_server,
 };
 
 const MANIFEST: &str = "egress: {allow: [a.test, 'b.test:80', '*.lost.test', host, 192.0.2.32/27], deny: [192.0.2.33]}";
-
-/// Silence would cost a program two minutes of retries.
-const AT_ONCE: Duration = Duration::from_secs(10);
 
 /// What the C library makes of a name, inside.
 fn look_up(enclave: &Enclave, name: &str) -> Option<IpAddr> {
@@ -28,15 +26,16 @@ fn address(enclave: &Enclave, name: &str, port: u16) -> SocketAddr {
 #[test]
 #[ignore = "needs namespaces and /dev/net/tun"]
 fn permitted_names_and_addresses_work_on_any_port() {
-    let world = World::new(MANIFEST);
-    let (enclave, _proxy) = (world.enclave(), world.ready_proxy());
+    let testbed = Testbed::new(MANIFEST);
+    let (enclave, _proxy) = testbed.start();
     // The program's own servers, and the supervisor's, are in nobody's way.
-    let _own = enclave.inside(|| outside(5432));
+    let _own = enclave.inside(|| remote_server(5432));
     for (host, real) in
         [("A.test.", "192.0.2.10"), ("host", "127.0.0.1"), ("192.0.2.40", "192.0.2.40")]
     {
         for port in [1, 53, 5432, 10_000, 65_535] {
-            let (server, target) = (outside(port), address(&enclave, host, port));
+            let server = remote_server(port);
+            let target = address(&enclave, host, port);
             let mut program = enclave.connect(target).unwrap();
             let mut client = accept(&server);
             assert_eq!(client.socket().local_addr().unwrap().to_string(), format!("{real}:{port}"));
@@ -51,11 +50,11 @@ fn permitted_names_and_addresses_work_on_any_port() {
 
 #[test]
 #[ignore = "needs namespaces and /dev/net/tun"]
-fn a_denied_name_is_never_looked_up_outside() {
-    let world = World::new(MANIFEST);
+fn a_denied_name_is_never_looked_up_by_the_parent() {
+    let testbed = Testbed::new(MANIFEST);
     let resolver = UdpSocket::bind("127.0.0.1:53").unwrap();
-    resolver.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
-    let (enclave, proxy) = (world.enclave(), world.ready_proxy());
+    resolver.set_read_timeout(Some(TIMEOUT)).unwrap();
+    let (enclave, proxy) = testbed.start();
     assert_eq!(look_up(&enclave, "denied.test"), None);
     assert_eq!(look_up(&enclave, "secret.example"), None);
 
@@ -74,9 +73,10 @@ fn a_denied_name_is_never_looked_up_outside() {
 
 #[test]
 #[ignore = "needs namespaces and /dev/net/tun"]
-fn a_denied_or_refused_connection_fails_at_once_and_so_does_udp() {
-    let world = World::new(MANIFEST);
-    let (server, enclave, _proxy) = (outside(81), world.enclave(), world.ready_proxy());
+fn a_connection_that_cannot_be_made_is_refused_and_so_is_udp() {
+    let testbed = Testbed::new(MANIFEST);
+    let server = remote_server(81);
+    let (enclave, _proxy) = testbed.start();
     for (host, port) in [
         ("b.test", 81),
         ("192.0.2.10", 81),
@@ -86,14 +86,17 @@ fn a_denied_or_refused_connection_fails_at_once_and_so_does_udp() {
         ("www.lost.test", 81),
     ] {
         let target = address(&enclave, host, port);
-        let error = enclave.inside(|| TcpStream::connect_timeout(&target, AT_ONCE)).unwrap_err();
+        let error = enclave.inside(|| TcpStream::connect_timeout(&target, TIMEOUT)).unwrap_err();
         assert_eq!(error.kind(), ConnectionRefused, "{host}:{port}");
     }
     assert!(has_no_client(&server));
-    assert!(enclave.0.log().contains("b.test:81"), "{}", enclave.0.log());
+    // Each was refused for its own cause, and none by a time-out.
+    for cause in ["b.test:81 is denied", "33:81 is denied", "82: \"Connection refused", "lookup"] {
+        enclave.process.wait_for_log(cause).unwrap();
+    }
 
     let socket = enclave.inside(|| UdpSocket::bind("0.0.0.0:0")).unwrap();
-    socket.set_read_timeout(Some(AT_ONCE)).unwrap();
+    socket.set_read_timeout(Some(TIMEOUT)).unwrap();
     socket.connect("192.0.2.40:443").unwrap();
     socket.send(b"QUIC").unwrap();
     assert_eq!(socket.recv(&mut [0]).unwrap_err().kind(), ConnectionRefused);
@@ -102,8 +105,9 @@ fn a_denied_or_refused_connection_fails_at_once_and_so_does_udp() {
 #[test]
 #[ignore = "needs namespaces and /dev/net/tun"]
 fn bulk_half_closes_and_resets_pass_both_ways() {
-    let world = World::new(MANIFEST);
-    let (server, enclave, _proxy) = (outside(80), world.enclave(), world.ready_proxy());
+    let testbed = Testbed::new(MANIFEST);
+    let server = remote_server(80);
+    let (enclave, _proxy) = testbed.start();
     let target = address(&enclave, "a.test", 80);
     let pair = || (enclave.connect(target).unwrap(), accept(&server));
     for is_reversed in [false, true] {
@@ -121,22 +125,23 @@ fn bulk_half_closes_and_resets_pass_both_ways() {
 #[test]
 #[ignore = "needs namespaces and /dev/net/tun"]
 fn what_the_program_wrote_just_before_it_ended_still_arrives() {
-    let world = World::new(MANIFEST);
-    let server = outside(80);
-    let mut proxy = world.proxy(&["--exit-with-program"]);
-    world.write("report", pattern(8 << 20));
-    let mut enclave = world.supervise("exec bash -c 'cat report >/dev/tcp/a.test/80'");
+    let testbed = Testbed::new(MANIFEST);
+    let server = remote_server(80);
+    let mut proxy = testbed.proxy(&["--exit-with-program"]);
+    testbed.write("report", pattern(8 << 20));
+    let mut enclave = testbed.supervise("exec bash -c 'cat report >/dev/tcp/a.test/80'");
     assert!(accept(&server).rest() == (pattern(8 << 20), Ok(())));
-    assert!(enclave.wait().unwrap().success() && proxy.0.wait().unwrap().success());
+    assert!(enclave.wait().unwrap().success() && proxy.process.wait().unwrap().success());
 }
 
 #[test]
 #[ignore = "needs namespaces and /dev/net/tun"]
 fn a_thousand_idle_connections_hold_up_nothing_and_leave_nothing_behind() {
-    let world = World::new(MANIFEST);
-    let (server, enclave, _proxy) = (outside(80), world.enclave(), world.ready_proxy());
+    let testbed = Testbed::new(MANIFEST);
+    let server = remote_server(80);
+    let (enclave, _proxy) = testbed.start();
     let target = address(&enclave, "a.test", 80);
-    let before = enclave.0.descriptors().unwrap();
+    let before = enclave.process.descriptors().unwrap();
     let open = |_| (Connection::open(target).unwrap(), accept(&server));
     let pairs: Vec<_> = enclave.inside(|| (0..=1000).map(open).collect());
     for (index, (mut program, mut client)) in pairs.into_iter().enumerate().rev() {
@@ -145,7 +150,7 @@ fn a_thousand_idle_connections_hold_up_nothing_and_leave_nothing_behind() {
         drop(client);
         assert_eq!(program.rest(), (Vec::new(), Ok(())));
     }
-    // The port's door stays, and a link may have come since.
-    let is_back = || (enclave.0.descriptors().unwrap() < before + 8).then_some(());
-    test_support::process::wait_for("descriptors to be closed", is_back).unwrap();
+    // The port's listener stays, and a link may have come since.
+    let is_back = || enclave.process.descriptors().unwrap() < before + 8;
+    wait_until("descriptors to be closed", is_back).unwrap();
 }

@@ -3,10 +3,9 @@
 use std::io::ErrorKind::ConnectionReset;
 use std::net::SocketAddr;
 
-use test_support::process::Process;
-
-use crate::stack::{Proxy, Simulation};
 use test_support::client::{Connection, get};
+
+use crate::simulation::Simulation;
 
 const VERSION_1: &[u8] = b"PROXY TCP6 2001:db8::7 2001:db8::1 50000 443\r\n";
 const VERSION_2: &[u8] = b"\r\n\r\n\0\r\nQUIT\n\x21\x11\x00\x11\xc0\x00\x02\x07\xc0\x00\x02\x01\xc3\x50\x01\xbb\xea\x00\x02ab";
@@ -29,22 +28,21 @@ fn seen(address: SocketAddr, header: &[u8]) -> (String, String) {
 fn a_load_balancers_header_names_the_client() {
     let simulation = Simulation::new();
     let _enclave = simulation.enclave("sample");
-    let proxy =
-        Proxy::start(simulation.proxy_command().args(["--accept-proxy-from", "127.0.0.0/8"]));
+    let proxy = simulation.ready_proxy(&["--accept-proxy-from", "127.0.0.0/8"]);
     assert_eq!(seen(proxy.plain(), VERSION_1).0, "[2001:db8::7]:50000");
     assert_eq!(seen(proxy.plain(), VERSION_2).0, "192.0.2.7:50000");
-    let (told, truth) = seen(proxy.plain(), HEALTH_CHECK);
-    assert_eq!(told, truth);
+    let (reported, actual) = seen(proxy.plain(), HEALTH_CHECK);
+    assert_eq!(reported, actual);
 
     assert_eq!(get(proxy.plain(), "/whoami").unwrap_err().kind(), ConnectionReset);
-    assert_eq!(proxy.errors("client", "proxy_header"), 1);
+    proxy.expect_errors("client", "proxy_header", 1);
 }
 
 #[test]
 fn nobody_else_can_claim_an_address() {
     let simulation = Simulation::new();
     let _enclave = simulation.enclave("sample");
-    let proxy = Proxy::start(simulation.proxy_command().args(["--accept-proxy-from", "127.0.0.2"]));
+    let proxy = simulation.ready_proxy(&["--accept-proxy-from", "127.0.0.2"]);
     let mut connection = Connection::open(proxy.plain()).unwrap();
     connection.send(VERSION_1).unwrap();
     assert_eq!(connection.head().unwrap().status, 400);
@@ -53,11 +51,10 @@ fn nobody_else_can_claim_an_address() {
 #[test]
 fn a_raw_route_can_send_the_address() {
     let simulation = Simulation::new();
-    let _enclave =
-        Process::start(simulation.enclave_command("sample").arg("--raw-proxy-protocol")).unwrap();
-    let proxy = Proxy::start(simulation.forwarder_command().arg("--send-proxy"));
-    let (told, truth) = seen(proxy.plain(), b"");
-    assert_eq!(told, truth);
+    let _enclave = simulation.enclave_with("sample", &["--raw-proxy-protocol"]);
+    let proxy = simulation.forwarder(16, &["--send-proxy"]);
+    let (reported, actual) = seen(proxy.plain(), b"");
+    assert_eq!(reported, actual);
 }
 
 #[test]
@@ -65,9 +62,9 @@ fn a_raw_route_can_send_the_address() {
 fn ipv6_works() {
     let simulation = Simulation::new();
     let _enclave = simulation.enclave("sample");
-    let proxy = Proxy::start(simulation.proxy_command().args(["--bind", "::1"]));
-    let (told, truth) = seen(proxy.plain(), b"");
-    assert!(told == truth && told.starts_with("[::1]:"), "{told}");
+    let proxy = simulation.ready_proxy(&["--bind", "::1"]);
+    let (reported, actual) = seen(proxy.plain(), b"");
+    assert!(reported == actual && reported.starts_with("[::1]:"), "{reported}");
 }
 
 #[test]
@@ -79,9 +76,10 @@ fn either_sides_manifest_can_hide_the_address() {
         let hiding = open.replace("8080\n", "8080\n    hide_client_address: true\n");
         let (first, second) = if hidden_by_the_proxy { (hiding, open) } else { (open, hiding) };
         std::fs::write(&file, first).unwrap();
-        let proxy = simulation.proxy();
+        let proxy = simulation.proxy(&[]);
         std::fs::write(&file, second).unwrap();
         let _enclave = simulation.enclave("sample");
+        proxy.wait_until_ready(true);
         assert_eq!(seen(proxy.plain(), b"").0, "0.0.0.0:0");
     }
 }

@@ -1,51 +1,18 @@
 //! What an embedded app sees and can do.
 
 use std::io::ErrorKind::ConnectionReset;
-use std::net::SocketAddr;
-use std::path::Path;
 
-use futures_util::{SinkExt, StreamExt};
-use hyper_util::rt::TokioIo;
-use test_support::process::wait_for;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio_tungstenite::tungstenite::Message;
-use vestibule_attest::client::{AttestedStream, Connector};
-use vestibule_attest::danger;
+use test_support::client::{Connection, get};
+use test_support::process::wait_until;
 
-use crate::stack::Simulation;
-use test_support::client::{Connection, get, pattern};
-
-async fn attested(dir: &Path, address: SocketAddr) -> TokioIo<AttestedStream> {
-    let connector = Connector::new(danger::policy_from_file(dir.join("policy.yaml")).unwrap());
-    TokioIo::new(connector.connect(&format!("https://{address}").parse().unwrap()).await.unwrap())
-}
-
-/// The whole reply to a request on an attested connection.
-#[tokio::main(flavor = "current_thread")]
-pub(crate) async fn attested_get(dir: &Path, address: SocketAddr, path: &str) -> String {
-    let mut stream = attested(dir, address).await;
-    let request = format!("GET {path} HTTP/1.1\r\nhost: test\r\nconnection: close\r\n\r\n");
-    stream.write_all(request.as_bytes()).await.unwrap();
-    let mut reply = String::new();
-    stream.read_to_string(&mut reply).await.unwrap();
-    reply
-}
-
-#[tokio::main(flavor = "current_thread")]
-pub(crate) async fn check_websocket_echo(dir: &Path, address: SocketAddr) {
-    let stream = attested(dir, address).await;
-    let (mut socket, _) = tokio_tungstenite::client_async("wss://test/echo", stream).await.unwrap();
-    for message in [Message::text("hello"), Message::binary(pattern(1 << 20))] {
-        socket.send(message.clone()).await.unwrap();
-        assert!(socket.next().await.unwrap().unwrap() == message);
-    }
-}
+use crate::clients::{attested_get, check_websocket_echo, open_websocket};
+use crate::simulation::Simulation;
 
 #[test]
 fn the_app_learns_who_the_client_is() {
     let simulation = Simulation::new();
-    let (enclave, links, raw) =
-        (simulation.enclave("sample"), simulation.proxy(), simulation.forwarder());
+    let (enclave, links) = simulation.start("sample");
+    let raw = simulation.forwarder(16, &[]);
     for (address, port) in [(links.plain(), "Some(8080)"), (enclave.tcp("direct").unwrap(), "None")]
     {
         let mut connection = Connection::open(address).unwrap();
@@ -59,23 +26,14 @@ fn the_app_learns_who_the_client_is() {
 #[test]
 fn a_websocket_works_over_attested_tls() {
     let simulation = Simulation::new();
-    let (_enclave, proxy) = (simulation.enclave("sample"), simulation.proxy());
+    let (_enclave, proxy) = simulation.start("sample");
     check_websocket_echo(simulation.dir(), proxy.tls());
-}
-
-pub(crate) fn open_websocket(address: SocketAddr) -> Connection {
-    let mut connection = Connection::open(address).unwrap();
-    let upgrade = "GET /echo HTTP/1.1\r\nhost: test\r\nconnection: upgrade\r\nupgrade: websocket\r\n\
-                   sec-websocket-version: 13\r\nsec-websocket-key: AAAAAAAAAAAAAAAAAAAAAA==\r\n\r\n";
-    connection.send(upgrade).unwrap();
-    assert_eq!(connection.head().unwrap().status, 101);
-    connection
 }
 
 #[test]
 fn an_upgraded_connection_that_the_app_drops_ends_cleanly() {
     let simulation = Simulation::new();
-    let (_enclave, proxy) = (simulation.enclave("sample"), simulation.proxy());
+    let (_enclave, proxy) = simulation.start("sample");
     let mut connection = open_websocket(proxy.plain());
     connection.send([0x88, 0x80, 0, 0, 0, 0]).unwrap();
     assert_eq!(connection.rest(), (vec![0x88, 0], Ok(())));
@@ -84,7 +42,7 @@ fn an_upgraded_connection_that_the_app_drops_ends_cleanly() {
 #[test]
 fn a_reply_that_fails_half_way_never_looks_complete() {
     let simulation = Simulation::new();
-    let (_enclave, proxy) = (simulation.enclave("sample"), simulation.proxy());
+    let (_enclave, proxy) = simulation.start("sample");
     let mut connection = Connection::open(proxy.plain()).unwrap();
     // HTTP/1.0 has no framing, so only the way that the connection ends can tell.
     connection.send("GET /broken HTTP/1.0\r\n\r\n").unwrap();
@@ -95,7 +53,7 @@ fn a_reply_that_fails_half_way_never_looks_complete() {
 #[test]
 fn a_panic_costs_one_connection() {
     let simulation = Simulation::new();
-    let (_enclave, proxy) = (simulation.enclave("sample"), simulation.proxy());
+    let (_enclave, proxy) = simulation.start("sample");
     let mut bystanders: Vec<_> = (0..8).map(|_| Connection::open(proxy.plain()).unwrap()).collect();
     assert_eq!(get(proxy.plain(), "/panic").unwrap_err().kind(), ConnectionReset);
     for bystander in &mut bystanders {
@@ -106,8 +64,8 @@ fn a_panic_costs_one_connection() {
 #[test]
 fn a_client_that_resets_cancels_its_request() {
     let simulation = Simulation::new();
-    let (_enclave, proxy) = (simulation.enclave("sample"), simulation.proxy());
-    let sleepers = |count| (get(proxy.plain(), "/sleepers").unwrap().text() == count).then_some(());
+    let (_enclave, proxy) = simulation.start("sample");
+    let sleepers = |count| get(proxy.plain(), "/sleepers").unwrap().text() == count;
     // With an unread body, or after a half-close, the proxy is not reading when the reset comes.
     for (body, half_closes) in [(0, false), (60_000, false), (0, true)] {
         let connection = Connection::open(proxy.plain()).unwrap();
@@ -118,8 +76,8 @@ fn a_client_that_resets_cancels_its_request() {
         if half_closes {
             connection.socket().shutdown(std::net::Shutdown::Write).unwrap();
         }
-        wait_for("the request to arrive", || sleepers("1")).unwrap();
+        wait_until("the request to arrive", || sleepers("1")).unwrap();
         connection.abort();
-        wait_for("the request to be cancelled", || sleepers("0")).unwrap();
+        wait_until("the request to be cancelled", || sleepers("0")).unwrap();
     }
 }

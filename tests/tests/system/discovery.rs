@@ -1,20 +1,16 @@
-//! `--enclave-name`, with a stand-in for nitro-cli.
+//! `--enclave-name`, with a mock for nitro-cli.
 
 use std::fs;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
-use std::thread::sleep;
-use std::time::Duration;
 
+use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
 use rustix::process::{Pid, kill_process, kill_process_group};
-use test_support::client::get;
-use test_support::process::{Process, Signal, wait_for};
+use test_support::process::{Process, Signal, wait_for, wait_until};
 
-use crate::health::{enclave_at, wait_for_links};
-use crate::stack::{Proxy, Simulation};
-
-/// Long enough for a proxy that polls to ask several times.
-const QUIET_TIME: Duration = Duration::from_secs(2);
+use crate::clients::served;
+use crate::common::Proxy;
+use crate::simulation::Simulation;
 
 struct Parent(Simulation);
 
@@ -30,11 +26,11 @@ impl Parent {
     fn list(&self, cid: u32, state: &str) {
         let json =
             format!(r#"[{{"EnclaveName": "api", "EnclaveCID": {cid}, "State": "{state}"}}]"#);
-        fs::write(self.0.file("listing"), json).unwrap();
+        self.0.write("listing", &json);
     }
 
     fn add_socket(&self, cid: u32) {
-        fs::write(self.0.file(&format!("sockets/i-0-enc{cid}.sock")), "").unwrap();
+        self.0.write(&format!("sockets/i-0-enc{cid}.sock"), "");
     }
 
     fn launch(&self, cid: u32) {
@@ -44,9 +40,9 @@ impl Parent {
 
     /// In a process group of its own, as a shell would start it.
     fn command(&self) -> Command {
-        let stand_in = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/system/nitro-cli.sh");
+        let mock = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/system/nitro-cli.sh");
         let mut command = self.0.proxy_command();
-        command.args(["--enclave-name", "api", "--nitro-cli", stand_in]);
+        command.args(["--enclave-name", "api", "--nitro-cli", mock]);
         command.env("NITRO_CLI_SOCKETS_PATH", self.0.file("sockets"));
         command.current_dir(self.0.dir()).process_group(0);
         command
@@ -56,7 +52,7 @@ impl Parent {
         Proxy::start(&mut self.command())
     }
 
-    /// The process ids that the stand-in wrote to `started` or `finished`.
+    /// The process ids that the mock wrote to `started` or `finished`.
     fn calls(&self, file: &str) -> Vec<Pid> {
         let text = fs::read_to_string(self.0.file(file)).unwrap_or_default();
         text.lines().map(|line| Pid::from_raw(line.parse().unwrap()).unwrap()).collect()
@@ -66,28 +62,33 @@ impl Parent {
         wait_for(file, || self.calls(file).get(count - 1).copied()).unwrap()
     }
 
+    /// Waits until the proxy has read the folder of sockets at least this many more times.
+    fn wait_for_polls(&self, count: usize) {
+        let events = inotify::init(CreateFlags::NONBLOCK | CreateFlags::CLOEXEC).unwrap();
+        inotify::add_watch(&events, self.0.file("sockets"), WatchFlags::OPEN).unwrap();
+        for _ in 0..count {
+            wait_for("a poll", || rustix::io::read(&events, &mut [0; 1024]).ok()).unwrap();
+        }
+    }
+
     /// Has the running proxy ask again, and keeps that call in the middle of its request.
     fn hold_a_call(&self) -> Pid {
-        fs::write(self.0.file("hold"), "").unwrap();
+        self.0.write("hold", "");
         self.launch(21);
         self.wait_for_calls("held", 1)
     }
 
     fn expect_to_finish(&self, call: Pid) {
         fs::remove_file(self.0.file("hold")).unwrap();
-        let has_finished = || self.calls("finished").contains(&call).then_some(());
-        wait_for("nitro-cli to finish its request", has_finished).unwrap();
+        let has_finished = || self.calls("finished").contains(&call);
+        wait_until("nitro-cli to finish its request", has_finished).unwrap();
     }
 
     fn expect_to_serve(&self, proxy: &Proxy, cid: u32) {
-        let _enclave = enclave_at(&self.0, cid);
-        wait_for_links(proxy, cid);
-        assert_eq!(get(proxy.plain(), "/hello-world").unwrap().status, 200);
+        let _enclave = self.0.enclave_at(cid);
+        proxy.wait_for_links(cid);
+        served(proxy, "/hello-world");
     }
-}
-
-fn pid(process: &Process) -> Pid {
-    Pid::from_raw(process.id().cast_signed()).unwrap()
 }
 
 #[test]
@@ -97,10 +98,10 @@ fn enclaves_are_found_by_name_and_nitro_cli_is_asked_once_for_each_change() {
     parent.expect_to_serve(&proxy, 20);
     parent.launch(21);
     parent.expect_to_serve(&proxy, 21);
-    sleep(QUIET_TIME);
+    parent.wait_for_polls(10);
     assert_eq!(parent.calls("started").len(), 2);
 
-    fs::write(parent.0.file("listing"), "[]").unwrap();
+    parent.0.write("listing", "[]");
     fs::remove_file(parent.0.file("sockets/i-0-enc21.sock")).unwrap();
     proxy.wait_for_log("cids={}");
 }
@@ -163,7 +164,7 @@ fn ctrl_c_spares_a_call_and_the_proxy_waits_for_it() {
     let parent = Parent::new();
     let mut proxy = parent.proxy();
     let call = parent.hold_a_call();
-    kill_process_group(pid(&proxy.process), Signal::INT).unwrap();
+    kill_process_group(proxy.process.pid(), Signal::INT).unwrap();
     proxy.wait_for_log("waiting for nitro-cli");
     parent.expect_to_finish(call);
     assert!(proxy.process.wait().unwrap().success());
@@ -179,13 +180,13 @@ fn a_call_outlives_a_proxy_that_stops_waiting() {
     parent.expect_to_finish(call);
 }
 
-/// The stand-in writes to both outputs once the proxy is gone, so a pipe would end it.
+/// The mock writes to both outputs once the proxy is gone, so a pipe would end it.
 #[test]
 fn a_call_outlives_a_killed_process_group() {
     let parent = Parent::new();
     let mut proxy = parent.proxy();
     let call = parent.hold_a_call();
-    kill_process_group(pid(&proxy.process), Signal::KILL).unwrap();
+    kill_process_group(proxy.process.pid(), Signal::KILL).unwrap();
     proxy.process.wait().unwrap();
     parent.expect_to_finish(call);
 }
@@ -213,12 +214,10 @@ fn the_unit_has_systemd_kill_only_the_proxy() {
 #[test]
 fn a_call_outlives_a_handover() {
     let parent = Parent::new();
-    let _enclave = enclave_at(&parent.0, 20);
+    let _enclave = parent.0.enclave_at(20);
     let mut old = Proxy::start(parent.command().args(["--handover", "handover"]));
     let call = parent.hold_a_call();
-    let mut successor = parent.0.proxy_command();
-    successor.args(["--cid", "20", "--handover"]).arg(parent.0.file("handover"));
-    let _new = Proxy::start(&mut successor);
+    let _new = Proxy::start(parent.0.handover_command().args(["--cid", "20"]));
     assert!(old.process.wait().unwrap().success());
     parent.expect_to_finish(call);
 }
@@ -230,7 +229,7 @@ fn a_new_proxy_waits_for_the_call_that_another_left_behind() {
     let call = parent.hold_a_call();
     drop(old);
     let new = Process::spawn(&mut parent.command()).unwrap();
-    wait_for("a warning", || new.log().contains("has held the lock").then_some(())).unwrap();
+    new.wait_for_log("has held the lock").unwrap();
     assert_eq!(parent.calls("started").len(), 2);
     parent.expect_to_finish(call);
     parent.wait_for_calls("finished", 3);

@@ -1,16 +1,17 @@
 //! Stopping and replacing either side under load.
 
 use std::io::ErrorKind::{ConnectionRefused, ConnectionReset};
+use std::io::Read;
 use std::net::SocketAddr;
 use std::process::Command;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
-use test_support::process::{Process, Signal, output, wait_for};
+use test_support::client::{Connection, connect_until_closed, pattern};
+use test_support::process::{Process, Signal, output, wait_until};
 
-use crate::apps::open_websocket;
-use crate::health::{enclave_at, wait_for_links};
-use crate::stack::{Proxy, Simulation, subject};
-use test_support::client::{Connection, fate, get, pattern};
+use crate::clients::{open_websocket, served};
+use crate::common::{Proxy, vestibule};
+use crate::simulation::Simulation;
 
 const DOWNLOAD: usize = 32 << 20;
 
@@ -23,14 +24,15 @@ fn under_load(address: SocketAddr, change: impl FnOnce(&dyn Fn())) {
             self.0.store(true, Relaxed);
         }
     }
-    let (stopped, served) = (AtomicBool::new(false), AtomicU64::new(0));
+    let stopped = AtomicBool::new(false);
+    let replies = AtomicU64::new(0);
     let client = |keeps_alive: bool| {
         while !stopped.load(Relaxed) {
             let mut connection = Connection::open(address).unwrap();
             loop {
                 let reply = connection.get("/bytes/20000").unwrap();
                 assert!(reply.body == pattern(20_000));
-                served.fetch_add(1, Relaxed);
+                replies.fetch_add(1, Relaxed);
                 if !keeps_alive || reply.head.contains("connection: close") || stopped.load(Relaxed)
                 {
                     break;
@@ -44,38 +46,28 @@ fn under_load(address: SocketAddr, change: impl FnOnce(&dyn Fn())) {
             scope.spawn(move || client(keeps_alive));
         }
         change(&|| {
-            let goal = served.load(Relaxed) + 100;
-            wait_for("more requests", || (served.load(Relaxed) >= goal).then_some(())).unwrap();
+            let goal = replies.load(Relaxed) + 100;
+            wait_until("more requests", || replies.load(Relaxed) >= goal).unwrap();
         });
     });
-}
-
-fn begin_download(address: SocketAddr) -> Connection {
-    let mut connection = Connection::open(address).unwrap();
-    connection.ask(&format!("/bytes/{DOWNLOAD}")).unwrap();
-    connection.head().unwrap();
-    connection
 }
 
 #[test]
 fn sigterm_on_either_side_fails_readiness_first_and_lets_a_download_finish() {
     for stop_the_proxy in [true, false] {
         let simulation = Simulation::new();
-        let (mut enclave, mut proxy) = (simulation.enclave("hello-world"), simulation.proxy());
-        let mut download = begin_download(proxy.plain());
-        proxy.wait_until_ready(true);
+        let (mut enclave, mut proxy) = simulation.start("hello-world");
+        let mut download = Connection::open(proxy.plain()).unwrap();
+        download.ask(&format!("/bytes/{DOWNLOAD}")).unwrap();
+        download.head().unwrap();
         if stop_the_proxy { &proxy.process } else { &enclave }.signal(Signal::TERM).unwrap();
         proxy.wait_until_ready(false);
 
         let (received, ending) = download.rest();
         assert!(ending.is_ok() && received == pattern(DOWNLOAD));
         drop(download);
-        assert!(
-            if stop_the_proxy { &mut proxy.process } else { &mut enclave }
-                .wait()
-                .unwrap()
-                .success()
-        );
+        let stopped = if stop_the_proxy { &mut proxy.process } else { &mut enclave };
+        assert!(stopped.wait().unwrap().success());
     }
 }
 
@@ -83,8 +75,8 @@ fn sigterm_on_either_side_fails_readiness_first_and_lets_a_download_finish() {
 fn a_deadline_bounds_either_sides_drain() {
     for stop_the_proxy in [true, false] {
         let simulation = Simulation::new();
-        let mut enclave = simulation.enclave("strict");
-        let mut proxy = Proxy::start(simulation.proxy_command().args(["--drain-timeout", "1s"]));
+        let mut enclave = simulation.enclave(if stop_the_proxy { "sample" } else { "strict" });
+        let mut proxy = simulation.ready_proxy(&["--drain-timeout", "1s"]);
         let mut websocket = open_websocket(proxy.plain());
         let stopped = if stop_the_proxy { &mut proxy.process } else { &mut enclave };
         stopped.signal(Signal::TERM).unwrap();
@@ -98,21 +90,20 @@ fn a_deadline_bounds_either_sides_drain() {
 fn a_drain_delay_keeps_serving_while_a_load_balancer_notices() {
     let simulation = Simulation::new();
     let _enclave = simulation.enclave("hello-world");
-    let mut proxy = Proxy::start(simulation.proxy_command().args(["--drain-delay", "1h"]));
-    proxy.wait_until_ready(true);
+    let mut proxy = simulation.ready_proxy(&["--drain-delay", "1h"]);
     proxy.process.signal(Signal::TERM).unwrap();
     proxy.wait_until_ready(false);
-    assert_eq!(get(proxy.plain(), "/hello-world").unwrap().status, 200);
+    served(&proxy, "/hello-world");
     proxy.process.signal(Signal::TERM).unwrap();
     proxy.process.wait().unwrap();
-    assert_eq!(fate(proxy.plain()), Err(ConnectionRefused));
+    assert_eq!(connect_until_closed(proxy.plain()), Err(ConnectionRefused));
 }
 
 #[test]
 fn an_http2_client_is_told_by_goaway() {
     const GOAWAY: u8 = 7;
     let simulation = Simulation::new();
-    let (enclave, proxy) = (simulation.enclave("hello-world"), simulation.proxy());
+    let (enclave, proxy) = simulation.start("hello-world");
     let mut connection = Connection::open(proxy.plain()).unwrap();
     // The preface, empty settings, and GET / on stream 1.
     connection.send(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0\0\0\x06\x01\x05\0\0\0\x01\x82\x86\x84\x01\x01x").unwrap();
@@ -120,9 +111,9 @@ fn an_http2_client_is_told_by_goaway() {
     enclave.signal(Signal::TERM).unwrap();
     loop {
         let mut header = [0; 9];
-        std::io::Read::read_exact(&mut connection.0, &mut header).unwrap();
+        connection.0.read_exact(&mut header).unwrap();
         let mut body = vec![0; usize::from(u16::from_be_bytes([header[1], header[2]]))];
-        std::io::Read::read_exact(&mut connection.0, &mut body).unwrap();
+        connection.0.read_exact(&mut body).unwrap();
         if header[3] == GOAWAY {
             return assert_eq!(body[4..8], [0; 4]);
         }
@@ -130,7 +121,7 @@ fn an_http2_client_is_told_by_goaway() {
 }
 
 fn drain(simulation: &Simulation, cid: u32) -> Command {
-    let mut command = subject("proxy");
+    let mut command = vestibule("proxy");
     command.args(["drain", "--cid", &cid.to_string(), "--simulate"]).arg(simulation.dir());
     command
 }
@@ -138,8 +129,10 @@ fn drain(simulation: &Simulation, cid: u32) -> Command {
 #[test]
 fn replacing_enclaves_one_at_a_time_fails_no_request() {
     let simulation = Simulation::new();
-    let mut enclaves = [16, 17].map(|cid| (cid, enclave_at(&simulation, cid)));
-    let proxy = Proxy::start(simulation.proxy_command().args(["--cid", "16", "--cid", "17"]));
+    let mut enclaves = [16, 17].map(|cid| (cid, simulation.enclave_at(cid)));
+    let proxy = simulation.ready_proxy(&["--cid", "16", "--cid", "17"]);
+    proxy.wait_for_links(16);
+    proxy.wait_for_links(17);
     under_load(proxy.plain(), |more_requests| {
         for by_signal in [true, false] {
             for (cid, enclave) in &mut enclaves {
@@ -151,26 +144,20 @@ fn replacing_enclaves_one_at_a_time_fails_no_request() {
                 }
                 assert!(enclave.wait().unwrap().success() && !enclave.log().contains("time is up"));
                 more_requests();
-                *enclave = enclave_at(&simulation, *cid);
-                wait_for_links(&proxy, *cid);
+                *enclave = simulation.enclave_at(*cid);
+                proxy.wait_for_links(*cid);
             }
         }
     });
     assert_eq!(drain(&simulation, 18).output().unwrap().status.code(), Some(1));
 }
 
-pub(crate) fn with_handover(simulation: &Simulation) -> Command {
-    let mut command = simulation.proxy_command();
-    command.arg("--handover").arg(simulation.file("handover"));
-    command
-}
-
 #[test]
 fn a_new_proxy_takes_over_with_no_failed_request() {
     let simulation = Simulation::new();
     let _enclave = simulation.enclave("hello-world");
-    let command = || with_handover(&simulation);
-    let mut proxy = Proxy::start(&mut command());
+    let command = || simulation.handover_command();
+    let mut proxy = Proxy::start_ready(&mut command());
     let address = proxy.plain();
     under_load(address, |more_requests| {
         for _ in 0..3 {
@@ -193,21 +180,20 @@ fn a_new_proxy_takes_over_with_no_failed_request() {
 fn a_proxy_can_start_while_the_last_one_still_drains() {
     let simulation = Simulation::new();
     let _enclave = simulation.enclave("sample");
-    let command = || with_handover(&simulation);
-    let old = Proxy::start(&mut command());
+    let old = Proxy::start_ready(simulation.handover_command().args(["--drain-timeout", "1h"]));
     let _holds_the_drain = open_websocket(old.plain());
     old.process.signal(Signal::TERM).unwrap();
     old.wait_for_log("draining");
-    let new = Proxy::start(&mut command());
+    let new = Proxy::start(&mut simulation.handover_command());
     assert_eq!(new.process.tcp("admin").unwrap(), old.process.tcp("admin").unwrap());
     new.wait_until_ready(true);
-    assert_eq!(get(new.plain(), "/whoami").unwrap().status, 200);
+    served(&new, "/whoami");
 }
 
 #[test]
 fn a_drain_that_cut_clients_says_so() {
     let simulation = Simulation::new();
-    let (_enclave, proxy) = (simulation.enclave("strict"), simulation.proxy());
+    let (_enclave, proxy) = simulation.start("strict");
     let _websocket = open_websocket(proxy.plain());
     let failure = output(&mut drain(&simulation, 16)).unwrap_err().to_string();
     assert!(failure.contains("cut 1 connection\n"), "{failure}");

@@ -1,17 +1,18 @@
 //! Enclaves that share their keys and state, and get certificates.
 
 use std::collections::BTreeSet;
-use std::net::{Ipv4Addr, SocketAddr, TcpListener};
+use std::net::{Ipv4Addr, SocketAddr};
 use std::process::Command;
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
-use std::time::Instant;
 
 use test_support::client::{Connection, Reply, get, pattern};
-use test_support::process::{Process, output, wait_for};
+use test_support::port::ReservedPort;
+use test_support::process::{Process, output, wait_for, wait_until};
 use vestibule_attest::client::{Challenger, Mode};
-use vestibule_attest::{Nonce, Purpose, Verifier, danger};
+use vestibule_attest::{Nonce, Purpose, Verifier};
 
-use crate::stack::{Proxy, Simulation, subject};
+use crate::common::{Proxy, policy, vestibule};
+use crate::simulation::Simulation;
 
 const ROLE_VARIABLE: &str = "VESTIBULE_SIMULATED_ROLE";
 const CONFLICT: &str = "the app's state has a conflict";
@@ -21,10 +22,6 @@ fn addresses() -> [Ipv4Addr; 3] {
     static NEXT: AtomicU8 = AtomicU8::new(1);
     let [.., high, low] = std::process::id().to_be_bytes();
     [(); 3].map(|()| Ipv4Addr::new(127, high | 0x80, low, NEXT.fetch_add(1, Relaxed)))
-}
-
-fn free_port() -> u16 {
-    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
 }
 
 struct Fleet {
@@ -54,10 +51,7 @@ impl Fleet {
     }
 
     fn enclave_command(&self, index: u8) -> Command {
-        let mut command = subject("connected");
-        command.arg(self.simulation.dir()).arg(self.simulation.file("enclaver.yaml"));
-        command.arg((16 + index).to_string());
-        command
+        self.simulation.egress_app_command(16 + u32::from(index))
     }
 
     fn proxy(&self, index: u8, flags: &[&str]) -> Proxy {
@@ -78,7 +72,7 @@ impl Fleet {
 
     /// Leaves the member a raw route for its clients, and no link to reach its peers by.
     fn cut_off(&self, index: u8, member: &mut Member) {
-        member.proxy = self.simulation.forwarder_to(16 + u32::from(index));
+        member.proxy = self.simulation.forwarder(16 + u32::from(index), &[]);
     }
 
     fn reconnect(&self, index: u8, member: &mut Member) {
@@ -93,16 +87,12 @@ impl Fleet {
     }
 
     /// The key that an attested client finds at `address`.
-    fn key_at(&self, address: SocketAddr) -> String {
-        let verifier =
-            Verifier::new(danger::policy_from_file(self.simulation.file("policy.yaml")).unwrap());
-        let attest = async {
-            let mut client =
-                Challenger::connect(&format!("https://{address}").parse().unwrap()).await?;
-            client.fetch(Mode::Plain, Nonce::random()).await
-        };
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-        let verified = runtime.block_on(attest).unwrap().verify(&verifier).unwrap();
+    #[tokio::main(flavor = "current_thread")]
+    async fn key_at(&self, address: SocketAddr) -> String {
+        let uri = format!("https://{address}").parse().unwrap();
+        let mut client = Challenger::connect(&uri).await.unwrap();
+        let reply = client.fetch(Mode::Plain, Nonce::random()).await.unwrap();
+        let verified = reply.verify(&Verifier::new(policy(self.simulation.dir()))).unwrap();
         match verified.document().statement().unwrap().unwrap().purpose {
             Purpose::Https { key: Some(key) } => key.to_string(),
             other => panic!("{other:?}"),
@@ -124,7 +114,7 @@ impl Member {
     }
 
     fn wait_for_state(&self, state: &[u8]) {
-        wait_for("the state to spread", || (self.state() == state).then_some(())).unwrap();
+        wait_until("the state to spread", || self.state() == state).unwrap();
     }
 }
 
@@ -132,16 +122,17 @@ impl Member {
 fn keys_and_state_pass_to_each_newcomer_and_outlive_their_creator() {
     let fleet = Fleet::new("");
     let first = fleet.start(0, &[]);
-    first.proxy.wait_for_metric(r#"links_ready{cid="16"}"#, |ready| ready == 0);
-    assert!(!first.proxy.is_ready(), "it made keys without the operator's word");
-    output(subject("proxy").args(["create-keys", "--simulate"]).arg(fleet.simulation.dir()))
+    first.proxy.wait_for_status();
+    assert!(!first.proxy.is_ready(), "it made keys without `create-keys`");
+    output(vestibule("proxy").args(["create-keys", "--simulate"]).arg(fleet.simulation.dir()))
         .unwrap();
     first.proxy.wait_until_ready(true);
-    let (key, largest) = (fleet.key_at(first.proxy.tls()), pattern(1 << 20));
+    let key = fleet.key_at(first.proxy.tls());
+    let largest = pattern(1 << 20);
     assert_eq!(first.set_state(&pattern((1 << 20) + 1)), 400);
     assert_eq!(first.set_state(&largest), 200);
 
-    // Leave to create is not used while a peer has the keys.
+    // `--create-keys` does nothing while a peer has the keys.
     let second = fleet.join(1, &["--create-keys"]);
     assert!(second.state() == largest);
     assert_eq!(second.set_state(b"newer"), 200);
@@ -159,15 +150,11 @@ fn keys_and_state_pass_to_each_newcomer_and_outlive_their_creator() {
 #[test]
 fn two_creators_stay_apart_and_say_so() {
     let fleet = Fleet::new("");
-    let first = fleet.join(0, &["--create-keys"]);
+    let mut first = fleet.join(0, &["--create-keys"]);
     let key = fleet.key_at(first.proxy.tls());
-    let Member { _enclave: cut_off, proxy } = first;
-    drop(proxy);
+    fleet.cut_off(0, &mut first);
     let second = fleet.join(1, &["--create-keys"]);
-    let mut command = fleet.simulation.proxy_command();
-    let proxy = Proxy::start(command.args(["--bind", &fleet.addresses[0].to_string()]));
-    let first = Member { _enclave: cut_off, proxy };
-    first.proxy.wait_until_ready(true);
+    fleet.reconnect(0, &mut first);
 
     assert_eq!(second.set_state(b"the second's"), 200);
     first.proxy.wait_for_log("two enclaves have created keys");
@@ -182,7 +169,7 @@ fn an_enclave_under_another_role_gets_nothing_by_default() {
     let role = [(ROLE_VARIABLE, "arn:aws:iam::999999999999:role/stranger")];
     let stranger = fleet.start_with(1, &[], &role);
     let is_refused = || first.proxy.process.log().contains("PCR3");
-    wait_for("a verdict", || (is_refused() || stranger.proxy.is_ready()).then_some(())).unwrap();
+    wait_until("a verdict", || is_refused() || stranger.proxy.is_ready()).unwrap();
     assert!(!stranger.proxy.is_ready(), "it has joined");
     assert!(first.proxy.process.log().contains("`role: any`"));
 }
@@ -211,8 +198,7 @@ fn a_write_to_an_old_state_replaces_no_newer_one_until_the_app_settles_them() {
 
     fleet.reconnect(1, &mut second);
     let is_reported = || first.proxy.process.log().contains(CONFLICT);
-    wait_for("the two to meet", || (is_reported() || first.state() != b"new").then_some(()))
-        .unwrap();
+    wait_until("the two to meet", || is_reported() || first.state() != b"new").unwrap();
     assert_eq!(String::from_utf8_lossy(&first.state()), "new");
     assert_eq!([alone, cut_off], ["on a peer: false, in conflict: false"; 2]);
     second.proxy.wait_for_log(CONFLICT);
@@ -257,16 +243,16 @@ fn a_task_cannot_write_over_a_state_that_only_another_task_has_read() {
 }
 
 /// A supervised program's view: nitriding's routes, on this loopback port.
-struct Program(u16);
+struct Program(ReservedPort);
 
 impl Program {
     fn get(&self, path: &str) -> Reply {
-        get((Ipv4Addr::LOCALHOST, self.0).into(), &format!("/enclave/{path}")).unwrap()
+        get(self.0.address, &format!("/enclave/{path}")).unwrap()
     }
 
     /// `read` is the reply that the new state was made from.
     fn put(&self, read: Option<&Reply>, state: &str) -> Reply {
-        let mut connection = Connection::open((Ipv4Addr::LOCALHOST, self.0).into()).unwrap();
+        let mut connection = Connection::open(self.0.address).unwrap();
         connection.put("/enclave/state", read.map(|read| header(read, "etag")), state).unwrap()
     }
 
@@ -288,11 +274,12 @@ fn a_supervised_program_writes_only_over_what_it_read_and_can_settle_a_conflict(
     // The enclaves share this machine's loopback, so their manifests differ in one port.
     let image = format!("0={}", "1".repeat(96));
     let join = |index, flags| {
-        let port = free_port();
+        let reserved = ReservedPort::new().unwrap();
+        let port = reserved.address.port();
         fleet.rewrite_manifest(&format!("nitriding: {{internal_port: {port}}}\n"), "");
         let member = fleet.start_with(index, flags, &[("VESTIBULE_SIMULATED_PCRS", &image)]);
         member.proxy.wait_until_ready(true);
-        (member, Program(port))
+        (member, Program(reserved))
     };
     let (_first, one) = join(0, &["--create-keys"]);
     let (mut second, two) = join(1, &[]);
@@ -339,19 +326,21 @@ fn certificates_are_renewed_under_load_whichever_enclave_the_ca_reaches() {
     let ports = ["--publish", "0:443", "--publish", "0:444"];
     let members =
         [fleet.join(0, &[&ports[..], &["--create-keys"]].concat()), fleet.join(1, &ports)];
-    let [inside, outside] = ["ingress:443", "ingress:444"]
+    let [attested, keyless] = ["ingress:443", "ingress:444"]
         .map(|role| members.each_ref().map(|member| member.proxy.process.tcp(role).unwrap()));
-    // The CA reaches only the second enclave, and that through the port whose sessions end outside.
-    let route = format!("tcp:127.0.0.1:{front}=tcp:{}", outside[1]);
-    let _front = Proxy::start(subject("proxy").args(["--forward", &route]));
+    // The CA reaches only the second enclave, and that through its keyless TLS port.
+    let route = format!("tcp:127.0.0.1:{front}=tcp:{}", keyless[1]);
+    let _front = Proxy::start(vestibule("proxy").args(["--forward", &route]));
 
-    let (start, mut keys) = (Instant::now(), BTreeSet::new());
-    while keys.len() < 4 {
-        keys.extend(inside.map(|address| fleet.key_at(address)));
-        let logs = || members.each_ref().map(|member| member.proxy.process.log());
-        assert!(start.elapsed().as_secs() < 90, "{} keys: {:#?}", keys.len(), logs());
+    let mut keys = BTreeSet::new();
+    for count in 2..=4 {
+        let is_renewed = || {
+            keys.extend(attested.map(|address| fleet.key_at(address)));
+            keys.len() >= count
+        };
+        wait_until("a new certificate", is_renewed).unwrap();
     }
-    for address in inside.into_iter().chain(outside) {
+    for address in attested.into_iter().chain(keyless) {
         let mut show = Command::new("openssl");
         show.args(["s_client", "-connect", &address.to_string()])
             .stdin(std::process::Stdio::null());

@@ -4,33 +4,34 @@ use std::fs;
 use std::sync::{Arc, Barrier};
 
 use test_support::client::{Connection, get};
-use test_support::process::{Process, Signal};
+use test_support::process::{Process, Signal, wait_until};
 use tokio::io::AsyncReadExt;
 use vestibule_transport::Network;
 use vestibule_transport::link::control::{Message, Status};
 use vestibule_transport::link::egress::Answer;
 use vestibule_transport::link::{self, Budget, Config, Role, StreamHeader};
 
-use crate::egress::{ask, destination};
-use crate::stack::{Proxy, Simulation, subject};
+use crate::common::{Proxy, vestibule};
+use crate::egress::{ask, destination, silent_destination};
+use crate::simulation::Simulation;
 
 /// Starts an enclave whose manifest permits all, and keeps its policy as `NAME.yaml`.
 fn program(simulation: &Simulation, name: &str, cid: u32) -> Process {
     simulation.rewrite_manifest(&format!("egress: {{allow: [127.0.0.0/8]}} # {name}\n"));
-    let enclave = simulation.connected(cid);
+    let enclave = simulation.egress_app(cid);
     fs::copy(simulation.file("policy.yaml"), simulation.file(&format!("{name}.yaml"))).unwrap();
     enclave
 }
 
 fn gateway(simulation: &Simulation, file: &str, cids: &[u32]) -> Proxy {
-    fs::write(simulation.file("gateway.yaml"), file).unwrap();
+    simulation.write("gateway.yaml", file);
     let mut command = simulation.proxy_command();
     command.args(cids.iter().map(|cid| format!("--cid={cid}")));
     Proxy::start(command.arg("--gateway").arg(simulation.file("gateway.yaml")))
 }
 
 fn reload(simulation: &Simulation, proxy: &Proxy, file: &str) {
-    fs::write(simulation.file("gateway.yaml"), file).unwrap();
+    simulation.write("gateway.yaml", file);
     proxy.process.signal(Signal::HUP).unwrap();
 }
 
@@ -38,7 +39,8 @@ fn reload(simulation: &Simulation, proxy: &Proxy, file: &str) {
 fn each_listed_program_has_its_own_rules_and_source_address_and_others_have_none() {
     let simulation = Simulation::new();
     let echo_source = || destination(|socket| socket.peer_addr().unwrap().ip().to_string().into());
-    let (ledger, mail) = (echo_source(), echo_source());
+    let ledger = echo_source();
+    let mail = echo_source();
     let _enclaves = [("billing", 16), ("mailer", 17), ("stranger", 18)]
         .map(|(name, cid)| program(&simulation, name, cid));
     let file = format!(
@@ -47,9 +49,10 @@ fn each_listed_program_has_its_own_rules_and_source_address_and_others_have_none
         - {{name: mailer, policy: mailer.yaml, egress: {{allow: ['{mail}']}}, source_address: 127.0.0.6, ingress: []}}"
     );
     let proxy = gateway(&simulation, &file, &[16, 17, 18]);
+    proxy.wait_for_links(16);
     proxy.wait_for_log("CID 18: PCR0 is");
     // Each of the others is reached by a raw route, past the gateway's ingress.
-    let [mailer, stranger] = [17, 18].map(|cid| simulation.forwarder_to(cid));
+    let [mailer, stranger] = [17, 18].map(|cid| simulation.forwarder(cid, &[]));
 
     for _ in 0..8 {
         assert_eq!(ask(&proxy, ledger), "127.0.0.5");
@@ -82,23 +85,18 @@ fn a_reload_ends_only_what_is_no_longer_permitted() {
     let release = Arc::new(Barrier::new(2));
     let held = release.clone();
     let kept = destination(move |_| (held.wait(), b"kept".into()).1);
-    let dropped = destination(|_| {
-        loop {
-            std::thread::park();
-        }
-    });
+    let dropped = silent_destination();
     let file = |rules: String| {
         format!("programs: [{{name: billing, policy: billing.yaml, egress: {{allow: [{rules}]}}}}]")
     };
     let proxy = gateway(&simulation, &file(format!("'{kept}', '{dropped}'")), &[16]);
+    proxy.wait_until_ready(true);
     let [mut first, mut second] = [kept, dropped].map(|destination| {
         let client = Connection::open(proxy.plain()).unwrap();
         client.ask(&format!("/ask/{destination}")).unwrap();
         client
     });
-    proxy.wait_for_metric(&Proxy::decision_series("billing", "egress", "allowed"), |count| {
-        count == 2
-    });
+    wait_until("both to connect", || proxy.decisions("billing", "egress", "allowed") == 2).unwrap();
 
     reload(&simulation, &proxy, "programs: [{name: billing, policy: billing.yaml, egres: {}}]");
     proxy.wait_for_log("the last good file stays in force");
@@ -147,7 +145,7 @@ async fn a_replayed_document_and_one_from_the_public_endpoint_get_nothing() {
             break document;
         }
     };
-    let public = simulation.forwarder();
+    let public = simulation.forwarder(16, &[]);
     let fetch = |nonce| get(public.plain(), &format!("/attestation?nonce={}", hex::encode(nonce)));
 
     let file = "programs: [{name: billing, policy: billing.yaml, egress: {allow: [127.0.0.0/8]}}]";
@@ -160,7 +158,7 @@ async fn a_replayed_document_and_one_from_the_public_endpoint_get_nothing() {
         assert!(matches!(impostor(&simulation, forge).await, Answer::Denied(_)));
         proxy.wait_for_log(reason);
         assert_eq!(proxy.decisions("billing", "link", "allowed"), 0);
-        assert!(!proxy.admin("/metrics").text().contains(r#"cid="17""#), "it became a member");
+        assert!(!proxy.admin("/metrics").text().contains(r#"cid="17""#), "its link is in the pool");
     }
 }
 
@@ -181,7 +179,7 @@ fn a_faulty_gateway_file_is_refused_with_its_cause() {
         ("programs: [{name: a, policy: a.yaml, egress: {allow: [10.0.0.0/33]}}]", "CIDR"),
         ("programs: [{name: a, policy: a.yaml, source_address: 192.0.2.1}]", "source address"),
     ] {
-        fs::write(simulation.file("gateway.yaml"), file).unwrap();
+        simulation.write("gateway.yaml", file);
         let mut command = simulation.proxy_command();
         let refusal = Process::start(command.arg("--gateway").arg(simulation.file("gateway.yaml")));
         let refusal = refusal.unwrap_err().to_string();
@@ -195,9 +193,9 @@ fn outside_simulation_a_policys_own_root_needs_a_flag() {
     let _enclave = program(&simulation, "a", 16);
     // The second entry's fault stops the proxy once the first has been read, before any socket.
     let file = "instance: i-0a\nprograms: [{name: a, policy: a.yaml}, {name: b}]";
-    fs::write(simulation.file("gateway.yaml"), file).unwrap();
+    simulation.write("gateway.yaml", file);
     let refusal = |flags: &[&str]| {
-        let mut command = subject("proxy");
+        let mut command = vestibule("proxy");
         command.args(["--cid=16", "--gateway"]).arg(simulation.file("gateway.yaml"));
         Process::start(command.args(flags)).unwrap_err().to_string()
     };

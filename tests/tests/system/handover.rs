@@ -10,8 +10,8 @@ use std::thread;
 use rustix::process::Uid;
 use test_support::process::Process;
 
-use crate::draining::with_handover;
-use crate::stack::{Proxy, Simulation};
+use crate::common::Proxy;
+use crate::simulation::Simulation;
 
 const NOBODY: u32 = 65534;
 
@@ -34,7 +34,7 @@ fn another_user_is_given_no_sockets() {
     let simulation = Simulation::new();
     let path = simulation.file("handover");
     open_to_all(simulation.dir());
-    let mut proxy = Proxy::start(&mut with_handover(&simulation));
+    let mut proxy = Proxy::start(&mut simulation.handover_command());
     let refusal = as_nobody(|| UnixStream::connect(&path)).unwrap_err();
     assert_eq!(refusal.kind(), ErrorKind::PermissionDenied);
 
@@ -51,7 +51,7 @@ fn no_sockets_are_taken_from_another_user() {
     let simulation = Simulation::new();
     open_to_all(simulation.dir());
     let _listener = as_nobody(|| UnixListener::bind(simulation.file("handover"))).unwrap();
-    let mut proxy = Process::spawn(&mut with_handover(&simulation)).unwrap();
+    let mut proxy = Process::spawn(&mut simulation.handover_command()).unwrap();
     assert_eq!(proxy.wait().unwrap().code(), Some(2));
     assert!(proxy.log().contains("runs as user 65534"), "{}", proxy.log());
 }

@@ -1,13 +1,15 @@
 //! A parent that breaks the link's rules, an enclave that does, and clients that hoard memory.
 
-use std::io::{Read, Write};
+use std::io::{self, Read, Write};
 use std::os::unix::net::{UnixListener, UnixStream};
-use std::time::Duration;
 
-use test_support::process::{Process, wait_for};
-
-use crate::stack::{Proxy, Simulation};
+use test_support::TIMEOUT;
 use test_support::client::{Connection, get};
+use test_support::process::wait_for;
+
+use crate::clients::served;
+use crate::common::Proxy;
+use crate::simulation::Simulation;
 
 const HELLO: &[u8; 17] = b"VESTLINK\x01\x01\x06\x00\x00\x40\x00\x00\x01";
 const TO_PORT_8080: &[u8] =
@@ -38,31 +40,27 @@ fn attacks(first: u32) -> [(Vec<u8>, &'static str); 5] {
     ]
 }
 
-fn greet(mut socket: UnixStream) -> UnixStream {
-    socket.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
-    socket.set_write_timeout(Some(Duration::from_secs(60))).unwrap();
-    socket.write_all(HELLO).unwrap();
-    socket.read_exact(&mut [0; HELLO.len()]).unwrap();
-    socket
+fn handshake(mut socket: UnixStream) -> io::Result<UnixStream> {
+    socket.set_read_timeout(Some(TIMEOUT))?;
+    socket.set_write_timeout(Some(TIMEOUT))?;
+    socket.write_all(HELLO)?;
+    socket.read_exact(&mut [0; HELLO.len()])?;
+    Ok(socket)
 }
 
 fn link_to(simulation: &Simulation) -> UnixStream {
-    greet(UnixStream::connect(simulation.file("16-17010.sock")).unwrap())
-}
-
-fn expect_log(process: &Process, reason: &str) {
-    wait_for(reason, || process.log().contains(reason).then_some(())).unwrap();
+    UnixStream::connect(simulation.file("16-17010.sock")).and_then(handshake).unwrap()
 }
 
 #[test]
 fn a_hostile_parent_loses_its_link_and_nothing_else() {
     let simulation = Simulation::new();
-    let (enclave, proxy) = (simulation.enclave("hello-world"), simulation.proxy());
+    let (enclave, proxy) = simulation.start("hello-world");
     let mut bystander = Connection::open(proxy.plain()).unwrap();
     for (attack, reason) in attacks(1) {
         let mut link = link_to(&simulation);
         let _ = link.write_all(&attack);
-        expect_log(&enclave, reason);
+        enclave.wait_for_log(reason).unwrap();
         wait_for("the link to close", || link.write(b"x").err()).unwrap();
         assert_eq!(bystander.get("/hello-world").unwrap().status, 200);
     }
@@ -73,63 +71,51 @@ fn a_hostile_enclave_loses_its_link_and_nothing_else() {
     let simulation = Simulation::new();
     let _enclave = simulation.enclave("hello-world");
     let hostile = UnixListener::bind(simulation.file("17-17010.sock")).unwrap();
-    let proxy = Proxy::start(simulation.proxy_command().args(["--cid", "16", "--cid", "17"]));
+    let proxy = simulation.ready_proxy(&["--cid", "16", "--cid", "17"]);
     for (attack, reason) in attacks(2) {
-        let mut link = greet(hostile.accept().unwrap().0);
+        // The proxy gives up on a connection that waits long in the backlog, and dials again.
+        let mut link = wait_for("a link", || handshake(hostile.accept().ok()?.0).ok()).unwrap();
         let _ = link.write_all(&attack);
-        expect_log(&proxy.process, reason);
-        assert_eq!(get(proxy.plain(), "/hello-world").unwrap().status, 200);
+        proxy.wait_for_log(reason);
+        served(&proxy, "/hello-world");
     }
-    assert_eq!(proxy.errors("link", "protocol"), 5);
+    proxy.expect_errors("link", "protocol", 5);
 }
 
 const MEMORY_MIB: u64 = 128;
 
-fn small_enclave(simulation: &Simulation) -> Process {
-    Process::start(
-        simulation.enclave_command("hello-world").args(["--memory", &MEMORY_MIB.to_string()]),
-    )
-    .unwrap()
-}
-
-fn check_survival(enclave: &Process, proxy: &Proxy, mut bystander: Connection) {
+/// Runs `attack` against a small enclave, and keeps the connections that it returns open.
+fn check_survival<T>(attack: impl FnOnce(&Simulation, &Proxy) -> Vec<T>) {
+    let simulation = Simulation::new();
+    let enclave = simulation.enclave_with("hello-world", &["--memory", &MEMORY_MIB.to_string()]);
+    let proxy = simulation.ready_proxy(&[]);
+    let mut bystander = served(&proxy, "/hello-world");
+    let _held = attack(&simulation, &proxy);
     proxy.wait_for_metric(r#"enclave_connections_shed_total{cid="16"}"#, |shed| shed > 0);
     assert_eq!(bystander.get("/hello-world").unwrap().status, 200);
     wait_for("a new client to be served", || get(proxy.plain(), "/hello-world").ok()).unwrap();
     let peak = enclave.peak_memory().unwrap() >> 20;
-    assert!(peak < MEMORY_MIB, "it used {peak} MiB");
+    assert!(peak < MEMORY_MIB, "the enclave used {peak} MiB");
 }
 
 #[test]
 fn clients_that_hoard_buffers_are_cut_before_memory_runs_out() {
-    let simulation = Simulation::new();
-    let (enclave, proxy) = (small_enclave(&simulation), simulation.proxy());
-    let mut bystander = Connection::open(proxy.plain()).unwrap();
-    bystander.get("/hello-world").unwrap();
     // Half as much again as the enclave has.
     let head = format!("GET / HTTP/1.1\r\nx: {}", "x".repeat(63_000));
-    let _hoarders: Vec<_> = (0..3200)
-        .filter_map(|_| Connection::open(proxy.plain()).ok())
-        .inspect(|hoarder| drop(hoarder.send(&head)))
-        .collect();
-    check_survival(&enclave, &proxy, bystander);
+    check_survival(|_, proxy| {
+        let clients = (0..3200).filter_map(|_| Connection::open(proxy.plain()).ok());
+        clients.inspect(|client| drop(client.send(&head))).collect()
+    });
 }
 
 #[test]
 fn a_parent_that_hoards_buffers_is_cut_before_memory_runs_out() {
-    let simulation = Simulation::new();
-    let (enclave, proxy) = (small_enclave(&simulation), simulation.proxy());
-    let mut bystander = Connection::open(proxy.plain()).unwrap();
-    bystander.get("/hello-world").unwrap();
     // Each stream fills its window with requests, and no reply is ever read.
     let opening = [TO_PORT_8080, &b"GET /bytes/999999 HTTP/1.1\r\n\r\n".repeat(500)].concat();
-    let _links: Vec<_> = (0..100)
-        .map(|_| {
-            let mut link = link_to(&simulation);
-            let _ = (0..150)
-                .try_for_each(|stream| link.write_all(&data(SYN, 2 * stream + 1, &opening)));
-            link
-        })
-        .collect();
-    check_survival(&enclave, &proxy, bystander);
+    let fill = |mut link: UnixStream| {
+        let _ =
+            (0..150).try_for_each(|stream| link.write_all(&data(SYN, 2 * stream + 1, &opening)));
+        link
+    };
+    check_survival(|simulation, _| (0..100).map(|_| fill(link_to(simulation))).collect());
 }

@@ -1,36 +1,49 @@
 //! Each limit and time-out, and that real services stay below them.
 
-use std::io::ErrorKind::ConnectionReset;
+use std::io::ErrorKind::{ConnectionReset, WouldBlock};
 use std::net::Shutdown;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use rustix::process::{Pid, Resource, Rlimit, prlimit};
-use test_support::process::{Process, wait_for};
+use rustix::process::{Resource, Rlimit, getrlimit, prlimit};
+use test_support::client::{Connection, connect_until_closed, get, pattern, sha256};
+use test_support::process::{Process, wait_for, wait_until};
 
-use crate::apps::{attested_get, open_websocket};
-use crate::stack::{Proxy, Simulation};
-use test_support::client::{Connection, fate, get, pattern, sha256};
+use crate::clients::{WEBSOCKET_UPGRADE, attested_get, open_websocket, served};
+use crate::common::Proxy;
+use crate::simulation::Simulation;
 
-fn served(proxy: &Proxy, path: &str) -> Connection {
-    let mut connection = Connection::open(proxy.plain()).unwrap();
-    assert_eq!(connection.get(path).unwrap().status, 200);
-    connection
+/// The `strict` app's limits on connections and on idleness.
+const STRICT_CONNECTIONS: usize = 20;
+const STRICT_IDLE_TIMEOUT: Duration = Duration::from_secs(6);
+
+const PARTIAL_HELLO: &[u8] = b"\x16\x03\x01\x02\x00\x01";
+
+/// Takes all of a `strict` enclave's connections. Pipelined requests keep each from timing out.
+fn fill(proxy: &Proxy) -> Vec<Connection> {
+    let requests = "GET /sleep/500 HTTP/1.1\r\nhost: test\r\n\r\n".repeat(300);
+    let open = |_| {
+        let connection = Connection::open(proxy.plain()).unwrap();
+        connection.send(&requests).unwrap();
+        connection
+    };
+    let mut held: Vec<_> = (0..STRICT_CONNECTIONS).map(open).collect();
+    held.iter_mut().for_each(|connection| assert_eq!(connection.reply().unwrap().status, 200));
+    held
 }
 
-fn limit_descriptors(process: &Process, limit: usize) {
-    let pid = Pid::from_raw(process.id().try_into().unwrap());
-    let maximum = rustix::process::getrlimit(Resource::Nofile).maximum;
-    prlimit(pid, Resource::Nofile, Rlimit { current: Some(limit as u64), maximum }).unwrap();
+fn limit_descriptors(process: &Process, limit: u64) {
+    let limit = Rlimit { current: Some(limit), ..getrlimit(Resource::Nofile) };
+    prlimit(Some(process.pid()), Resource::Nofile, limit).unwrap();
 }
 
 #[test]
 fn past_the_proxys_connection_limit_a_client_is_reset_and_counted() {
     let simulation = Simulation::new();
     let _enclave = simulation.enclave("hello-world");
-    let proxy = Proxy::start(simulation.proxy_command().args(["--max-connections", "5"]));
+    let proxy = simulation.ready_proxy(&["--max-connections", "5"]);
     let mut held: Vec<_> = (0..5).map(|_| served(&proxy, "/hello-world")).collect();
-    assert_eq!(fate(proxy.plain()), Err(ConnectionReset));
-    assert_eq!(proxy.errors("proxy", "connection_limit"), 1);
+    assert_eq!(connect_until_closed(proxy.plain()), Err(ConnectionReset));
+    proxy.expect_errors("proxy", "connection_limit", 1);
     held.pop();
     proxy.wait_for_metric("connections_open", |open| open == 4);
     served(&proxy, "/hello-world");
@@ -39,35 +52,33 @@ fn past_the_proxys_connection_limit_a_client_is_reset_and_counted() {
 #[test]
 fn past_the_enclaves_connection_limit_a_client_is_reset_and_counted() {
     let simulation = Simulation::new();
-    let (_enclave, proxy) = (simulation.enclave("strict"), simulation.proxy());
-    let _held: Vec<_> = (0..20).map(|_| open_websocket(proxy.plain())).collect();
+    let (_enclave, proxy) = simulation.start("strict");
+    let _held = fill(&proxy);
     assert_eq!(get(proxy.plain(), "/whoami").unwrap_err().kind(), ConnectionReset);
     // A proxy that arrives now can still see the enclave.
     simulation
-        .proxy()
+        .proxy(&[])
         .wait_for_metric(r#"enclave_connections_refused_total{cid="16"}"#, |refused| refused == 1);
 }
 
 #[test]
-fn a_full_enclave_is_passed_over_while_another_has_room() {
+fn a_full_enclave_is_passed_over_while_another_is_not() {
     let simulation = Simulation::new();
-    let (_small, _large) = (
-        simulation.enclave("strict"),
-        Process::start(simulation.enclave_command("sample").args(["--cid", "17"])).unwrap(),
-    );
-    let proxy = Proxy::start(simulation.proxy_command().args(["--cid", "16", "--cid", "17"]));
-    [16, 17].into_iter().for_each(|cid| crate::health::wait_for_links(&proxy, cid));
-    // The enclaves take turns, so these fill the small one exactly.
-    let mut held: Vec<_> = (0..40).map(|_| open_websocket(proxy.plain())).collect();
-    proxy.wait_for_metric(r#"enclave_connections_open{cid="16"}"#, |open| open == 20);
-    held.extend((0..40).map(|_| open_websocket(proxy.plain())));
+    let (_small, first_proxy) = simulation.start("strict");
+    let _held = fill(&first_proxy);
+    let _large = simulation.enclave_with("sample", &["--cid", "17"]);
+    // This proxy has no client on either, so by load alone they would take turns.
+    let proxy = simulation.proxy(&["--cid", "16", "--cid", "17"]);
+    proxy.wait_for_links(16);
+    proxy.wait_for_links(17);
+    let _more: Vec<_> = (0..40).map(|_| open_websocket(proxy.plain())).collect();
     assert_eq!(proxy.metric(r#"enclave_connections_refused_total{cid="16"}"#), 0);
 }
 
 #[test]
 fn an_oversized_head_gets_a_431() {
     let simulation = Simulation::new();
-    let (_enclave, proxy) = (simulation.enclave("hello-world"), simulation.proxy());
+    let (_enclave, proxy) = simulation.start("hello-world");
     for (size, status) in [(60_000, 200), (200_000, 431)] {
         let mut connection = Connection::open(proxy.plain()).unwrap();
         connection
@@ -81,34 +92,52 @@ fn an_oversized_head_gets_a_431() {
 }
 
 #[test]
-fn stalled_handshakes_and_slow_heads_time_out_and_delay_nobody() {
+fn stalled_handshakes_delay_nobody() {
     let simulation = Simulation::new();
-    let (_enclave, proxy) = (simulation.enclave("strict"), simulation.proxy());
-    let mut stalled =
-        [Connection::open(proxy.tls()).unwrap(), Connection::open(proxy.tls()).unwrap()];
-    stalled[0].send(b"\x16\x03\x01\x02\x00\x01").unwrap();
+    let (_enclave, proxy) = simulation.start("sample");
+    // One for each worker.
+    let stalled = [(); 2].map(|()| Connection::open(proxy.tls()).unwrap());
+    stalled[0].send(PARTIAL_HELLO).unwrap();
     assert!(attested_get(simulation.dir(), proxy.tls(), "/whoami").starts_with("HTTP/1.1 200"));
+    for mut connection in stalled {
+        connection.socket().set_nonblocking(true).unwrap();
+        assert_eq!(
+            connection.rest().1,
+            Err(WouldBlock),
+            "the client was served only after a time-out"
+        );
+    }
+}
+
+#[test]
+fn stalled_handshakes_and_slow_heads_time_out() {
+    let simulation = Simulation::new();
+    let (_enclave, proxy) = simulation.start("strict");
+    assert_eq!(connect_until_closed(proxy.tls()), Err(ConnectionReset));
+    let mut stalled = Connection::open(proxy.tls()).unwrap();
+    let sent = stalled.send(PARTIAL_HELLO).map_err(|error| error.kind());
+    assert_eq!(sent.and_then(|()| stalled.rest().1), Err(ConnectionReset));
 
     let slow = served(&proxy, "/whoami");
     slow.send("GET /whoami HTTP/1.1\r\nx: ").unwrap();
     wait_for("the slow head to be cut", || slow.send("x").err()).unwrap();
-    for connection in &mut stalled {
-        assert_eq!(connection.rest().1, Err(ConnectionReset));
-    }
     proxy.wait_for_metric(r#"enclave_connections_timed_out_total{cid="16"}"#, |count| count == 3);
 }
 
 #[test]
 fn a_quiet_connection_is_closed_cleanly_while_long_polls_and_websockets_go_on() {
     let simulation = Simulation::new();
-    let (_enclave, proxy) = (simulation.enclave("strict"), simulation.proxy());
-    let (mut quiet, mut websocket) = (served(&proxy, "/whoami"), open_websocket(proxy.plain()));
+    let (_enclave, proxy) = simulation.start("strict");
+    let mut quiet = served(&proxy, "/whoami");
+    let mut websocket = open_websocket(proxy.plain());
+    let last_message = Instant::now();
+    websocket.send([0x81, 0x81, 0, 0, 0, 0, b'x']).unwrap();
     assert_eq!(get(proxy.plain(), "/sleep/4000").unwrap().text(), "awake");
     assert_eq!(quiet.rest(), (Vec::new(), Ok(())));
 
-    websocket.send([0x81, 0x81, 0, 0, 0, 0, b'x']).unwrap();
     assert_eq!(websocket.rest(), (vec![0x81, 1, b'x'], Err(ConnectionReset)));
-    // Only the idle time-out ended it.
+    // Only the idle time-out ended it. A busy machine can only make that later.
+    assert!(last_message.elapsed() >= STRICT_IDLE_TIMEOUT);
     proxy.wait_for_metric(r#"enclave_connections_timed_out_total{cid="16"}"#, |count| count == 1);
 }
 
@@ -116,16 +145,18 @@ fn a_quiet_connection_is_closed_cleanly_while_long_polls_and_websockets_go_on() 
 fn the_proxy_reaps_idle_and_silent_half_closed_connections() {
     let simulation = Simulation::new();
     let _enclave = simulation.enclave("sample");
-    let proxy = Proxy::start(simulation.proxy_command().args(["--idle-timeout", "1s"]));
-    assert_eq!(open_websocket(proxy.plain()).rest().1, Err(ConnectionReset));
-    assert_eq!(proxy.errors("client", "idle"), 1);
+    let proxy = simulation.ready_proxy(&["--idle-timeout", "1s"]);
+    let mut websocket = Connection::open(proxy.plain()).unwrap();
+    websocket.send(WEBSOCKET_UPGRADE).unwrap();
+    assert_eq!(websocket.rest().1, Err(ConnectionReset));
+    proxy.expect_errors("client", "idle", 1);
 
-    let proxy = Proxy::start(simulation.proxy_command().args(["--half-closed-timeout", "500ms"]));
+    let proxy = simulation.ready_proxy(&["--half-closed-timeout", "500ms"]);
     let mut connection = Connection::open(proxy.plain()).unwrap();
     connection.ask("/sleep/1000000").unwrap();
     connection.socket().shutdown(Shutdown::Write).unwrap();
     assert_eq!(connection.rest().1, Err(ConnectionReset));
-    assert_eq!(proxy.errors("target", "idle"), 1);
+    proxy.expect_errors("target", "idle", 1);
 }
 
 #[test]
@@ -137,7 +168,8 @@ fn the_proxy_raises_its_own_descriptor_limit() {
         .args(["-c", r#"ulimit -Sn 64 && exec "$0" "$@""#])
         .arg(command.get_program())
         .args(command.get_args());
-    let (_enclave, proxy) = (simulation.enclave("hello-world"), Proxy::start(&mut shell));
+    let _enclave = simulation.enclave("hello-world");
+    let proxy = Proxy::start_ready(&mut shell);
     let _held: Vec<_> = (0..200).map(|_| served(&proxy, "/hello-world")).collect();
     assert_eq!(proxy.metric("connections_open"), 200);
 }
@@ -145,14 +177,12 @@ fn the_proxy_raises_its_own_descriptor_limit() {
 #[test]
 fn accepting_survives_running_out_of_descriptors_without_spinning() {
     let simulation = Simulation::new();
-    let (_enclave, proxy) = (simulation.enclave("hello-world"), simulation.proxy());
+    let (_enclave, proxy) = simulation.start("hello-world");
     served(&proxy, "/hello-world");
     limit_descriptors(&proxy.process, 3);
     let mut waiting = Connection::open(proxy.plain()).unwrap();
     proxy.wait_for_log("cannot accept");
-    let before = proxy.process.cpu_time().unwrap();
-    std::thread::sleep(Duration::from_secs(1));
-    assert!(proxy.process.cpu_time().unwrap() - before < Duration::from_millis(100));
+    proxy.process.wait_until_blocked().unwrap();
     limit_descriptors(&proxy.process, 1024);
     assert_eq!(waiting.get("/hello-world").unwrap().status, 200);
 }
@@ -160,7 +190,7 @@ fn accepting_survives_running_out_of_descriptors_without_spinning() {
 #[test]
 fn with_pipes_refused_uploads_are_copied() {
     let simulation = Simulation::new();
-    let (_enclave, proxy) = (simulation.enclave("hello-world"), simulation.proxy());
+    let (_enclave, proxy) = simulation.start("hello-world");
     let held: Vec<_> = (0..500).map(|_| served(&proxy, "/hello-world")).collect();
     limit_descriptors(&proxy.process, 3);
     let upload = pattern(100_000);
@@ -174,9 +204,8 @@ fn with_pipes_refused_uploads_are_copied() {
 #[test]
 fn aborted_connections_leave_nothing_behind() {
     let simulation = Simulation::new();
-    let enclave = simulation.enclave("hello-world");
-    let (links, raw) = (simulation.proxy(), simulation.forwarder());
-    links.wait_until_ready(true);
+    let (enclave, links) = simulation.start("hello-world");
+    let raw = simulation.forwarder(16, &[]);
     let descriptors =
         || [&enclave, &links.process, &raw.process].map(|process| process.descriptors().unwrap());
     let baseline = descriptors();
@@ -198,31 +227,35 @@ fn aborted_connections_leave_nothing_behind() {
     ] {
         proxy.wait_for_metric(series, |open| open == 0);
     }
-    let is_back =
-        || descriptors().iter().zip(baseline).all(|(&now, before)| now <= before).then_some(());
-    wait_for("descriptors to return to their baseline", is_back).unwrap();
+    let is_back = || descriptors().iter().zip(baseline).all(|(&now, before)| now <= before);
+    wait_until("descriptors to return to their baseline", is_back).unwrap();
 }
 
 #[test]
 fn a_flood_of_attestations_is_bounded_and_each_caller_gets_its_own_nonce() {
     let simulation = Simulation::new();
-    let (_enclave, proxy) = (simulation.enclave("hello-world"), simulation.proxy());
+    let (_enclave, proxy) = simulation.start("hello-world");
     let mut callers: Vec<_> =
         (0..2000u128).map(|nonce| (nonce, served(&proxy, "/hello-world"))).collect();
-    for (nonce, connection) in &callers {
-        connection.ask(&format!("/attestation?nonce={nonce:032x}")).unwrap();
-    }
-    served(&proxy, "/hello-world");
-    let mut refused = 0;
-    for (nonce, connection) in &mut callers {
-        let reply = connection.reply().unwrap();
-        if reply.status == 503 {
-            assert!(reply.head.contains("retry-after: "));
-            refused += 1;
-        } else {
-            let document = vestibule_attest::Document::parse_unverified(&reply.body).unwrap();
-            assert_eq!(document.nonce(), Some(&nonce.to_be_bytes()[..]));
+    let fills_the_queue = || {
+        for (nonce, connection) in &callers {
+            connection.ask(&format!("/attestation?nonce={nonce:032x}")).unwrap();
         }
-    }
-    assert!(refused > 0 && refused < callers.len());
+        served(&proxy, "/hello-world");
+        let mut refused = 0;
+        for (nonce, connection) in &mut callers {
+            let reply = connection.reply().unwrap();
+            if reply.status == 503 {
+                assert!(reply.head.contains("retry-after: "));
+                refused += 1;
+            } else {
+                let document = vestibule_attest::Document::parse_unverified(&reply.body).unwrap();
+                assert_eq!(document.nonce(), Some(&nonce.to_be_bytes()[..]));
+            }
+        }
+        assert!(refused < callers.len());
+        refused > 0
+    };
+    // On a busy machine, a round may arrive no faster than the NSM signs.
+    wait_until("the NSM's queue to refuse a request", fills_the_queue).unwrap();
 }

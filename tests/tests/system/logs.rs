@@ -2,10 +2,11 @@
 
 use std::process::Stdio;
 
+use test_support::client::{Connection, get};
 use test_support::process::{Process, Signal};
 
-use crate::stack::{Proxy, Simulation, subject};
-use test_support::client::{Connection, get};
+use crate::common::{Proxy, vestibule};
+use crate::simulation::Simulation;
 
 const FORWARD: &str = "logs:\n  forward: true\n";
 
@@ -14,7 +15,7 @@ fn logs_and_panics_arrive_as_text_that_forges_nothing() {
     let simulation = Simulation::with_manifest(FORWARD);
     let _enclave = simulation.enclave("sample");
     for format in ["text", "json"] {
-        let proxy = Proxy::start(simulation.proxy_command().args(["--log-format", format]));
+        let proxy = simulation.ready_proxy(&["--log-format", format]);
         get(proxy.plain(), "/log/1").unwrap();
         get(proxy.plain(), "/panic").unwrap_err();
         let log = proxy.wait_for_log("forged line");
@@ -30,7 +31,7 @@ fn logs_and_panics_arrive_as_text_that_forges_nothing() {
 #[test]
 fn nothing_reaches_the_parent_unless_the_manifest_asks() {
     let simulation = Simulation::new();
-    let (mut enclave, mut proxy) = (simulation.enclave("sample"), simulation.proxy());
+    let (mut enclave, mut proxy) = simulation.start("sample");
     get(proxy.plain(), "/log/1").unwrap();
     get(proxy.plain(), "/panic").unwrap_err();
     for process in [&mut enclave, &mut proxy.process] {
@@ -46,9 +47,9 @@ fn nothing_reaches_the_parent_unless_the_manifest_asks() {
 #[test]
 fn a_start_up_panic_reaches_the_parent() {
     let simulation = Simulation::with_manifest(FORWARD);
-    let proxy = simulation.proxy();
+    let proxy = simulation.proxy(&[]);
     let mut doomed = Process::spawn(
-        subject("doomed").arg(simulation.dir()).arg(simulation.file("enclaver.yaml")),
+        vestibule("doomed").arg(simulation.dir()).arg(simulation.file("enclaver.yaml")),
     )
     .unwrap();
     assert_eq!(doomed.wait().unwrap().code(), Some(101));
@@ -61,7 +62,7 @@ fn with_no_reader_logs_are_dropped_and_counted_and_block_no_request() {
     let enclave = simulation.enclave("sample");
     assert_eq!(get(enclave.tcp("direct").unwrap(), "/log/5000").unwrap().status, 200);
     simulation
-        .proxy()
+        .proxy(&[])
         .wait_for_metric(r#"enclave_logs_dropped_total{cid="16"}"#, |dropped| dropped > 3000);
 }
 
@@ -74,6 +75,7 @@ fn a_stalled_reader_of_the_proxys_log_blocks_no_request() {
         process: Process::start_logging_to(&mut simulation.proxy_command(), Stdio::from(pipe))
             .unwrap(),
     };
+    proxy.wait_until_ready(true);
     let mut connection = Connection::open(proxy.plain()).unwrap();
     for _ in 0..50 {
         assert_eq!(connection.get("/log/200").unwrap().status, 200);
@@ -84,9 +86,8 @@ fn a_stalled_reader_of_the_proxys_log_blocks_no_request() {
 fn no_log_holds_a_body_or_a_header() {
     let simulation = Simulation::new();
     let trace = ["--log-level", "trace"];
-    let mut enclave =
-        Process::start(simulation.enclave_command("hello-world").args(trace)).unwrap();
-    let mut proxy = Proxy::start(simulation.proxy_command().args(trace));
+    let mut enclave = simulation.enclave_with("hello-world", &trace);
+    let mut proxy = simulation.ready_proxy(&trace);
     Connection::open(proxy.plain()).unwrap().post("/sha256?secret", b"secret").unwrap();
     for address in [proxy.plain(), proxy.tls()] {
         let mut garbage = Connection::open(address).unwrap();

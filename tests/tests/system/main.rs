@@ -1,8 +1,12 @@
 //! The proxy and the runtime as processes, in simulation.
 #![allow(clippy::unwrap_used)]
 
+#[path = "../common/mod.rs"]
+mod common;
+
 mod addresses;
 mod apps;
+mod clients;
 mod discovery;
 mod draining;
 mod egress;
@@ -11,11 +15,11 @@ mod gateway;
 mod handover;
 mod health;
 mod hostile;
-mod keys_outside;
+mod interop;
+mod keyless;
 mod limits;
 mod logs;
 mod mistakes;
-mod outside;
 mod readme;
 mod serving;
-mod stack;
+mod simulation;

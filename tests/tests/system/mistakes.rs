@@ -3,7 +3,9 @@
 use std::net::TcpListener;
 use std::process::Command;
 
-use crate::stack::{Simulation, subject};
+use crate::clients::attested_get;
+use crate::common::vestibule;
+use crate::simulation::Simulation;
 
 /// Checks that the command exits with 2 and a message that has each of `words`.
 fn refused(command: &mut Command, words: &[&str]) {
@@ -22,7 +24,7 @@ fn a_bad_address_is_named() {
         ("tcp:127.0.0.1:99999=unix:x", ["99999", "65535"]),
         ("unix:x=unix:x", ["unix:x", "itself"]),
     ] {
-        refused(subject("proxy").args(["--simulate", "unused", "--forward", route]), &words);
+        refused(vestibule("proxy").args(["--simulate", "unused", "--forward", route]), &words);
     }
 }
 
@@ -41,22 +43,19 @@ fn a_port_in_use_is_named() {
 #[test]
 fn a_second_enclave_on_one_cid_is_refused_and_harms_nothing() {
     let simulation = Simulation::new();
-    let (_first, proxy) = (simulation.enclave("sample"), simulation.proxy());
+    let (_first, proxy) = simulation.start("sample");
     refused(
-        subject("hello-world").arg("--simulate").arg(simulation.dir()),
+        vestibule("hello-world").arg("--simulate").arg(simulation.dir()),
         &["vsock:16:", "in use"],
     );
-    assert!(
-        crate::apps::attested_get(simulation.dir(), proxy.tls(), "/whoami")
-            .starts_with("HTTP/1.1 200")
-    );
+    assert!(attested_get(simulation.dir(), proxy.tls(), "/whoami").starts_with("HTTP/1.1 200"));
 }
 
 #[test]
 fn nothing_falls_back_to_simulation() {
-    refused(&mut subject("hello-world"), &["/dev/nsm"]);
-    refused(&mut subject("proxy"), &["--cid", "--simulate"]);
-    refused(subject("hello-world").args(["--lab", "unused"]), &["cargo xtask lab"]);
+    refused(&mut vestibule("hello-world"), &["/dev/nsm"]);
+    refused(&mut vestibule("proxy"), &["--cid", "--simulate"]);
+    refused(vestibule("hello-world").args(["--lab", "unused"]), &["cargo xtask lab"]);
 }
 
 #[test]
@@ -65,7 +64,7 @@ fn a_wrong_manifest_is_named_by_file_line_and_key() {
     let words = ["enclaver.yaml:6", "listen_prot"];
     refused(&mut simulation.proxy_command(), &words);
     refused(&mut simulation.enclave_command("hello-world"), &words);
-    refused(subject("proxy").arg("check").arg(simulation.file("enclaver.yaml")), &words);
+    refused(vestibule("proxy").arg("check").arg(simulation.file("enclaver.yaml")), &words);
 }
 
 #[test]
@@ -79,14 +78,9 @@ fn a_port_that_the_manifest_lacks_is_named() {
 fn check_answers_with_its_exit_status() {
     let simulation = Simulation::with_manifest("egress:\n  allow: ['*.example.com:443']\n");
     let check = |args: &[&str]| {
-        subject("proxy")
-            .arg("check")
-            .arg(simulation.file("enclaver.yaml"))
-            .args(args)
-            .output()
-            .unwrap()
-            .status
-            .code()
+        let mut command = vestibule("proxy");
+        command.arg("check").arg(simulation.file("enclaver.yaml")).args(args);
+        command.output().unwrap().status.code()
     };
     assert_eq!(check(&[]), Some(0));
     assert_eq!(check(&["--egress", "a.example.com:443"]), Some(0));

@@ -1,5 +1,5 @@
 #!/bin/sh
-# Stands in for `nitro-cli describe-enclaves`, on files in the current folder. A call that is in
+# A mock of `nitro-cli describe-enclaves`, on files in the current folder. A call that is in
 # `started` and never in `finished` died during its request, which would terminate a real enclave.
 set -eu
 test "$*" = describe-enclaves

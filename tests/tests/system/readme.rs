@@ -5,8 +5,9 @@ use std::process::Command;
 
 use test_support::process::{Process, output};
 
-use crate::apps::{attested_get, check_websocket_echo};
-use crate::stack::{Proxy, Simulation, subject};
+use crate::clients::{attested_get, check_websocket_echo};
+use crate::common::{Proxy, vestibule};
+use crate::simulation::Simulation;
 
 fn block<'a>(readme: &'a str, language: &str) -> &'a str {
     readme.split_once(&format!("```{language}\n")).unwrap().1.split_once("```").unwrap().0
@@ -35,13 +36,9 @@ fn the_readme_example_serves_attested_tls_with_connect_info_and_a_websocket() {
 
     let mut example = Command::new(target.join("debug/readme-example"));
     let _example = Process::spawn(example.env("VESTIBULE_SIMULATE", simulation.dir())).unwrap();
-    let mut proxy = subject("proxy");
-    let proxy = Proxy::start(
-        proxy
-            .args(["--publish", "0:8443", "--admin", "127.0.0.1:0", "--simulate"])
-            .arg(simulation.dir()),
-    );
-    proxy.wait_until_ready(true);
+    let mut proxy = vestibule("proxy");
+    proxy.args(["--publish", "0:8443", "--admin", "127.0.0.1:0", "--simulate"]);
+    let proxy = Proxy::start_ready(proxy.arg(simulation.dir()));
     let reply = attested_get(simulation.dir(), proxy.tls(), "/");
     assert!(reply.contains("\r\n\r\nhello, 127.0.0.1:"), "{reply}");
     check_websocket_echo(simulation.dir(), proxy.tls());

@@ -11,7 +11,8 @@ use test_support::client::Connection;
 use test_support::process::Process;
 use vestibule_attest::client::danger::trust_anyone;
 
-use crate::world::{SUBJECT, World, accept, expect, local, request_head};
+use crate::common::TEST_BINARY;
+use crate::testbed::{Enclave, Testbed, accept, expect, local, request_head};
 
 const ATTESTED: &str =
     "ingress: [{listen_port: 443, forward_to: 8080, tls: {self_signed: [localhost]}}]";
@@ -87,19 +88,18 @@ fn upgrade(listener: &TcpListener) -> (Client, Connection) {
 #[test]
 #[ignore = "needs namespaces and openssl"]
 fn bytes_inside_tls_end_cleanly_only_after_a_close_notify() {
-    let world = World::new("ingress: [{listen_port: 443, tls: {key_file: key, cert_file: cert}}]");
-    world.shell("openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=a -keyout key -out cert");
-    let enclave = world.enclave();
-    let (listener, _proxy) = (enclave.listen(443), world.ready_proxy());
+    let testbed =
+        Testbed::new("ingress: [{listen_port: 443, tls: {key_file: key, cert_file: cert}}]");
+    testbed.shell("openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=a -keyout key -out cert");
+    let (listener, _enclave, _proxy) = testbed.serve(443);
     check_each_ending(|| (Client::sending(""), accept(&listener)));
 }
 
 #[test]
 #[ignore = "needs namespaces"]
 fn an_upgraded_connection_passes_a_cut_on_as_a_reset_both_ways() {
-    let world = World::new(ATTESTED);
-    let enclave = world.enclave();
-    let (listener, _proxy) = (enclave.listen(8080), world.ready_proxy());
+    let testbed = Testbed::new(ATTESTED);
+    let (listener, _enclave, _proxy) = testbed.serve(8080);
     check_each_ending(|| upgrade(&listener));
 
     let (mut client, program) = upgrade(&listener);
@@ -113,9 +113,8 @@ fn an_upgraded_connection_passes_a_cut_on_as_a_reset_both_ways() {
 #[test]
 #[ignore = "needs namespaces"]
 fn an_upload_that_is_cut_is_reset_and_a_whole_one_is_not() {
-    let world = World::new(ATTESTED);
-    let enclave = world.enclave();
-    let (listener, _proxy) = (enclave.listen(8080), world.ready_proxy());
+    let testbed = Testbed::new(ATTESTED);
+    let (listener, _enclave, _proxy) = testbed.serve(8080);
     let trailer = "0\r\nx-real-ip: 10.6.6.6\r\nx-sum: 1\r\n\r\n";
     for (framing, half, rest, passed_on) in [
         ("content-length: 8", "half", "rest", "rest"),
@@ -146,10 +145,10 @@ fn an_upload_that_is_cut_is_reset_and_a_whole_one_is_not() {
 #[test]
 #[ignore = "needs namespaces"]
 fn a_unix_socket_takes_no_upgrade_but_websocket_which_shows_its_own_end() {
-    let world = World::new(&ATTESTED.replace("8080", "'unix:app.sock'"));
-    let _enclave = world.enclave();
-    let listener = UnixListener::bind(world.file("app.sock")).unwrap();
-    let _proxy = world.ready_proxy();
+    let testbed = Testbed::new(&ATTESTED.replace("8080", "'unix:app.sock'"));
+    let _enclave = testbed.enclave();
+    let listener = UnixListener::bind(testbed.file("app.sock")).unwrap();
+    let _proxy = testbed.ready_proxy();
     for (protocol, end) in [("WebSocket", "101 Switching Protocols"), ("bytes", "`forward_to`")] {
         let upgrade = UPGRADE.replace("bytes", protocol);
         let mut client = Client::sending(&format!("GET / HTTP/1.1\r\nhost: a\r\n{upgrade}"));
@@ -163,13 +162,15 @@ fn a_unix_socket_takes_no_upgrade_but_websocket_which_shows_its_own_end() {
 #[test]
 #[ignore = "needs namespaces"]
 fn a_drain_whose_deadline_cuts_an_event_stream_says_so() {
-    let world = World::new(ATTESTED);
+    let testbed = Testbed::new(ATTESTED);
     let script = "trap 'echo >stopping; until test -e closed; do sleep 0.05; done; exit' TERM
                   echo >started; while :; do sleep 0.05; done";
     let options = ["--drain-timeout", "1s", "--", "sh", "-c", script];
-    let enclave = crate::world::Enclave(Process::spawn(world.ours("init").args(options)).unwrap());
-    world.wait_for_file("started");
-    let (listener, _proxy) = (enclave.listen(8080), world.ready_proxy());
+    let process = Process::spawn(testbed.vestibule("init").args(options)).unwrap();
+    let enclave = Enclave { process };
+    testbed.wait_for_file("started");
+    let listener = enclave.listen(8080);
+    let _proxy = testbed.ready_proxy();
     let mut client = Client::sending("GET /events HTTP/1.1\r\nhost: a\r\n\r\n");
     let mut program = accept(&listener);
     request_head(&mut program);
@@ -178,11 +179,11 @@ fn a_drain_whose_deadline_cuts_an_event_stream_says_so() {
 
     // The time-out shows that the deadline is the option's, and not the default of 30 s.
     let drain = ["proxy", "drain", "--simulate", ".", "--timeout", "25s"];
-    let mut drain = Process::spawn(world.command(SUBJECT).args(drain)).unwrap();
-    world.wait_for_file("stopping");
+    let mut drain = Process::spawn(testbed.command(TEST_BINARY).args(drain)).unwrap();
+    testbed.wait_for_file("stopping");
     drop(program);
     assert!(client.0.read_to_end(&mut Vec::new()).is_err());
-    world.write("closed", "");
+    testbed.write("closed", "");
     assert_eq!(drain.wait().unwrap().code(), Some(1));
     assert!(drain.log().contains("deadline, and cut 1 connection"), "{}", drain.log());
 }

@@ -1,4 +1,4 @@
-"""The stand-ins, a proxy and a simulated enclave, for one test."""
+"""The mocks, a proxy and a simulated enclave, for one test."""
 
 import json
 import os
@@ -27,7 +27,7 @@ from service import Service
 if TYPE_CHECKING:
     from mypy_boto3_kms import KMSClient
 
-SUBJECT = os.environ["SUBJECT"]
+TEST_BINARY = os.environ["TEST_BINARY"]
 
 # boto3 must find neither the user's account, nor a metadata service, nor an HTTP proxy.
 for name in [n for n in os.environ if n.startswith("AWS_") or n.lower().endswith("_proxy")]:
@@ -42,13 +42,13 @@ os.environ.update(
 )
 
 
-class World(TestCase):
+class KmsTestCase(TestCase):
     """Its manifests permit no egress but to the machine's loopback."""
 
     def setUp(self) -> None:
         self.dir = Path(self.enterContext(TemporaryDirectory()))
         self.manifest = self.dir / "enclaver.yaml"
-        self.authority = pki.Authority("Stand-in Root")
+        self.authority = pki.Authority("Mock Root")
         self.faults: list[str] = []
         self.addCleanup(lambda: self.assertFalse(self.faults, "\n".join(self.faults)))
         self.metadata = Metadata()
@@ -56,8 +56,11 @@ class World(TestCase):
         self.store = self.service.store
         self.metadata_port = self.keep(Server(self.metadata.respond, self.faults))
         self.kms_port = self.serve_kms("host")
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            self.port: int = free.getsockname()[1]
+        # While this is bound the kernel gives its port to nobody else, yet the enclave can listen.
+        reserved = self.enterContext(socket.socket())
+        reserved.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        reserved.bind(("127.0.0.1", 0))
+        self.port: int = reserved.getsockname()[1]
 
     def serve_kms(self, name: str) -> int:
         (self.dir / "kms.pem").write_bytes(self.authority.server(name))
@@ -84,11 +87,13 @@ class World(TestCase):
             "ingress": [{"listen_port": 8443, "tls": {"self_signed": ["localhost"]}}],
         }
         self.manifest.write_text(json.dumps(manifest))
-        self.start(*self.subject("proxy"), "--publish", "0:8443", "--admin", "127.0.0.1:0")
+        # An enclave that is short of CPU must not be taken for a frozen one.
+        flags = ["--publish=0:8443", "--admin=127.0.0.1:0", "--link-timeout=10m"]
+        self.start(*self.command("proxy"), *flags)
 
     def start_enclave(self, endpoints: dict[str, str] | None = None, **kms: object) -> "KMSClient":
         self.start_parent(endpoints, **kms)
-        self.start(*self.subject("hello-world"), "--log-level", "trace")
+        self.start(*self.command("hello-world"), "--log-level", "trace")
         return self.client(REGION)
 
     def client(self, region: str) -> "KMSClient":
@@ -98,9 +103,9 @@ class World(TestCase):
         self.addCleanup(client.close)
         return client
 
-    def subject(self, program: str) -> list[str | Path]:
+    def command(self, program: str) -> list[str | Path]:
         flags: list[str | Path] = ["--simulate", self.dir, "--manifest", self.manifest]
-        return [SUBJECT, program, *flags, "--workers", "2"]
+        return [TEST_BINARY, program, *flags, "--workers", "2"]
 
     def start(self, *command: str | Path) -> "subprocess.Popen[str]":
         """Starts a program that lasts until the test ends, and waits until it says `ready`."""

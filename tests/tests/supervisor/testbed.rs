@@ -3,16 +3,16 @@
 use std::io::{Read, Write};
 use std::net::{Shutdown, SocketAddr, TcpListener};
 use std::os::unix::fs::PermissionsExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{fs, thread};
 
 use tempfile::TempDir;
-use test_support::client::{Connection, get, metric, pattern, sha256};
+use test_support::client::{Connection, pattern, sha256};
 use test_support::namespace;
 use test_support::process::{Process, output, raise_descriptor_limit, wait_for};
 
-pub(crate) const SUBJECT: &str = env!("CARGO_BIN_EXE_subject");
+use crate::common::{Proxy, TEST_BINARY};
 
 /// Only the parent knows these names.
 const HOSTS: &str = "192.0.2.10 a.test b.test\n192.0.2.20 denied.test";
@@ -20,22 +20,26 @@ const HOSTS: &str = "192.0.2.10 a.test b.test\n192.0.2.20 denied.test";
 /// Many times any window or buffer on the way.
 pub(crate) const BULK: usize = 24 << 20;
 
-pub(crate) struct World(TempDir);
+pub(crate) struct Testbed(TempDir);
 
-impl World {
+impl Testbed {
     /// `manifest` is what follows the version and the name.
     pub(crate) fn new(manifest: &str) -> Self {
         namespace::enter(HOSTS).unwrap();
         raise_descriptor_limit().unwrap();
-        let world = Self(tempfile::tempdir().unwrap());
+        let testbed = Self(tempfile::tempdir().unwrap());
         // Some tests run as another user.
-        fs::set_permissions(&world.0, fs::Permissions::from_mode(0o777)).unwrap();
-        world.write("enclaver.yaml", format!("version: v1\nname: test\n{manifest}"));
-        world
+        fs::set_permissions(&testbed.0, fs::Permissions::from_mode(0o777)).unwrap();
+        testbed.write("enclaver.yaml", format!("version: v1\nname: test\n{manifest}"));
+        testbed
+    }
+
+    pub(crate) fn dir(&self) -> &Path {
+        self.0.path()
     }
 
     pub(crate) fn file(&self, name: &str) -> PathBuf {
-        self.0.path().join(name)
+        self.dir().join(name)
     }
 
     pub(crate) fn write(&self, name: &str, contents: impl AsRef<[u8]>) {
@@ -59,15 +63,15 @@ impl World {
     }
 
     /// `program` is `init` or `proxy`.
-    pub(crate) fn ours(&self, program: &str) -> Command {
-        let mut command = self.command(SUBJECT);
+    pub(crate) fn vestibule(&self, program: &str) -> Command {
+        let mut command = self.command(TEST_BINARY);
         command.args([program, "--manifest", "enclaver.yaml", "--simulate", ".", "--workers", "2"]);
         command
     }
 
     /// Supervises a shell script.
     pub(crate) fn supervise(&self, script: &str) -> Process {
-        Process::spawn(self.ours("init").args(["--", "sh", "-ec", script])).unwrap()
+        Process::spawn(self.vestibule("init").args(["--", "sh", "-ec", script])).unwrap()
     }
 
     /// Supervises a program that does nothing, so that the test can act in its place.
@@ -75,12 +79,13 @@ impl World {
         let process = self.supervise("echo $$ >id; echo >started; exec sleep 600");
         self.wait_for_file("started");
         fs::remove_file(self.file("started")).unwrap();
-        Enclave(process)
+        Enclave { process }
     }
 
     pub(crate) fn proxy(&self, options: &[&str]) -> Proxy {
-        let mut command = self.ours("proxy");
-        Proxy(Process::start(command.args(["--admin", "127.0.0.1:0"]).args(options)).unwrap())
+        let mut command = self.vestibule("proxy");
+        // An enclave that is short of CPU must not be taken for a frozen one.
+        Proxy::start(command.args(["--admin=127.0.0.1:0", "--link-timeout=10m"]).args(options))
     }
 
     /// A proxy that has found the enclave ready.
@@ -89,13 +94,26 @@ impl World {
         proxy.wait_until_ready(true);
         proxy
     }
+
+    /// An enclave that is ready with no listener, and its proxy.
+    pub(crate) fn start(&self) -> (Enclave, Proxy) {
+        (self.enclave(), self.ready_proxy())
+    }
+
+    /// Listens on `port` in the program's place, which makes the enclave ready.
+    pub(crate) fn serve(&self, port: u16) -> (TcpListener, Enclave, Proxy) {
+        let enclave = self.enclave();
+        (enclave.listen(port), enclave, self.ready_proxy())
+    }
 }
 
-pub(crate) struct Enclave(pub(crate) Process);
+pub(crate) struct Enclave {
+    pub(crate) process: Process,
+}
 
 impl Enclave {
     pub(crate) fn inside<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
-        namespace::on_network_of(self.0.id(), work).unwrap()
+        namespace::on_network_of(self.process.id(), work).unwrap()
     }
 
     pub(crate) fn listen(&self, port: u16) -> TcpListener {
@@ -108,29 +126,7 @@ impl Enclave {
 
     /// Runs a script with the program's network and files.
     pub(crate) fn shell(&self, script: &str) -> String {
-        output(namespace::command_beside(self.0.id(), "sh").args(["-ec", script])).unwrap()
-    }
-}
-
-pub(crate) struct Proxy(pub(crate) Process);
-
-impl Proxy {
-    pub(crate) fn is_ready(&self) -> bool {
-        get(self.0.tcp("admin").unwrap(), "/readyz").unwrap().status == 200
-    }
-
-    pub(crate) fn wait_until_ready(&self, ready: bool) {
-        wait_for("readiness to change", || (self.is_ready() == ready).then_some(())).unwrap();
-    }
-
-    /// Waits until the enclave has said whether it is ready.
-    pub(crate) fn wait_for_status(&self) {
-        let series = r#"enclave_requests_total{cid="16"}"#;
-        wait_for(series, || metric(self.0.tcp("admin").unwrap(), series)).unwrap();
-    }
-
-    pub(crate) fn wait_for_log(&self, text: &str) {
-        wait_for(text, || self.0.log().contains(text).then_some(())).unwrap();
+        output(namespace::command_beside(self.process.id(), "sh").args(["-ec", script])).unwrap()
     }
 }
 
@@ -176,8 +172,8 @@ pub(crate) fn request_head(connection: &mut Connection) -> String {
     connection.read_head().unwrap().to_lowercase()
 }
 
-/// An outside server's socket, on every one of the world's addresses.
-pub(crate) fn outside(port: u16) -> TcpListener {
+/// A remote server's socket, on every one of the testbed's addresses.
+pub(crate) fn remote_server(port: u16) -> TcpListener {
     TcpListener::bind(("0.0.0.0", port)).unwrap()
 }
 

@@ -1,20 +1,24 @@
 //! Programs that we did not write, against ours.
 
-use std::net::{TcpListener, TcpStream};
+use std::net::TcpStream;
 use std::process::Command;
 
+use test_support::client::{Connection, pattern, sha256};
+use test_support::port::ReservedPort;
 use test_support::process::{Process, Signal, output, wait_for};
 
-use crate::stack::Simulation;
-use test_support::client::{Connection, pattern, sha256};
+use crate::clients::attested_get;
+use crate::simulation::Simulation;
 
 #[test]
 #[ignore = "needs curl"]
 fn curl_works_over_http_1_and_2() {
     let simulation = Simulation::new();
-    let (_enclave, proxy) = (simulation.enclave("hello-world"), simulation.proxy());
-    let (file, bytes) = (simulation.file("body"), pattern(5_000_000));
-    let (tls, plain) = (format!("https://{}", proxy.tls()), format!("http://{}", proxy.plain()));
+    let (_enclave, proxy) = simulation.start("hello-world");
+    let file = simulation.file("body");
+    let bytes = pattern(5_000_000);
+    let tls = format!("https://{}", proxy.tls());
+    let plain = format!("http://{}", proxy.plain());
     for (base, flag, version) in [
         (&tls, "--http1.1", "1.1"),
         (&tls, "--http2", "2"),
@@ -22,15 +26,8 @@ fn curl_works_over_http_1_and_2() {
     ] {
         let curl = |path: &str| {
             let mut curl = Command::new("curl");
-            curl.args([
-                "-fsSk",
-                "--noproxy",
-                "*",
-                flag,
-                "-w",
-                " %{http_version}",
-                &format!("{base}{path}"),
-            ]);
+            curl.args(["-fsSk", "--noproxy", "*", flag, "-w", " %{http_version}"]);
+            curl.arg(format!("{base}{path}"));
             curl
         };
         assert_eq!(output(&mut curl("/hello-world")).unwrap(), format!("hello world {version}"));
@@ -46,7 +43,7 @@ fn curl_works_over_http_1_and_2() {
 #[ignore = "needs openssl and curl"]
 fn the_key_that_openssl_sees_is_the_key_in_the_document() {
     let simulation = Simulation::new();
-    let (_enclave, proxy) = (simulation.enclave("hello-world"), simulation.proxy());
+    let (_enclave, proxy) = simulation.start("hello-world");
     let shell = |script: String| {
         output(Command::new("sh").args(["-ec", &script]).current_dir(simulation.dir())).unwrap()
     };
@@ -74,19 +71,19 @@ fn the_key_that_openssl_sees_is_the_key_in_the_document() {
 #[test]
 #[ignore = "needs wrk"]
 fn wrk_sees_no_error() {
-    let simulation = Simulation::new();
-    let (_enclave, proxy) = (simulation.enclave("hello-world"), simulation.proxy());
-    for base in [format!("http://{}", proxy.plain()), format!("https://{}", proxy.tls())] {
-        let url = format!("{base}/hello-world");
-        let report =
-            output(Command::new("wrk").args(["-t1", "-c50", "-d2s", "--timeout", "30s", &url]))
-                .unwrap();
-        assert!(
-            !report.contains("errors")
-                && !report.contains("Non-2xx")
-                && !report.contains(" 0 requests"),
-            "{report}"
-        );
+    for scheme in ["http", "https"] {
+        let simulation = Simulation::new();
+        let (_enclave, proxy) = simulation.start("hello-world");
+        let address = if scheme == "http" { proxy.plain() } else { proxy.tls() };
+        let script =
+            format!("exec wrk -t1 -c50 -d10m --timeout 1m {scheme}://{address}/hello-world >&2");
+        let mut wrk = Process::spawn(Command::new("sh").args(["-c", &script])).unwrap();
+        proxy.wait_for_metric(r#"enclave_requests_total{cid="16"}"#, |count| count >= 2000);
+        wrk.signal(Signal::INT).unwrap();
+        assert!(wrk.wait().unwrap().success());
+        let report = wrk.log();
+        assert!(report.contains(" requests in "), "{report}");
+        assert!(!report.contains("errors") && !report.contains("Non-2xx"), "{report}");
     }
 }
 
@@ -95,23 +92,21 @@ fn wrk_sees_no_error() {
 fn socat_works_in_front_of_the_runtime() {
     let simulation = Simulation::new();
     let _enclave = simulation.enclave("hello-world");
-    let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+    let reserved = ReservedPort::new().unwrap();
+    let address = reserved.address;
     let listen = format!("TCP-LISTEN:{},bind=127.0.0.1,reuseaddr,fork", address.port());
     let connect = format!("UNIX-CONNECT:{}", simulation.file("16-8443.sock").display());
     let _socat = Process::spawn(Command::new("socat").args([listen, connect])).unwrap();
     wait_for("socat to listen", || TcpStream::connect(address).ok()).unwrap();
-    assert!(
-        crate::apps::attested_get(simulation.dir(), address, "/hello-world")
-            .ends_with("hello world")
-    );
+    assert!(attested_get(simulation.dir(), address, "/hello-world").ends_with("hello world"));
 }
 
 #[test]
 #[ignore = "needs strace"]
 fn no_system_call_toward_vsock_exceeds_the_cap_on_either_side() {
     let simulation = Simulation::new();
-    let (enclave, links, raw) =
-        (simulation.enclave("hello-world"), simulation.proxy(), simulation.forwarder());
+    let (enclave, links) = simulation.start("hello-world");
+    let raw = simulation.forwarder(16, &[]);
     let traces = [&enclave, &links.process, &raw.process].map(|process| {
         let file = simulation.file(&format!("trace-{}", process.id()));
         let mut strace = Command::new("strace");
@@ -120,7 +115,7 @@ fn no_system_call_toward_vsock_exceeds_the_cap_on_either_side() {
             .args(["-ff", "-yy", "-s0", "-e", "trace=write,writev,sendto,sendmsg,splice", "-o"])
             .arg(&file);
         let strace = Process::spawn(strace.args(["-p", &process.id().to_string()])).unwrap();
-        wait_for("strace to attach", || strace.log().contains("attached").then_some(())).unwrap();
+        strace.wait_for_log("attached").unwrap();
         (strace, file)
     });
     for proxy in [&links, &raw] {
