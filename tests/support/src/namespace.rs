@@ -12,7 +12,7 @@ use rustix::mount::{
 use rustix::process::{getegid, geteuid};
 use rustix::thread::{LinkNameSpaceType, UnshareFlags, move_into_link_name_space, unshare_unsafe};
 
-use crate::process::output;
+use crate::process::{output, shell};
 
 /// After [`enter`], every address in this range is the task's own, and none counts as loopback.
 const REMOTE_ADDRESSES: &str = "192.0.2.0/24";
@@ -47,7 +47,7 @@ pub fn enter(hosts: &str) -> Result<()> {
     let script = format!(
         "PATH=$PATH:/usr/sbin; ip link set lo up; ip address add {REMOTE_ADDRESSES} dev lo"
     );
-    output(Command::new("sh").args(["-ec", &script])).map(drop)
+    output(&mut shell(&script)).map(drop)
 }
 
 #[allow(unsafe_code)]

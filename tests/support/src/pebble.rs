@@ -2,12 +2,11 @@
 
 use std::fs;
 use std::net::TcpStream;
-use std::process::{Command, Stdio};
 
 use anyhow::Result;
 use tempfile::TempDir;
 
-use crate::process::{Process, output, wait_for};
+use crate::process::{Process, output, shell, wait_for};
 
 /// A running CA. It validates every challenge anew.
 #[derive(Debug)]
@@ -31,7 +30,7 @@ impl Pebble {
                 -addext subjectAltName=DNS:localhost -addext basicConstraints=CA:FALSE \
                 -keyout pebble.key -out pebble.pem"
         );
-        output(Command::new("sh").args(["-ec", &certify]).current_dir(dir))?;
+        output(shell(&certify).current_dir(dir))?;
         let configuration = serde_json::json!({"pebble": {
             "listenAddress": format!("127.0.0.1:{port}"),
             "certificate": "pebble.pem",
@@ -42,8 +41,7 @@ impl Pebble {
         fs::write(dir.join("pebble.json"), configuration.to_string())?;
 
         // It logs to standard output.
-        let mut pebble = Command::new("sh");
-        pebble.args(["-c", "exec pebble -strict -config pebble.json >&2"]).stdin(Stdio::null());
+        let mut pebble = shell("exec pebble -strict -config pebble.json >&2");
         pebble.envs([("PEBBLE_VA_NOSLEEP", "1"), ("PEBBLE_AUTHZREUSE", "0")]);
         // By default it refuses a twentieth of all nonces, at random.
         pebble.env("PEBBLE_WFE_NONCEREJECT", "0");

@@ -187,6 +187,13 @@ pub fn raise_descriptor_limit() -> Result<()> {
     Ok(setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit })?)
 }
 
+/// A script that stops at its first failure.
+pub fn shell(script: &str) -> Command {
+    let mut shell = Command::new("sh");
+    shell.args(["-ec", script]);
+    shell
+}
+
 /// Runs a program to its end, and returns its standard output if it succeeded.
 pub fn output(command: &mut Command) -> Result<String> {
     let output =

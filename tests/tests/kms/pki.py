@@ -56,7 +56,8 @@ class Authority:
 
     def server(self, name: str) -> bytes:
         """A server's certificate and its key."""
-        key, names = new_key(), x509.SubjectAlternativeName([x509.DNSName(name)])
+        key = new_key()
+        names = x509.SubjectAlternativeName([x509.DNSName(name)])
         return self.issue(name, key.public_key(), names) + pkcs8(key, Encoding.PEM)
 
 

@@ -1,4 +1,4 @@
-"""The Rust API, by way of `subject kms`, and the key policy that goes with it."""
+"""The Rust API, by way of the test binary's `kms`, and the key policy that goes with it."""
 
 import json
 from fnmatch import fnmatch

@@ -10,8 +10,7 @@ use crate::simulation::Simulation;
 
 #[test]
 fn the_app_learns_who_the_client_is() {
-    let simulation = Simulation::new();
-    let (enclave, links) = simulation.start("sample");
+    let (simulation, enclave, links) = Simulation::start("sample");
     let raw = simulation.forwarder(16, &[]);
     for (address, port) in [(links.plain(), "Some(8080)"), (enclave.tcp("direct").unwrap(), "None")]
     {
@@ -25,15 +24,13 @@ fn the_app_learns_who_the_client_is() {
 
 #[test]
 fn a_websocket_works_over_attested_tls() {
-    let simulation = Simulation::new();
-    let (_enclave, proxy) = simulation.start("sample");
+    let (simulation, _enclave, proxy) = Simulation::start("sample");
     check_websocket_echo(simulation.dir(), proxy.tls());
 }
 
 #[test]
 fn an_upgraded_connection_that_the_app_drops_ends_cleanly() {
-    let simulation = Simulation::new();
-    let (_enclave, proxy) = simulation.start("sample");
+    let (_simulation, _enclave, proxy) = Simulation::start("sample");
     let mut connection = open_websocket(proxy.plain());
     connection.send([0x88, 0x80, 0, 0, 0, 0]).unwrap();
     assert_eq!(connection.rest(), (vec![0x88, 0], Ok(())));
@@ -41,8 +38,7 @@ fn an_upgraded_connection_that_the_app_drops_ends_cleanly() {
 
 #[test]
 fn a_reply_that_fails_half_way_never_looks_complete() {
-    let simulation = Simulation::new();
-    let (_enclave, proxy) = simulation.start("sample");
+    let (_simulation, _enclave, proxy) = Simulation::start("sample");
     let mut connection = Connection::open(proxy.plain()).unwrap();
     // HTTP/1.0 has no framing, so only the way that the connection ends can tell.
     connection.send("GET /broken HTTP/1.0\r\n\r\n").unwrap();
@@ -52,8 +48,7 @@ fn a_reply_that_fails_half_way_never_looks_complete() {
 
 #[test]
 fn a_panic_costs_one_connection() {
-    let simulation = Simulation::new();
-    let (_enclave, proxy) = simulation.start("sample");
+    let (_simulation, _enclave, proxy) = Simulation::start("sample");
     let mut bystanders: Vec<_> = (0..8).map(|_| Connection::open(proxy.plain()).unwrap()).collect();
     assert_eq!(get(proxy.plain(), "/panic").unwrap_err().kind(), ConnectionReset);
     for bystander in &mut bystanders {
@@ -63,8 +58,7 @@ fn a_panic_costs_one_connection() {
 
 #[test]
 fn a_client_that_resets_cancels_its_request() {
-    let simulation = Simulation::new();
-    let (_enclave, proxy) = simulation.start("sample");
+    let (_simulation, _enclave, proxy) = Simulation::start("sample");
     let sleepers = |count| get(proxy.plain(), "/sleepers").unwrap().text() == count;
     // With an unread body, or after a half-close, the proxy is not reading when the reset comes.
     for (body, half_closes) in [(0, false), (60_000, false), (0, true)] {

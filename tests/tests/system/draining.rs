@@ -55,8 +55,7 @@ fn under_load(address: SocketAddr, change: impl FnOnce(&dyn Fn())) {
 #[test]
 fn sigterm_on_either_side_fails_readiness_first_and_lets_a_download_finish() {
     for stop_the_proxy in [true, false] {
-        let simulation = Simulation::new();
-        let (mut enclave, mut proxy) = simulation.start("hello-world");
+        let (_simulation, mut enclave, mut proxy) = Simulation::start("hello-world");
         let mut download = Connection::open(proxy.plain()).unwrap();
         download.ask(&format!("/bytes/{DOWNLOAD}")).unwrap();
         download.head().unwrap();
@@ -102,8 +101,7 @@ fn a_drain_delay_keeps_serving_while_a_load_balancer_notices() {
 #[test]
 fn an_http2_client_is_told_by_goaway() {
     const GOAWAY: u8 = 7;
-    let simulation = Simulation::new();
-    let (enclave, proxy) = simulation.start("hello-world");
+    let (_simulation, enclave, proxy) = Simulation::start("hello-world");
     let mut connection = Connection::open(proxy.plain()).unwrap();
     // The preface, empty settings, and GET / on stream 1.
     connection.send(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0\0\0\x06\x01\x05\0\0\0\x01\x82\x86\x84\x01\x01x").unwrap();
@@ -192,8 +190,7 @@ fn a_proxy_can_start_while_the_last_one_still_drains() {
 
 #[test]
 fn a_drain_that_cut_clients_says_so() {
-    let simulation = Simulation::new();
-    let (_enclave, proxy) = simulation.start("strict");
+    let (simulation, _enclave, proxy) = Simulation::start("strict");
     let _websocket = open_websocket(proxy.plain());
     let failure = output(&mut drain(&simulation, 16)).unwrap_err().to_string();
     assert!(failure.contains("cut 1 connection\n"), "{failure}");

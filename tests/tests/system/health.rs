@@ -13,8 +13,7 @@ use crate::simulation::Simulation;
 
 #[test]
 fn readiness_follows_what_the_app_sets() {
-    let simulation = Simulation::new();
-    let (enclave, proxy) = simulation.start("sample");
+    let (_simulation, enclave, proxy) = Simulation::start("sample");
     let mut open = Connection::open(proxy.plain()).unwrap();
     open.get("/ready/false").unwrap();
     proxy.wait_until_ready(false);
@@ -75,8 +74,7 @@ fn systemd_is_told_when_the_proxy_is_ready_and_when_it_stops() {
 
 #[test]
 fn metrics_show_the_link_and_the_inside_of_the_enclave() {
-    let simulation = Simulation::new();
-    let (_enclave, proxy) = simulation.start("hello-world");
+    let (_simulation, _enclave, proxy) = Simulation::start("hello-world");
     for _ in 0..5 {
         get(proxy.plain(), "/hello-world").unwrap();
     }

@@ -54,8 +54,7 @@ fn link_to(simulation: &Simulation) -> UnixStream {
 
 #[test]
 fn a_hostile_parent_loses_its_link_and_nothing_else() {
-    let simulation = Simulation::new();
-    let (enclave, proxy) = simulation.start("hello-world");
+    let (simulation, enclave, proxy) = Simulation::start("hello-world");
     let mut bystander = Connection::open(proxy.plain()).unwrap();
     for (attack, reason) in attacks(1) {
         let mut link = link_to(&simulation);

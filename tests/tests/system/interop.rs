@@ -5,7 +5,7 @@ use std::process::Command;
 
 use test_support::client::{Connection, pattern, sha256};
 use test_support::port::ReservedPort;
-use test_support::process::{Process, Signal, output, wait_for};
+use test_support::process::{Process, Signal, output, shell, wait_for};
 
 use crate::clients::attested_get;
 use crate::simulation::Simulation;
@@ -13,8 +13,7 @@ use crate::simulation::Simulation;
 #[test]
 #[ignore = "needs curl"]
 fn curl_works_over_http_1_and_2() {
-    let simulation = Simulation::new();
-    let (_enclave, proxy) = simulation.start("hello-world");
+    let (simulation, _enclave, proxy) = Simulation::start("hello-world");
     let file = simulation.file("body");
     let bytes = pattern(5_000_000);
     let tls = format!("https://{}", proxy.tls());
@@ -42,21 +41,18 @@ fn curl_works_over_http_1_and_2() {
 #[test]
 #[ignore = "needs openssl and curl"]
 fn the_key_that_openssl_sees_is_the_key_in_the_document() {
-    let simulation = Simulation::new();
-    let (_enclave, proxy) = simulation.start("hello-world");
-    let shell = |script: String| {
-        output(Command::new("sh").args(["-ec", &script]).current_dir(simulation.dir())).unwrap()
-    };
+    let (simulation, _enclave, proxy) = Simulation::start("hello-world");
+    let run = |script: String| output(shell(&script).current_dir(simulation.dir())).unwrap();
     for version in ["-tls1_2", "-tls1_3"] {
         let request = r"GET /hello-world HTTP/1.1\r\nhost: test\r\nconnection: close\r\n\r\n";
-        let session = shell(format!(
+        let session = run(format!(
             "printf '{request}' | openssl s_client {version} -ign_eof -connect {} | tee session",
             proxy.tls()
         ));
         assert!(session.contains("hello world"), "{session}");
     }
-    shell("openssl x509 -in session -pubkey -noout | openssl pkey -pubin -outform der | openssl sha256 -binary >key".into());
-    shell(format!(
+    run("openssl x509 -in session -pubkey -noout | openssl pkey -pubin -outform der | openssl sha256 -binary >key".into());
+    run(format!(
         "curl -fsSk --noproxy '*' -o document https://{}/attestation?nonce={}",
         proxy.tls(),
         "5a".repeat(20)
@@ -72,12 +68,11 @@ fn the_key_that_openssl_sees_is_the_key_in_the_document() {
 #[ignore = "needs wrk"]
 fn wrk_sees_no_error() {
     for scheme in ["http", "https"] {
-        let simulation = Simulation::new();
-        let (_enclave, proxy) = simulation.start("hello-world");
+        let (_simulation, _enclave, proxy) = Simulation::start("hello-world");
         let address = if scheme == "http" { proxy.plain() } else { proxy.tls() };
         let script =
             format!("exec wrk -t1 -c50 -d10m --timeout 1m {scheme}://{address}/hello-world >&2");
-        let mut wrk = Process::spawn(Command::new("sh").args(["-c", &script])).unwrap();
+        let mut wrk = Process::spawn(&mut shell(&script)).unwrap();
         proxy.wait_for_metric(r#"enclave_requests_total{cid="16"}"#, |count| count >= 2000);
         wrk.signal(Signal::INT).unwrap();
         assert!(wrk.wait().unwrap().success());
@@ -104,8 +99,7 @@ fn socat_works_in_front_of_the_runtime() {
 #[test]
 #[ignore = "needs strace"]
 fn no_system_call_toward_vsock_exceeds_the_cap_on_either_side() {
-    let simulation = Simulation::new();
-    let (enclave, links) = simulation.start("hello-world");
+    let (simulation, enclave, links) = Simulation::start("hello-world");
     let raw = simulation.forwarder(16, &[]);
     let traces = [&enclave, &links.process, &raw.process].map(|process| {
         let file = simulation.file(&format!("trace-{}", process.id()));
@@ -126,7 +120,7 @@ fn no_system_call_toward_vsock_exceeds_the_cap_on_either_side() {
     for (mut strace, file) in traces {
         strace.signal(Signal::INT).unwrap();
         strace.wait().unwrap();
-        let calls = output(Command::new("sh").args(["-c", r#"cat "$0".*"#]).arg(file)).unwrap();
+        let calls = output(shell(r#"cat "$0".*"#).arg(file)).unwrap();
         let toward_vsock = calls.lines().filter(|call| call.contains("<UNIX"));
         let sizes =
             toward_vsock.filter_map(|call| call.rsplit_once(" = ")?.1.parse::<usize>().ok());

@@ -12,7 +12,7 @@ use hyper_util::client::legacy::Client;
 use hyper_util::rt::TokioExecutor;
 use test_support::client::{Connection, get, pattern};
 use test_support::nginx::Nginx;
-use test_support::process::{Process, Signal, output, wait_for};
+use test_support::process::{Process, Signal, output, shell, wait_for};
 use vestibule_attest::client::{Challenger, Connector, Mode};
 use vestibule_attest::{Nonce, Verifier};
 use vestibule_transport::link::control::{Message, SignRequest};
@@ -45,8 +45,8 @@ impl Keyless {
 
     /// The script has the port in `$PORT`.
     fn shell(&self, script: &str) -> Result<String, String> {
-        let mut shell = Command::new("sh");
-        shell.args(["-ec", script]).env("PORT", self.address.port().to_string());
+        let mut shell = shell(script);
+        shell.env("PORT", self.address.port().to_string());
         output(shell.current_dir(self.simulation.dir())).map_err(|error| error.to_string())
     }
 

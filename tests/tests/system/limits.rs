@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use rustix::process::{Resource, Rlimit, getrlimit, prlimit};
 use test_support::client::{Connection, connect_until_closed, get, pattern, sha256};
-use test_support::process::{Process, wait_for, wait_until};
+use test_support::process::{Process, shell, wait_for, wait_until};
 
 use crate::clients::{WEBSOCKET_UPGRADE, attested_get, open_websocket, served};
 use crate::common::Proxy;
@@ -51,8 +51,7 @@ fn past_the_proxys_connection_limit_a_client_is_reset_and_counted() {
 
 #[test]
 fn past_the_enclaves_connection_limit_a_client_is_reset_and_counted() {
-    let simulation = Simulation::new();
-    let (_enclave, proxy) = simulation.start("strict");
+    let (simulation, _enclave, proxy) = Simulation::start("strict");
     let _held = fill(&proxy);
     assert_eq!(get(proxy.plain(), "/whoami").unwrap_err().kind(), ConnectionReset);
     // A proxy that arrives now can still see the enclave.
@@ -62,9 +61,8 @@ fn past_the_enclaves_connection_limit_a_client_is_reset_and_counted() {
 }
 
 #[test]
-fn a_full_enclave_is_passed_over_while_another_is_not() {
-    let simulation = Simulation::new();
-    let (_small, first_proxy) = simulation.start("strict");
+fn a_full_enclave_is_passed_over_while_another_has_capacity() {
+    let (simulation, _small, first_proxy) = Simulation::start("strict");
     let _held = fill(&first_proxy);
     let _large = simulation.enclave_with("sample", &["--cid", "17"]);
     // This proxy has no client on either, so by load alone they would take turns.
@@ -77,8 +75,7 @@ fn a_full_enclave_is_passed_over_while_another_is_not() {
 
 #[test]
 fn an_oversized_head_gets_a_431() {
-    let simulation = Simulation::new();
-    let (_enclave, proxy) = simulation.start("hello-world");
+    let (_simulation, _enclave, proxy) = Simulation::start("hello-world");
     for (size, status) in [(60_000, 200), (200_000, 431)] {
         let mut connection = Connection::open(proxy.plain()).unwrap();
         connection
@@ -93,8 +90,7 @@ fn an_oversized_head_gets_a_431() {
 
 #[test]
 fn stalled_handshakes_delay_nobody() {
-    let simulation = Simulation::new();
-    let (_enclave, proxy) = simulation.start("sample");
+    let (simulation, _enclave, proxy) = Simulation::start("sample");
     // One for each worker.
     let stalled = [(); 2].map(|()| Connection::open(proxy.tls()).unwrap());
     stalled[0].send(PARTIAL_HELLO).unwrap();
@@ -111,8 +107,7 @@ fn stalled_handshakes_delay_nobody() {
 
 #[test]
 fn stalled_handshakes_and_slow_heads_time_out() {
-    let simulation = Simulation::new();
-    let (_enclave, proxy) = simulation.start("strict");
+    let (_simulation, _enclave, proxy) = Simulation::start("strict");
     assert_eq!(connect_until_closed(proxy.tls()), Err(ConnectionReset));
     let mut stalled = Connection::open(proxy.tls()).unwrap();
     let sent = stalled.send(PARTIAL_HELLO).map_err(|error| error.kind());
@@ -126,8 +121,7 @@ fn stalled_handshakes_and_slow_heads_time_out() {
 
 #[test]
 fn a_quiet_connection_is_closed_cleanly_while_long_polls_and_websockets_go_on() {
-    let simulation = Simulation::new();
-    let (_enclave, proxy) = simulation.start("strict");
+    let (_simulation, _enclave, proxy) = Simulation::start("strict");
     let mut quiet = served(&proxy, "/whoami");
     let mut websocket = open_websocket(proxy.plain());
     let last_message = Instant::now();
@@ -163,11 +157,8 @@ fn the_proxy_reaps_idle_and_silent_half_closed_connections() {
 fn the_proxy_raises_its_own_descriptor_limit() {
     let simulation = Simulation::new();
     let command = simulation.proxy_command();
-    let mut shell = std::process::Command::new("sh");
-    shell
-        .args(["-c", r#"ulimit -Sn 64 && exec "$0" "$@""#])
-        .arg(command.get_program())
-        .args(command.get_args());
+    let mut shell = shell(r#"ulimit -Sn 64 && exec "$0" "$@""#);
+    shell.arg(command.get_program()).args(command.get_args());
     let _enclave = simulation.enclave("hello-world");
     let proxy = Proxy::start_ready(&mut shell);
     let _held: Vec<_> = (0..200).map(|_| served(&proxy, "/hello-world")).collect();
@@ -176,8 +167,7 @@ fn the_proxy_raises_its_own_descriptor_limit() {
 
 #[test]
 fn accepting_survives_running_out_of_descriptors_without_spinning() {
-    let simulation = Simulation::new();
-    let (_enclave, proxy) = simulation.start("hello-world");
+    let (_simulation, _enclave, proxy) = Simulation::start("hello-world");
     served(&proxy, "/hello-world");
     limit_descriptors(&proxy.process, 3);
     let mut waiting = Connection::open(proxy.plain()).unwrap();
@@ -189,8 +179,7 @@ fn accepting_survives_running_out_of_descriptors_without_spinning() {
 
 #[test]
 fn with_pipes_refused_uploads_are_copied() {
-    let simulation = Simulation::new();
-    let (_enclave, proxy) = simulation.start("hello-world");
+    let (_simulation, _enclave, proxy) = Simulation::start("hello-world");
     let held: Vec<_> = (0..500).map(|_| served(&proxy, "/hello-world")).collect();
     limit_descriptors(&proxy.process, 3);
     let upload = pattern(100_000);
@@ -203,8 +192,7 @@ fn with_pipes_refused_uploads_are_copied() {
 
 #[test]
 fn aborted_connections_leave_nothing_behind() {
-    let simulation = Simulation::new();
-    let (enclave, links) = simulation.start("hello-world");
+    let (simulation, enclave, links) = Simulation::start("hello-world");
     let raw = simulation.forwarder(16, &[]);
     let descriptors =
         || [&enclave, &links.process, &raw.process].map(|process| process.descriptors().unwrap());
@@ -233,8 +221,7 @@ fn aborted_connections_leave_nothing_behind() {
 
 #[test]
 fn a_flood_of_attestations_is_bounded_and_each_caller_gets_its_own_nonce() {
-    let simulation = Simulation::new();
-    let (_enclave, proxy) = simulation.start("hello-world");
+    let (_simulation, _enclave, proxy) = Simulation::start("hello-world");
     let mut callers: Vec<_> =
         (0..2000u128).map(|nonce| (nonce, served(&proxy, "/hello-world"))).collect();
     let fills_the_queue = || {

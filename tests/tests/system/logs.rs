@@ -30,8 +30,7 @@ fn logs_and_panics_arrive_as_text_that_forges_nothing() {
 
 #[test]
 fn nothing_reaches_the_parent_unless_the_manifest_asks() {
-    let simulation = Simulation::new();
-    let (mut enclave, mut proxy) = simulation.start("sample");
+    let (_simulation, mut enclave, mut proxy) = Simulation::start("sample");
     get(proxy.plain(), "/log/1").unwrap();
     get(proxy.plain(), "/panic").unwrap_err();
     for process in [&mut enclave, &mut proxy.process] {

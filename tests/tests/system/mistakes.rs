@@ -42,8 +42,7 @@ fn a_port_in_use_is_named() {
 
 #[test]
 fn a_second_enclave_on_one_cid_is_refused_and_harms_nothing() {
-    let simulation = Simulation::new();
-    let (_first, proxy) = simulation.start("sample");
+    let (simulation, _first, proxy) = Simulation::start("sample");
     refused(
         vestibule("hello-world").arg("--simulate").arg(simulation.dir()),
         &["vsock:16:", "in use"],

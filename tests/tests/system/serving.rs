@@ -12,8 +12,7 @@ const BULK: usize = 16 << 20;
 
 #[test]
 fn every_path_serves_the_same_bytes_to_many_clients() {
-    let simulation = Simulation::new();
-    let (enclave, links) = simulation.start("hello-world");
+    let (simulation, enclave, links) = Simulation::start("hello-world");
     let raw = simulation.forwarder(16, &[]);
     std::thread::scope(|scope| {
         for address in [links.plain(), raw.plain(), enclave.tcp("direct").unwrap()] {
@@ -73,8 +72,7 @@ fn a_half_closed_client_gets_a_large_reply_whole() {
 #[test]
 fn killing_either_side_resets_a_download() {
     for kill_the_proxy in [true, false] {
-        let simulation = Simulation::new();
-        let (enclave, proxy) = simulation.start("hello-world");
+        let (_simulation, enclave, proxy) = Simulation::start("hello-world");
         let mut connection = Connection::open(proxy.plain()).unwrap();
         connection.ask("/bytes/100000000000").unwrap();
         connection.head().unwrap();
@@ -118,8 +116,7 @@ fn with_no_enclave_a_client_is_reset() {
 
 #[test]
 fn a_bad_nonce_gets_a_400_that_says_why() {
-    let simulation = Simulation::new();
-    let (_enclave, proxy) = simulation.start("hello-world");
+    let (_simulation, _enclave, proxy) = Simulation::start("hello-world");
     let nonce = |bytes| format!("?nonce={}", "ab".repeat(bytes));
     for (query, why) in [
         (String::new(), "missing"),

@@ -46,9 +46,12 @@ impl Simulation {
         std::fs::write(self.file(name), contents).unwrap();
     }
 
-    /// An enclave, and a proxy that has found it ready.
-    pub(crate) fn start(&self, app: &str) -> (Process, Proxy) {
-        (self.enclave(app), self.ready_proxy(&[]))
+    /// The usual manifest, an enclave, and a proxy that has found it ready.
+    pub(crate) fn start(app: &str) -> (Self, Process, Proxy) {
+        let simulation = Self::new();
+        let enclave = simulation.enclave(app);
+        let proxy = simulation.ready_proxy(&[]);
+        (simulation, enclave, proxy)
     }
 
     fn command(&self, program: &str) -> Command {
