@@ -21,10 +21,7 @@ pub(crate) async fn run(args: impl Iterator<Item = OsString>) -> ExitCode {
         .manifest(Manifest::load(manifest).expect("a manifest"))
         .plain(8080);
     let runtime = builder.boot().expect("a runtime");
-    let mut app = Router::new()
-        .route("/ask/{destination}", get(ask))
-        .route("/late/{destination}", get(ask_late))
-        .with_state(runtime.egress());
+    let mut app = Router::new().route("/ask/{destination}", get(ask)).with_state(runtime.egress());
     if let Some(shared) = runtime.shared_state() {
         let state = get(read).post(write).layer(DefaultBodyLimit::disable());
         app = app.route("/append", post(append).with_state(shared.clone()));
@@ -49,14 +46,6 @@ async fn ask(
         Ok::<_, Box<dyn std::error::Error>>(reply)
     };
     exchange.await.map_err(|error| (StatusCode::BAD_GATEWAY, error.to_string()))
-}
-
-async fn ask_late(
-    egress: State<Egress>,
-    destination: Path<String>,
-) -> Result<Vec<u8>, (StatusCode, String)> {
-    tokio::time::sleep(std::time::Duration::from_secs(2)).await;
-    ask(egress, destination).await
 }
 
 async fn read(State(shared): State<SharedState>) -> Bytes {
