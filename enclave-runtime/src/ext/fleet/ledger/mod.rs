@@ -47,7 +47,6 @@ pub(super) struct Stamp {
 
 impl Stamp {
     /// For a value that replaces all that were written before `now`.
-    #[cfg(any(feature = "acme", test))]
     pub(super) fn latest(now: u64, lot: u64) -> Self {
         Self { version: now, created: Reverse(0), lot }
     }
