@@ -3,7 +3,7 @@
 
 use std::sync::LazyLock;
 
-use vestibule_attest::{Document, Statement, Verifier, encoding, danger};
+use vestibule_attest::{Document, Statement, Verifier, danger, encoding};
 
 static VERIFIER: LazyLock<Verifier> = LazyLock::new(|| {
     Verifier::new(danger::parse_policy(include_str!("../../attest/testdata/policy.yaml")).unwrap())
