@@ -64,6 +64,11 @@ impl Modules {
                 continue;
             }
             let child_name = [&name[..], &[child.ident.to_string()]].concat();
+            if let Some(path) = child.attrs.iter().find_map(explicit_path) {
+                let file = folder.join(path);
+                self.read(child_name, &file, &file.with_file_name(""))?;
+                continue;
+            }
             let folder = folder.join(child.ident.to_string());
             let file = folder.with_extension("rs");
             match &child.content {
@@ -122,6 +127,17 @@ impl Modules {
             reached.contains(to)
         };
         edges.iter().filter(|((a, b), _)| leads(b, a)).map(|(_, text)| text.clone()).collect()
+    }
+}
+
+/// The file that `#[path = "..."]` names.
+fn explicit_path(attribute: &Attribute) -> Option<String> {
+    let pair = attribute.meta.require_name_value().ok()?;
+    match &pair.value {
+        syn::Expr::Lit(syn::ExprLit { lit: syn::Lit::Str(file), .. }) => {
+            pair.path.is_ident("path").then(|| file.value())
+        }
+        _ => None,
     }
 }
 
