@@ -4,6 +4,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::timeout;
 use vestibule_manifest::Destination;
 use vestibule_transport::Socket;
@@ -24,11 +25,13 @@ struct Request<'a> {
     destination: Destination,
 }
 
+/// `pending` is held until the stream has an egress permit, so that every stream is under a limit.
 pub(crate) async fn serve(
     proxy: Arc<Proxy>,
     index: usize,
     mut authorization: Authorization,
     mut stream: Stream,
+    pending: OwnedSemaphorePermit,
 ) {
     let (subject, destination, only) =
         match timeout(HEADER_TIMEOUT, StreamHeader::read(&mut stream)).await {
@@ -55,6 +58,7 @@ pub(crate) async fn serve(
         let refusal = request.fail("the proxy is at its limit on connections");
         return drop(refusal.write(&mut stream).await);
     };
+    drop(pending);
     // Boxed, or every idle connection would keep the memory that connecting needed.
     let (answer, connected) = Box::pin(request.answer(only)).await;
     let (Ok(()), Some((socket, address))) = (answer.write(&mut stream).await, connected) else {

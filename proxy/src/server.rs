@@ -28,8 +28,8 @@ use crate::state::Proxy;
 use crate::stats::Stats;
 use crate::{admin, logging};
 
-/// What the proxy may promise to its enclaves' streams. It is used only for slow clients.
-const BUDGET: usize = 2048 * 1024 * 1024;
+/// What the windows of the enclaves' streams may grow into. It is used only for slow clients.
+const BUDGET: usize = 1024 * 1024 * 1024;
 
 /// How long a successor may take to find a ready enclave.
 const TAKEOVER_WAIT: Duration = Duration::from_secs(5);

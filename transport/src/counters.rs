@@ -15,7 +15,6 @@ pub struct Counters {
     link_frames: AtomicU64,
     link_writes: AtomicU64,
     batches: [AtomicU64; BATCH_SIZES.len()],
-    refused_streams: AtomicU64,
 }
 
 /// How a connection crosses to the other side.
@@ -55,15 +54,6 @@ impl Counters {
     /// How many batches of data frames were of each of the [`BATCH_SIZES`].
     pub fn batches(&self) -> [u64; BATCH_SIZES.len()] {
         self.batches.each_ref().map(|count| count.load(Relaxed))
-    }
-
-    /// Streams that peers opened past a link's limit or the memory budget.
-    pub fn refused_streams(&self) -> u64 {
-        self.refused_streams.load(Relaxed)
-    }
-
-    pub(crate) fn add_refused_streams(&self, count: u64) {
-        self.refused_streams.fetch_add(count, Relaxed);
     }
 
     pub(crate) fn add_bytes(&self, route: Route, toward: Kind, method: Method, count: usize) {

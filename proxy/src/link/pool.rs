@@ -53,7 +53,9 @@ impl LinkPool {
         opening: &[u8],
     ) -> Result<(Stream, Authorization), OpenError> {
         let load = |entry: &PoolEntry| {
-            entry.serves(port).then(|| (entry.status.full, entry.link.stream_count()))
+            // A 0.1 enclave that has spent its budget refuses streams, and does not say that it is full.
+            let is_full = entry.status.full || entry.link.is_refusing();
+            entry.serves(port).then(|| (is_full, entry.link.stream_count()))
         };
         self.0.open(opening, LINK_WAIT, load, |entry| entry.authorization.clone()).await
     }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::watch;
+use tokio::sync::{Semaphore, watch};
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 use vestibule_manifest::LINK_PORT;
@@ -23,6 +23,9 @@ const MIN_LINKS: u16 = 2;
 
 /// The number of workers that an enclave reports is believed up to this.
 const MAX_LINKS: u16 = 128;
+
+/// The streams of one enclave, on one worker, that have yet to get an egress permit or a refusal.
+const MAX_PENDING_STREAMS: usize = 8192;
 
 /// Follows the set of CIDs until its sender is dropped. A CID that leaves has its links retired.
 pub(crate) async fn maintain(
@@ -56,6 +59,7 @@ pub(crate) async fn maintain(
 async fn reconnect(links: Arc<Links>, index: usize, cid: u32, config: Config) {
     let mut open = JoinSet::new();
     let mut wanted = 1;
+    let pending = Arc::new(Semaphore::new(MAX_PENDING_STREAMS));
     // Each failure is logged once, even if two alternate.
     let mut failures = BTreeSet::new();
     loop {
@@ -72,7 +76,14 @@ async fn reconnect(links: Arc<Links>, index: usize, cid: u32, config: Config) {
                 }
                 failures.clear();
                 wanted = share_of_links(link.peer_workers(), config.workers);
-                tokio::spawn(drive(links.clone(), index, cid, link.clone(), driver));
+                tokio::spawn(drive(
+                    links.clone(),
+                    index,
+                    cid,
+                    link.clone(),
+                    driver,
+                    pending.clone(),
+                ));
                 let guard = RetireOnDrop(link);
                 open.spawn(async move {
                     // An enclave that drops each link at once must not make us spin.
@@ -118,7 +129,14 @@ pub(crate) async fn dial(
     opened.map_err(|error| format!("cannot open a link to {enclave}: {error}"))
 }
 
-async fn drive(links: Arc<Links>, index: usize, cid: u32, link: Link, driver: Driver) {
+async fn drive(
+    links: Arc<Links>,
+    index: usize,
+    cid: u32,
+    link: Link,
+    driver: Driver,
+    pending: Arc<Semaphore>,
+) {
     let proxy = &links.proxy;
     let admission =
         Admission::new(proxy.gateway.as_ref(), &links.default_workload, &proxy.audit, cid);
@@ -127,7 +145,15 @@ async fn drive(links: Arc<Links>, index: usize, cid: u32, link: Link, driver: Dr
     // A task of its own, so that its many wake-ups poll nothing else. Dropping the set ends the link.
     let mut running = JoinSet::new();
     running.spawn(driver.run(move |stream| {
-        tokio::spawn(egress::serve(shared.clone(), index, authorization.clone(), stream));
+        if let Ok(pending) = pending.clone().try_acquire_owned() {
+            tokio::spawn(egress::serve(
+                shared.clone(),
+                index,
+                authorization.clone(),
+                stream,
+                pending,
+            ));
+        }
     }));
     let control = control::follow(&links, index, cid, link, &admission);
     let ended = tokio::select! {

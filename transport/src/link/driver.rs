@@ -2,17 +2,18 @@
 
 use std::future::poll_fn;
 use std::io;
+use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
 use tokio::sync::watch;
-use tokio::time::Instant;
+use tokio::time::{Instant, Sleep, sleep};
 
 use super::busy_poll::BusyPoll;
 use super::keepalive::Keepalive;
 use super::shared::{Core, Shared};
-use super::yamux::Session;
+use super::yamux::{REVIEW_PERIOD, Session};
 use super::{Config, LinkError, Role, Stream};
 use crate::Socket;
 use crate::buffer::{recycle_block, take_block};
@@ -27,7 +28,11 @@ pub struct Driver {
     write_readiness: WriteReadiness,
     /// The block of the latest read, while streams borrow from it.
     lent: Option<Bytes>,
+    /// How many bytes the latest read took, until the throttle has been told.
+    received: usize,
     keepalive: Option<Keepalive>,
+    /// Runs only while a window has grown, so that an idle link never wakes.
+    review_timer: Option<Pin<Box<Sleep>>>,
     /// Only the proxy busy-polls: the enclave cannot predict its next message.
     busy_poll: Option<BusyPoll>,
     /// Dropped when the link stops taking streams, which tells every [`Link`](super::Link).
@@ -49,6 +54,8 @@ impl Driver {
             socket,
             write_readiness,
             lent: None,
+            received: 0,
+            review_timer: None,
             keepalive: config.keepalive_timeout.map(Keepalive::new),
             busy_poll: (role == Role::Parent).then(BusyPoll::default),
             open_for_streams: Some(open_for_streams),
@@ -56,11 +63,22 @@ impl Driver {
     }
 
     /// Runs the link until it has retired or fails, and gives `accept` each stream that the peer
-    /// opens. To refuse a stream, drop it.
-    pub async fn run(mut self, mut accept: impl FnMut(Stream)) -> Result<(), LinkError> {
+    /// opens. To refuse a stream, drop it. The link has no limit on streams, so `accept` needs one.
+    pub async fn run(self, accept: impl FnMut(Stream)) -> Result<(), LinkError> {
+        self.run_throttled(accept, |_, _| Poll::Ready(())).await
+    }
+
+    /// As [`run`](Self::run), but the link is read only while `throttle` is ready. That is told how
+    /// many bytes have arrived since its last call. Writing goes on.
+    pub async fn run_throttled(
+        mut self,
+        mut accept: impl FnMut(Stream),
+        mut throttle: impl FnMut(&mut Context<'_>, usize) -> Poll<()>,
+    ) -> Result<(), LinkError> {
         let mut opened = Vec::new();
         poll_fn(|cx| {
-            let outcome = self.poll_once(cx, &mut opened);
+            let may_read = throttle(cx, std::mem::take(&mut self.received)).is_ready();
+            let outcome = self.poll_once(cx, may_read, &mut opened);
             for id in opened.drain(..) {
                 accept(Stream { shared: self.shared.clone(), id });
             }
@@ -72,6 +90,7 @@ impl Driver {
     fn poll_once(
         &mut self,
         cx: &mut Context<'_>,
+        may_read: bool,
         opened: &mut Vec<u32>,
     ) -> Poll<Result<(), LinkError>> {
         let mut core = self.shared.lock();
@@ -84,13 +103,17 @@ impl Driver {
         {
             core.session.ping(Instant::now().into_std());
         }
+        review_windows_if_due(&mut core.session, &mut self.review_timer, cx);
 
         // Reading goes on while writing is blocked, or two full queues would wait for each other.
         // It also goes on after a write has failed: what the peer sent before it left may hold
         // whole replies.
         let is_blocked = write(&mut core, &mut self.write_readiness, cx)?;
         core.session.schedule_writers();
-        let read = read(&mut core, &self.socket, cx, &mut self.lent)?;
+        let read = match may_read {
+            true => read(&mut core, &self.socket, cx, &mut self.lent, &mut self.received)?,
+            false => Read::Nothing,
+        };
         opened.append(&mut core.session.incoming);
         self.open_for_streams.take_if(|_| !core.session.takes_streams());
 
@@ -133,6 +156,21 @@ impl Drop for Driver {
     }
 }
 
+fn review_windows_if_due(
+    session: &mut Session,
+    timer: &mut Option<Pin<Box<Sleep>>>,
+    cx: &mut Context<'_>,
+) {
+    while session.needs_review {
+        let running = timer.get_or_insert_with(|| Box::pin(sleep(REVIEW_PERIOD)));
+        if running.as_mut().poll(cx).is_pending() {
+            return;
+        }
+        *timer = None;
+        session.review_windows();
+    }
+}
+
 /// Writes what waits. Returns true if the socket has failed, or is full and will wake us.
 fn write(
     core: &mut Core,
@@ -150,7 +188,7 @@ fn write(
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Read {
-    /// The socket was empty, and will wake us.
+    /// The socket was empty, or the throttle is not ready. Either will wake us.
     Nothing,
     /// We emptied the socket, and it will wake us.
     All,
@@ -165,6 +203,7 @@ fn read(
     socket: &Socket,
     cx: &mut Context<'_>,
     lent: &mut Option<Bytes>,
+    received: &mut usize,
 ) -> Result<Read, LinkError> {
     let mut block = take_block();
     let count = match socket.poll_receive(cx, &mut block) {
@@ -184,9 +223,7 @@ fn read(
     let block = block.freeze();
     core.session.receive(&block.slice(..count), Instant::now().into_std())?;
     *lent = recycle_unless_lent(block);
-    if let refused @ 1.. = std::mem::take(&mut core.session.refused) {
-        core.counters.add_refused_streams(refused);
-    }
+    *received = count;
     Ok(if socket.poll_readable(cx).is_pending() { Read::All } else { Read::Part })
 }
 

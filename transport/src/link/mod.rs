@@ -69,8 +69,8 @@ pub use self::yamux::{Budget, OpenError, Role, Violation};
 use self::yamux::{FIRST_WINDOWS, Session, Settings};
 use crate::{Counters, Socket};
 
-/// Past this many on one link, new streams are reset.
-const MAX_STREAMS: usize = 16 * 1024;
+/// How long a peer that has refused a stream is taken to be full.
+const REFUSAL_TIME: Duration = Duration::from_secs(5);
 
 const HELLO_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -82,7 +82,7 @@ const IN_FLIGHT: usize = 512 * 1024;
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Config {
-    /// The memory behind all receive windows. Give every link of a process the same one.
+    /// The memory that receive windows may grow into. Give every link of a process the same one.
     pub budget: Budget,
     /// The window that a stream starts with, from 1 to 256 KiB. The smaller side's is used.
     pub first_window: u32,
@@ -123,7 +123,6 @@ pub async fn open(
     let session = Session::new(Settings {
         role,
         first_window: ours.first_window.min(theirs.first_window),
-        max_streams: MAX_STREAMS,
         budget: config.budget.clone(),
     });
     if let Err(error) = socket.set_buffer_size(IN_FLIGHT) {
@@ -182,6 +181,11 @@ impl Link {
         let _ = self.retiring.clone().changed().await;
     }
 
+    /// Whether the peer has lately refused a stream as it opened, so that another link is better.
+    pub fn is_refusing(&self) -> bool {
+        self.shared.lock().session.last_refusal.is_some_and(|time| time.elapsed() < REFUSAL_TIME)
+    }
+
     /// How many streams are open.
     pub fn stream_count(&self) -> usize {
         self.shared.lock().session.stream_count()
@@ -195,6 +199,11 @@ impl Link {
     /// How many bytes wait to be written.
     pub fn backlog(&self) -> usize {
         self.shared.lock().session.outbox.len()
+    }
+
+    /// For how long the socket has taken nothing of the backlog, if it is full now.
+    pub fn stalled_for(&self) -> Option<Duration> {
+        self.shared.lock().stalled_since.map(|time| time.elapsed())
     }
 
     /// How long the latest answered ping took, if this side pings.

@@ -5,10 +5,13 @@ use std::sync::{Mutex, MutexGuard};
 use std::time::Duration;
 
 use tokio::sync::Notify;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 use super::{Link, OpenError, Stream};
 use crate::lock;
+
+/// How long a full link is given to catch up before the next try.
+const FULL_PAUSE: Duration = Duration::from_millis(10);
 
 /// Links, each in an entry `T` with whatever its owner knows about it.
 #[derive(Debug)]
@@ -54,7 +57,7 @@ impl<T: AsRef<Link>> Pool<T> {
     }
 
     /// Opens a stream on the link that [`pick`](Self::pick) chooses, and returns it with what `take`
-    /// makes of its entry. If there is none, it waits up to `wait` for one.
+    /// makes of its entry. If there is none, or it is full, it waits up to `wait`.
     pub async fn open<R: Ord, U>(
         &self,
         opening: &[u8],
@@ -63,18 +66,22 @@ impl<T: AsRef<Link>> Pool<T> {
         take: impl Fn(&T) -> U,
     ) -> Result<(Stream, U), OpenError> {
         let open = |entry: &T| Ok((entry.as_ref().open(opening)?, take(entry)));
+        let mut error = OpenError::Closed;
         let when_linked = async {
             loop {
                 let changed = pin!(self.changed.notified());
                 match self.pick(&rank, open) {
                     // That link has just ended, and the next pick skips it.
-                    Some(Err(OpenError::Closed)) => continue,
+                    Some(Err(OpenError::Closed)) => {}
+                    Some(Err(OpenError::Full)) => {
+                        error = OpenError::Full;
+                        sleep(FULL_PAUSE).await;
+                    }
                     Some(outcome) => return outcome,
-                    None => {}
+                    None => changed.await,
                 }
-                changed.await;
             }
         };
-        timeout(wait, when_linked).await.unwrap_or(Err(OpenError::Closed))
+        timeout(wait, when_linked).await.unwrap_or(Err(error))
     }
 }

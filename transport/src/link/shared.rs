@@ -5,6 +5,7 @@ use std::io;
 use std::ops::{Deref, DerefMut};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::task::Waker;
+use std::time::Instant;
 
 use super::yamux::{Session, Transmit};
 use crate::pipe::Pipe;
@@ -24,11 +25,13 @@ pub(super) struct Core {
     pipes: VecDeque<Pipe>,
     /// The socket took no more, and the driver has yet to find it writable.
     pub(super) is_full: bool,
+    /// When the socket filled, if it has taken nothing since.
+    pub(super) stalled_since: Option<Instant>,
     pub(super) write_error: Option<io::Error>,
     /// The data frames that have been written, until the driver takes the count.
     pub(super) frames_sent: usize,
     pub(super) driver: Option<Waker>,
-    pub(super) counters: Arc<Counters>,
+    counters: Arc<Counters>,
 }
 
 impl Shared {
@@ -39,6 +42,7 @@ impl Shared {
             socket: Some(socket),
             pipes: VecDeque::new(),
             is_full: false,
+            stalled_since: None,
             write_error: None,
             frames_sent: 0,
             driver: None,
@@ -78,7 +82,10 @@ impl Core {
             match self.write_once() {
                 Ok(true) => self.counters.add_link_write(),
                 Ok(false) => return,
-                Err(error) if error.kind() == io::ErrorKind::WouldBlock => self.is_full = true,
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+                    self.is_full = true;
+                    self.stalled_since.get_or_insert_with(Instant::now);
+                }
                 Err(error) => self.write_error = Some(error),
             }
         }
@@ -101,6 +108,7 @@ impl Core {
             }
         };
         self.session.outbox.advance(count);
+        self.stalled_since = None;
         if let frames @ 1.. = std::mem::take(&mut self.session.outbox.started_frames) {
             self.counters.add_batch(frames);
             self.frames_sent = self.frames_sent.saturating_add(frames);
@@ -111,6 +119,7 @@ impl Core {
     pub(super) fn end(&mut self) {
         self.session.end();
         self.socket = None;
+        self.stalled_since = None;
         self.pipes.clear();
     }
 }

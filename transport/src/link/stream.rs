@@ -96,6 +96,11 @@ pub struct StreamWatch {
 }
 
 impl StreamWatch {
+    /// How many bytes have arrived and wait to be read.
+    pub fn unread(&self) -> usize {
+        self.shared.lock().session.find(self.id).map_or(0, |state| state.unread())
+    }
+
     /// Waits until the peer resets the stream or its link ends. After the stream has been dropped,
     /// it waits for ever.
     pub async fn aborted(&mut self) {

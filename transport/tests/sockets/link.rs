@@ -7,7 +7,9 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::task::{JoinSet, yield_now};
 use tokio::time::advance;
 use vestibule_transport::Counters;
-use vestibule_transport::link::{self, Config, Driver, LinkError, Role};
+use vestibule_transport::link::{
+    self, Budget, Config, Driver, Link, LinkError, OpenError, Pool, Role,
+};
 
 use crate::fixture::{End, Net, config, exchange, random_bytes, run, run_paused};
 
@@ -189,4 +191,45 @@ fn a_watch_sees_a_reset_without_reading() {
         drop(near);
         far.watch().aborted().await;
     });
+}
+
+#[test]
+fn an_idle_stream_gives_its_grown_window_back_and_carries_on() {
+    run(async {
+        let config = Config::new(Budget::new(4 << 20));
+        let (parent, mut enclave) = End::pair(Net::new().vsock().await, &config).await;
+        let (mut near, mut far) = parent.stream_to(&mut enclave).await;
+        let bytes = random_bytes(5, 16 << 20);
+        let mut received = vec![0; bytes.len()];
+        tokio::try_join!(far.write_all(&bytes), near.read_exact(&mut received)).unwrap();
+        assert!(config.budget.reserved() > 0);
+        while config.budget.reserved() > 0 {
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
+        tokio::join!(exchange(near, Vec::new(), bytes.clone()), exchange(far, bytes, Vec::new()));
+    });
+}
+
+#[test]
+fn a_burst_of_opens_waits_for_a_peer_that_is_behind() {
+    run(async {
+        let (parent, paused) = frozen(&config()).await;
+        let _unanswered: Vec<_> = std::iter::from_fn(|| parent.link.open(b"").ok()).collect();
+        let pool = Pool::default();
+        pool.insert(Entry(parent.link.clone()));
+        let open = |wait| pool.open(b"", wait, |_| Some(()), |_| ());
+        assert_eq!(open(Duration::from_millis(30)).await.unwrap_err(), OpenError::Full);
+        let (opened, _) = tokio::join!(biased; open(Duration::from_secs(600)), async {
+            tokio::spawn(paused.run(drop));
+        });
+        opened.unwrap();
+    });
+}
+
+struct Entry(Link);
+
+impl AsRef<Link> for Entry {
+    fn as_ref(&self) -> &Link {
+        &self.0
+    }
 }

@@ -15,6 +15,8 @@ pub enum Violation {
     DataAfterEnd { stream: u32 },
     #[error("more than 4 GiB of credit on stream {stream}")]
     CreditOverflow { stream: u32 },
+    #[error("it returned {returned} bytes of credit on stream {stream}, which had {credit}")]
+    CreditUnderflow { stream: u32, returned: u32, credit: u32 },
     #[error("it provoked {bytes} bytes of acknowledgements and read none")]
     UnreadAcks { bytes: usize },
     #[error("a flood of {of}")]
@@ -30,12 +32,9 @@ pub enum OpenError {
     /// The link has ended, or is retiring.
     #[error("the link takes no more streams")]
     Closed,
-    /// The link has its most streams, or the peer is far behind with it.
+    /// The peer is far behind with the link.
     #[error("the link is full")]
     Full,
-    /// The process's [`Budget`](super::Budget) cannot cover a first window.
-    #[error("the memory budget for streams is spent")]
-    NoMemory,
     /// The opening bytes do not fit in the first window.
     #[error("the stream's opening bytes exceed its first window")]
     TooLong,

@@ -9,6 +9,12 @@ pub(super) const ACK: u16 = 2;
 pub(super) const FIN: u16 = 4;
 pub(super) const RST: u16 = 8;
 
+/// Ours, on a window update of 0: asks for the credit beyond a first window. A peer that does not
+/// know it sees an update that grants nothing.
+pub(super) const RECALL: u16 = 16;
+/// Ours, and sent only in answer to [`RECALL`]: the value is credit that the sender gives up.
+pub(super) const RETURN: u16 = 32;
+
 const YAMUX_VERSION: u8 = 0;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -5,8 +5,10 @@ use std::time::Instant;
 
 use bytes::Bytes;
 
+use super::frame::Decoder;
 use super::outbox::Transmit;
 use super::session::{Session, Settings};
+use super::state::StreamState;
 use super::{Budget, Role, Traffic};
 
 const WINDOW: u32 = 1024;
@@ -16,12 +18,9 @@ const BUDGET: usize = 1 << 20;
 /// holds more than it reserved, or writes anything that its own decoder would refuse.
 pub fn run_script(mut script: &[u8]) {
     let budget = Budget::new(BUDGET);
-    let new = |role, budget| {
-        Session::new(Settings { role, first_window: WINDOW, max_streams: 8, budget })
-    };
-    let mut session = new(Role::Enclave, budget.clone());
-    // With no budget it takes no stream, so it checks only the framing.
-    let mut listener = new(Role::Parent, Budget::new(0));
+    let settings = Settings { role: Role::Enclave, first_window: WINDOW, budget: budget.clone() };
+    let mut session = Session::new(settings);
+    let mut listener = Decoder::default();
     let mut owned = Vec::<u32>::new();
     let now = Instant::now();
 
@@ -39,8 +38,9 @@ pub fn run_script(mut script: &[u8]) {
                 owned.append(&mut session.incoming);
             }
             (7, _) => owned.extend(session.open(&[0; 255][..amount])),
-            (8, _) => transmit(&mut session, &mut listener, amount * 64, now),
+            (8, _) => transmit(&mut session, &mut listener, amount * 64),
             (9, _) if amount == 0 => session.retire(),
+            (9, _) => session.review_windows(),
             (10, Some(id)) => {
                 if let Poll::Ready(Ok(received)) = session.poll_readable(id, Waker::noop()) {
                     let count = received.len().min(amount * 8);
@@ -61,8 +61,8 @@ pub fn run_script(mut script: &[u8]) {
             }
             _ => session.schedule_writers(),
         }
-        let held: usize =
-            owned.iter().filter_map(|&id| Some(session.find(id)?.received.len())).sum();
+        let beyond_first = |state: &mut StreamState| state.unread().saturating_sub(WINDOW as usize);
+        let held: usize = owned.iter().filter_map(|&id| session.find(id).map(beyond_first)).sum();
         assert!(held <= budget.reserved() && budget.reserved() <= BUDGET);
     }
 
@@ -74,10 +74,11 @@ pub fn run_script(mut script: &[u8]) {
     assert_eq!(budget.reserved(), 0);
 }
 
-fn transmit(session: &mut Session, listener: &mut Session, limit: usize, now: Instant) {
+fn transmit(session: &mut Session, listener: &mut Decoder, limit: usize) {
     if let Some(Transmit::Bytes(bytes)) = session.outbox.next() {
         let count = bytes.len().min(limit);
-        assert_eq!(listener.receive(&Bytes::copy_from_slice(&bytes[..count]), now), Ok(()));
+        let mut written = &bytes[..count];
+        while listener.next(&mut written).expect("whole frames").is_some() {}
         session.outbox.advance(count);
     }
 }

@@ -20,4 +20,4 @@ pub(crate) use self::scheduler::{BULK_SIZE, Traffic};
 pub use self::session::Role;
 pub(super) use self::session::{Session, Settings};
 pub use self::window::Budget;
-pub(super) use self::window::FIRST_WINDOWS;
+pub(super) use self::window::{FIRST_WINDOWS, REVIEW_PERIOD};

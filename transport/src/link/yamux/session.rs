@@ -8,7 +8,7 @@ use bytes::Bytes;
 
 use super::error::{OpenError, Violation};
 use super::flood_guard::{FloodGuard, MAX_UNACKED_OPENS};
-use super::frame::{ACK, Decoder, FIN, FrameKind, Header, Piece, RST, SYN};
+use super::frame::{ACK, Decoder, FIN, FrameKind, Header, Piece, RECALL, RETURN, RST, SYN};
 use super::outbox::Outbox;
 use super::scheduler::{BULK_SIZE, QueueState, SMALL_BACKLOG, Scheduler, Traffic};
 use super::state::{Abort, StreamState, length, wake};
@@ -31,8 +31,10 @@ pub(crate) struct Session {
     pub(crate) outbox: Outbox,
     /// Streams that the peer has opened, for the caller to take after each [`Self::receive`].
     pub(crate) incoming: Vec<u32>,
-    /// How many of its streams were refused, for the caller to take likewise.
-    pub(crate) refused: u64,
+    /// When the peer last answered an open with a refusal.
+    pub(crate) last_refusal: Option<Instant>,
+    /// Whether any window may need [`Self::review_windows`].
+    pub(crate) needs_review: bool,
     pub(crate) round_trip: Option<Duration>,
     /// The value of our latest ping, and when it was sent.
     ping: Option<(u32, Instant)>,
@@ -76,7 +78,6 @@ impl Role {
 pub(crate) struct Settings {
     pub(crate) role: Role,
     pub(crate) first_window: u32,
-    pub(crate) max_streams: usize,
     pub(crate) budget: Budget,
 }
 
@@ -95,7 +96,8 @@ impl Session {
         Self {
             outbox: Outbox::default(),
             incoming: Vec::new(),
-            refused: 0,
+            last_refusal: None,
+            needs_review: false,
             round_trip: None,
             ping: None,
             unacked_opens: 0,
@@ -178,6 +180,9 @@ impl Session {
                 if header.has(RST) {
                     self.flood_guard.count_reset()?;
                 }
+                if header.has(ACK) && header.has(RST) {
+                    self.last_refusal = Some(now);
+                }
                 match self.streams.0.get_mut(&stream) {
                     Some(state) => {
                         state.begin_frame(header)?;
@@ -200,9 +205,23 @@ impl Session {
         }
         if let Some(state) = self.streams.0.get_mut(&header.stream) {
             state.end_frame(header);
-            if let Some(credit) = state.grant() {
-                self.outbox.push_control(Header::window_update(header.stream, 0, credit));
+            if header.has(RECALL)
+                && let credit @ 1.. = state.give_up_credit()
+            {
+                self.outbox.push_control(Header::window_update(header.stream, RETURN, credit));
             }
+            self.needs_review |= grant(header.stream, state, &mut self.outbox);
+        }
+    }
+
+    /// Recalls the credit that streams have stopped using.
+    pub(crate) fn review_windows(&mut self) {
+        self.needs_review = false;
+        for (&id, state) in &mut self.streams.0 {
+            if state.window.review(length(state.received.len())) {
+                self.outbox.push_control(Header::window_update(id, RECALL, 0));
+            }
+            self.needs_review |= state.window.needs_review();
         }
     }
 
@@ -215,27 +234,15 @@ impl Session {
             return Err(Violation::Flood { of: "opens" });
         }
         self.flood_guard.count_stream();
-        let flags = match self.insert(id) {
-            Ok(()) => {
-                self.incoming.push(id);
-                ACK
-            }
-            Err(_) => {
-                self.refused += 1;
-                ACK | RST
-            }
-        };
-        self.outbox.push_ack(Header::window_update(id, flags, 0));
+        self.insert(id);
+        self.incoming.push(id);
+        self.outbox.push_ack(Header::window_update(id, ACK, 0));
         Ok(())
     }
 
-    fn insert(&mut self, id: u32) -> Result<(), OpenError> {
-        if self.stream_count() >= self.settings.max_streams {
-            return Err(OpenError::Full);
-        }
-        let window = ReceiveWindow::open(self.settings.first_window, &self.settings.budget);
-        self.streams.0.insert(id, StreamState::new(window.ok_or(OpenError::NoMemory)?));
-        Ok(())
+    fn insert(&mut self, id: u32) {
+        let window = ReceiveWindow::new(self.settings.first_window, &self.settings.budget);
+        self.streams.0.insert(id, StreamState::new(window));
     }
 
     /// Opens a stream that begins with `opening`, without waiting for the peer's acknowledgement.
@@ -250,7 +257,7 @@ impl Session {
             return Err(OpenError::Full);
         }
         let id = self.next_id;
-        self.insert(id)?;
+        self.insert(id);
         self.unacked_opens += 1;
         self.flood_guard.count_stream();
         let header = self.spend(id, SYN, opening.len());
@@ -275,9 +282,7 @@ impl Session {
     pub(crate) fn consume(&mut self, id: u32, count: usize) {
         let state = self.streams.owned(id);
         state.received.consume(count);
-        if let Some(credit) = state.grant() {
-            self.outbox.push_control(Header::window_update(id, 0, credit));
-        }
+        self.needs_review |= grant(id, state, &mut self.outbox);
     }
 
     /// Fails once the stream can send no more, and arranges a wake-up for that moment.
@@ -410,4 +415,12 @@ impl Session {
         }
         self.streams.0.values_mut().for_each(|state| state.abort(Abort::LinkEnded));
     }
+}
+
+/// Queues the credit that a stream has to grant, and says whether its window needs reviews.
+fn grant(id: u32, state: &mut StreamState, outbox: &mut Outbox) -> bool {
+    if let Some(credit) = state.grant() {
+        outbox.push_control(Header::window_update(id, 0, credit));
+    }
+    state.window.needs_review()
 }

@@ -6,7 +6,7 @@ use std::task::{Poll, Waker};
 use bytes::Bytes;
 
 use super::error::Violation;
-use super::frame::{FIN, FrameKind, Header, RST};
+use super::frame::{FIN, FrameKind, Header, RETURN, RST};
 use super::scheduler::QueueState;
 use super::window::ReceiveWindow;
 use crate::buffer::{ByteQueue, MAX_SLICES};
@@ -17,7 +17,7 @@ const WORTH_BORROWING: usize = 4 * 1024;
 #[derive(Debug)]
 pub(crate) struct StreamState {
     pub(super) received: ByteQueue,
-    window: ReceiveWindow,
+    pub(super) window: ReceiveWindow,
     pub(super) send_credit: u32,
     /// We have told the peer that we wait for credit, and have got none since.
     pub(super) sent_blocked: bool,
@@ -64,6 +64,12 @@ impl StreamState {
             FrameKind::Data if value > credit => {
                 return Err(Violation::WindowExceeded { stream, length: value, credit });
             }
+            // A closed window has taken back all its credit.
+            FrameKind::WindowUpdate if header.has(RETURN) && !self.may_receive() => {}
+            FrameKind::WindowUpdate if header.has(RETURN) && value > credit => {
+                return Err(Violation::CreditUnderflow { stream, returned: value, credit });
+            }
+            FrameKind::WindowUpdate if header.has(RETURN) => self.window.take_back(value),
             FrameKind::WindowUpdate if value > 0 => {
                 if self.send_credit == 0 {
                     wake(&mut self.writer);
@@ -113,6 +119,10 @@ impl StreamState {
         wake(&mut self.watcher);
     }
 
+    pub(crate) fn unread(&self) -> usize {
+        self.received.len()
+    }
+
     pub(crate) fn poll_aborted(&mut self, waker: &Waker) -> Poll<()> {
         if self.abort.is_some() {
             return Poll::Ready(());
@@ -123,10 +133,23 @@ impl StreamState {
 
     /// The credit to send to the peer now, if any.
     pub(super) fn grant(&mut self) -> Option<u32> {
-        if self.received_end || self.abort.is_some() {
+        let unread = length(self.received.len());
+        if !self.may_receive() {
+            self.window.close(unread);
             return None;
         }
-        self.window.grant(length(self.received.len()))
+        self.window.grant(unread)
+    }
+
+    /// Gives up the send credit beyond a first window, and says how much that was.
+    pub(super) fn give_up_credit(&mut self) -> u32 {
+        let spare = self.send_credit.saturating_sub(self.window.first());
+        self.send_credit -= spare;
+        spare
+    }
+
+    fn may_receive(&self) -> bool {
+        !self.received_end && self.abort.is_none()
     }
 
     /// Ready with bytes in `received`, or with none at a clean end.

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use proptest::prelude::*;
 
-use super::frame::{ACK, FIN, FrameKind, Header, RST, SYN};
+use super::frame::{ACK, FIN, FrameKind, Header, RECALL, RETURN, RST, SYN};
 use super::outbox::Transmit;
 use super::session::{Session, Settings};
 use super::{Budget, OpenError, Role, Traffic, Violation};
@@ -15,7 +15,7 @@ use super::{Budget, OpenError, Role, Traffic, Violation};
 const WINDOW: u32 = 16 * 1024;
 
 fn session(role: Role, budget: &Budget) -> Session {
-    Session::new(Settings { role, first_window: WINDOW, max_streams: 64, budget: budget.clone() })
+    Session::new(Settings { role, first_window: WINDOW, budget: budget.clone() })
 }
 
 impl Session {
@@ -125,7 +125,7 @@ fn amount() -> impl Strategy<Value = usize> {
 
 fn any_frame() -> impl Strategy<Value = Vec<u8>> {
     let kinds = [FrameKind::Data, FrameKind::Data, FrameKind::WindowUpdate, FrameKind::Ping];
-    let flags = prop_oneof![4 => Just(0), 1 => Just(SYN), 1 => 0..16u16];
+    let flags = prop_oneof![4 => Just(0), 1 => Just(SYN), 1 => 0..64u16];
     let value = prop_oneof![30 => 0..9000u32, 1 => any::<u32>()];
     (prop::sample::select(kinds.to_vec()), flags, 1..8u32, value).prop_map(
         |(kind, flags, stream, value)| {
@@ -142,9 +142,10 @@ proptest! {
     fn every_byte_arrives_in_order_and_only_a_finished_stream_ends_cleanly(
         plans in prop::collection::vec(
             (amount(), prop::sample::select(vec![Ending::Finish, Ending::FinishAndLeave, Ending::Leave])), 1..6),
-        schedule in prop::collection::vec((0..4u8, any::<prop::sample::Index>(), amount()), 0..300),
+        schedule in prop::collection::vec((0..5u8, any::<prop::sample::Index>(), amount()), 0..300),
     ) {
-        let budget = Budget::new(1 << 30);
+        // So small that windows are recalled in the middle of transfers.
+        let budget = Budget::new(1 << 19);
         let mut parent = session(Role::Parent, &budget);
         let mut enclave = session(Role::Enclave, &budget);
         let mut transfers: Vec<_> = plans.iter().zip(1..).map(|(&(length, ending), salt): (_, u8)| Transfer {
@@ -161,7 +162,8 @@ proptest! {
                 0 => which.get_mut(&mut transfers).write(&mut parent, limit),
                 1 => which.get_mut(&mut transfers).read(&mut enclave, limit),
                 2 => carry(&mut parent, &mut enclave, limit),
-                _ => carry(&mut enclave, &mut parent, limit),
+                3 => carry(&mut enclave, &mut parent, limit),
+                _ => (0..limit % 200).for_each(|_| enclave.review_windows()),
             }
         }
         for _ in 0..200 {
@@ -233,6 +235,10 @@ fn each_breach_of_the_protocol_is_named() {
         (
             vec![open, Header::window_update(1, 0, u32::MAX)],
             Violation::CreditOverflow { stream: 1 },
+        ),
+        (
+            vec![open, Header::window_update(1, RETURN, WINDOW + 1)],
+            Violation::CreditUnderflow { stream: 1, returned: WINDOW + 1, credit: WINDOW },
         ),
         (vec![Header { value: 2, ..Header::go_away() }], Violation::GoAway { code: 2 }),
     ] {
@@ -319,18 +325,89 @@ fn no_flood_of_clients_makes_our_own_side_look_hostile() {
     }
 }
 
+/// Sends `length` bytes to a reader that keeps up, and returns how many round trips that took.
+fn upload(parent: &mut Session, enclave: &mut Session, id: u32, length: usize) -> usize {
+    static BYTES: [u8; 1 << 16] = [0; _];
+    let mut left = length;
+    let mut round_trips = 0;
+    while left > 0 {
+        while left > 0
+            && let count @ 1.. = write(parent, id, &BYTES[..left.min(BYTES.len())])
+        {
+            left -= count;
+            carry(parent, enclave, usize::MAX);
+        }
+        carry(parent, enclave, usize::MAX);
+        let unread = enclave.find(id).unwrap().unread();
+        enclave.consume(id, unread);
+        settle(parent, enclave);
+        round_trips += 1;
+    }
+    round_trips
+}
+
 #[test]
-fn a_stream_that_the_budget_cannot_cover_is_reset_and_the_link_goes_on() {
-    let mut enclave = session(Role::Enclave, &Budget::new(WINDOW as usize));
-    let opens = [Header::data(1, SYN, 0).encode(), Header::data(3, SYN, 0).encode()];
-    enclave.feed(&opens.concat()).unwrap();
-    let answers = [
-        Header::window_update(1, ACK, 0).encode(),
-        Header::window_update(3, ACK | RST, 0).encode(),
-    ];
-    assert_eq!(enclave.outbox.next(), Some(Transmit::Bytes(&answers.concat())));
-    assert_eq!(enclave.incoming, [1]);
-    assert_eq!(enclave.open(b""), Err(OpenError::NoMemory));
+fn streams_that_have_gone_idle_give_their_windows_back() {
+    let budget = Budget::new(16 << 20);
+    let mut parent = session(Role::Parent, &budget);
+    let mut enclave = session(Role::Enclave, &budget);
+    let upload_anew = |parent: &mut Session, enclave: &mut Session| {
+        let id = parent.open(b"").unwrap();
+        upload(parent, enclave, id, 2 << 20)
+    };
+    let when_empty = upload_anew(&mut parent, &mut enclave);
+    let when_spent = (0..100).map(|_| upload_anew(&mut parent, &mut enclave)).last().unwrap();
+    assert!(when_spent > 4 * when_empty);
+
+    while enclave.needs_review {
+        enclave.review_windows();
+    }
+    let spare = |&id| parent.find(id).unwrap().send_credit.saturating_sub(WINDOW) as usize;
+    let outstanding: usize = enclave.incoming.iter().map(spare).sum();
+    assert!(outstanding > 4 << 20 && budget.reserved() == outstanding);
+    settle(&mut parent, &mut enclave);
+    assert_eq!(budget.reserved(), 0);
+    assert_eq!(upload(&mut parent, &mut enclave, 1, 2 << 20), when_empty);
+}
+
+#[test]
+fn a_recall_grants_nothing_and_a_peer_that_ignores_it_keeps_its_credit() {
+    let (mut parent, mut enclave) = pair();
+    let id = parent.open(b"").unwrap();
+    upload(&mut parent, &mut enclave, id, 2 << 20);
+    while enclave.needs_review {
+        enclave.review_windows();
+    }
+    let recall = Header::window_update(id, RECALL, 0).encode();
+    assert_eq!(enclave.outbox.next(), Some(Transmit::Bytes(&recall)));
+    enclave.outbox.advance(recall.len());
+    let credit = parent.find(id).unwrap().send_credit as usize;
+    assert!(credit > 1 << 20);
+    assert_eq!(upload(&mut parent, &mut enclave, id, credit), 1);
+}
+
+#[test]
+fn a_stream_whose_input_has_ended_reserves_only_what_is_unread() {
+    let budget = Budget::new(1 << 30);
+    let mut parent = session(Role::Parent, &budget);
+    let mut enclave = session(Role::Enclave, &budget);
+    let id = parent.open(b"").unwrap();
+    upload(&mut parent, &mut enclave, id, 2 << 20);
+    assert_eq!(write(&mut parent, id, &[0; 20_000]), 20_000);
+    parent.finish(id).unwrap();
+    settle(&mut parent, &mut enclave);
+    assert_eq!(budget.reserved(), 20_000 - WINDOW as usize);
+}
+
+#[test]
+fn a_spent_budget_refuses_no_stream() {
+    let mut parent = session(Role::Parent, &Budget::new(0));
+    let mut enclave = session(Role::Enclave, &Budget::new(0));
+    for _ in 0..20_000 {
+        let id = parent.open(b"").unwrap();
+        upload(&mut parent, &mut enclave, id, 1);
+    }
+    assert_eq!((enclave.incoming.len(), parent.last_refusal), (20_000, None));
 }
 
 #[test]
@@ -352,7 +429,11 @@ fn bulk_streams_go_round_robin_and_small_messages_pass_them() {
         }
         assert_eq!(write(&mut parent, *small, b"urgent"), 6);
         assert!(parent.outbox.len() < 2 * block.len());
-        carry(&mut parent, &mut session(Role::Enclave, &Budget::new(0)), usize::MAX);
+        while let Some(Transmit::Bytes(bytes)) = parent.outbox.next() {
+            let count = bytes.len();
+            parent.outbox.advance(count);
+        }
+        parent.schedule_writers();
     }
     assert_eq!(order[1..], bulk.repeat(3)[..11]);
 }

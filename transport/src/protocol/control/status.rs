@@ -27,7 +27,7 @@ pub enum Metric {
     Shed,
     /// Requests that wait for the NSM now.
     NsmQueue,
-    /// The process's resident memory, in bytes.
+    /// The resident memory of the runtime and any supervised program, in bytes.
     MemoryUsed,
     /// How many more bytes it could use.
     MemoryAvailable,
