@@ -3,6 +3,8 @@
 use std::net::SocketAddr;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 
 use vestibule_manifest::Manifest;
 use vestibule_transport::WriteCap;
@@ -33,4 +35,6 @@ pub struct Supervised {
     pub manifest_dir: PathBuf,
     /// What a simulated NSM measures of the program.
     pub measured: Vec<Vec<u8>>,
+    /// The program's resident memory in bytes, which the supervisor keeps current.
+    pub memory: Arc<AtomicU64>,
 }

@@ -41,7 +41,6 @@ impl<A: App> Runtime<A> {
         let identity = identity.transpose()?;
         let endpoint = Endpoint::start(nsm, config.claim.clone())?;
 
-        vestibule_transport::raise_descriptor_limit();
         let threads = Workers::start(config.workers).map_err(Error::Workers)?;
         let egress = Egress::new(manifest.egress().clone());
         let health = Health::new(ports.keys().cloned().collect(), config.readiness.clone());

@@ -52,6 +52,7 @@ pub(crate) fn app() -> Router {
         .route("/sleepers", get(async || (Arc::strong_count(&SLEEPERS) - 1).to_string()))
         .route("/ready/{ready}", get(async |Path(ready)| READINESS.set(ready)))
         .route("/log/{count}", get(log))
+        .route("/allocate/{length}", get(async |Path(length)| vec![7_u8; length]))
         .route("/broken", get(broken))
         .route("/panic", get(explode))
 }

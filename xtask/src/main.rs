@@ -41,7 +41,7 @@ enum Task {
     /// Counts the instructions of the link, the relay and verification, and fails if they have grown
     Instructions(instructions::Options),
     /// Holds idle connections, kills either side under traffic, and sends thousands of bad clients
-    Soak,
+    Soak(soak::Options),
     /// Restarts three enclaves in turn under load, with key sync, ACME and peers that must get nothing
     Fleet,
     /// Checks that no two modules of a crate import each other
@@ -63,7 +63,7 @@ fn main() -> ExitCode {
         Task::Kubernetes(options) => kubernetes::run(&options),
         Task::Instructions(options) => instructions::run(&options),
         Task::Imports => imports::run(),
-        Task::Soak => soak::run(),
+        Task::Soak(options) => soak::run(&options),
         Task::Stored(options) => stored::run(&options),
         Task::Peers(options) => peers::run(&options),
     };

@@ -5,9 +5,12 @@ use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use tokio::sync::{Semaphore, watch};
+use vestibule_transport::link::StreamWatch;
 use vestibule_transport::lock;
 
-use super::timeouts::Timeouts;
+use super::budget::{Account, MemoryBudget};
+use super::shedding::{BASE_WEIGHT, Candidate};
+use super::timeouts::{Progress, Timeouts};
 use super::{Limits, Shutdown, Tracker};
 
 const SWEEP_PERIOD: Duration = Duration::from_millis(500);
@@ -20,8 +23,11 @@ pub(crate) struct Limiter {
     /// Set when the runtime fills, to send a status at once. A status that is not full clears it.
     filled: watch::Sender<bool>,
     workers: Vec<Connections>,
-    /// Set while the memory guard aborts connections, so that new ones are refused.
-    pub(super) is_short_of_memory: AtomicBool,
+    pub(crate) budget: Arc<MemoryBudget>,
+    /// One for each worker.
+    pub(crate) accounts: Vec<Arc<Account>>,
+    /// Set while memory is short and no connection holds much, so that new ones are refused.
+    is_short_of_memory: AtomicBool,
     pub(crate) metrics: Metrics,
 }
 
@@ -42,8 +48,11 @@ struct Connections(Mutex<Vec<(Weak<Tracker>, Timeouts)>>);
 impl Limiter {
     pub(crate) fn new(mut limits: Limits, workers: usize) -> Self {
         limits.connections = limits.connections.min(Semaphore::MAX_PERMITS);
+        let budget = Arc::new(MemoryBudget::new(limits.memory, workers));
         Self {
             limits,
+            accounts: (0..workers).map(|_| Arc::new(Account::new(budget.clone()))).collect(),
+            budget,
             permits: Arc::new(Semaphore::new(limits.connections)),
             filled: watch::Sender::new(false),
             workers: std::iter::repeat_with(Connections::default).take(workers).collect(),
@@ -53,16 +62,21 @@ impl Limiter {
     }
 
     /// Takes a new connection, unless that is one too many. `closing` is set when it should drain.
-    pub(crate) fn admit(&self, worker: usize, closing: &Arc<AtomicBool>) -> Option<Arc<Tracker>> {
+    pub(crate) fn admit(
+        &self,
+        worker: usize,
+        closing: &Arc<AtomicBool>,
+        stream: Option<StreamWatch>,
+    ) -> Option<Arc<Tracker>> {
         let permit = self.permits.clone().try_acquire_owned().ok();
-        if self.is_full() {
-            self.filled.send_if_modified(|filled| !std::mem::replace(filled, true));
-        }
+        self.report_if_full();
         let Some(permit) = permit.filter(|_| !self.is_short_of_memory.load(Relaxed)) else {
             self.metrics.refused.fetch_add(1, Relaxed);
             return None;
         };
-        let tracker = Arc::new(Tracker::new(permit, closing.clone()));
+        let account = self.accounts[worker].clone();
+        account.charge(BASE_WEIGHT);
+        let tracker = Arc::new(Tracker::new(permit, closing.clone(), account, stream));
         lock(&self.workers[worker].0).push((Arc::downgrade(&tracker), Timeouts::default()));
         Some(tracker)
     }
@@ -79,6 +93,22 @@ impl Limiter {
 
     fn is_full(&self) -> bool {
         self.permits.available_permits() == 0 || self.is_short_of_memory.load(Relaxed)
+    }
+
+    fn report_if_full(&self) {
+        if self.is_full() {
+            self.filled.send_if_modified(|filled| !std::mem::replace(filled, true));
+        }
+    }
+
+    pub(super) fn set_short_of_memory(&self, is_short: bool) {
+        self.is_short_of_memory.store(is_short, Relaxed);
+        self.report_if_full();
+    }
+
+    /// All that the workers have ever charged.
+    pub(super) fn charged(&self) -> u64 {
+        self.accounts.iter().map(|account| account.charged.load(Relaxed)).sum()
     }
 
     /// Changes when the runtime fills, once for each time that it has been reported not to be full.
@@ -113,7 +143,9 @@ impl Limiter {
             tokio::time::sleep(SWEEP_PERIOD).await;
             lock(&self.workers[worker].0).retain_mut(|(tracker, timeouts)| {
                 let Some(tracker) = tracker.upgrade() else { return false };
-                if let Some(how) = timeouts.observe(tracker.activity(), SWEEP_PERIOD, &self.limits)
+                let activity = tracker.activity();
+                tracker.review_output(activity.written != timeouts.last.written);
+                if let Some(how) = timeouts.observe(activity, SWEEP_PERIOD, &self.limits)
                     && tracker.shut_down(how)
                     && how == Shutdown::Abort
                 {
@@ -124,13 +156,26 @@ impl Limiter {
         }
     }
 
-    /// Each connection, with whether it moved nothing between the last two sweeps.
-    pub(super) fn list(&self) -> Vec<(Arc<Tracker>, bool)> {
+    /// The connections that have not been aborted yet.
+    pub(super) fn candidates(&self) -> Vec<Candidate<Weak<Tracker>>> {
+        let open = self.list().into_iter();
+        let open = open.filter(|(tracker, _)| tracker.shutdown() != Some(Shutdown::Abort));
+        open.map(|(tracker, progress)| Candidate {
+            connection: Arc::downgrade(&tracker),
+            held: tracker.held(),
+            progress,
+        })
+        .collect()
+    }
+
+    fn list(&self) -> Vec<(Arc<Tracker>, Progress)> {
         let mut all = Vec::new();
         for worker in &self.workers {
-            all.extend(lock(&worker.0).iter().filter_map(|(tracker, timeouts)| {
-                Some((tracker.upgrade()?, timeouts.is_stalled()))
-            }));
+            all.extend(
+                lock(&worker.0).iter().filter_map(|(tracker, timeouts)| {
+                    Some((tracker.upgrade()?, timeouts.progress()))
+                }),
+            );
         }
         all
     }
@@ -145,7 +190,7 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn the_sweep_closes_a_silent_connection_and_aborts_one_that_then_stays() {
         let limiter = Arc::new(Limiter::new(Limits::default(), 1));
-        let tracker = limiter.admit(0, &Arc::default()).unwrap();
+        let tracker = limiter.admit(0, &Arc::default(), None).unwrap();
         tokio::spawn(limiter.clone().sweep(0));
         let start = Instant::now();
         for (how, seconds) in [(Shutdown::Graceful, 75), (Shutdown::Abort, 105)] {

@@ -11,9 +11,13 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use vestibule_transport::link::Stream;
 use vestibule_transport::{Kind, Socket};
 
-use super::{Shutdown, Tracker};
+use super::{Gate, Shutdown, Tracker};
 
 pub(crate) const ABORTED: &str = "the connection was cut by a time-out, or to free memory";
+
+/// What a read is charged beyond its bytes, for the buffers and the state that it makes TLS and
+/// hyper allocate.
+const READ_OVERHEAD: u64 = 4096;
 
 /// What a client's bytes arrive on.
 pub(crate) trait ClientSocket: AsyncRead + AsyncWrite + Unpin + Send + 'static {
@@ -48,10 +52,10 @@ impl ClientSocket for Socket {
     }
 }
 
-#[derive(Debug)]
 pub(crate) struct Metered<T: ClientSocket> {
     io: T,
     tracker: Arc<Tracker>,
+    read_gate: Gate,
     is_shut_down: bool,
     /// An app that takes over an upgraded connection ends it by dropping it, as it would a socket.
     /// The supervisor drops one only when the program's end has been cut.
@@ -70,7 +74,7 @@ impl<T: ClientSocket> Drop for Metered<T> {
 
 impl<T: ClientSocket> Metered<T> {
     pub(crate) fn new(io: T, tracker: Arc<Tracker>, drop_ends_upgrade: bool) -> Self {
-        Self { io, tracker, is_shut_down: false, drop_ends_upgrade }
+        Self { io, tracker, read_gate: Gate::default(), is_shut_down: false, drop_ends_upgrade }
     }
 
     /// After an upgrade no task of ours is left to end the connection, so the app's reads and writes fail.
@@ -104,9 +108,12 @@ impl<T: ClientSocket> AsyncRead for Metered<T> {
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
         self.check_abort(&self.tracker.reader, cx)?;
+        let this = &mut *self;
+        ready!(this.tracker.account.poll_ready(&mut this.read_gate, cx));
         let before = buffer.filled().len();
         ready!(Pin::new(&mut self.io).poll_read(cx, buffer))?;
         let bytes = &buffer.filled()[before..];
+        self.tracker.account.charge(READ_OVERHEAD + bytes.len() as u64);
         if self.tracker.read.fetch_add(bytes.len() as u64, Relaxed) == 0
             && bytes.starts_with(b"PRI ")
         {

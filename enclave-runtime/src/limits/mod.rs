@@ -1,19 +1,28 @@
 //! Keeps connections within their limits.
 //!
 //! Each connection counts what it does in a [`Tracker`]. Twice a second its worker looks at them
-//! all and applies the time-outs, so a request sets no timer and reads no clock. When memory runs
-//! low, the same counts say which connections to abort.
+//! all and applies the time-outs, so a request sets no timer and reads no clock. What connections
+//! take is charged to a memory budget. As that runs low their output is held back, and when it is
+//! spent the same counts tell the guard which to abort.
 
+mod budget;
 mod connections;
-pub(crate) mod memory;
+pub(crate) mod guard;
+mod meminfo;
 mod metered;
+mod output;
+mod shedding;
 mod timeouts;
 mod tracker;
+mod trim;
 
 use std::time::Duration;
 
+pub(crate) use self::budget::Gate;
 pub(crate) use self::connections::Limiter;
 pub(crate) use self::metered::{ABORTED, ClientSocket, Metered};
+pub(crate) use self::output::InFlight;
+pub(crate) use self::shedding::FullLink;
 pub(crate) use self::timeouts::Shutdown;
 pub(crate) use self::tracker::Tracker;
 
@@ -33,7 +42,8 @@ pub struct Limits {
     pub header_size: u32,
     /// The memory of the whole process, where that is less than the machine has.
     ///
-    /// Near this or the machine's limit, the connections that hold the most are cut.
+    /// Near this or the machine's limit, output is held back, and then the connections that hold
+    /// the most are cut.
     pub memory: Option<u64>,
     /// The time for a stream's header, and again for the TLS handshake. 10 s by default.
     pub handshake_timeout: Duration,

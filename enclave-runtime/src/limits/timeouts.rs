@@ -8,6 +8,10 @@ use super::Limits;
 /// this long is closed, which could cross a request only if it spoke at that very moment.
 const CLOSING_KEEP_ALIVE: Duration = Duration::from_secs(2);
 
+/// A connection that moves this much in each of two sweeps is making steady progress.
+const STEADY_BYTES: u64 = 16 * 1024;
+const STEADY_SWEEPS: u8 = 2;
+
 /// How a connection is told to end.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Shutdown {
@@ -36,9 +40,19 @@ pub(super) enum Protocol {
     Upgraded,
 }
 
+/// What a connection moved between the last sweeps.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Progress {
+    Stalled,
+    /// A little, or it has only begun.
+    Unknown,
+    Steady,
+}
+
 #[derive(Debug, Default)]
 pub(super) struct Timeouts {
-    last: Activity,
+    pub(super) last: Activity,
+    steady_sweeps: u8,
     /// Since a byte last moved.
     idle: Duration,
     /// Since the connection was last busy.
@@ -48,8 +62,12 @@ pub(super) struct Timeouts {
 }
 
 impl Timeouts {
-    pub(super) fn is_stalled(&self) -> bool {
-        !self.idle.is_zero()
+    pub(super) fn progress(&self) -> Progress {
+        match self.steady_sweeps {
+            STEADY_SWEEPS.. => Progress::Steady,
+            _ if self.idle.is_zero() => Progress::Unknown,
+            _ => Progress::Stalled,
+        }
     }
 
     /// Takes what the connection has done by now, `period` after the last call.
@@ -63,6 +81,8 @@ impl Timeouts {
         let has_read = now.read != last.read;
         let has_written = now.written != last.written;
         self.idle = if has_read || has_written { Duration::ZERO } else { self.idle + period };
+        let is_steady = (now.read - last.read) + (now.written - last.written) >= STEADY_BYTES;
+        self.steady_sweeps = if is_steady { self.steady_sweeps.saturating_add(1) } else { 0 };
         if now.is_busy || has_written {
             self.waiting = Duration::ZERO;
             self.in_head = None;

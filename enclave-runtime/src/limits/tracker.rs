@@ -6,11 +6,26 @@ use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64};
 use std::task::Waker;
 
 use atomic_waker::AtomicWaker;
-use tokio::sync::OwnedSemaphorePermit;
+use tokio::sync::{Notify, OwnedSemaphorePermit};
+use vestibule_transport::link::StreamWatch;
 
+use super::budget::{Account, Pressure};
 use super::timeouts::{Activity, Protocol, Shutdown};
 
 const KIB: u64 = 1024;
+
+/// What hyper keeps for a request, and for each of its headers.
+const REQUEST_WEIGHT: u64 = 8 * KIB;
+const HEADER_WEIGHT: u64 = 128;
+
+/// What TLS keeps for a socket that takes no more.
+const BLOCKED_WEIGHT: u64 = 64 * KIB;
+
+/// An app is assumed to keep no more than this of what its connection has read.
+const MOST_UNSETTLED: u64 = 2048 * KIB;
+
+/// Under high pressure, a connection makes no more output while this much waits to be sent.
+const OUTPUT_LIMIT: u64 = 64 * KIB;
 
 /// Shared by a connection's task, its socket and its requests. It holds the connection's permit
 /// until the last of them is gone.
@@ -18,10 +33,18 @@ const KIB: u64 = 1024;
 pub(crate) struct Tracker {
     _permit: OwnedSemaphorePermit,
     closing: Arc<AtomicBool>,
+    pub(super) account: Arc<Account>,
+    /// Its stream, if it came on a link.
+    stream: Option<StreamWatch>,
     pub(super) read: AtomicU64,
     pub(super) written: AtomicU64,
     /// How much of what was read has surely been dealt with.
     settled: AtomicU64,
+    /// The replies' bytes that hyper holds.
+    unsent: AtomicU64,
+    /// How much of that the client has left for a whole sweep.
+    stuck: AtomicU64,
+    output_drained: Notify,
     pub(super) write_blocked: AtomicBool,
     requests: AtomicU64,
     http2: AtomicBool,
@@ -32,18 +55,21 @@ pub(crate) struct Tracker {
     pub(super) writer: AtomicWaker,
 }
 
-/// A request, from its head until the last of its response has been produced.
-#[derive(Debug)]
-pub(crate) struct InFlight(Arc<Tracker>);
-
 impl Tracker {
-    /// What a connection holds while it does nothing.
-    pub(super) const BASE_WEIGHT: u64 = 32 * KIB;
-
-    pub(super) fn new(permit: OwnedSemaphorePermit, closing: Arc<AtomicBool>) -> Self {
+    pub(super) fn new(
+        permit: OwnedSemaphorePermit,
+        closing: Arc<AtomicBool>,
+        account: Arc<Account>,
+        stream: Option<StreamWatch>,
+    ) -> Self {
         Self {
             _permit: permit,
             closing,
+            account,
+            stream,
+            unsent: 0.into(),
+            stuck: 0.into(),
+            output_drained: Notify::new(),
             read: 0.into(),
             written: 0.into(),
             settled: 0.into(),
@@ -57,10 +83,20 @@ impl Tracker {
         }
     }
 
-    pub(crate) fn begin_request(self: &Arc<Self>, version: http::Version) -> InFlight {
+    pub(super) fn begin_request(&self, version: http::Version, headers: usize) {
         self.http2.store(version == http::Version::HTTP_2, Relaxed);
         self.requests.fetch_add(1, Relaxed);
-        InFlight(self.clone())
+        self.account.charge(REQUEST_WEIGHT + headers as u64 * HEADER_WEIGHT);
+    }
+
+    pub(super) fn end_request(&self) {
+        if self.requests.fetch_sub(1, Relaxed) == 1 {
+            self.settle();
+        }
+    }
+
+    pub(super) fn is_closing(&self) -> bool {
+        self.closing.load(Relaxed)
     }
 
     /// Its ALPN or its first bytes say so, before any request does.
@@ -107,7 +143,7 @@ impl Tracker {
             read: self.read.load(Relaxed),
             written: self.written.load(Relaxed),
             is_busy: self.requests.load(Relaxed) > 0 || self.write_blocked.load(Relaxed),
-            is_closing: self.closing.load(Relaxed),
+            is_closing: self.is_closing(),
             protocol: match (self.is_upgraded(), self.is_http2()) {
                 (true, _) => Protocol::Upgraded,
                 (false, true) => Protocol::Http2,
@@ -116,32 +152,95 @@ impl Tracker {
         }
     }
 
-    /// A guess at the memory that the connection holds: what it has read for requests that are
-    /// not over, and what it has yet to write.
-    pub(super) fn weight(&self) -> u64 {
+    /// A guess at what the connection holds beyond what any does: input that is unread or belongs
+    /// to requests that are not over, output that is unsent, and requests past the first.
+    pub(super) fn held(&self) -> u64 {
+        let unread = self.stream.as_ref().map_or(0, StreamWatch::unread) as u64;
         let unsettled = self.read.load(Relaxed).saturating_sub(self.settled.load(Relaxed));
-        let unsent = if self.write_blocked.load(Relaxed) { 128 * KIB } else { 0 };
-        let each_request = if self.is_http2() { 32 * KIB } else { 4 * KIB };
-        let requests = self.requests.load(Relaxed) * each_request;
-        Self::BASE_WEIGHT + unsettled.min(2048 * KIB) + unsent + requests
+        let blocked = if self.write_blocked.load(Relaxed) { BLOCKED_WEIGHT } else { 0 };
+        let requests = self.requests.load(Relaxed).saturating_sub(1) * REQUEST_WEIGHT;
+        unread + unsettled.min(MOST_UNSETTLED) + self.unsent.load(Relaxed) + blocked + requests
     }
 
     pub(super) fn settle(&self) {
         self.settled.store(self.read.load(Relaxed), Relaxed);
     }
-}
 
-impl InFlight {
-    /// Whether the client should be told to go elsewhere after this request.
-    pub(crate) fn is_last(&self) -> bool {
-        self.0.closing.load(Relaxed)
+    pub(super) fn add_unsent(&self, weight: u64) {
+        self.unsent.fetch_add(weight, Relaxed);
+        self.account.charge(weight);
+    }
+
+    pub(super) fn remove_unsent(&self, weight: u64) {
+        let was_over = self.is_over_output_limit();
+        self.unsent.fetch_sub(weight, Relaxed);
+        if was_over && !self.is_over_output_limit() {
+            self.output_drained.notify_waiters();
+        }
+    }
+
+    fn is_over_output_limit(&self) -> bool {
+        self.unsent.load(Relaxed) >= self.stuck.load(Relaxed) + OUTPUT_LIMIT
+    }
+
+    /// Output that went nowhere for a whole sweep stops counting toward the limit: an HTTP/2 client
+    /// may leave one reply unread until it has another.
+    pub(super) fn review_output(&self, has_written: bool) {
+        let unsent = self.unsent.load(Relaxed);
+        let stuck = if has_written { unsent.min(self.stuck.load(Relaxed)) } else { unsent };
+        self.stuck.store(stuck, Relaxed);
+        if unsent > 0 {
+            self.output_drained.notify_waiters();
+        }
+    }
+
+    pub(super) fn may_produce(&self) -> bool {
+        let budget = &self.account.budget;
+        !budget.is_at(Pressure::High)
+            || !(budget.is_at(Pressure::Critical) || self.is_over_output_limit())
+    }
+
+    pub(super) async fn until_may_produce(self: Arc<Self>) {
+        loop {
+            self.account.budget.clone().relieved().await;
+            let drained = self.output_drained.notified();
+            if self.may_produce() {
+                return;
+            }
+            if self.is_over_output_limit() {
+                drained.await;
+            }
+        }
     }
 }
 
-impl Drop for InFlight {
-    fn drop(&mut self) {
-        if self.0.requests.fetch_sub(1, Relaxed) == 1 {
-            self.0.settle();
-        }
+#[cfg(test)]
+mod tests {
+    use std::pin::pin;
+    use std::task::Context;
+
+    use super::*;
+    use crate::limits::{Limiter, Limits};
+
+    #[test]
+    fn under_pressure_output_waits_for_earlier_output_unless_that_is_stuck() {
+        let limiter = Limiter::new(Limits::default(), 1);
+        let tracker = limiter.admit(0, &Arc::default(), None).unwrap();
+        let cx = &mut Context::from_waker(Waker::noop());
+        tracker.add_unsent(OUTPUT_LIMIT);
+        assert!(tracker.may_produce());
+        limiter.budget.set_pressure(Pressure::High);
+
+        let mut waiting = pin!(tracker.clone().until_may_produce());
+        assert!(waiting.as_mut().poll(cx).is_pending());
+        tracker.remove_unsent(1);
+        assert!(waiting.poll(cx).is_ready());
+
+        tracker.add_unsent(OUTPUT_LIMIT);
+        let mut waiting = pin!(tracker.clone().until_may_produce());
+        tracker.review_output(true);
+        assert!(waiting.as_mut().poll(cx).is_pending());
+        tracker.review_output(false);
+        assert!(waiting.poll(cx).is_ready());
     }
 }

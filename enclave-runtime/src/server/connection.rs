@@ -10,7 +10,7 @@ use std::task::Poll;
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use hyper_util::server::conn::auto;
 use vestibule_attest::server::Session;
-use vestibule_transport::link::{self, Budget};
+use vestibule_transport::link::{self, Budget, StreamWatch};
 use vestibule_transport::relay::Relay;
 use vestibule_transport::{Socket, lock, proxy_protocol};
 
@@ -32,7 +32,7 @@ const HTTP2_SEND_BUFFER: usize = 128 * 1024;
 /// What one worker's connections share.
 pub(super) struct Worker<A> {
     pub(super) state: Arc<State>,
-    index: usize,
+    pub(super) index: usize,
     /// The lock is held only to clone the app, so that it need not be `Sync`. `None` while it starts.
     pub(super) app: Mutex<Option<A>>,
     http: auto::Builder<TokioExecutor>,
@@ -59,8 +59,12 @@ impl<A: App> Worker<A> {
         &self.state.workers[self.index]
     }
 
-    pub(super) fn admit(&self, closing: &Arc<AtomicBool>) -> Option<Arc<Tracker>> {
-        self.state.limiter.admit(self.index, closing)
+    pub(super) fn admit(
+        &self,
+        closing: &Arc<AtomicBool>,
+        stream: Option<StreamWatch>,
+    ) -> Option<Arc<Tracker>> {
+        self.state.limiter.admit(self.index, closing, stream)
     }
 
     /// Serves a client that has a socket of its own, on raw VSOCK or the direct listener.
@@ -70,7 +74,9 @@ impl<A: App> Worker<A> {
         port: Option<u16>,
         has_proxy_header: bool,
     ) {
-        let Some(tracker) = self.admit(&self.state.closing) else {
+        let admitted = self.state.has_descriptors_after(&socket);
+        let Some(tracker) = admitted.then(|| self.admit(&self.state.closing, None)).flatten()
+        else {
             let _ = socket.reset_unless_finished();
             return;
         };

@@ -16,7 +16,7 @@ use super::health::Phase;
 use super::open_links::OpenLink;
 use crate::App;
 use crate::boxed::BoxError;
-use crate::limits::Tracker;
+use crate::limits::{Gate, Tracker};
 
 /// Enough for two proxies of 128 workers, one taking over from the other.
 const MAX_LINKS: usize = 256;
@@ -59,7 +59,13 @@ async fn serve<A: App>(worker: Arc<Worker<A>>, socket: Socket) -> Result<(), Lin
     let closing = Arc::new(AtomicBool::new(false));
     // A link that opens in a drain is never ready. It is there for the last requests' egress.
     let takes_clients = state.health.phase() < Phase::Draining;
-    let driver = tokio::spawn(driver.run(acceptor(worker, link.clone(), closing.clone())));
+    let account = state.limiter.accounts[worker.index].clone();
+    let mut gate = Gate::default();
+    let accept = acceptor(worker, link.clone(), closing.clone());
+    let driver = tokio::spawn(driver.run_throttled(accept, move |cx, received| {
+        account.charge(received as u64);
+        account.poll_ready(&mut gate, cx)
+    }));
     state.links.add(OpenLink { link: link.clone(), driver: driver.abort_handle(), takes_clients });
     tokio::select! {
         () = link.retiring() => {}
@@ -84,8 +90,9 @@ fn acceptor<A: App>(
     closing: Arc<AtomicBool>,
 ) -> impl FnMut(Stream) {
     let mut first = Some(Entry::First { link, closing: closing.clone() });
-    move |stream| {
-        let entry = first.take().or_else(|| worker.admit(&closing).map(Entry::Admitted));
+    move |stream: Stream| {
+        let admit = || worker.admit(&closing, Some(stream.watch())).map(Entry::Admitted);
+        let entry = first.take().or_else(admit);
         let Some(entry) = entry else { return };
         let worker = worker.clone();
         tokio::spawn(async move {
@@ -105,7 +112,8 @@ async fn serve_stream<A: App>(
     let (client, port, tracker) = match (header, entry) {
         (Ingress { client, port }, Entry::Admitted(tracker)) => (client, port, tracker),
         (Ingress { client, port }, Entry::First { closing, .. }) => {
-            (client, port, worker.admit(&closing).ok_or("the connection limit is reached")?)
+            let tracker = worker.admit(&closing, Some(stream.watch()));
+            (client, port, tracker.ok_or("the connection limit is reached")?)
         }
         (Control, Entry::First { link, .. }) => {
             return Ok(Box::pin(control::serve(&worker.state, &link, stream)).await?);

@@ -35,8 +35,9 @@ pub(crate) use self::ports::Ports;
 pub(crate) use self::state::State;
 use crate::{App, Error};
 
-/// What the runtime may promise to the parent's streams. It is used only while the app is behind.
-const BUDGET: usize = 256 * 1024 * 1024;
+/// The windows of the parent's streams may grow into an eighth of the memory, up to this. It is used
+/// only while the app is behind.
+const LARGEST_BUDGET: usize = 128 * 1024 * 1024;
 
 /// A runtime that is serving.
 ///
@@ -63,7 +64,8 @@ impl<A: App> Starting<A> {
     pub(crate) fn new(state: State, threads: Workers, bound: Listeners) -> Result<Self, Error> {
         let state = Arc::new(state);
         state.enforce_limits(&threads).map_err(Error::cannot("start the memory guard"))?;
-        let budget = Budget::new(BUDGET);
+        let memory = state.limiter.budget.total().and_then(|total| usize::try_from(total).ok());
+        let budget = Budget::new(LARGEST_BUDGET.min(memory.unwrap_or(usize::MAX) / 8));
         let worker = |index| Arc::new(Worker::new(state.clone(), index, budget.clone()));
         let workers: Arc<[_]> = (0..threads.handles().len()).map(worker).collect();
 

@@ -7,8 +7,7 @@ use tokio::task::AbortHandle;
 use vestibule_transport::link::Link;
 use vestibule_transport::lock;
 
-/// A link with this much unwritten has a parent that does not read.
-const HEAVY_LINK: usize = 256 * 1024;
+use crate::limits::FullLink;
 
 #[derive(Default)]
 pub(super) struct OpenLinks {
@@ -35,11 +34,16 @@ impl OpenLinks {
         lock(&self.links).iter().all(|open| !open.takes_clients || open.link.has_retired())
     }
 
-    /// Ends the links whose parent does not read, and says whether there were any.
-    pub(super) fn abort_heavy(&self) -> bool {
-        let links = lock(&self.links);
-        let heavy = links.iter().filter(|open| open.link.backlog() > HEAVY_LINK);
-        heavy.inspect(|open| open.driver.abort()).count() > 0
+    /// The links whose socket is full, each with the handle that ends it.
+    pub(super) fn full(&self) -> Vec<FullLink<AbortHandle>> {
+        let describe = |open: &OpenLink| {
+            Some(FullLink {
+                stalled_for: open.link.stalled_for()?,
+                backlog: open.link.backlog() as u64,
+                link: open.driver.clone(),
+            })
+        };
+        lock(&self.links).iter().filter_map(describe).collect()
     }
 
     /// Counts a control stream until the result is dropped.

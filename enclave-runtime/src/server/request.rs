@@ -1,8 +1,11 @@
 //! One request: to one of the runtime's own routes, or to the app.
 
+use std::future::poll_fn;
+use std::pin::pin;
 use std::sync::Arc;
+use std::task::ready;
 
-use bytes::Bytes;
+use bytes::Buf;
 use http::header::CONNECTION;
 use http::{HeaderValue, Request, Response, StatusCode, Version};
 use http_body_util::{BodyExt, Either, Full};
@@ -13,7 +16,7 @@ use super::client::Client;
 use super::hooks::Hooks;
 use crate::App;
 use crate::boxed::BoxError;
-use crate::limits::Tracker;
+use crate::limits::{InFlight, Tracker};
 
 /// A named type, since a boxed error here defeats the compiler's proof that our tasks are `Send`.
 #[derive(Debug, thiserror::Error)]
@@ -27,10 +30,11 @@ pub(super) fn answer<A: App>(
     session: &Session,
     client: Client,
     tracker: &Arc<Tracker>,
-) -> impl Future<Output = Result<Response<impl Body<Data = Bytes, Error = AppError> + use<A>>, AppError>>
-+ use<A> {
+) -> impl Future<
+    Output = Result<Response<impl Body<Data: Buf + Send, Error = AppError> + use<A>>, AppError>,
+> + use<A> {
     let version = request.version();
-    let in_flight = tracker.begin_request(version);
+    let mut in_flight = InFlight::begin(tracker, &request);
     let destination = match hooks.routes.iter().find(|(path, _)| *path == request.uri().path()) {
         Some((_, route)) => Either::Right(route(request.into_parts().0, session.clone())),
         None => {
@@ -39,8 +43,16 @@ pub(super) fn answer<A: App>(
         }
     };
     async move {
+        poll_fn(|cx| in_flight.poll_may_produce(cx)).await;
         let mut response = match destination {
-            Either::Left(app) => app.await.map_err(AppError)?.map(Either::Left),
+            Either::Left(app) => {
+                let mut app = pin!(app);
+                let answered = poll_fn(|cx| {
+                    ready!(in_flight.poll_may_continue(cx));
+                    app.as_mut().poll(cx)
+                });
+                answered.await.map_err(AppError)?.map(Either::Left)
+            }
             Either::Right(route) => route.await.map(|body| Either::Right(Full::new(body))),
         };
         if in_flight.is_last()
@@ -49,12 +61,6 @@ pub(super) fn answer<A: App>(
         {
             response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
         }
-        // The closure carries `in_flight`, so the request lasts as long as its body.
-        Ok(response.map(|body| {
-            body.map_err(move |error| {
-                let _ = &in_flight;
-                AppError(error)
-            })
-        }))
+        Ok(response.map(|body| in_flight.meter(body.map_err(AppError))))
     }
 }

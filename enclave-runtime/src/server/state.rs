@@ -1,20 +1,24 @@
 //! What all of a server's workers share, and the status that the parent is sent of it.
 
+use std::os::fd::{AsFd, AsRawFd};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::{io, thread};
 
 use vestibule_attest::server::{self as attestation, Endpoint};
 use vestibule_transport::protocol::control::{Metric, Status};
-use vestibule_transport::{Counters, Workers};
+use vestibule_transport::{Counters, Socket, Workers};
 
 use super::health::Health;
 use super::hooks::Hooks;
 use super::open_links::OpenLinks;
 use super::ports::Ports;
 use crate::config::Config;
-use crate::limits::{Limiter, memory};
+use crate::limits::{Limiter, guard};
 use crate::{Egress, logs};
+
+/// Descriptors that clients may not use up: for links, which bring control streams, and for the app.
+const SPARE_DESCRIPTORS: u64 = 1024;
 
 pub(crate) struct State {
     pub(super) ports: Ports,
@@ -26,6 +30,9 @@ pub(crate) struct State {
     pub(super) links: Arc<OpenLinks>,
     pub(super) workers: Vec<WorkerMetrics>,
     pub(super) is_supervisor: bool,
+    program_memory: Arc<AtomicU64>,
+    /// Clients' sockets have lower numbers than this.
+    client_descriptors: u64,
     /// Set when raw and direct connections should drain. Each link has a flag of its own.
     pub(super) closing: Arc<AtomicBool>,
     /// The connections that were open when a drain's time ran out, or when the server stopped.
@@ -49,6 +56,7 @@ impl State {
         mut hooks: Hooks,
         workers: usize,
     ) -> Self {
+        let descriptors = vestibule_transport::raise_descriptor_limit();
         let for_route = endpoint.clone();
         hooks.routes.push((
             attestation::PATH,
@@ -67,6 +75,12 @@ impl State {
             links: Arc::default(),
             workers: std::iter::repeat_with(WorkerMetrics::default).take(workers).collect(),
             is_supervisor: config.supervised.is_some(),
+            program_memory: config
+                .supervised
+                .as_ref()
+                .map(|it| it.memory.clone())
+                .unwrap_or_default(),
+            client_descriptors: descriptors - SPARE_DESCRIPTORS.min(descriptors / 4),
             closing: Arc::default(),
             undrained: 0.into(),
         }
@@ -79,8 +93,18 @@ impl State {
         }
         let limiter = Arc::downgrade(&self.limiter);
         let links = self.links.clone();
-        let guard = move || memory::guard(&limiter, || links.abort_heavy());
+        let guard = move || guard::run(&limiter, || links.full());
         thread::Builder::new().name("memory".into()).spawn(guard).map(drop)
+    }
+
+    /// Whether a new client leaves the spare descriptors free. Its own was the lowest that was.
+    pub(super) fn has_descriptors_after(&self, client: &Socket) -> bool {
+        let number = client.as_fd().as_raw_fd().unsigned_abs();
+        let has_spare = u64::from(number) < self.client_descriptors;
+        if !has_spare {
+            self.limiter.metrics.refused.fetch_add(1, Relaxed);
+        }
+        has_spare
     }
 
     pub(super) fn status(&self) -> Status {
@@ -95,17 +119,16 @@ impl State {
 
     fn status_with(&self, connections: u64) -> Status {
         let limits = &self.limiter.metrics;
-        let sum = |read: fn(&WorkerMetrics) -> u64| self.workers.iter().map(read).sum::<u64>();
         let mut status = Status::new(self.health.is_ready(), |metric| match metric {
-            Metric::Requests => sum(|worker| worker.requests.load(Relaxed)),
+            Metric::Requests => self.workers.iter().map(|it| it.requests.load(Relaxed)).sum(),
             Metric::Connections => connections,
-            Metric::Refused => {
-                limits.refused.load(Relaxed) + sum(|worker| worker.transport.refused_streams())
-            }
+            Metric::Refused => limits.refused.load(Relaxed),
             Metric::TimedOut => limits.timed_out.load(Relaxed),
             Metric::Shed => limits.shed.load(Relaxed),
             Metric::NsmQueue => self.endpoint.queued() as u64,
-            Metric::MemoryUsed => limits.memory_used.load(Relaxed),
+            Metric::MemoryUsed => {
+                limits.memory_used.load(Relaxed) + self.program_memory.load(Relaxed)
+            }
             Metric::MemoryAvailable => limits.memory_available.load(Relaxed),
             Metric::LogsDropped => logs::dropped(),
         });

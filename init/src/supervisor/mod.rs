@@ -3,6 +3,7 @@
 mod headers;
 mod http_proxy;
 mod listening;
+mod memory;
 mod origin;
 mod program;
 mod reverse_proxy;
@@ -10,6 +11,8 @@ mod seccomp;
 mod upstream;
 
 use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
 use enclave_runtime::supervisor::{self as runtime, Supervised, loopback};
@@ -53,7 +56,9 @@ async fn supervise(
     isolation: &Isolation,
 ) -> Result<Exit, BoxError> {
     let readiness = Readiness::new(false);
-    let booted = builder(cli, manifest, &launch)?.readiness(readiness.clone()).boot()?;
+    let program_memory = Arc::<AtomicU64>::default();
+    let builder = builder(cli, manifest, &launch, program_memory.clone())?;
+    let booted = builder.readiness(readiness.clone()).boot()?;
     let dialer = Dialer::new(booted.egress());
     let mut server = booted.start(ReverseProxy::new(manifest))?;
     let workers = runtime::workers(&server);
@@ -74,6 +79,7 @@ async fn supervise(
     let exit = tokio::select! {
         exit = wait_for_exit(&mut program, &mut server, &readiness) => exit?,
         never = listening::set_ready_when_it_listens(manifest, &readiness) => match never {},
+        never = memory::follow(&program_memory) => match never {},
     };
     tracing::debug!("{exit}");
     program.clean_up().await;
@@ -87,7 +93,12 @@ async fn supervise(
     Ok(exit)
 }
 
-fn builder(cli: &Cli, manifest: &Manifest, launch: &Launch<'_>) -> Result<Builder, BoxError> {
+fn builder(
+    cli: &Cli,
+    manifest: &Manifest,
+    launch: &Launch<'_>,
+    memory: Arc<AtomicU64>,
+) -> Result<Builder, BoxError> {
     let mut limits = Limits::default();
     limits.drain_timeout = cli.drain_timeout;
     let mut builder = enclave_runtime::builder().manifest(manifest.clone());
@@ -101,6 +112,7 @@ fn builder(cli: &Cli, manifest: &Manifest, launch: &Launch<'_>) -> Result<Builde
     let supervised = Supervised {
         manifest_dir: cli.manifest.parent().unwrap_or(Path::new("")).to_owned(),
         measured: if is_simulated { launch.measured()? } else { Vec::new() },
+        memory,
     };
     Ok(runtime::supervise(builder, supervised))
 }

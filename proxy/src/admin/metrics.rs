@@ -151,7 +151,7 @@ fn describe(metric: Metric) -> (&'static str, &'static str, MetricType) {
         Metric::TimedOut => ("connections_timed_out", "Connections cut by a time-out.", Counter),
         Metric::Shed => ("connections_shed", "Connections cut to free memory.", Counter),
         Metric::NsmQueue => ("nsm_queue", "Requests that wait for the NSM.", Gauge),
-        Metric::MemoryUsed => ("memory_used_bytes", "The runtime's resident memory.", Gauge),
+        Metric::MemoryUsed => ("memory_used_bytes", "Resident memory, with any program's.", Gauge),
         Metric::MemoryAvailable => {
             ("memory_available_bytes", "Memory that it could still use.", Gauge)
         }

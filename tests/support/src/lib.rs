@@ -1,6 +1,7 @@
 //! Starts, watches and calls the project's programs, for the tests and for xtask.
 
 pub mod client;
+pub mod http2;
 pub mod namespace;
 pub mod nginx;
 pub mod pebble;

@@ -10,6 +10,7 @@ mod common;
 mod http_proxy;
 mod isolation;
 mod loopback;
+mod memory;
 mod passthrough;
 mod process;
 mod reverse_proxy;

@@ -1,14 +1,14 @@
-//! A parent that breaks the link's rules, an enclave that does, and clients that hoard memory.
+//! A parent that breaks the link's rules, and an enclave that does.
 
 use std::io::{self, Read, Write};
 use std::os::unix::net::{UnixListener, UnixStream};
 
 use test_support::TIMEOUT;
-use test_support::client::{Connection, get};
-use test_support::process::wait_for;
+use test_support::client::Connection;
+use test_support::process::{wait_for, wait_until};
 
 use crate::clients::served;
-use crate::common::Proxy;
+use crate::memory::check_survival;
 use crate::simulation::Simulation;
 
 const HELLO: &[u8; 17] = b"VESTLINK\x01\x01\x06\x00\x00\x40\x00\x00\x01";
@@ -16,8 +16,10 @@ const TO_PORT_8080: &[u8] =
     b"\r\n\r\n\0\r\nQUIT\n\x21\x11\x00\x0c\x7f\0\0\x01\0\0\0\0\x00\x01\x1f\x90";
 
 const DATA: u8 = 0;
+const WINDOW_UPDATE: u8 = 1;
 const PING: u8 = 2;
 const SYN: u8 = 1;
+const ACK: u8 = 2;
 const RST: u8 = 8;
 
 fn frame(kind: u8, flags: u8, stream: u32, value: u32) -> Vec<u8> {
@@ -81,30 +83,46 @@ fn a_hostile_enclave_loses_its_link_and_nothing_else() {
     proxy.expect_errors("link", "protocol", 5);
 }
 
-const MEMORY_MIB: u64 = 128;
-
-/// Runs `attack` against a small enclave, and keeps the connections that it returns open.
-fn check_survival<T>(attack: impl FnOnce(&Simulation, &Proxy) -> Vec<T>) {
-    let simulation = Simulation::new();
-    let enclave = simulation.enclave_with("hello-world", &["--memory", &MEMORY_MIB.to_string()]);
-    let proxy = simulation.ready_proxy(&[]);
-    let mut bystander = served(&proxy, "/hello-world");
-    let _held = attack(&simulation, &proxy);
-    proxy.wait_for_metric(r#"enclave_connections_shed_total{cid="16"}"#, |shed| shed > 0);
-    assert_eq!(bystander.get("/hello-world").unwrap().status, 200);
-    wait_for("a new client to be served", || get(proxy.plain(), "/hello-world").ok()).unwrap();
-    let peak = enclave.peak_memory().unwrap() >> 20;
-    assert!(peak < MEMORY_MIB, "the enclave used {peak} MiB");
+/// Says that it is ready, and refuses every stream but the control stream.
+fn refuse_streams(mut link: UnixStream) -> io::Result<()> {
+    const READY: &[u8] = b"\x01\x00\x01\x01";
+    loop {
+        let mut header = [0; 12];
+        link.read_exact(&mut header)?;
+        let [_, kind, _, flags, s0, s1, s2, s3, length @ ..] = header;
+        let stream = u32::from_be_bytes([s0, s1, s2, s3]);
+        let body = if kind == DATA { u32::from_be_bytes(length) } else { 0 };
+        io::copy(&mut (&mut link).take(body.into()), &mut io::sink())?;
+        match (kind, flags, stream) {
+            (DATA, SYN, 1) => link.write_all(&data(ACK, 1, READY))?,
+            (DATA, SYN, _) => link.write_all(&frame(WINDOW_UPDATE, ACK | RST, stream, 0))?,
+            _ => {}
+        }
+    }
 }
 
 #[test]
-fn clients_that_hoard_buffers_are_cut_before_memory_runs_out() {
-    // Half as much again as the enclave has.
-    let head = format!("GET / HTTP/1.1\r\nx: {}", "x".repeat(63_000));
-    check_survival(|_, proxy| {
-        let clients = (0..3200).filter_map(|_| Connection::open(proxy.plain()).ok());
-        clients.inspect(|client| drop(client.send(&head))).collect()
+fn an_enclave_that_refuses_streams_is_passed_over_though_it_has_the_fewest() {
+    let simulation = Simulation::new();
+    let _enclave = simulation.enclave("hello-world");
+    let refusing = UnixListener::bind(simulation.file("17-17010.sock")).unwrap();
+    std::thread::spawn(move || {
+        for link in refusing.incoming() {
+            std::thread::spawn(|| refuse_streams(handshake(link?)?));
+        }
     });
+    let proxy = simulation.ready_proxy(&["--cid", "16", "--cid", "17"]);
+    proxy.wait_for_links(16);
+    proxy.wait_for_links(17);
+    let mut held = Vec::new();
+    // Each of its links costs a client now and then, to find out whether it still refuses.
+    wait_until("20 clients in a row to be served", || {
+        (0..20).all(|_| {
+            held.push(Connection::open(proxy.plain()).unwrap());
+            held.last_mut().unwrap().get("/hello-world").is_ok()
+        })
+    })
+    .unwrap();
 }
 
 #[test]
@@ -116,5 +134,5 @@ fn a_parent_that_hoards_buffers_is_cut_before_memory_runs_out() {
             (0..150).try_for_each(|stream| link.write_all(&data(SYN, 2 * stream + 1, &opening)));
         link
     };
-    check_survival(|simulation, _| (0..100).map(|_| fill(link_to(simulation))).collect());
+    check_survival(|simulation, _, _| (0..100).map(|_| fill(link_to(simulation))).collect());
 }

@@ -19,6 +19,7 @@ mod interop;
 mod keyless;
 mod limits;
 mod logs;
+mod memory;
 mod mistakes;
 mod readme;
 mod serving;

@@ -4,6 +4,7 @@
 //! on the machine that runs them.
 
 mod guest;
+mod hoarders;
 mod image;
 mod initramfs;
 mod kernel;
@@ -62,6 +63,10 @@ pub(crate) fn run(level: Level) -> Result<()> {
 
 pub(crate) fn check_syscalls() -> Result<()> {
     with_lab(&[ENCLAVE, &[("strace", "strace")]].concat(), syscalls::run)
+}
+
+pub(crate) fn check_hoarders() -> Result<()> {
+    with_lab(&[], hoarders::run)
 }
 
 fn with_lab(programs: &[(&str, &str)], task: fn(&Lab) -> Result<()>) -> Result<()> {

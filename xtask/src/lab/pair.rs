@@ -57,7 +57,7 @@ impl Pair {
         Ok(Self { guests: Vec::new(), printed: Vec::new(), consoles, sender, _daemon, dir })
     }
 
-    /// Boots an ordinary guest that runs `script`, with `WRITE_CAP` set.
+    /// Boots an ordinary guest that runs `script`, with `WRITE_CAP` set. An enclave has 512 MiB.
     pub(super) fn boot_script(
         &mut self,
         side: Side,
@@ -65,10 +65,11 @@ impl Pair {
         mut files: Initramfs,
         script: &str,
     ) -> Result<()> {
+        let memory = if side == Side::Enclave { "512M" } else { "1G" };
         VSOCK_MODULES.iter().try_for_each(|module| files.add_module(lab, module))?;
         let mut qemu = guest::qemu(lab, &files.pack(&format!("WRITE_CAP={WRITE_CAP}\n{script}"))?)?;
-        qemu.args(["-M", "q35,memory-backend=memory", "-m", "1G"]);
-        qemu.args(["-object", "memory-backend-memfd,id=memory,size=1G,share=on"]);
+        qemu.args(["-M", "q35,memory-backend=memory", "-m", memory]);
+        qemu.args(["-object", &format!("memory-backend-memfd,id=memory,size={memory},share=on")]);
         self.boot(side, qemu.args(["-device", "vhost-user-vsock-pci,chardev=vsock"]))?;
         // QEMU has read the files by the time the script speaks.
         self.wait_for(side, "==")

@@ -5,9 +5,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use test_support::client::{Connection, get, pattern};
 
-use super::{Stack, mebibytes};
-
-const ENCLAVE_MEMORY: u64 = 512 << 20;
+use super::{ENCLAVE_MEMORY, Stack, mebibytes};
 
 pub(super) fn abort(stack: &mut Stack) -> Result<()> {
     let baseline = stack.footprint()?;
@@ -69,7 +67,6 @@ pub(super) fn exhaust_memory(stack: &mut Stack) -> Result<()> {
     let head = format!("GET / HTTP/1.1\r\nx: {}", "x".repeat(63_000));
     let mut clients = Vec::new();
     for round in 0..15_000 {
-        // While the enclave is cutting connections, it refuses new ones.
         clients.extend(
             Connection::open(stack.address).ok().filter(|client| client.send(&head).is_ok()),
         );
@@ -85,6 +82,6 @@ pub(super) fn exhaust_memory(stack: &mut Stack) -> Result<()> {
         "15,000 clients with 63 KB of unfinished head each: the enclave peaked at {:.0} MiB, and cut {shed}",
         mebibytes(peak)
     );
-    ensure!(peak < ENCLAVE_MEMORY && shed > 0, "the enclave would have run out of memory");
+    ensure!(peak < ENCLAVE_MEMORY << 20 && shed > 0, "the enclave would have run out of memory");
     Ok(())
 }

@@ -11,7 +11,6 @@ use test_support::process::{Process, Signal, wait_for};
 
 use super::Stack;
 
-const KILLS_OF_EACH: u64 = 50;
 const CLIENTS: usize = 6;
 
 #[derive(Default)]
@@ -21,7 +20,7 @@ struct Tally {
     stopped: AtomicBool,
 }
 
-pub(super) fn run(stack: &mut Stack) -> Result<()> {
+pub(super) fn run(stack: &mut Stack, kills_of_each: u64) -> Result<()> {
     // Each side outlives all the kills of the other, so that a leak would add up.
     for kill_the_proxy in [false, true] {
         let baseline = stack.footprint()?;
@@ -32,7 +31,7 @@ pub(super) fn run(stack: &mut Stack) -> Result<()> {
             let clients: Vec<_> = (0..CLIENTS)
                 .map(|index| scope.spawn(move || client(address, index, tally)))
                 .collect();
-            let slowest = kill_repeatedly(stack, kill_the_proxy);
+            let slowest = kill_repeatedly(stack, kill_the_proxy, kills_of_each);
             tally.stopped.store(true, Relaxed);
             for client in clients {
                 client.join().unwrap_or_else(|_| bail!("a client panicked"))?;
@@ -43,12 +42,12 @@ pub(super) fn run(stack: &mut Stack) -> Result<()> {
         let whole = tally.whole.into_inner();
         let cut = tally.cut.into_inner();
         println!(
-            "{KILLS_OF_EACH} kills of the {}: {whole} exchanges whole, {cut} reset, none altered, hung or \
+            "{kills_of_each} kills of the {}: {whole} exchanges whole, {cut} reset, none altered, hung or \
              cut cleanly; traffic resumed within {slowest:.0?}; {survivor}",
             if kill_the_proxy { "proxy" } else { "enclave" },
         );
         ensure!(
-            whole > KILLS_OF_EACH && cut > KILLS_OF_EACH / 2,
+            whole > kills_of_each && cut > kills_of_each / 2,
             "the kills met too little traffic to show anything"
         );
     }
@@ -56,9 +55,9 @@ pub(super) fn run(stack: &mut Stack) -> Result<()> {
 }
 
 /// Returns the longest time from a restart to a served request.
-fn kill_repeatedly(stack: &mut Stack, kill_the_proxy: bool) -> Result<Duration> {
+fn kill_repeatedly(stack: &mut Stack, kill_the_proxy: bool, kills: u64) -> Result<Duration> {
     let mut slowest = Duration::ZERO;
-    for round in 0..KILLS_OF_EACH {
+    for round in 0..kills {
         std::thread::sleep(Duration::from_millis(30 + round * 37 % 90));
         let (victim, command) = match kill_the_proxy {
             true => (&mut stack.proxy, &mut stack.proxy_command),

@@ -1,6 +1,8 @@
 //! Load and faults against the release builds, in simulation, on loopback. It stops by itself.
 
 mod bad_clients;
+mod full;
+mod hoarders;
 mod idle;
 mod kills;
 
@@ -8,27 +10,57 @@ use std::net::{SocketAddr, TcpListener};
 use std::process::Command;
 
 use anyhow::{Context, Result};
+use clap::ValueEnum;
 use tempfile::TempDir;
 use test_support::client::get;
 use test_support::process::{Process, raise_descriptor_limit, wait_for};
 
 use crate::cargo::Built;
+use crate::lab;
 
-pub(crate) fn run() -> Result<()> {
+/// In MiB.
+const ENCLAVE_MEMORY: u64 = 512;
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Options {
+    /// How often to kill the proxy or the enclave
+    #[arg(long, value_name = "N", default_value_t = 100, value_parser = clap::value_parser!(u64).range(20..))]
+    kills: u64,
+    /// Run only these trials
+    trials: Vec<Trial>,
+}
+
+#[derive(Clone, Copy, Debug, ValueEnum)]
+enum Trial {
+    Idle,
+    Kills,
+    Freeze,
+    Aborts,
+    Stalls,
+    Heads,
+    Full,
+    Hoarders,
+    /// The hoarders again, against a guest of the lab
+    Guest,
+}
+
+pub(crate) fn run(options: &Options) -> Result<()> {
     raise_descriptor_limit()?;
     let built = Built::release()?;
-    println!("Simulated VSOCK, release builds, default limits, a 512 MiB enclave");
-    for part in [
-        idle::run,
-        kills::run,
-        kills::freeze,
-        bad_clients::abort,
-        bad_clients::stall,
-        bad_clients::exhaust_memory,
-    ] {
-        part(&mut Stack::start(&built)?)?;
-    }
-    Ok(())
+    println!("Simulated VSOCK, release builds, default limits, a {ENCLAVE_MEMORY} MiB enclave");
+    let stack = || Stack::start(&built, &["--plain=8443", &format!("--memory={ENCLAVE_MEMORY}")]);
+    let all = options.trials.is_empty().then(Trial::value_variants);
+    all.unwrap_or(&options.trials).iter().try_for_each(|trial| match trial {
+        Trial::Idle => idle::run(&mut stack()?),
+        Trial::Kills => kills::run(&mut stack()?, options.kills / 2),
+        Trial::Freeze => kills::freeze(&mut stack()?),
+        Trial::Aborts => bad_clients::abort(&mut stack()?),
+        Trial::Stalls => bad_clients::stall(&mut stack()?),
+        Trial::Heads => bad_clients::exhaust_memory(&mut stack()?),
+        Trial::Full => full::run(&built),
+        Trial::Hoarders => hoarders::run(&built),
+        Trial::Guest => lab::check_hoarders(),
+    })
 }
 
 /// hello-world behind the proxy. Either can be replaced, and the addresses stay.
@@ -39,11 +71,11 @@ struct Stack {
     proxy_command: Command,
     address: SocketAddr,
     admin: SocketAddr,
-    _dir: TempDir,
+    dir: TempDir,
 }
 
 impl Stack {
-    fn start(built: &Built) -> Result<Self> {
+    fn start(built: &Built, enclave_flags: &[&str]) -> Result<Self> {
         let dir = tempfile::tempdir()?;
         // Clients connect from 127.0.0.1, so while the proxy is down none can take its port here.
         let free = [TcpListener::bind("127.0.0.2:0")?, TcpListener::bind("127.0.0.2:0")?];
@@ -51,15 +83,15 @@ impl Stack {
         let admin = free[1].local_addr()?;
         drop(free);
         let mut enclave_command = Command::new(built.path("hello-world")?);
-        enclave_command.args(["--plain", "8443", "--memory", "512", "--simulate"]).arg(dir.path());
+        enclave_command.args(enclave_flags).arg("--simulate").arg(dir.path());
         let mut proxy_command = Command::new(built.path("vestibule-proxy")?);
         proxy_command.args(["--bind", "127.0.0.2"]);
         proxy_command.args(["--publish", &format!("{}:8443", address.port())]);
         proxy_command.args(["--admin", &admin.to_string(), "--simulate"]).arg(dir.path());
+        proxy_command.arg("--handover").arg(dir.path().join("handover"));
         let enclave = Process::start(&mut enclave_command)?;
         let proxy = Process::start(&mut proxy_command)?;
-        let stack =
-            Self { enclave, proxy, enclave_command, proxy_command, address, admin, _dir: dir };
+        let stack = Self { enclave, proxy, enclave_command, proxy_command, address, admin, dir };
         stack.wait_until_ready(true)?;
         Ok(stack)
     }
