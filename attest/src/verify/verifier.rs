@@ -1,5 +1,6 @@
 //! The checks for each use of a document, in their order.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, SystemTime};
@@ -156,11 +157,23 @@ impl Verifier {
         nonce: &Nonce,
         now: SystemTime,
     ) -> Result<VerifiedDocument, Refusal> {
-        let verified = self.verify(document, nonce, now)?;
-        match verified.document().statement()?.map(|statement| statement.purpose) {
-            Some(Purpose::Link) => Ok(verified),
-            other => Err(wrong_purpose(LINK, other)),
-        }
+        self.check_link(Arc::new(self.check_signatures(document)?), nonce, now)
+    }
+
+    /// What [`verify_link`](Self::verify_link) answers on each of `verifiers`, in their order.
+    /// Those that trust the same root share one check of the signatures.
+    pub fn verify_link_with_each<'a>(
+        verifiers: impl IntoIterator<Item = &'a Self>,
+        document: &[u8],
+        nonce: &Nonce,
+        now: SystemTime,
+    ) -> impl Iterator<Item = Result<VerifiedDocument, Refusal>> {
+        let mut by_root = HashMap::new();
+        verifiers.into_iter().map(move |verifier| {
+            let check = || verifier.check_signatures(document).map(Arc::new);
+            let signed = by_root.entry(verifier.policy.root).or_insert_with(check).clone()?;
+            verifier.check_link(signed, nonce, now)
+        })
     }
 
     /// Checks a peer's document in a key sync: as [`verify`](Self::verify), and that it was made
@@ -198,6 +211,20 @@ impl Verifier {
         Ok(Arc::new(signed))
     }
 
+    fn check_link(
+        &self,
+        signed: Arc<Signed>,
+        nonce: &Nonce,
+        now: SystemTime,
+    ) -> Result<VerifiedDocument, Refusal> {
+        self.check_live(&signed, now)?;
+        check_nonce(&signed.document, nonce.as_bytes())?;
+        match signed.document.statement()?.map(|statement| statement.purpose) {
+            Some(Purpose::Link) => Ok(VerifiedDocument { signed, assurance: Assurance::Fresh }),
+            other => Err(wrong_purpose(LINK, other)),
+        }
+    }
+
     fn check_live(&self, signed: &Signed, now: SystemTime) -> Result<(), Refusal> {
         // Freshness goes first, so that a wrong clock is not reported as an expired certificate.
         self.policy.check_fresh(signed.document.timestamp(), now.into())?;
@@ -205,6 +232,7 @@ impl Verifier {
         self.policy.check_pcrs(&signed.document)
     }
 
+    /// Of the policy, only the root may matter here: verifiers with one root share the result.
     fn check_signatures(&self, bytes: &[u8]) -> Result<Signed, Refusal> {
         let envelope = Envelope::parse(bytes)?;
         let document = Document::from_payload(envelope.payload)?;

@@ -7,6 +7,7 @@ mod cli;
 mod client;
 mod endpoint;
 mod fields;
+mod link;
 mod policy;
 mod policy_file;
 mod real_documents;
