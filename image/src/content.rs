@@ -113,14 +113,9 @@ fn open_unchanged(path: &Path, len: u64) -> io::Result<File> {
 
 /// Reads a small text file, without the byte order mark and the line ends of Windows.
 pub(crate) fn read_text(path: &Path) -> Result<String> {
-    let mut bytes = Vec::new();
-    (File::open(path).and_then(|file| file.take(MAX_TEXT_LEN + 1).read_to_end(&mut bytes)))
-        .map_err(Error::read(path))?;
-    if bytes.len() as u64 > MAX_TEXT_LEN {
-        return Err(Error::unsuitable(path, format!("it is over {MAX_TEXT_LEN} bytes")));
-    }
-    let text = str::from_utf8(&bytes).map_err(|_| Error::unsuitable(path, "it is not UTF-8 text"));
-    text.map(unix_text)
+    let text =
+        vestibule_manifest::file::read_text(path, MAX_TEXT_LEN).map_err(Error::read(path))?;
+    Ok(unix_text(&text))
 }
 
 pub(crate) fn unix_text(text: &str) -> String {

@@ -27,6 +27,8 @@
 mod blocks;
 mod egress;
 mod error;
+#[doc(hidden)]
+pub mod file;
 mod host;
 mod ingress;
 mod kms;

@@ -1,12 +1,10 @@
 //! From a file or a text to a [`Manifest`]: read, parse, validate.
 
-use std::fs::File;
 use std::io;
 use std::path::Path;
 
 use crate::error::{Error, Problem};
-use crate::yaml::read_bounded;
-use crate::{DEFAULT_PORT, MAX_SIZE, Manifest, validate, yaml};
+use crate::{DEFAULT_PORT, MAX_SIZE, Manifest, file, validate, yaml};
 
 /// The schema itself is five levels deep.
 const MAX_DEPTH: usize = 16;
@@ -18,12 +16,15 @@ impl Manifest {
     pub fn load(path: impl AsRef<Path>) -> Result<Self, Error> {
         let path = path.as_ref();
         let (origin, bytes) = if path == Path::new("-") {
-            ("standard input".into(), read_bounded(io::stdin()))
+            ("standard input".into(), file::read_from(io::stdin(), MAX_SIZE as u64))
         } else {
-            (path.to_string_lossy(), File::open(path).and_then(read_bounded))
+            (path.to_string_lossy(), file::read(path, MAX_SIZE as u64))
         };
         bytes
-            .map_err(|cause| Problem::in_file(format!("cannot read the manifest: {cause}")))
+            .map_err(|cause| match cause.kind() {
+                io::ErrorKind::FileTooLarge => too_large(),
+                _ => Problem::in_file(format!("cannot read the manifest: {cause}")),
+            })
             .and_then(|bytes| Self::from_bytes(&bytes, &origin))
             .map_err(|problem| Error::new(&origin, problem))
     }
@@ -35,7 +36,7 @@ impl Manifest {
 
     fn from_bytes(bytes: &[u8], origin: &str) -> Result<Self, Problem> {
         if bytes.len() > MAX_SIZE {
-            return Err(Problem::in_file(format!("a manifest has at most {MAX_SIZE} bytes")));
+            return Err(too_large());
         }
         let text = str::from_utf8(bytes).map_err(|cause| {
             let line = bytes[..cause.valid_up_to()].split(|&byte| byte == b'\n').count();
@@ -51,6 +52,10 @@ impl Manifest {
         })?;
         validate::manifest(document, text, origin)
     }
+}
+
+fn too_large() -> Problem {
+    Problem::in_file(format!("a manifest has at most {MAX_SIZE} bytes"))
 }
 
 impl Default for Manifest {

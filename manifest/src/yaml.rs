@@ -2,8 +2,7 @@
 //!
 //! Its errors speak to a file's author. The parser's own speak of Rust's types and of its options.
 
-use std::fs::File;
-use std::io::{self, Read};
+use std::io;
 use std::path::Path;
 
 use serde::Deserialize;
@@ -13,9 +12,9 @@ use serde_saphyr::granit_parser::{ErrorKind, ScanError};
 use serde_saphyr::localizer::ExternalMessageSource;
 use serde_saphyr::{Budget, Error};
 
-use crate::MAX_SIZE;
 pub use crate::error::Problem;
 use crate::host::Invalid;
+use crate::{MAX_SIZE, file};
 
 const NEEDS_QUOTES: &str =
     "YAML reads a leading `*` as an alias and `&` as an anchor; put the value in quotes";
@@ -23,20 +22,7 @@ const TOO_COMPLEX: &str = "the file is over the limit on nesting, entries or ali
 
 /// Reads a text file of at most [`MAX_SIZE`] bytes.
 pub fn read_file(path: &Path) -> io::Result<String> {
-    let bytes = read_bounded(File::open(path)?)?;
-    if bytes.len() > MAX_SIZE {
-        return Err(io::Error::new(io::ErrorKind::FileTooLarge, "it is over 1 MiB"));
-    }
-    String::from_utf8(bytes).map_err(|_| {
-        io::Error::new(io::ErrorKind::InvalidData, "it is not UTF-8 text; save it as UTF-8")
-    })
-}
-
-/// Stops one byte past the limit: enough to tell that the input is too large.
-pub(crate) fn read_bounded(input: impl Read) -> io::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    input.take(MAX_SIZE as u64 + 1).read_to_end(&mut bytes)?;
-    Ok(bytes)
+    file::read_text(path, MAX_SIZE as u64)
 }
 
 /// Parses one YAML or JSON document. It is `None` if `text` is empty, or only comments.

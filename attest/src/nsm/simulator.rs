@@ -7,6 +7,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use aws_lc_rs::rand::{self, SystemRandom};
 use tempfile::NamedTempFile;
+use vestibule_manifest::file;
 
 use super::authority::{Authority, Credentials};
 use super::measured::Pcr;
@@ -129,7 +130,7 @@ fn shared_authority(dir: &Path, now: SystemTime) -> Result<Authority, Error> {
         }
     }
     let damaged = || io::Error::other("it is damaged; delete it to make a new root");
-    fs::read_to_string(&path)
+    file::read_text(&path, file::SMALL)
         .and_then(|text| Authority::load(&text).ok_or_else(damaged))
         .map_err(Error::file("read", &path))
 }

@@ -118,6 +118,8 @@ fn unusable_arguments_exit_with_2_and_name_the_fix() {
 fn endless_input_is_refused_without_being_read_whole() {
     run(&["verify", "/dev/zero", POLICY, SIMULATED, "--archived"]).fails(1, &["is over"]);
     run(&["inspect", "/dev/zero"]).fails(2, &["is over"]);
+    run(&["verify", "/dev/null", POLICY, SIMULATED, "--archived", "--root", "/dev/zero"])
+        .fails(2, &["/dev/zero", "over 1 MiB"]);
 }
 
 #[test]

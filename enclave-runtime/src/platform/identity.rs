@@ -4,6 +4,7 @@ use std::path::Path;
 
 use vestibule_attest::Document;
 use vestibule_attest::nsm::{self, Nsm};
+use vestibule_manifest::file;
 
 use crate::Error;
 
@@ -17,7 +18,7 @@ impl Identity {
     pub(crate) fn read(nsm: &mut Nsm, simulation: Option<&Path>) -> Result<Self, Error> {
         let document = Document::parse_own(&nsm.attest(nsm::Request::default())?)
             .map_err(|malformed| nsm::Error::Device(malformed.to_string()))?;
-        let root = simulation.map(|dir| std::fs::read(dir.join("root.pem"))).transpose();
-        Ok(Self { document, root: root.map_err(Error::cannot("read the simulated root"))? })
+        let root = simulation.map(|dir| file::read(&dir.join("root.pem"), file::SMALL)).transpose();
+        Ok(Self { document, root: root.map_err(Error::cannot("read the simulation's root.pem"))? })
     }
 }

@@ -10,7 +10,7 @@ use rustls::sign::CertifiedKey;
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 use vestibule_attest::encoding::without_bom;
-use vestibule_manifest::{Ingress, Tls};
+use vestibule_manifest::{Ingress, Tls, file};
 use vestibule_transport::link::Stream;
 use vestibule_transport::relay::{Relay, RelayError};
 use vestibule_transport::{Address, Network, Socket, Truncation, bridge};
@@ -98,7 +98,7 @@ fn load(key_file: &Path, cert_file: &Path) -> Result<TlsAcceptor, Error> {
         path: &Path,
         parse: impl FnOnce(&[u8]) -> Result<T, E>,
     ) -> Result<T, Error> {
-        let parsed = std::fs::read(path)
+        let parsed = file::read(path, file::SMALL)
             .map_err(BoxError::from)
             .and_then(|bytes| parse(without_bom(&bytes)).map_err(Into::into));
         parsed.map_err(|cause| Error::TlsFile { path: path.to_owned(), cause })
@@ -109,4 +109,16 @@ fn load(key_file: &Path, cert_file: &Path) -> Result<TlsAcceptor, Error> {
         Ok(CertifiedKey::from_der(chain, key, &keys::provider())?)
     })?;
     Ok(keys::server_config(Arc::new(certified), &[])?.into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_endless_key_file_is_refused() {
+        let endless = Path::new("/dev/zero");
+        let error = load(endless, endless).err().unwrap().to_string();
+        assert_eq!(error, "cannot use \"/dev/zero\" for TLS: it is over 1 MiB");
+    }
 }

@@ -29,6 +29,9 @@ use crate::sys;
 /// Where AWS's init looks for programs. It sets no `PATH`.
 const DEFAULT_PATH: &str = "/sbin:/usr/sbin:/bin:/usr/bin";
 
+/// A simulation reads the program into memory to measure it.
+const MAX_MEASURED: u64 = 4 << 30;
+
 const FORWARDED: [Signal; 8] = [
     Signal::HUP,
     Signal::INT,
@@ -82,8 +85,8 @@ impl<'a> Launch<'a> {
 
     /// Its file and each of its arguments.
     pub(super) fn measured(&self) -> Result<Vec<Vec<u8>>, BoxError> {
-        let file =
-            std::fs::read(&self.path).map_err(cannot(format_args!("measure {:?}", self.path)))?;
+        let file = vestibule_manifest::file::read(&self.path, MAX_MEASURED)
+            .map_err(cannot(format_args!("measure {:?}", self.path)))?;
         let words = self.cli.command.iter().cloned().map(OsString::into_vec);
         Ok([file].into_iter().chain(words).collect())
     }

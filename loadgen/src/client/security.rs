@@ -12,6 +12,9 @@ use vestibule_attest::client::danger;
 
 use crate::error::{Context, Error};
 
+/// A system's whole bundle is about 200 KiB.
+const MAX_AUTHORITIES_LEN: u64 = 16 << 20;
+
 #[derive(Clone, Debug)]
 pub(crate) enum Security {
     Plain,
@@ -52,7 +55,7 @@ fn system_roots() -> Result<RootCertStore, Error> {
 
 fn roots_in(file: &Path) -> Result<RootCertStore, Error> {
     let step = format!("read certificates from {}", file.display());
-    let text = std::fs::read(file).cannot(&step)?;
+    let text = vestibule_manifest::file::read(file, MAX_AUTHORITIES_LEN).cannot(&step)?;
     let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&text);
     let mut roots = RootCertStore::empty();
     for certificate in CertificateDer::pem_slice_iter(text) {

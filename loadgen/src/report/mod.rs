@@ -21,6 +21,9 @@ pub(crate) use self::table::{Column, Table};
 use crate::console;
 use crate::error::{Context, Error};
 
+/// Saved results are usually tens of KiB.
+const MAX_SAVED_LEN: u64 = 64 << 20;
+
 /// Results. They display as text for the terminal, without their title and charts.
 #[derive(Debug, Deserialize, Serialize)]
 pub(crate) struct Report {
@@ -107,7 +110,7 @@ impl Report {
             report: Report,
         }
         let step = format!("read a report from {}", path.display());
-        let text = std::fs::read_to_string(path).cannot(&step)?;
+        let text = vestibule_manifest::file::read_text(path, MAX_SAVED_LEN).cannot(&step)?;
         Ok(serde_json::from_str::<Saved>(text.trim_start_matches('\u{feff}')).cannot(&step)?.report)
     }
 }

@@ -51,3 +51,9 @@ fn each_mistake_gets_one_clear_message() {
         assert_eq!(run(args).failed(2, message).stdout, "", "{args}");
     }
 }
+
+#[test]
+fn an_endless_file_is_refused_with_its_name_and_the_limit() {
+    run("report /dev/zero").failed(2, "/dev/zero: it is over 64 MiB");
+    run("http https://127.0.0.1:1/ --ca /dev/zero").failed(2, "/dev/zero: it is over 16 MiB");
+}

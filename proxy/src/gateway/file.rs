@@ -2,14 +2,13 @@
 
 use std::collections::HashSet;
 use std::fmt::Display;
-use std::fs;
 use std::net::{IpAddr, TcpListener};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use serde::{Deserialize, Deserializer};
 use vestibule_attest::{PcrSet, Policy, Verifier, danger};
-use vestibule_manifest::{Egress, Rule};
+use vestibule_manifest::{Egress, Rule, file};
 
 use super::allowlist::Allowlist;
 use super::workload::Workload;
@@ -84,9 +83,9 @@ pub(super) fn load(source: &Source) -> Result<Allowlist, Error> {
 }
 
 fn instance(given: Option<String>, simulation: Option<&Path>) -> Result<String, String> {
-    let file = simulation.map_or(ASSET_TAG.into(), |dir| dir.join("instance-id"));
-    let id = given.map_or_else(|| fs::read_to_string(&file), Ok);
-    let id = id.map_err(|error| format!("cannot read {file:?} ({error}), so give `instance`"))?;
+    let path = simulation.map_or(ASSET_TAG.into(), |dir| dir.join("instance-id"));
+    let id = given.map_or_else(|| file::read_text(&path, file::SMALL), Ok);
+    let id = id.map_err(|error| format!("cannot read {path:?} ({error}), so give `instance`"))?;
     let id = id.trim().to_ascii_lowercase();
     let is_id = |digits: &str| !digits.is_empty() && digits.bytes().all(|b| b.is_ascii_hexdigit());
     match id.strip_prefix("i-").is_some_and(is_id) {
@@ -113,7 +112,7 @@ impl Entry {
         let policy = match (self.accept, self.policy, &source.simulation) {
             (Some(sets), None, None) => Policy::new(sets).map_err(text)?,
             (Some(sets), None, Some(dir)) => {
-                let root = fs::read(dir.join("root.pem"))
+                let root = file::read(&dir.join("root.pem"), file::SMALL)
                     .map_err(|error| format!("cannot read the simulation's root.pem: {error}"))?;
                 danger::trust_root(Policy::new(sets).map_err(text)?, &root).map_err(text)?
             }

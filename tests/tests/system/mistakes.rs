@@ -67,6 +67,22 @@ fn a_wrong_manifest_is_named_by_file_line_and_key() {
 }
 
 #[test]
+fn an_endless_file_in_a_simulations_folder_is_named_with_the_limit() {
+    let simulation = Simulation::new();
+    for name in ["root.key", "root.pem", "instance-id"] {
+        std::os::unix::fs::symlink("/dev/zero", simulation.file(name)).unwrap();
+    }
+    refused(&mut simulation.enclave_command("hello-world"), &["root.key", "over 1 MiB"]);
+    let program = format!("{{name: a, accept: [{{PCR0: {}}}]}}", "ab".repeat(48));
+    for (programs, name) in [("", "instance-id"), (&program, "root.pem")] {
+        simulation.write("gateway.yaml", &format!("programs: [{programs}]"));
+        let mut command = simulation.proxy_command();
+        command.arg("--gateway").arg(simulation.file("gateway.yaml"));
+        refused(&mut command, &[name, "over 1 MiB"]);
+    }
+}
+
+#[test]
 fn a_port_that_the_manifest_lacks_is_named() {
     let simulation = Simulation::new();
     refused(simulation.proxy_command().args(["--publish", "0:81"]), &["81", "8443"]);

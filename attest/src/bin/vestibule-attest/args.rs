@@ -150,8 +150,9 @@ impl PolicyArgs {
             policy = danger::allow_debug(policy);
         }
         if let Some(path) = &self.root {
-            policy = danger::trust_root(policy, &input::read(path)?)
-                .map_err(|error| Failure::unusable(format!("{}: {error}", path.display())))?;
+            policy =
+                danger::trust_root(policy, &input::read(path, vestibule_manifest::file::SMALL)?)
+                    .map_err(|error| Failure::unusable(format!("{}: {error}", path.display())))?;
         }
         Ok(policy)
     }

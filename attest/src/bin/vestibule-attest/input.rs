@@ -5,21 +5,29 @@ use std::io::{self, Read};
 use std::path::Path;
 
 use vestibule_attest::encoding::MAX_INPUT_LEN;
+use vestibule_manifest::file;
 
 use crate::failure::Failure;
 
-/// Reads a document or a certificate. It stops one byte past the limit, which is enough for the
-/// decoder to refuse the input.
-pub(crate) fn read(path: &Path) -> Result<Vec<u8>, Failure> {
-    read_at_most(path, MAX_INPUT_LEN as u64 + 1)
+/// Reads all of a file, which may have at most `limit` bytes.
+pub(crate) fn read(path: &Path, limit: u64) -> Result<Vec<u8>, Failure> {
+    open(path).and_then(|input| file::read_from(input, limit)).map_err(unreadable(path))
 }
 
-pub(crate) fn read_at_most(path: &Path, limit: u64) -> Result<Vec<u8>, Failure> {
+/// Stops one byte past a document's limit, so that the decoder refuses it as it does any other
+/// malformed document.
+pub(crate) fn read_document(path: &Path) -> Result<Vec<u8>, Failure> {
     let mut bytes = Vec::new();
-    let read = match path == Path::new("-") {
-        true => io::stdin().take(limit).read_to_end(&mut bytes),
-        false => File::open(path).and_then(|file| file.take(limit).read_to_end(&mut bytes)),
-    };
-    read.map_err(|error| Failure::unusable(format!("cannot read {}: {error}", path.display())))?;
+    let limit = MAX_INPUT_LEN as u64 + 1;
+    let read = open(path).and_then(|input| input.take(limit).read_to_end(&mut bytes));
+    read.map_err(unreadable(path))?;
     Ok(bytes)
+}
+
+fn open(path: &Path) -> io::Result<Box<dyn Read>> {
+    Ok(if path == Path::new("-") { Box::new(io::stdin()) } else { Box::new(File::open(path)?) })
+}
+
+fn unreadable(path: &Path) -> impl FnOnce(io::Error) -> Failure {
+    move |error| Failure::unusable(format!("cannot read {}: {error}", path.display()))
 }

@@ -35,7 +35,7 @@ fn main() -> ExitCode {
 }
 
 fn inspect(file: &Path, json: bool) -> Result<(), Failure> {
-    let document = vestibule_attest::encoding::decode(&input::read(file)?)
+    let document = vestibule_attest::encoding::decode(&input::read_document(file)?)
         .and_then(|bytes| Document::parse_unverified(&bytes))
         .map_err(|error| Failure::unusable(format!("{}: {error}", file.display())))?;
     Report::Unverified(&document).print(json)

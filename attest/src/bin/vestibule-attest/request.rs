@@ -67,11 +67,8 @@ fn build(args: &Request) -> Result<http::Request<Full<Bytes>>, Failure> {
     let body = match args.data.as_deref().map(|data| (data, data.strip_prefix('@'))) {
         None => Vec::new(),
         Some((text, None)) => text.into(),
-        Some((_, Some(path))) => input::read_at_most(Path::new(path), MAX_BODY_LEN as u64 + 1)?,
+        Some((_, Some(path))) => input::read(Path::new(path), MAX_BODY_LEN as u64)?,
     };
-    if body.len() > MAX_BODY_LEN {
-        return Err(Failure::unusable(format!("the body is over {} MiB", MAX_BODY_LEN >> 20)));
-    }
     let usual_method = if args.data.is_some() { Method::POST } else { Method::GET };
     let query = args.url.query().map(|query| format!("?{query}")).unwrap_or_default();
     let mut request = http::Request::builder()

@@ -50,7 +50,7 @@ fn file(
         return Err(Failure::unusable("--nitriding and --no-batch are for a URL, not a file"));
     }
     let read = || -> Result<_, Failure> {
-        Ok(encoding::decode(&input::read(&args.source)?).map_err(Refusal::from)?)
+        Ok(encoding::decode(&input::read_document(&args.source)?).map_err(Refusal::from)?)
     };
     match nonce {
         nonce if args.archived => Ok(verifier.verify_archived(&read()?, nonce.as_deref())?),

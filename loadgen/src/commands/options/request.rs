@@ -1,7 +1,5 @@
 //! The request that a user wants sent. The short flags are Baton's, and `-H` is curl's.
 
-use std::fs::File;
-use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use clap::{Args, value_parser};
@@ -68,10 +66,7 @@ impl RequestOptions {
 }
 
 fn read_body(file: &Path) -> Result<Vec<u8>, Error> {
-    let step = format!("read {}", file.display());
-    let mut body = Vec::new();
-    File::open(file).and_then(|it| it.take(MAX_BODY + 1).read_to_end(&mut body)).cannot(&step)?;
-    if body.len() as u64 > MAX_BODY { Err("it is over 1 GiB").cannot(&step) } else { Ok(body) }
+    vestibule_manifest::file::read(file, MAX_BODY).cannot(format_args!("read {}", file.display()))
 }
 
 fn method(text: &str) -> Result<Method, &'static str> {

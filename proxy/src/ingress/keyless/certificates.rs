@@ -13,6 +13,7 @@ use rustls::pki_types::pem::PemObject;
 use rustls::server::ParsedCertificate;
 use vestibule_attest::Sha256;
 use vestibule_attest::encoding::without_bom;
+use vestibule_manifest::file;
 use vestibule_transport::lock;
 use vestibule_transport::protocol::control::Offer;
 
@@ -135,7 +136,7 @@ impl Issued {
         if version.is_some() && version == *lock(&self.loaded) {
             return Ok(());
         }
-        let pem = fs::read(path)?;
+        let pem = file::read(path, file::SMALL)?;
         let chain: Chain =
             CertificateDer::pem_slice_iter(without_bom(&pem)).collect::<Result<_, _>>()?;
         let leaf =
@@ -175,6 +176,13 @@ mod tests {
     use rcgen::{CertificateParams, KeyPair, PublicKeyData};
 
     use super::*;
+
+    #[test]
+    fn an_endless_chain_is_refused() {
+        let issued = Issued::new(Sha256::of(b""), Vec::new());
+        let error = issued.load_if_changed(Path::new("/dev/zero"), SystemTime::now()).unwrap_err();
+        assert_eq!(error.to_string(), "it is over 1 MiB");
+    }
 
     #[test]
     fn a_chain_is_read_again_only_if_its_file_may_have_changed() {
