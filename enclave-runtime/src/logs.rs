@@ -9,8 +9,8 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use tokio::sync::Notify;
-use vestibule_transport::lock;
 use vestibule_transport::protocol::control::{Exit, MAX_RECORD, Message};
+use vestibule_transport::{QueuedStderr, lock};
 
 /// At most 8 MiB, and usually a few hundred KiB.
 const MAX_QUEUED: usize = 1024;
@@ -31,7 +31,8 @@ struct Queue {
 }
 
 /// A writer for one log record. It goes to the parent's log if the manifest has
-/// `logs: {forward: true}` and a runtime has started, and otherwise to standard error.
+/// `logs: {forward: true}` and a runtime has started, and otherwise to standard error. If the
+/// reader of that stalls for a second, records are queued, and then dropped and counted.
 ///
 /// ```
 /// tracing_subscriber::fmt().with_writer(enclave_runtime::log_writer).with_ansi(false).init();
@@ -45,7 +46,9 @@ struct Record(Vec<u8>);
 impl Write for Record {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         if !FORWARDING.load(Relaxed) {
-            return io::stderr().write(bytes);
+            // Flushed at once, since the app may exit at any moment.
+            QueuedStderr.write_all(bytes)?;
+            return QueuedStderr.flush().map(|()| bytes.len());
         }
         self.0.extend_from_slice(&bytes[..bytes.len().min(MAX_RECORD - self.0.len())]);
         Ok(bytes.len())
@@ -121,5 +124,5 @@ pub(crate) fn is_empty() -> bool {
 }
 
 pub(crate) fn dropped() -> u64 {
-    lock(&QUEUE).dropped
+    lock(&QUEUE).dropped + QueuedStderr::dropped()
 }

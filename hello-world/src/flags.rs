@@ -7,6 +7,7 @@ use std::net::SocketAddr;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::thread;
 
 use clap::Parser;
 use enclave_runtime::{App, Builder, Limits, Manifest, WriteCap};
@@ -84,8 +85,8 @@ async fn serve(cli: Cli, builder: Builder, app: impl App) -> Result<(), enclave_
     let announcement: String =
         entrances.map(|(entrance, address)| format!("{entrance} {address}\n")).collect();
     let running = server.run();
-    // Nobody has to be listening.
-    let _ = writeln!(io::stdout(), "{announcement}ready");
+    // Nobody has to be reading, and a full pipe must not keep this thread from its signals.
+    thread::Builder::new().spawn(move || writeln!(io::stdout(), "{announcement}ready"))?;
     running.await
 }
 

@@ -18,6 +18,7 @@ use std::ffi::OsString;
 use std::process::ExitCode;
 
 use clap::Parser;
+use vestibule_transport::QueuedStderr;
 
 /// Runs the command line. The first argument is the program's name.
 ///
@@ -36,7 +37,7 @@ pub fn main(args: impl IntoIterator<Item = OsString>) -> ExitCode {
         Err(_) => supervisor::run(&cli::Cli::parse_from(args)),
     };
     outcome.map(|exit| exit.code().into()).unwrap_or_else(|error| {
-        eprintln!("vestibule-init: {error}");
+        QueuedStderr::print_last(format_args!("vestibule-init: {error}"));
         ExitCode::from(2)
     })
 }

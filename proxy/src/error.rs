@@ -31,6 +31,16 @@ pub(crate) enum Error {
     Output(io::Error),
     #[error("cannot start the workers: {0}")]
     Workers(io::Error),
+    #[error(
+        "the limit of {limit} descriptors is too low for the workers: raise it (`ulimit -n`, or \
+         LimitNOFILE under systemd), or give fewer --workers"
+    )]
+    WorkerDescriptors { limit: u64 },
+    #[error(
+        "the limit of {limit} descriptors is too low, since one client takes it to {needed}: raise \
+         it (`ulimit -n`, or LimitNOFILE under systemd), or give fewer --workers"
+    )]
+    DescriptorLimit { limit: u64, needed: usize },
     #[error("cannot catch signals: {0}")]
     Signals(io::Error),
     #[error("cannot list the enclaves: {0}")]

@@ -9,6 +9,7 @@
 
 mod admin;
 mod cli;
+mod descriptors;
 mod egress;
 mod error;
 mod gateway;
@@ -23,7 +24,10 @@ mod stats;
 mod yaml;
 
 use std::ffi::OsString;
+use std::io::Write;
 use std::process::ExitCode;
+
+use vestibule_transport::QueuedStderr;
 
 /// Runs the proxy's command line. The first argument is the program's name.
 ///
@@ -31,8 +35,10 @@ use std::process::ExitCode;
 /// let status = vestibule_proxy::main(["vestibule-proxy", "--cid", "16"].map(Into::into));
 /// ```
 pub fn main(args: impl IntoIterator<Item = OsString>) -> ExitCode {
-    cli::run(args.into_iter().collect()).unwrap_or_else(|error| {
-        eprintln!("vestibule-proxy: {error}");
+    let status = cli::run(args.into_iter().collect()).unwrap_or_else(|error| {
+        QueuedStderr::print_last(format_args!("vestibule-proxy: {error}"));
         error.exit_code()
-    })
+    });
+    let _ = QueuedStderr.flush();
+    status
 }

@@ -1,26 +1,20 @@
 //! The proxy's log.
 
-use tracing_appender::non_blocking::{NonBlockingBuilder, WorkerGuard};
+use vestibule_transport::QueuedStderr;
 
 use crate::options::{LogFormat, Options};
 
-/// Past this, lines are dropped: a stalled reader of our log must not stall a worker.
-const QUEUED_LINES: usize = 2048;
-
-/// Starts logging to standard error. Dropping the result writes out what is queued.
-pub(crate) fn start(args: &Options) -> WorkerGuard {
-    let (writer, guard) =
-        NonBlockingBuilder::default().buffered_lines_limit(QUEUED_LINES).finish(std::io::stderr());
+/// Starts logging to standard error, through a queue: a stalled reader must not stall a worker.
+pub(crate) fn start(args: &Options) {
     let log = tracing_subscriber::fmt()
         .with_max_level(args.log_level)
         .with_target(false)
-        .with_writer(writer);
+        .with_writer(|| QueuedStderr);
     // A program that embeds us may have a subscriber of its own.
     let _ = match args.log_format {
         LogFormat::Text => log.try_init(),
         LogFormat::Json => log.json().flatten_event(true).try_init(),
     };
-    guard
 }
 
 /// Bytes from an enclave as one line of text that no terminal acts on.

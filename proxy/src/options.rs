@@ -9,6 +9,7 @@ use std::time::Duration;
 use clap::{Args, ValueEnum};
 use ipnet::IpNet;
 use tracing::level_filters::LevelFilter;
+use vestibule_manifest::Manifest;
 use vestibule_transport::{ANY_CID, Address, Family, WriteCap};
 
 #[derive(Debug, Args)]
@@ -80,6 +81,13 @@ pub(crate) struct Options {
     pub(crate) family: Option<Family>,
     #[command(flatten)]
     pub(crate) limits: Limits,
+}
+
+impl Options {
+    /// Whether any enclave may be permitted to connect out.
+    pub(crate) fn has_egress(&self, manifest: &Manifest) -> bool {
+        self.gateway.is_some() || !manifest.egress().is_closed()
+    }
 }
 
 #[derive(Clone, Copy, Debug, Args)]

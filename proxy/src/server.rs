@@ -6,16 +6,21 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::thread;
 use std::time::Duration;
 
+use rustix::io::Errno;
 use sd_notify::NotifyState;
+use tokio::runtime::Builder;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::watch;
+use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 use vestibule_manifest::Manifest;
 use vestibule_transport::link::Budget;
 use vestibule_transport::{Address, Listener, Serving, Workers};
 
+use crate::descriptors::{Demand, Shares};
 use crate::error::Error;
 use crate::gateway::Workload;
 use crate::handover::{Offer, Predecessor};
@@ -34,13 +39,36 @@ const BUDGET: usize = 2048 * 1024 * 1024;
 /// How long a successor may take to find a ready enclave.
 const TAKEOVER_WAIT: Duration = Duration::from_secs(5);
 
-#[tokio::main(flavor = "current_thread")]
-pub(crate) async fn run(args: &Options) -> Result<ExitCode, Error> {
-    let _log = logging::start(args);
+pub(crate) fn run(args: &Options) -> Result<ExitCode, Error> {
+    logging::start(args);
+    let limit = vestibule_transport::raise_descriptor_limit();
+    let cannot_start = |error| match Errno::from_io_error(&error) {
+        Some(Errno::MFILE) => Error::WorkerDescriptors { limit },
+        _ => Error::Workers(error),
+    };
+    let runtime = Builder::new_current_thread().enable_all().build().map_err(cannot_start)?;
+    let threads = Workers::start(args.workers).map_err(cannot_start)?;
+    let outcome = runtime.block_on(serve(args, threads, limit));
+    // A reload may still be waiting for its file, and must not keep the process.
+    runtime.shutdown_background();
+    outcome
+}
+
+async fn serve(args: &Options, threads: Workers, descriptor_limit: u64) -> Result<ExitCode, Error> {
     let manifest = args.manifest.as_ref().map(Manifest::load).transpose()?.unwrap_or_default();
-    let threads = Workers::start(args.workers).map_err(Error::Workers)?;
-    let proxy = Arc::new(Proxy::new(args, &manifest, threads.handles().len())?);
     let keyless = Arc::new(Keyless::new(args, &manifest)?);
+    let roles = listeners::plan(args, &manifest, &keyless)?;
+    let workers = threads.handles().len();
+    let shares = Demand::measure(args, &manifest, workers, roles.len()).share(descriptor_limit)?;
+    let Shares { connections, admin_connections, pipes, links } = shares;
+    if connections < args.limits.max_connections as usize {
+        tracing::info!(
+            "the limit of {descriptor_limit} descriptors allows {connections} connections"
+        );
+    }
+    tracing::debug!(admin_connections, pipes, links, "set descriptors aside");
+    vestibule_transport::limit_pipes(pipes);
+    let proxy = Arc::new(Proxy::new(args, &manifest, workers, shares)?);
     let links = Arc::new(Links {
         proxy: proxy.clone(),
         pools: threads.handles().iter().map(|_| LinkPool::default()).collect(),
@@ -49,7 +77,6 @@ pub(crate) async fn run(args: &Options) -> Result<ExitCode, Error> {
         offer_handler: (!keyless.terminators.is_empty()).then(|| keyless.clone() as _),
         exit: watch::Sender::new(None),
     });
-    let roles = listeners::plan(args, &manifest, &keyless)?;
     let mut discovery = Discovery::new(args);
     let cids = watch::Sender::new(discovery.enclaves().await?);
 
@@ -88,7 +115,7 @@ pub(crate) async fn run(args: &Options) -> Result<ExitCode, Error> {
     if let Some(predecessor) = predecessor {
         predecessor.confirm().await;
     }
-    running.announce();
+    running.announce().map_err(Error::Output)?;
 
     let mut exit = links.exit.subscribe();
     let has_successor = tokio::select! {
@@ -110,7 +137,8 @@ pub(crate) async fn run(args: &Options) -> Result<ExitCode, Error> {
         }
         drop(offer);
         if let Some(admin) = admin {
-            admin.stop().await;
+            admin.abort();
+            let _ = admin.await;
         }
         std::future::pending().await
     };
@@ -127,7 +155,7 @@ pub(crate) async fn run(args: &Options) -> Result<ExitCode, Error> {
 async fn reload(proxy: &Proxy, mut hangups: Signal) -> Infallible {
     while hangups.recv().await.is_some() {
         match &proxy.gateway {
-            Some(gateway) => gateway.reload(),
+            Some(gateway) => gateway.reload().await,
             None => tracing::info!("SIGHUP reloads a gateway file, and there is none"),
         }
     }
@@ -144,7 +172,7 @@ async fn taken(offer: Option<&Offer>) {
 #[derive(Default)]
 struct Running {
     clients: Vec<Serving>,
-    admin: Option<Serving>,
+    admin: Option<JoinHandle<()>>,
     /// A `ROLE ADDRESS` line for each listener.
     addresses: String,
 }
@@ -162,14 +190,17 @@ impl Running {
             match role {
                 Role::Clients(route) => {
                     let route = Arc::new(route);
+                    let proxy = links.proxy.clone();
+                    let admit = move |index| connection::admit(&proxy, index);
                     let serve = move |index, client| {
                         connection::serve(links.clone(), index, route.clone(), client)
                     };
-                    running.clients.push(threads.serve(listener, serve)?);
+                    running.clients.push(threads.serve_limited(listener, admit, serve)?);
                 }
                 Role::Admin => {
-                    let serve = move |_, client| admin::serve(links.clone(), client);
-                    running.admin = Some(threads.serve(listener, serve)?);
+                    let serving =
+                        admin::serve(listener.register()?, links, threads.handles().into());
+                    running.admin = Some(tokio::spawn(serving));
                 }
             }
         }
@@ -177,9 +208,12 @@ impl Running {
     }
 
     /// Nobody has to be listening, on standard output or for systemd.
-    fn announce(&self) {
-        let _ = writeln!(io::stdout(), "{}ready", self.addresses);
+    fn announce(&self) -> io::Result<()> {
+        let announcement = format!("{}ready\n", self.addresses);
+        // A full pipe must not keep this thread from its signals.
+        thread::Builder::new().spawn(move || io::stdout().write_all(announcement.as_bytes()))?;
         let _ = sd_notify::notify(false, &[NotifyState::Ready]);
+        Ok(())
     }
 
     async fn drain(

@@ -42,6 +42,7 @@ pub mod protocol;
 pub mod proxy_protocol;
 mod rate_limiter;
 pub mod relay;
+mod stderr;
 mod workers;
 
 pub use counters::{BATCH_SIZES, Counters, Method, Route};
@@ -52,8 +53,10 @@ pub use net::listener::{Accepted, Acceptor, Listener};
 pub use net::network::{Error, Network, SIMULATED_CID, WriteCap, WriteCapError};
 pub use net::socket::{Kind, Socket};
 pub use net::sys::raise_descriptor_limit;
+pub use pipe::{MAX_PIPES, limit_pipes};
 pub use rate_limiter::RateLimiter;
 pub use relay::bridge::{Truncation, bridge};
+pub use stderr::QueuedStderr;
 pub use workers::{Serving, Workers};
 
 /// Settings for a property test that runs the same cases every time.

@@ -16,7 +16,7 @@ pub(crate) const PIPE_SIZE: usize = 512 * 1024;
 
 /// Slow readers hold pipes. Past this many in the process, flows copy instead, which keeps
 /// descriptors for clients and stays under the kernel's default quota of 64 MiB for a user.
-const MAX_PIPES: usize = 96;
+pub const MAX_PIPES: usize = 96;
 
 /// The most spare pipes that a thread keeps.
 const POOLED_PIPES: usize = 8;
@@ -25,10 +25,16 @@ const POOLED_PIPES: usize = 8;
 const REFUSALS_REMEMBERED: u32 = 256;
 
 static OPEN_PIPES: AtomicUsize = AtomicUsize::new(0);
+static PIPE_LIMIT: AtomicUsize = AtomicUsize::new(MAX_PIPES);
 
 thread_local! {
     static POOL: RefCell<Vec<Ends>> = const { RefCell::new(Vec::new()) };
     static REFUSALS_LEFT: Cell<u32> = const { Cell::new(0) };
+}
+
+/// Has the process open fewer than [`MAX_PIPES`], each of which takes two descriptors.
+pub fn limit_pipes(limit: usize) {
+    PIPE_LIMIT.store(limit.min(MAX_PIPES), Relaxed);
 }
 
 /// A pipe and the count of what is in it. Only an empty one goes back to the pool.
@@ -114,6 +120,7 @@ pub(crate) fn is_refusal(error: &io::Error) -> bool {
 struct Ends {
     read: OwnedFd,
     write: OwnedFd,
+    _slot: Slot,
 }
 
 impl Ends {
@@ -122,13 +129,10 @@ impl Ends {
             REFUSALS_LEFT.set(left);
             return None;
         }
-        if OPEN_PIPES.load(Relaxed) >= MAX_PIPES {
-            return None;
-        }
+        let slot = Slot::take()?;
         let open = || {
             let (read, write) = pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK)?;
-            OPEN_PIPES.fetch_add(1, Relaxed);
-            let ends = Self { read, write };
+            let ends = Self { read, write, _slot: slot };
             // Past the user's quota a new pipe is tiny and cannot grow. Copying is faster then.
             fcntl_setpipe_size(&ends.write, PIPE_SIZE).map(|_| ends)
         };
@@ -136,7 +140,19 @@ impl Ends {
     }
 }
 
-impl Drop for Ends {
+/// A place under the limit, taken before a pipe opens and held until it has closed.
+#[derive(Debug)]
+struct Slot;
+
+impl Slot {
+    fn take() -> Option<Self> {
+        let others = OPEN_PIPES.fetch_add(1, Relaxed);
+        let slot = Self;
+        (others < PIPE_LIMIT.load(Relaxed)).then_some(slot)
+    }
+}
+
+impl Drop for Slot {
     fn drop(&mut self) {
         OPEN_PIPES.fetch_sub(1, Relaxed);
     }

@@ -14,7 +14,7 @@ use prometheus_client::metrics::counter::ConstCounter;
 use prometheus_client::metrics::gauge::ConstGauge;
 use prometheus_client::registry::Registry;
 use vestibule_transport::protocol::control::Metric;
-use vestibule_transport::{BATCH_SIZES, Kind, Method, Route, lock};
+use vestibule_transport::{BATCH_SIZES, Kind, Method, QueuedStderr, Route, lock};
 
 use crate::link::{Links, PoolEntry};
 use crate::stats::{Fault, Stats};
@@ -57,8 +57,8 @@ impl Totals {
         single("egress_open", "Enclaves' connections out, now.", Gauge, egress)?;
         let writes = self.sum(|stats| stats.transport.link_writes());
         single("link_writes", "System calls that wrote to links.", Counter, writes)?;
-        let dropped = self.sum(|stats| stats.logs_dropped.load(Relaxed));
-        single("logs_dropped", "Enclave log records past the rate limit.", Counter, dropped)?;
+        let dropped = self.sum(|stats| stats.logs_dropped.load(Relaxed)) + QueuedStderr::dropped();
+        single("logs_dropped", "Log lines that the proxy dropped.", Counter, dropped)?;
         let faults = Fault::ALL.map(|(fault, side, cause)| {
             ([("side", side), ("cause", cause)], self.sum(|stats| stats.get(fault)))
         });

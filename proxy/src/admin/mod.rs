@@ -1,40 +1,72 @@
 //! `/healthz`, `/readyz` and `/metrics`.
 
+mod listener;
 mod metrics;
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use bytes::Bytes;
 use http::header::{ALLOW, CONTENT_TYPE};
 use http::{Method, Request, Response, StatusCode};
 use http_body_util::Full;
+use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
-use tokio::sync::Semaphore;
-use vestibule_transport::Socket;
+use tokio::runtime::Handle;
+use vestibule_transport::{Acceptor, Socket};
 
 use crate::link::Links;
 
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
-/// Probes must get through while clients are at their limit, so they have a limit of their own.
-static PERMITS: Semaphore = Semaphore::const_new(64);
-
 /// A connection serves one request, within this time.
 const TIMEOUT: Duration = Duration::from_secs(5);
 
-pub(crate) async fn serve(links: Arc<Links>, client: Socket) {
-    let Ok(_permit) = PERMITS.try_acquire() else { return };
-    let service = service_fn(|request| std::future::ready(respond(&request, &links)));
+const MAX_HEAD_LEN: usize = 64 * 1024;
+
+/// Serves the port on the current runtime, where a flood of connections takes no worker's time.
+pub(crate) async fn serve(acceptor: Acceptor, links: Arc<Links>, workers: Arc<[Handle]>) {
+    let limit = links.proxy.shares.admin_connections;
+    let serve = move |client, has_request| {
+        serve_connection(links.clone(), workers.clone(), client, has_request)
+    };
+    listener::accept(acceptor, limit, serve).await;
+}
+
+async fn serve_connection(
+    links: Arc<Links>,
+    workers: Arc<[Handle]>,
+    client: Socket,
+    has_request: Arc<AtomicBool>,
+) {
+    let service = service_fn(|request| {
+        has_request.store(true, Relaxed);
+        respond_if_running(request, &links, &workers)
+    });
     let connection = http1::Builder::new()
         .keep_alive(false)
         .half_close(true)
+        .max_buf_size(MAX_HEAD_LEN)
         .serve_connection(TokioIo::new(client), service);
     if let Ok(Err(error)) = tokio::time::timeout(TIMEOUT, connection).await {
         tracing::debug!(%error, "an admin connection failed");
     }
+}
+
+/// Waits for a turn on each worker first, so that a proxy with a hung worker fails its probes.
+async fn respond_if_running(
+    request: Request<Incoming>,
+    links: &Arc<Links>,
+    workers: &[Handle],
+) -> http::Result<Response<Full<Bytes>>> {
+    let turns: Vec<_> = workers.iter().map(|worker| worker.spawn(async {})).collect();
+    for turn in turns {
+        let _ = turn.await;
+    }
+    respond(&request, links)
 }
 
 fn respond<B>(request: &Request<B>, links: &Arc<Links>) -> http::Result<Response<Full<Bytes>>> {

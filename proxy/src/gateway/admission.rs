@@ -16,6 +16,8 @@ use super::audit::{Audit, Subject, UNLISTED, Verdict};
 use super::workload::{Authorization, Workload};
 
 const CHALLENGE_TIMEOUT: Duration = Duration::from_secs(5);
+/// Bounds the queue of documents that a broken enclave can build up by reconnecting.
+const CHECK_TIMEOUT: Duration = Duration::from_secs(5);
 /// A link that is refused is given up after this, so that a passing fault does not last.
 const RETRY_DELAY: Duration = Duration::from_secs(30);
 
@@ -24,7 +26,7 @@ pub(crate) struct Admission<'a> {
     audit: &'a Audit,
     cid: u32,
     workload: watch::Sender<Option<Arc<Workload>>>,
-    evidence: SetOnce<Evidence>,
+    evidence: SetOnce<Arc<Evidence>>,
 }
 
 impl<'a> Admission<'a> {
@@ -65,8 +67,13 @@ impl<'a> Admission<'a> {
             return Err(io::ErrorKind::TimedOut.into());
         };
         let evidence = Evidence { document: document?, nonce, received: SystemTime::now() };
-        let allowlist = gateway.allowlist.borrow().clone();
-        match allowlist.identify(&evidence) {
+        let evidence = Arc::new(evidence);
+        let Ok(identified) = timeout(CHECK_TIMEOUT, gateway.identify(evidence.clone())).await
+        else {
+            self.record(UNLISTED, Verdict::Denied, "too many documents are waiting to be checked");
+            return Err(io::ErrorKind::TimedOut.into());
+        };
+        match identified {
             Ok(workload) => {
                 self.record(&workload.name, Verdict::Allowed, "attested");
                 self.workload.send_replace(Some(workload));
@@ -80,11 +87,12 @@ impl<'a> Admission<'a> {
     /// Waits until the link has to end: it is no longer listed, or it never was and may be now.
     pub(crate) async fn expired(&self) {
         let Some(gateway) = self.gateway else { return std::future::pending().await };
+        // Subscribed before the first check, so that a reload during any check causes another.
         let mut allowlists = gateway.allowlist.subscribe();
         let evidence = self.evidence.wait().await;
         while let Some(was) = self.workload() {
             let _ = allowlists.changed().await;
-            let identified = allowlists.borrow_and_update().clone().identify(evidence);
+            let identified = gateway.identify(evidence.clone()).await;
             self.workload.send_replace(identified.as_ref().ok().cloned());
             if let Err(reason) = identified {
                 return self.record(&was.name, Verdict::Revoked, reason);

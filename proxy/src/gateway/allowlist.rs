@@ -32,13 +32,18 @@ pub(super) enum Unlisted {
     Refused(Box<Refusal>),
     #[error("the enclave runs `{workload}`, but its PCR4 is not that of the instance {instance}")]
     OtherInstance { workload: String, instance: String },
+    #[error("the proxy could not check the document: {0}")]
+    Unchecked(String),
 }
 
 impl Allowlist {
     pub(super) fn identify(&self, evidence: &Evidence) -> Result<Arc<Workload>, Unlisted> {
         let mut reason = Unlisted::Empty;
-        for (verifier, workload) in &self.workloads {
-            match verifier.verify_link(&evidence.document, &evidence.nonce, evidence.received) {
+        let Evidence { document, nonce, received } = evidence;
+        let verifiers = self.workloads.iter().map(|(verifier, _)| verifier);
+        let answers = Verifier::verify_link_with_each(verifiers, document, nonce, *received);
+        for (answer, (_, workload)) in answers.zip(&self.workloads) {
+            match answer {
                 Ok(verified) => {
                     let here = extended_pcr(self.instance.as_bytes());
                     if verified.document().pcr(INSTANCE_PCR) == Some(&here) {

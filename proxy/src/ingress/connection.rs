@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use rustls::ServerConnection;
+use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::timeout;
 use vestibule_transport::link::{OpenError, Stream};
 use vestibule_transport::protocol::StreamHeader;
@@ -40,16 +41,24 @@ enum Target<'a> {
     Tls(&'a Terminator, Box<(ServerConnection, SocketAddr)>),
 }
 
+/// A permit for a new client of worker `index`, unless the proxy is at its limit.
+pub(crate) fn admit(proxy: &Proxy, index: usize) -> Option<OwnedSemaphorePermit> {
+    let permit = proxy.client_permits.clone().try_acquire_owned().ok();
+    if permit.is_none() {
+        let stats = &proxy.stats[index];
+        stats.accepted.fetch_add(1, Relaxed);
+        stats.settled.fetch_add(1, Relaxed);
+        stats.add(Fault::ConnectionLimit);
+    }
+    permit
+}
+
 pub(crate) async fn serve(links: Arc<Links>, index: usize, route: Arc<Route>, mut client: Socket) {
     let proxy = &*links.proxy;
     let stats = &proxy.stats[index];
     stats.accepted.fetch_add(1, Relaxed);
-    let permit = proxy.client_permits.try_acquire();
-    let target = match permit {
-        // Boxed, or every idle connection would keep the memory that connecting needed.
-        Ok(_) => Box::pin(connect(proxy, &links.pools[index], &route, &mut client)).await,
-        Err(_) => Err(Fault::ConnectionLimit),
-    };
+    // Boxed, or every idle connection would keep the memory that connecting needed.
+    let target = Box::pin(connect(proxy, &links.pools[index], &route, &mut client)).await;
     stats.settled.fetch_add(1, Relaxed);
     let outcome = match target {
         Ok(Target::Stream(stream, port, authorization)) if proxy.gateway.is_some() => {

@@ -42,7 +42,7 @@ fn plan_ingress(
     keyless: &Keyless,
 ) -> Result<Vec<(Role, Address)>, Error> {
     let known = manifest.public_ports();
-    if known.is_empty() && manifest.egress().is_closed() && args.gateway.is_none() {
+    if known.is_empty() && !args.has_egress(manifest) {
         return Err(Error::NoIngress);
     }
     if args.send_proxy && keyless.terminators.is_empty() {

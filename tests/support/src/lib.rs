@@ -6,6 +6,7 @@ pub mod nginx;
 pub mod pebble;
 pub mod port;
 pub mod process;
+pub mod stalled;
 
 /// The limit on every wait. Only a hang takes this long, however busy the machine is.
 pub const TIMEOUT: std::time::Duration = std::time::Duration::from_secs(60);

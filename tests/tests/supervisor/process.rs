@@ -6,6 +6,7 @@ use std::path::Path;
 use test_support::client::Connection;
 use test_support::namespace::on_network_of;
 use test_support::process::{Process, Signal, output, wait_for, wait_until};
+use test_support::stalled::StalledPipe;
 
 use crate::common::TEST_BINARY;
 use crate::testbed::{Testbed, accept, expect, local};
@@ -176,4 +177,19 @@ fn a_program_that_is_not_root_gains_no_privileges_and_runs_under_the_filter() {
                  print(c.prctl(39, 0, 0, 0, 0), ctypes.get_errno())";
     let options = ["--user", "1234:5678", "--", "/usr/bin/python3", "-c", probe];
     assert_eq!(output(testbed.vestibule("init").args(options)).unwrap(), "1 1\n");
+}
+
+#[test]
+#[ignore = "needs namespaces"]
+fn with_its_output_stalled_the_supervisor_stops_and_fails_as_usual() {
+    let testbed = Testbed::new(INGRESS);
+    let pipe = StalledPipe::new().unwrap();
+    let spawn = |program: &[&str]| {
+        pipe.spawn(testbed.vestibule("init").args(["--log-level=debug", "--"]).args(program))
+    };
+    let mut supervisor = spawn(&["sh", "-ec", WAIT]).unwrap();
+    testbed.wait_for_file("started");
+    supervisor.signal(Signal::TERM).unwrap();
+    assert_eq!(supervisor.wait().unwrap().code(), Some(128 + 15));
+    assert_eq!(spawn(&["no-such-program"]).unwrap().wait().unwrap().code(), Some(2));
 }

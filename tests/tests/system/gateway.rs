@@ -3,8 +3,9 @@
 use std::fs;
 use std::sync::{Arc, Barrier};
 
+use rustix::fs::{CWD, Mode, OFlags, mkfifoat, open};
 use test_support::client::{Connection, get};
-use test_support::process::{Process, Signal, wait_until};
+use test_support::process::{Process, Signal, wait_for, wait_until};
 use tokio::io::AsyncReadExt;
 use vestibule_transport::Network;
 use vestibule_transport::link::{self, Budget, Config, Role};
@@ -113,6 +114,38 @@ fn a_reload_ends_only_what_is_no_longer_permitted() {
     proxy.wait_until_ready(false);
     reload(&simulation, &proxy, &file(String::new()));
     proxy.wait_until_ready(true);
+}
+
+#[test]
+fn the_last_of_a_thousand_programs_is_admitted_and_revoked() {
+    let simulation = Simulation::new();
+    let _enclave = program(&simulation, "billing", 16);
+    let other = |n| format!("- {{name: p{n}, accept: [{{PCR0: a{n:095x}}}]}}\n");
+    let others = format!("programs:\n{}", (1..1000).map(other).collect::<String>());
+    let proxy =
+        gateway(&simulation, &format!("{others}- {{name: billing, policy: billing.yaml}}"), &[16]);
+    proxy.wait_until_ready(true);
+    reload(&simulation, &proxy, &others);
+    proxy.wait_for_log("link revoked program=\"billing\" detail=CID 16: PCR0 is");
+    proxy.wait_until_ready(false);
+}
+
+#[test]
+fn a_reload_that_waits_for_its_file_holds_up_no_client_and_no_signal() {
+    let simulation = Simulation::new();
+    let _enclave = program(&simulation, "billing", 16);
+    let file = |policy| format!("programs: [{{name: billing, policy: {policy}}}]");
+    let mut proxy = gateway(&simulation, &file("billing.yaml"), &[16]);
+    proxy.wait_until_ready(true);
+    let slow = simulation.file("slow");
+    mkfifoat(CWD, &slow, Mode::RUSR | Mode::WUSR).unwrap();
+    reload(&simulation, &proxy, &file("slow"));
+    // This opens only once the proxy is reading.
+    let writer = || open(&slow, OFlags::WRONLY | OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty());
+    let _writer = wait_for("the reload to begin", || writer().ok()).unwrap();
+    assert!(proxy.is_ready() && get(proxy.plain(), "/").is_ok());
+    proxy.process.signal(Signal::TERM).unwrap();
+    assert_eq!(proxy.process.wait().unwrap().code(), Some(0));
 }
 
 /// An enclave on CID 17 that answers challenges with `forge`, says that it is ready, and tries egress.

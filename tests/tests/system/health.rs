@@ -84,3 +84,20 @@ fn metrics_show_the_link_and_the_inside_of_the_enclave() {
     assert!(proxy.metric(r#"link_batch_frames_bucket{le="+Inf"}"#) >= 5);
     assert!(proxy.metric(r#"enclave_memory_used_bytes{cid="16"}"#) > 1 << 20);
 }
+
+#[test]
+fn silent_and_slow_connections_to_the_admin_port_fail_no_probe() {
+    let (_simulation, _enclave, proxy) = Simulation::start("hello-world");
+    let admin = proxy.process.tcp("admin").unwrap();
+    let before = proxy.process.descriptors().unwrap();
+    let mut held = Vec::new();
+    for _ in 0..50 {
+        for _ in 0..50 {
+            let slow = Connection::open(admin).unwrap();
+            slow.send("GET /healthz HTTP/1.1\r\n").unwrap();
+            held.extend([slow, Connection::open(admin).unwrap()]);
+        }
+        assert_eq!(["/healthz", "/readyz"].map(|path| proxy.admin(path).status), [200, 200]);
+        assert!(proxy.process.descriptors().unwrap() <= before + 257);
+    }
+}

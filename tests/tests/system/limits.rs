@@ -2,6 +2,7 @@
 
 use std::io::ErrorKind::{ConnectionReset, WouldBlock};
 use std::net::Shutdown;
+use std::process::Command;
 use std::time::{Duration, Instant};
 
 use rustix::process::{Resource, Rlimit, getrlimit, prlimit};
@@ -34,6 +35,13 @@ fn fill(proxy: &Proxy) -> Vec<Connection> {
 fn limit_descriptors(process: &Process, limit: u64) {
     let limit = Rlimit { current: Some(limit), ..getrlimit(Resource::Nofile) };
     prlimit(Some(process.pid()), Resource::Nofile, limit).unwrap();
+}
+
+/// `command`, after `ulimit` with these arguments.
+fn under_ulimit(arguments: &str, command: &Command) -> Command {
+    let mut shell = shell(&format!(r#"ulimit {arguments} && exec "$0" "$@""#));
+    shell.arg(command.get_program()).args(command.get_args());
+    shell
 }
 
 #[test]
@@ -156,13 +164,69 @@ fn the_proxy_reaps_idle_and_silent_half_closed_connections() {
 #[test]
 fn the_proxy_raises_its_own_descriptor_limit() {
     let simulation = Simulation::new();
-    let command = simulation.proxy_command();
-    let mut shell = shell(r#"ulimit -Sn 64 && exec "$0" "$@""#);
-    shell.arg(command.get_program()).args(command.get_args());
     let _enclave = simulation.enclave("hello-world");
-    let proxy = Proxy::start_ready(&mut shell);
+    let proxy = Proxy::start_ready(&mut under_ulimit("-Sn 64", &simulation.proxy_command()));
     let _held: Vec<_> = (0..200).map(|_| served(&proxy, "/hello-world")).collect();
     assert_eq!(proxy.metric("connections_open"), 200);
+}
+
+#[test]
+fn under_a_low_descriptor_limit_the_announced_connections_are_served_and_probes_answer() {
+    let simulation = Simulation::new();
+    let _enclave = simulation.enclave("hello-world");
+    let upload = pattern(2_000_000);
+    for (limit, command) in [(64, simulation.proxy_command()), (100, simulation.handover_command())]
+    {
+        let proxy = Proxy::start_ready(&mut under_ulimit(&format!("-n {limit}"), &command));
+        let log = proxy.wait_for_log("descriptors allows ");
+        let announced = log.split("allows ").nth(1).unwrap().split(' ').next().unwrap();
+        let announced: u64 = announced.parse().unwrap();
+        assert!(announced >= limit / 3, "{log}");
+
+        // Pipes and the admin port take their shares first.
+        let admin = proxy.process.tcp("admin").unwrap();
+        let _silent: Vec<_> = (0..100).map(|_| Connection::open(admin).unwrap()).collect();
+        let open = |_| {
+            let mut connection = Connection::open(proxy.plain()).unwrap();
+            assert_eq!(connection.post("/sha256", &upload).unwrap().text(), sha256(&upload));
+            connection
+        };
+        let _held: Vec<_> = (0..announced).map(open).collect();
+        for _ in 0..100 {
+            assert_eq!(connect_until_closed(proxy.plain()), Err(ConnectionReset));
+        }
+        assert!(proxy.is_ready());
+        proxy.expect_errors("proxy", "connection_limit", 100);
+        assert!(!proxy.process.log().contains("out of descriptors"));
+    }
+}
+
+#[test]
+fn a_descriptor_limit_too_low_for_one_client_is_refused_at_the_start() {
+    let simulation = Simulation::new();
+    for limit in [12, 24] {
+        let mut command = under_ulimit(&format!("-n {limit}"), &simulation.proxy_command());
+        let refusal = Process::start(&mut command).unwrap_err().to_string();
+        assert!(refusal.contains(&format!("limit of {limit} descriptors is too low")), "{refusal}");
+    }
+}
+
+#[test]
+fn once_descriptors_have_run_out_clients_are_reset_and_none_hangs() {
+    let (_simulation, _enclave, proxy) = Simulation::start("hello-world");
+    limit_descriptors(&proxy.process, 64);
+    let connect = |_| {
+        let mut connection = Connection::open(proxy.plain()).ok()?;
+        connection.get("/hello-world").ok().map(|_| connection)
+    };
+    let held: Vec<_> = (0..64).map_while(connect).collect();
+    for _ in 0..10 {
+        assert_eq!(connect_until_closed(proxy.plain()), Err(ConnectionReset));
+    }
+    proxy.wait_for_log("out of descriptors");
+    proxy.process.wait_until_blocked().unwrap();
+    drop(held);
+    wait_for("a client to be served again", || connect(0)).unwrap();
 }
 
 #[test]

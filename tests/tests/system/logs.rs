@@ -2,8 +2,10 @@
 
 use std::process::Stdio;
 
-use test_support::client::{Connection, get};
-use test_support::process::{Process, Signal};
+use test_support::client::{Connection, get, metric};
+use test_support::port::ReservedPort;
+use test_support::process::{Process, Signal, wait_until};
+use test_support::stalled::StalledPipe;
 
 use crate::common::{Proxy, vestibule};
 use crate::simulation::Simulation;
@@ -79,6 +81,53 @@ fn a_stalled_reader_of_the_proxys_log_blocks_no_request() {
     for _ in 0..50 {
         assert_eq!(connection.get("/log/200").unwrap().status, 200);
     }
+}
+
+#[test]
+fn with_its_output_stalled_the_proxy_serves_counts_lost_lines_and_stops() {
+    let simulation = Simulation::new();
+    let _enclave = simulation.enclave("hello-world");
+    let public = ReservedPort::new().unwrap();
+    let admin = ReservedPort::new().unwrap();
+    let mut command = vestibule("proxy");
+    command.arg("--simulate").arg(simulation.dir());
+    command.arg(format!("--forward=tcp:{}=vsock:16:8080", public.address));
+    command.arg(format!("--admin={}", admin.address));
+    let pipe = StalledPipe::new().unwrap();
+    let mut proxy = pipe.spawn(&command).unwrap();
+    wait_until("a request to be served", || get(public.address, "/hello-world").is_ok()).unwrap();
+
+    // Each SIGHUP that is handled logs a line.
+    let drops_lines = || {
+        for _ in 0..100 {
+            proxy.signal(Signal::HUP).unwrap();
+            get(admin.address, "/healthz").unwrap();
+        }
+        metric(admin.address, "logs_dropped_total").unwrap() > 0
+    };
+    wait_until("lost lines to be counted", drops_lines).unwrap();
+    assert_eq!(get(public.address, "/hello-world").unwrap().status, 200);
+    proxy.signal(Signal::TERM).unwrap();
+    assert_eq!(proxy.wait().unwrap().code(), Some(0));
+}
+
+#[test]
+fn with_its_output_stalled_a_proxy_that_fails_still_exits() {
+    let pipe = StalledPipe::new().unwrap();
+    let mut proxy = pipe.spawn(&vestibule("proxy")).unwrap();
+    assert_eq!(proxy.wait().unwrap().code(), Some(2));
+}
+
+#[test]
+fn with_its_output_stalled_an_enclave_serves_counts_lost_lines_and_stops() {
+    let simulation = Simulation::new();
+    let pipe = StalledPipe::new().unwrap();
+    let mut enclave = pipe.spawn(&simulation.enclave_command("sample")).unwrap();
+    let proxy = simulation.ready_proxy(&[]);
+    assert_eq!(get(proxy.plain(), "/log/5000").unwrap().status, 200);
+    proxy.wait_for_metric(r#"enclave_logs_dropped_total{cid="16"}"#, |dropped| dropped > 2000);
+    enclave.signal(Signal::TERM).unwrap();
+    assert_eq!(enclave.wait().unwrap().code(), Some(0));
 }
 
 #[test]

@@ -5,8 +5,11 @@ use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
+use std::sync::Mutex;
 use std::time::Duration;
 
+use rustix::event::{EventfdFlags, eventfd};
+use rustix::io::Errno;
 use rustix::net::{SocketFlags, acceptfrom_with};
 use socket2::{SockAddr, Type};
 use tokio::io::Interest;
@@ -15,11 +18,16 @@ use tokio::io::unix::AsyncFd;
 use super::address::Address;
 use super::socket::{self, Kind, Options, Socket};
 use super::sys;
+use crate::lock;
 
 const BACKLOG: i32 = 4096;
 
-/// The wait after an error such as `EMFILE`, which trying again at once would only repeat.
+/// The wait after an error such as `ENOMEM`, which trying again at once would only repeat.
 const ERROR_PAUSE: Duration = Duration::from_millis(50);
+
+/// A descriptor to close when there is no other, so that a client can be accepted and reset.
+/// Otherwise it would hang in the backlog.
+static SPARE: Mutex<Option<OwnedFd>> = Mutex::new(None);
 
 /// A bound socket that belongs to no runtime yet. [`Network::listen`](crate::Network::listen)
 /// makes one.
@@ -104,22 +112,26 @@ impl Listener {
     pub fn register(self) -> io::Result<Acceptor> {
         let Self { file, socket, address, options } = self;
         let socket = sys::register(socket, Interest::READABLE)?;
+        open_spare();
         Ok(Acceptor { _file: file, socket, address, options })
     }
 }
 
 impl Acceptor {
     /// Waits for a connection. Errors are logged and waited out, since none is final.
+    ///
+    /// While the process is out of descriptors, clients are reset.
     pub async fn accept(&self) -> Accepted {
         let mut warned = false;
         loop {
-            let accept = |socket: &socket2::Socket| {
-                Ok(acceptfrom_with(socket, SocketFlags::CLOEXEC | SocketFlags::NONBLOCK)?)
-            };
+            let accept = |socket: &socket2::Socket| self.accept_or_reset(socket);
             match self.socket.async_io(Interest::READABLE, accept).await {
-                Ok((socket, peer)) => {
-                    let peer = peer.and_then(|peer| SocketAddr::try_from(peer).ok());
-                    return Accepted { socket: socket.into(), options: self.options, peer };
+                Ok(Some(accepted)) => return accepted,
+                Ok(None) => {
+                    if !std::mem::replace(&mut warned, true) {
+                        tracing::warn!(address = %self.address, "out of descriptors; resetting new clients");
+                    }
+                    tokio::task::coop::consume_budget().await;
                 }
                 Err(error) if concerns_one_connection(&error) => {}
                 Err(error) => {
@@ -131,12 +143,51 @@ impl Acceptor {
             }
         }
     }
+
+    /// `None` stands for a client that was reset for want of a descriptor.
+    fn accept_or_reset(&self, listener: &socket2::Socket) -> io::Result<Option<Accepted>> {
+        let accept = || {
+            let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
+            let (socket, peer) = acceptfrom_with(listener, flags)?;
+            let peer = peer.and_then(|peer| SocketAddr::try_from(peer).ok());
+            Ok(Accepted { socket: socket.into(), options: self.options, peer })
+        };
+        open_spare();
+        match accept() {
+            Err(Errno::MFILE) => *lock(&SPARE) = None,
+            accepted => return Ok(Some(accepted?)),
+        }
+        let accepted = accept();
+        // If the spare opens too, descriptors have been freed meanwhile and the client can stay.
+        if open_spare() {
+            return Ok(Some(accepted?));
+        }
+        accepted?.reset();
+        open_spare();
+        Ok(None)
+    }
+}
+
+/// Opens [`SPARE`] if it is closed, and says whether it is open now.
+fn open_spare() -> bool {
+    let mut spare = lock(&SPARE);
+    if spare.is_none() {
+        *spare = eventfd(0, EventfdFlags::CLOEXEC).ok();
+    }
+    spare.is_some()
 }
 
 impl Accepted {
     /// The client's address, if this is TCP.
     pub fn peer(&self) -> Option<SocketAddr> {
         self.peer
+    }
+
+    /// Closes the connection. A TCP client gets a reset, which it cannot take for an empty reply.
+    pub(crate) fn reset(self) {
+        if self.options.kind == Kind::Tcp {
+            let _ = self.socket.set_linger(Some(Duration::ZERO));
+        }
     }
 
     /// Moves the connection onto the current tokio runtime.
