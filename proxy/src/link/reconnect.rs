@@ -75,7 +75,8 @@ async fn reconnect(links: Arc<Links>, index: usize, cid: u32, config: Config) {
                     tracing::info!(cid, "linked");
                 }
                 failures.clear();
-                wanted = share_of_links(link.peer_workers(), config.workers);
+                wanted = share_of_links(link.peer_workers(), config.workers)
+                    .min(links.proxy.shares.links);
                 tokio::spawn(drive(
                     links.clone(),
                     index,
