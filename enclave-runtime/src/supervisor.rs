@@ -9,7 +9,7 @@ pub use crate::config::Supervised;
 pub use crate::egress::{destination_of, root_cause};
 pub use crate::ext::loopback;
 pub use crate::logs::{report_exit, report_failure};
-pub use crate::platform::sys::{bring_up, check, interface};
+pub use crate::platform::sys::{bring_up, check, interface, page_size};
 pub use crate::server::program_address;
 use crate::{Builder, Egress, EgressError, Server};
 

@@ -182,6 +182,10 @@ impl Gate {
         if !is_open {
             ready!(self.0.get_or_insert_with(|| Box::pin(opened())).as_mut().poll(cx));
         }
+        self.open()
+    }
+
+    pub(super) fn open(&mut self) -> Poll<()> {
         self.0 = None;
         Poll::Ready(())
     }

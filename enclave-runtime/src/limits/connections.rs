@@ -9,7 +9,7 @@ use vestibule_transport::link::StreamWatch;
 use vestibule_transport::lock;
 
 use super::budget::{Account, MemoryBudget};
-use super::shedding::{BASE_WEIGHT, Candidate};
+use super::shedding::{BASE_WEIGHT, Candidate, Holdings};
 use super::timeouts::{Progress, Timeouts};
 use super::{Limits, Shutdown, Tracker};
 
@@ -143,9 +143,8 @@ impl Limiter {
             tokio::time::sleep(SWEEP_PERIOD).await;
             lock(&self.workers[worker].0).retain_mut(|(tracker, timeouts)| {
                 let Some(tracker) = tracker.upgrade() else { return false };
-                let activity = tracker.activity();
-                tracker.review_output(activity.written != timeouts.last.written);
-                if let Some(how) = timeouts.observe(activity, SWEEP_PERIOD, &self.limits)
+                tracker.review_output();
+                if let Some(how) = timeouts.observe(tracker.activity(), SWEEP_PERIOD, &self.limits)
                     && tracker.shut_down(how)
                     && how == Shutdown::Abort
                 {
@@ -156,16 +155,18 @@ impl Limiter {
         }
     }
 
-    /// The connections that have not been aborted yet.
-    pub(super) fn candidates(&self) -> Vec<Candidate<Weak<Tracker>>> {
-        let open = self.list().into_iter();
-        let open = open.filter(|(tracker, _)| tracker.shutdown() != Some(Shutdown::Abort));
-        open.map(|(tracker, progress)| Candidate {
-            connection: Arc::downgrade(&tracker),
-            held: tracker.held(),
-            progress,
-        })
-        .collect()
+    /// Each connection with how it would be shed, unless it has been told that already.
+    pub(super) fn candidates(&self) -> Vec<Candidate<(Weak<Tracker>, Shutdown)>> {
+        let describe = |(tracker, progress): (Arc<Tracker>, _)| {
+            let holdings = tracker.holdings();
+            let how = match holdings {
+                Holdings::Spare(_) => Shutdown::Graceful,
+                Holdings::InUse { .. } => Shutdown::Abort,
+            };
+            let connection = (Arc::downgrade(&tracker), how);
+            (tracker.shutdown() < Some(how)).then_some(Candidate { connection, holdings, progress })
+        };
+        self.list().into_iter().filter_map(describe).collect()
     }
 
     fn list(&self) -> Vec<(Arc<Tracker>, Progress)> {

@@ -7,11 +7,11 @@ use std::time::{Duration, Instant};
 
 use tokio::task::AbortHandle;
 
+use super::Limiter;
 use super::budget::Pressure;
 use super::meminfo::Reading;
 use super::shedding::{self, FullLink};
 use super::trim::{TrimSchedule, trim};
-use super::{Limiter, Shutdown};
 
 /// The app takes memory that nobody charges. The next reading comes before this rate could use up
 /// what is left.
@@ -67,7 +67,7 @@ impl<F: Fn() -> Vec<FullLink<AbortHandle>>> Guard<F> {
         limiter.set_short_of_memory(is_short && shedding::are_many(limiter.open_connections()));
         limiter.metrics.memory_used.store(reading.used, Relaxed);
         limiter.metrics.memory_available.store(reading.available, Relaxed);
-        if self.trims.is_due(Instant::now(), limiter.charged(), reading.used) {
+        if self.trims.is_due(Instant::now(), limiter.charged(), &reading) {
             trim();
         }
         let spare = reading.available.saturating_sub(reading.reserve());
@@ -93,11 +93,12 @@ impl<F: Fn() -> Vec<FullLink<AbortHandle>>> Guard<F> {
             tracing::warn!(reading.available, "memory is short: cutting the heaviest connections");
         }
         links.iter().for_each(AbortHandle::abort);
-        for tracker in connections.iter().filter_map(Weak::upgrade) {
-            limiter.metrics.shed.fetch_add(tracker.shut_down(Shutdown::Abort).into(), Relaxed);
+        for (tracker, how) in &connections {
+            let is_new = tracker.upgrade().is_some_and(|tracker| tracker.shut_down(*how));
+            limiter.metrics.shed.fetch_add(is_new.into(), Relaxed);
         }
         let start = Instant::now();
-        while (connections.iter().any(|tracker| tracker.strong_count() > 0)
+        while (connections.iter().any(|(tracker, _)| tracker.strong_count() > 0)
             || !links.iter().all(AbortHandle::is_finished))
             && start.elapsed() < SETTLING_TIME
         {

@@ -4,6 +4,8 @@ use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
 
+use crate::platform::sys::page_size;
+
 const MIB: u64 = 1 << 20;
 
 /// The reserve is a quarter of the memory, up to this.
@@ -44,7 +46,7 @@ impl MemInfo {
         Reading::parse(
             start(&self.machine, &mut [0; 256])?,
             start(&self.process, &mut [0; 256])?,
-            rustix::param::page_size() as u64,
+            page_size(),
             self.limit,
         )
     }

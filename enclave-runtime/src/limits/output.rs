@@ -51,8 +51,15 @@ impl InFlight {
         self.tracker.is_closing()
     }
 
-    /// Ready when the connection may begin a reply, or add to one.
-    pub(crate) fn poll_may_produce(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+    /// Ready when the handler may begin.
+    pub(crate) fn poll_may_begin(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        match self.tracker.has_few_requests() {
+            true => self.gate.open(),
+            false => self.poll_may_produce(cx),
+        }
+    }
+
+    fn poll_may_produce(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         self.gate.poll(cx, self.tracker.may_produce(), || self.tracker.clone().until_may_produce())
     }
 

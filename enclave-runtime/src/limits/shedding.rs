@@ -17,6 +17,12 @@ const HEAVY: u64 = 16 * KIB;
 /// Connections or links that hold this little in all are not the cause, and are spared.
 const HARMLESS: u64 = 8 * KIB * KIB;
 
+/// An app that streams holds about this share of the input that it is given.
+const STREAMED_SHARE: u64 = 64;
+
+/// A steady transfer soon gives back what it holds, so only this share of that counts against it.
+const STEADY_SHARE: u64 = 64;
+
 /// A round frees this share of the reserve beyond the shortfall, so that the next is not due at once.
 const SLACK_SHARE: u64 = 4;
 
@@ -26,9 +32,46 @@ const STALLED_LINK: Duration = Duration::from_secs(1);
 #[derive(Clone, Debug)]
 pub(super) struct Candidate<T> {
     pub(super) connection: T,
-    /// What it seems to hold beyond its base.
-    pub(super) held: u64,
+    pub(super) holdings: Holdings,
     pub(super) progress: Progress,
+}
+
+/// What a connection holds beyond its base.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Holdings {
+    InUse {
+        known: u64,
+        /// Input of requests that are not over. The app may have kept all of it, or none.
+        given_to_app: u64,
+    },
+    /// It is between requests, with a buffer that only closing it frees. A clean close loses nothing.
+    Spare(u64),
+}
+
+impl<T> Candidate<T> {
+    /// Unless it `assumes_the_worst`, an app whose client is still sending is taken to stream.
+    fn held(&self, assumes_the_worst: bool) -> u64 {
+        match self.holdings {
+            Holdings::Spare(bytes) => bytes,
+            Holdings::InUse { known, given_to_app } => match self.progress {
+                Progress::Unknown | Progress::Steady if !assumes_the_worst => {
+                    known + given_to_app / STREAMED_SHARE
+                }
+                _ => known + given_to_app,
+            },
+        }
+    }
+
+    /// The highest goes first.
+    fn rank(&self) -> u64 {
+        match (self.holdings, self.progress) {
+            (Holdings::Spare(_), Progress::Stalled) => u64::MAX,
+            (Holdings::Spare(_), Progress::Unknown) => u64::MAX - 1,
+            (_, Progress::Stalled) => self.held(false) * 2,
+            (_, Progress::Unknown) => self.held(false),
+            (_, Progress::Steady) => self.held(false) / STEADY_SHARE,
+        }
+    }
 }
 
 /// A link whose socket is full.
@@ -51,7 +94,7 @@ fn is_last_resort(reading: &Reading) -> bool {
 
 /// The heavy connections whose memory would restore the reserve.
 pub(super) fn heavy_connections<T>(mut all: Vec<Candidate<T>>, reading: &Reading) -> Vec<T> {
-    all.retain(|candidate| candidate.held >= HEAVY);
+    all.retain(|candidate| candidate.held(is_last_resort(reading)) >= HEAVY);
     heaviest(all, reading.reserve(), reading)
 }
 
@@ -62,16 +105,12 @@ pub(super) fn light_connections<T>(mut all: Vec<Candidate<T>>, reading: &Reading
 }
 
 fn heaviest<T>(mut candidates: Vec<Candidate<T>>, goal: u64, reading: &Reading) -> Vec<T> {
-    // Most of what a steady transfer seems to hold has long been dealt with.
-    candidates.sort_by_key(|candidate| {
-        Reverse(match candidate.progress {
-            Progress::Stalled => candidate.held * 2,
-            Progress::Unknown => candidate.held,
-            Progress::Steady => candidate.held / 64,
-        })
-    });
-    let weights = candidates.into_iter().map(|it| (it.connection, BASE_WEIGHT + it.held));
-    let weights: Vec<_> = weights.collect();
+    candidates.sort_by_key(|candidate| Reverse(candidate.rank()));
+    let weigh = |it: Candidate<T>| {
+        let weight = BASE_WEIGHT + it.held(is_last_resort(reading));
+        (it.connection, weight)
+    };
+    let weights: Vec<_> = candidates.into_iter().map(weigh).collect();
     let wanted = (goal + goal / SLACK_SHARE).saturating_sub(reading.available);
     // Weights count shared bytes for each holder, so together they can exceed all that we use.
     let exaggeration = total(&weights) / reading.used.max(1);
@@ -114,7 +153,12 @@ mod tests {
 
     fn candidates(kinds: &[(&'static str, u64, Progress, usize)]) -> Vec<Candidate<&'static str>> {
         let copies = |&(connection, held, progress, count): &_| {
-            vec![Candidate { connection, held, progress }; count]
+            let holdings = match connection {
+                "upload" => Holdings::InUse { known: 0, given_to_app: held },
+                "spare" => Holdings::Spare(held),
+                _ => Holdings::InUse { known: held, given_to_app: 0 },
+            };
+            vec![Candidate { connection, holdings, progress }; count]
         };
         kinds.iter().flat_map(copies).collect()
     }
@@ -135,12 +179,22 @@ mod tests {
     fn clients_that_have_only_begun_to_hoard_go_before_idle_ones_and_steady_transfers() {
         let all = candidates(&[
             ("idle", 0, Stalled, 1000),
-            ("upload", 2 * MIB, Steady, 3),
+            ("upload", 2 * MIB, Unknown, 3),
+            ("download", 400 * KIB, Steady, 3),
+            ("spare", 96 * KIB, Stalled, 3),
             ("hoarder", 63_000, Unknown, 500),
         ]);
         let mut picked = heavy_connections(all, &left(31));
         picked.dedup();
-        assert_eq!(picked, ["hoarder"]);
+        assert_eq!(picked, ["spare", "hoarder"]);
+    }
+
+    #[test]
+    fn uploads_that_the_app_may_be_keeping_go_once_they_stall_or_as_a_last_resort() {
+        let uploads = |progress| candidates(&[("upload", 2 * MIB, progress, 40)]);
+        assert!(heavy_connections(uploads(Steady), &left(31)).is_empty());
+        assert!(!heavy_connections(uploads(Stalled), &left(31)).is_empty());
+        assert!(!heavy_connections(uploads(Steady), &left(15)).is_empty());
     }
 
     #[test]

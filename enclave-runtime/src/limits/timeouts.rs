@@ -1,5 +1,6 @@
 //! The time-outs of one connection, as a function of what it has been seen to do.
 
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use super::Limits;
@@ -8,12 +9,16 @@ use super::Limits;
 /// this long is closed, which could cross a request only if it spoke at that very moment.
 const CLOSING_KEEP_ALIVE: Duration = Duration::from_secs(2);
 
-/// A connection that moves this much in each of two sweeps is making steady progress.
+/// A sweep that finds this much moved adds two to a connection's score, and any other takes one away.
+/// So a transfer is steady after two sweeps, and stays so through a pause, which may be our own.
 const STEADY_BYTES: u64 = 16 * 1024;
-const STEADY_SWEEPS: u8 = 2;
+const STEADY_SCORES: RangeInclusive<u8> = 3..=8;
+
+/// Longer than the runtime itself holds a connection back.
+const STALL_TIME: Duration = Duration::from_secs(2);
 
 /// How a connection is told to end.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Shutdown {
     /// Finish the requests that have begun, and end cleanly.
     Graceful = 1,
@@ -51,8 +56,8 @@ pub(super) enum Progress {
 
 #[derive(Debug, Default)]
 pub(super) struct Timeouts {
-    pub(super) last: Activity,
-    steady_sweeps: u8,
+    last: Activity,
+    score: u8,
     /// Since a byte last moved.
     idle: Duration,
     /// Since the connection was last busy.
@@ -63,10 +68,12 @@ pub(super) struct Timeouts {
 
 impl Timeouts {
     pub(super) fn progress(&self) -> Progress {
-        match self.steady_sweeps {
-            STEADY_SWEEPS.. => Progress::Steady,
-            _ if self.idle.is_zero() => Progress::Unknown,
-            _ => Progress::Stalled,
+        if self.idle >= STALL_TIME {
+            Progress::Stalled
+        } else if STEADY_SCORES.contains(&self.score) {
+            Progress::Steady
+        } else {
+            Progress::Unknown
         }
     }
 
@@ -82,7 +89,10 @@ impl Timeouts {
         let has_written = now.written != last.written;
         self.idle = if has_read || has_written { Duration::ZERO } else { self.idle + period };
         let is_steady = (now.read - last.read) + (now.written - last.written) >= STEADY_BYTES;
-        self.steady_sweeps = if is_steady { self.steady_sweeps.saturating_add(1) } else { 0 };
+        self.score = match is_steady {
+            true => (self.score + 2).min(*STEADY_SCORES.end()),
+            false => self.score.saturating_sub(1),
+        };
         if now.is_busy || has_written {
             self.waiting = Duration::ZERO;
             self.in_head = None;
@@ -165,6 +175,18 @@ mod tests {
         let trickle = |second| Activity { read: second, protocol: Protocol::Http2, ..SILENT };
         let abort = shutdowns(trickle).find(|&(how, _)| how == Shutdown::Abort);
         assert_eq!(abort, Some((Shutdown::Abort, 301)));
+    }
+
+    #[test]
+    fn a_transfer_is_steady_after_two_sweeps_and_stalled_only_after_a_long_pause() {
+        use Progress::{Stalled, Steady, Unknown};
+        let mut timeouts = Timeouts::default();
+        let progress = [1, 2, 3, 3, 3, 3, 3].map(|sweeps| {
+            let activity = Activity { read: sweeps * STEADY_BYTES, ..BUSY };
+            timeouts.observe(activity, Duration::from_millis(500), &Limits::default());
+            timeouts.progress()
+        });
+        assert_eq!(progress, [Unknown, Steady, Steady, Steady, Steady, Steady, Stalled]);
     }
 
     #[test]

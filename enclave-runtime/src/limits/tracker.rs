@@ -10,6 +10,7 @@ use tokio::sync::{Notify, OwnedSemaphorePermit};
 use vestibule_transport::link::StreamWatch;
 
 use super::budget::{Account, Pressure};
+use super::shedding::Holdings;
 use super::timeouts::{Activity, Protocol, Shutdown};
 
 const KIB: u64 = 1024;
@@ -23,6 +24,12 @@ const BLOCKED_WEIGHT: u64 = 64 * KIB;
 
 /// An app is assumed to keep no more than this of what its connection has read.
 const MOST_UNSETTLED: u64 = 2048 * KIB;
+
+/// An HTTP/1 request of this size grows hyper's read buffer to about as much, for good.
+const GROWN_BUFFER: u64 = 96 * KIB;
+
+/// Up to this many requests at once, none waits behind another's reply.
+const FEW_REQUESTS: u64 = 8;
 
 /// Under high pressure, a connection makes no more output while this much waits to be sent.
 const OUTPUT_LIMIT: u64 = 64 * KIB;
@@ -44,7 +51,10 @@ pub(crate) struct Tracker {
     unsent: AtomicU64,
     /// How much of that the client has left for a whole sweep.
     stuck: AtomicU64,
+    /// Some of it has been sent since the last sweep.
+    has_sent: AtomicBool,
     output_drained: Notify,
+    has_grown_buffer: AtomicBool,
     pub(super) write_blocked: AtomicBool,
     requests: AtomicU64,
     http2: AtomicBool,
@@ -69,7 +79,9 @@ impl Tracker {
             stream,
             unsent: 0.into(),
             stuck: 0.into(),
+            has_sent: false.into(),
             output_drained: Notify::new(),
+            has_grown_buffer: false.into(),
             read: 0.into(),
             written: 0.into(),
             settled: 0.into(),
@@ -152,17 +164,31 @@ impl Tracker {
         }
     }
 
-    /// A guess at what the connection holds beyond what any does: input that is unread or belongs
-    /// to requests that are not over, output that is unsent, and requests past the first.
-    pub(super) fn held(&self) -> u64 {
+    /// An estimate of what the connection holds beyond what any does.
+    pub(super) fn holdings(&self) -> Holdings {
+        let requests = self.requests.load(Relaxed);
         let unread = self.stream.as_ref().map_or(0, StreamWatch::unread) as u64;
-        let unsettled = self.read.load(Relaxed).saturating_sub(self.settled.load(Relaxed));
         let blocked = if self.write_blocked.load(Relaxed) { BLOCKED_WEIGHT } else { 0 };
-        let requests = self.requests.load(Relaxed).saturating_sub(1) * REQUEST_WEIGHT;
-        unread + unsettled.min(MOST_UNSETTLED) + self.unsent.load(Relaxed) + blocked + requests
+        let streams = requests.saturating_sub(1) * REQUEST_WEIGHT;
+        let known = unread + self.unsent.load(Relaxed) + blocked + streams;
+        let unsettled = self.unsettled().min(MOST_UNSETTLED);
+        if requests > 0 || self.is_upgraded() {
+            Holdings::InUse { known, given_to_app: unsettled }
+        } else if known + unsettled == 0 && self.has_grown_buffer.load(Relaxed) {
+            Holdings::Spare(GROWN_BUFFER)
+        } else {
+            Holdings::InUse { known: known + unsettled, given_to_app: 0 }
+        }
+    }
+
+    fn unsettled(&self) -> u64 {
+        self.read.load(Relaxed).saturating_sub(self.settled.load(Relaxed))
     }
 
     pub(super) fn settle(&self) {
+        if self.unsettled() >= GROWN_BUFFER && !self.is_http2() {
+            self.has_grown_buffer.store(true, Relaxed);
+        }
         self.settled.store(self.read.load(Relaxed), Relaxed);
     }
 
@@ -174,6 +200,7 @@ impl Tracker {
     pub(super) fn remove_unsent(&self, weight: u64) {
         let was_over = self.is_over_output_limit();
         self.unsent.fetch_sub(weight, Relaxed);
+        self.has_sent.store(true, Relaxed);
         if was_over && !self.is_over_output_limit() {
             self.output_drained.notify_waiters();
         }
@@ -185,13 +212,18 @@ impl Tracker {
 
     /// Output that went nowhere for a whole sweep stops counting toward the limit: an HTTP/2 client
     /// may leave one reply unread until it has another.
-    pub(super) fn review_output(&self, has_written: bool) {
+    pub(super) fn review_output(&self) {
+        let has_sent = self.has_sent.swap(false, Relaxed);
         let unsent = self.unsent.load(Relaxed);
-        let stuck = if has_written { unsent.min(self.stuck.load(Relaxed)) } else { unsent };
+        let stuck = if has_sent { unsent.min(self.stuck.load(Relaxed)) } else { unsent };
         self.stuck.store(stuck, Relaxed);
         if unsent > 0 {
             self.output_drained.notify_waiters();
         }
+    }
+
+    pub(super) fn has_few_requests(&self) -> bool {
+        self.requests.load(Relaxed) <= FEW_REQUESTS
     }
 
     pub(super) fn may_produce(&self) -> bool {
@@ -238,9 +270,9 @@ mod tests {
 
         tracker.add_unsent(OUTPUT_LIMIT);
         let mut waiting = pin!(tracker.clone().until_may_produce());
-        tracker.review_output(true);
+        tracker.review_output();
         assert!(waiting.as_mut().poll(cx).is_pending());
-        tracker.review_output(false);
+        tracker.review_output();
         assert!(waiting.poll(cx).is_ready());
     }
 }

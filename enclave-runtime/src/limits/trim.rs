@@ -3,6 +3,8 @@
 
 use std::time::{Duration, Instant};
 
+use super::meminfo::Reading;
+
 const MIB: u64 = 1 << 20;
 
 const PERIOD: Duration = Duration::from_secs(1);
@@ -16,7 +18,7 @@ const SMALL: u64 = 32 * MIB;
 /// Connections go on closing long after the last request, so trims go on too, ever more rarely.
 const MOST_PERIODS: u32 = 32;
 
-/// Decides when a runtime that has gone quiet trims.
+/// Decides when to trim: once the runtime has gone quiet, and while it seems short of memory.
 #[derive(Debug)]
 pub(super) struct TrimSchedule {
     period_start: Instant,
@@ -29,8 +31,8 @@ impl TrimSchedule {
         Self { period_start: now, charged: 0, quiet_periods: 0 }
     }
 
-    /// `charged` is the total since the start, and `used` the resident memory.
-    pub(super) fn is_due(&mut self, now: Instant, charged: u64, used: u64) -> bool {
+    /// `charged` is the total since the start.
+    pub(super) fn is_due(&mut self, now: Instant, charged: u64, reading: &Reading) -> bool {
         if now.duration_since(self.period_start) < PERIOD {
             return false;
         }
@@ -39,7 +41,7 @@ impl TrimSchedule {
         self.quiet_periods = if is_quiet { self.quiet_periods.wrapping_add(1) } else { 0 };
         let is_turn =
             self.quiet_periods.is_power_of_two() || self.quiet_periods.is_multiple_of(MOST_PERIODS);
-        is_quiet && is_turn && used >= SMALL
+        (is_quiet && is_turn && reading.used >= SMALL) || reading.available < reading.reserve()
     }
 }
 
@@ -60,8 +62,9 @@ mod tests {
     fn trims_begin_when_the_load_ends_and_then_become_rare() {
         let start = Instant::now();
         let mut schedule = TrimSchedule::new(start);
+        let ample = Reading { total: 512 * MIB, used: SMALL, available: 400 * MIB };
         let is_due = |&second: &u32| {
-            schedule.is_due(start + second * PERIOD, u64::from(second.min(100)) * QUIET, SMALL)
+            schedule.is_due(start + second * PERIOD, u64::from(second.min(100)) * QUIET, &ample)
         };
         let trims: Vec<_> = (1..200).filter(is_due).collect();
         assert_eq!(trims, [101, 102, 104, 108, 116, 132, 164, 196]);

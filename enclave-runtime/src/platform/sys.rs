@@ -90,6 +90,12 @@ pub fn check(result: c_int) -> io::Result<()> {
     if result < 0 { Err(io::Error::last_os_error()) } else { Ok(()) }
 }
 
+/// The bytes in a page of memory. rustix's own way to find that crashes under valgrind.
+pub fn page_size() -> u64 {
+    // SAFETY: the call takes no pointer.
+    unsafe { libc::sysconf(libc::_SC_PAGESIZE) }.unsigned_abs()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -43,7 +43,7 @@ pub(super) fn answer<A: App>(
         }
     };
     async move {
-        poll_fn(|cx| in_flight.poll_may_produce(cx)).await;
+        poll_fn(|cx| in_flight.poll_may_begin(cx)).await;
         let mut response = match destination {
             Either::Left(app) => {
                 let mut app = pin!(app);

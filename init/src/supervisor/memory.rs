@@ -6,6 +6,8 @@ use std::fs;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
+use enclave_runtime::supervisor::page_size;
+
 const PERIOD: Duration = Duration::from_secs(1);
 
 /// What `/proc/PID/stat` says of one process.
@@ -25,7 +27,7 @@ pub(super) async fn follow(gauge: &AtomicU64) -> Infallible {
         });
         // We are a subreaper, so a process that its parent has left is still our descendant.
         let pages = pages_below(std::process::id(), stats);
-        gauge.store(pages * rustix::param::page_size() as u64, Relaxed);
+        gauge.store(pages * page_size(), Relaxed);
         tokio::time::sleep(PERIOD).await;
     }
 }

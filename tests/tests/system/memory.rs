@@ -1,5 +1,7 @@
 //! An enclave that is short of memory or descriptors.
 
+use std::io::ErrorKind;
+
 use http_body_util::BodyExt;
 use hyper::Request;
 use hyper::client::conn::http2::handshake;
@@ -112,8 +114,35 @@ fn when_idle_clients_fill_the_memory_newcomers_are_refused_and_nobody_is_cut() {
     held.iter_mut().for_each(|client| assert_eq!(client.get("/hello-world").unwrap().status, 200));
     assert_eq!(proxy.metric(SHED), 0);
     check_peak(&enclave);
-    drop(held);
-    wait_for("a new client to be served", join).unwrap();
+
+    // The runtime must find out that their memory is free without ever going quiet.
+    held.truncate(300);
+    let body = vec![0; 8 << 20];
+    wait_for("a new client to be served", || {
+        assert_eq!(held[0].post("/discard", &body).unwrap().status, 200);
+        join()
+    })
+    .unwrap();
+}
+
+#[test]
+fn idle_clients_that_keep_an_uploads_buffer_are_closed_cleanly_to_make_room() {
+    let (_simulation, enclave, proxy) = start_small("hello-world");
+    let mut bystander = served(&proxy, "/hello-world");
+    let body = vec![0; 300_000];
+    let upload = |_| {
+        let mut connection = Connection::open(proxy.plain()).unwrap();
+        assert_eq!(connection.post("/discard", &body).unwrap().status, 200);
+        connection
+    };
+    let held: Vec<_> = (0..2000).map(upload).collect();
+    proxy.wait_for_metric(SHED, |shed| shed > 0);
+    for mut connection in held {
+        connection.socket().set_nonblocking(true).unwrap();
+        assert!(matches!(connection.rest().1, Ok(()) | Err(ErrorKind::WouldBlock)));
+    }
+    assert_eq!(bystander.get("/hello-world").unwrap().status, 200);
+    check_peak(&enclave);
 }
 
 #[test]
