@@ -8,11 +8,9 @@ use vestibule_transport::MAX_PIPES;
 use crate::error::Error;
 use crate::options::Options;
 
-/// A link has a second descriptor, on which it waits until it can write.
-const PER_LINK: usize = 2;
 const PER_PIPE: usize = 2;
 
-/// The links to one enclave. The most is twice what it can ask for, as some may be retiring.
+/// The links to one enclave. The least and the most are twice what it can ask for, as some may be retiring.
 const MIN_LINKS: usize = 2;
 const MAX_LINKS: usize = 256;
 
@@ -59,8 +57,10 @@ impl Demand {
         workers: usize,
         listeners: usize,
     ) -> Self {
-        // Without /proc: the standard streams and the signals' pipe, and four for each runtime.
-        let open = fs::read_dir("/proc/self/fd").map_or(5 + 4 * (workers + 1), Iterator::count);
+        // Without /proc: the standard streams and the signals' pipe, and four for each runtime and
+        // each event loop. With it, the listing holds one of its own.
+        let open = fs::read_dir("/proc/self/fd")
+            .map_or(5 + 4 * (2 * workers + 1), |listing| listing.count() - 1);
         let mut fixed = open + listeners + SHORT_LIVED;
         if args.handover.is_some() {
             fixed += listeners + FOR_HANDOVER;
@@ -115,7 +115,7 @@ impl Demand {
 
     /// What one link from each worker to each enclave takes.
     fn per_round_of_links(&self) -> usize {
-        PER_LINK * self.workers * self.enclaves
+        self.workers * self.enclaves
     }
 }
 
@@ -128,8 +128,8 @@ mod tests {
 
     #[test]
     fn every_limit_is_used_up_and_never_passed() {
-        assert!(matches!(DEMAND.share(42), Err(Error::DescriptorLimit { needed: 43, .. })));
-        for limit in 43..20_000 {
+        assert!(matches!(DEMAND.share(36), Err(Error::DescriptorLimit { needed: 37, .. })));
+        for limit in 37..20_000 {
             let total = DEMAND.total(&DEMAND.share(limit).unwrap()) as u64;
             assert!((limit - 1..=limit).contains(&total), "{total} of {limit}");
         }

@@ -8,6 +8,7 @@ use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::timeout;
 use vestibule_manifest::Destination;
 use vestibule_transport::Socket;
+use vestibule_transport::event_loop::Ends;
 use vestibule_transport::link::Stream;
 use vestibule_transport::protocol::StreamHeader;
 use vestibule_transport::protocol::egress::{Answer, MAX_ADDRESSES};
@@ -64,12 +65,12 @@ pub(crate) async fn serve(
     let (Ok(()), Some((socket, address))) = (answer.write(&mut stream).await, connected) else {
         return;
     };
-    let relay = proxy.relay(&proxy.stats[index]);
+    let ends = Ends::FromLink(stream, socket.deregister());
     tokio::select! {
         biased;
-        () = request.revoked(address, &mut authorization) => drop(socket.reset_unless_finished()),
-        ended = relay.from_link(&stream, &socket) => {
-            if let Err(error) = ended {
+        () = request.revoked(address, &mut authorization) => {}
+        ended = proxy.workers[index].event_loop.relay_until_dropped(ends) => {
+            if let Some(Err(error)) = ended {
                 tracing::debug!(%error, "an egress connection was cut");
             }
         }

@@ -41,6 +41,11 @@ pub(crate) enum Error {
          it (`ulimit -n`, or LimitNOFILE under systemd), or give fewer --workers"
     )]
     DescriptorLimit { limit: u64, needed: usize },
+    #[error(
+        "cannot use io_uring ({0}): it needs Linux 6.1, and a seccomp profile and \
+         kernel.io_uring_disabled that allow it; leave --driver out to fall back on epoll"
+    )]
+    NoRing(io::Error),
     #[error("cannot catch signals: {0}")]
     Signals(io::Error),
     #[error("cannot list the enclaves: {0}")]

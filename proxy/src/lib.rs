@@ -21,6 +21,7 @@ mod options;
 mod server;
 mod state;
 mod stats;
+mod worker;
 mod yaml;
 
 use std::ffi::OsString;

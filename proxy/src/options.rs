@@ -65,7 +65,10 @@ pub(crate) struct Options {
     /// Serve /healthz, /readyz and /metrics here
     #[arg(long, value_name = "IP:PORT")]
     pub(crate) admin: Option<SocketAddr>,
-    /// Worker threads [default: one for each core]
+    /// How the workers read and write; auto is io-uring where the kernel allows it
+    #[arg(long, value_name = "NAME", default_value = "auto", ignore_case = true)]
+    pub(crate) driver: DriverChoice,
+    /// Workers [default: one for each core]
     #[arg(long, value_name = "N")]
     pub(crate) workers: Option<NonZeroUsize>,
     /// The most that one system call writes toward VSOCK
@@ -111,6 +114,14 @@ pub(crate) struct Limits {
     /// Then wait this long for open connections
     #[arg(long, value_name = "TIME", default_value = "30s", value_parser = time_limit)]
     pub(crate) drain_timeout: Duration,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub(crate) enum DriverChoice {
+    Auto,
+    #[value(alias = "io_uring")]
+    IoUring,
+    Epoll,
 }
 
 #[derive(Clone, Copy, Debug, ValueEnum)]

@@ -17,8 +17,9 @@ use tokio::sync::watch;
 use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 use vestibule_manifest::Manifest;
+use vestibule_transport::event_loop::Job;
 use vestibule_transport::link::Budget;
-use vestibule_transport::{Address, Listener, Serving, Workers};
+use vestibule_transport::{Address, Listener};
 
 use crate::descriptors::{Demand, Shares};
 use crate::error::Error;
@@ -31,6 +32,7 @@ use crate::link::{self, Discovery, LinkPool, Links};
 use crate::options::Options;
 use crate::state::Proxy;
 use crate::stats::Stats;
+use crate::worker::Threads;
 use crate::{admin, logging};
 
 /// What the windows of the enclaves' streams may grow into. It is used only for slow clients.
@@ -42,24 +44,38 @@ const TAKEOVER_WAIT: Duration = Duration::from_secs(5);
 pub(crate) fn run(args: &Options) -> Result<ExitCode, Error> {
     logging::start(args);
     let limit = vestibule_transport::raise_descriptor_limit();
-    let cannot_start = |error| match Errno::from_io_error(&error) {
-        Some(Errno::MFILE) => Error::WorkerDescriptors { limit },
-        _ => Error::Workers(error),
+    let explain = |error| match error {
+        Error::Workers(cause) | Error::NoRing(cause)
+            if Errno::from_io_error(&cause) == Some(Errno::MFILE) =>
+        {
+            Error::WorkerDescriptors { limit }
+        }
+        error => error,
     };
-    let runtime = Builder::new_current_thread().enable_all().build().map_err(cannot_start)?;
-    let threads = Workers::start(args.workers).map_err(cannot_start)?;
-    let outcome = runtime.block_on(serve(args, threads, limit));
+    let manifest = args.manifest.as_ref().map(Manifest::load).transpose()?.unwrap_or_default();
+    let runtime = Builder::new_current_thread()
+        .enable_all()
+        .build()
+        .map_err(Error::Workers)
+        .map_err(explain)?;
+    let threads = Threads::start(args).map_err(explain)?;
+    let outcome = runtime.block_on(serve(args, manifest, threads, limit));
     // A reload may still be waiting for its file, and must not keep the process.
     runtime.shutdown_background();
     outcome
 }
 
-async fn serve(args: &Options, threads: Workers, descriptor_limit: u64) -> Result<ExitCode, Error> {
-    let manifest = args.manifest.as_ref().map(Manifest::load).transpose()?.unwrap_or_default();
+async fn serve(
+    args: &Options,
+    manifest: Manifest,
+    threads: Threads,
+    descriptor_limit: u64,
+) -> Result<ExitCode, Error> {
     let keyless = Arc::new(Keyless::new(args, &manifest)?);
     let roles = listeners::plan(args, &manifest, &keyless)?;
-    let workers = threads.handles().len();
-    let shares = Demand::measure(args, &manifest, workers, roles.len()).share(descriptor_limit)?;
+    let workers = threads.workers();
+    let shares =
+        Demand::measure(args, &manifest, workers.len(), roles.len()).share(descriptor_limit)?;
     let Shares { connections, admin_connections, pipes, links } = shares;
     if connections < args.limits.max_connections as usize {
         tracing::info!(
@@ -71,7 +87,7 @@ async fn serve(args: &Options, threads: Workers, descriptor_limit: u64) -> Resul
     let proxy = Arc::new(Proxy::new(args, &manifest, workers, shares)?);
     let links = Arc::new(Links {
         proxy: proxy.clone(),
-        pools: threads.handles().iter().map(|_| LinkPool::default()).collect(),
+        pools: proxy.workers.iter().map(|_| LinkPool::default()).collect(),
         default_workload: Arc::new(Workload::of(&manifest)),
         creates_keys: args.create_keys,
         offer_handler: (!keyless.terminators.is_empty()).then(|| keyless.clone() as _),
@@ -99,8 +115,13 @@ async fn serve(args: &Options, threads: Workers, descriptor_limit: u64) -> Resul
     drop(inherited);
 
     let budget = Budget::new(BUDGET);
-    for (index, thread) in threads.handles().iter().enumerate() {
-        thread.spawn(link::maintain(links.clone(), index, budget.clone(), cids.subscribe()));
+    for (index, worker) in proxy.workers.iter().enumerate() {
+        worker.runtime.spawn(link::maintain(
+            links.clone(),
+            index,
+            budget.clone(),
+            cids.subscribe(),
+        ));
     }
     if predecessor.is_some() {
         let ready = until(|| links.check_ready().is_ok());
@@ -111,7 +132,7 @@ async fn serve(args: &Options, threads: Workers, descriptor_limit: u64) -> Resul
     let hangups = signal(SignalKind::hangup()).map_err(Error::Signals)?;
     let offer = args.handover.as_ref().map(|path| Offer::new(path, offered));
     let offer = offer.transpose().map_err(handover_failed)?;
-    let mut running = Running::start(&threads, &links, opened).map_err(Error::Workers)?;
+    let mut running = Running::start(&links, opened).await.map_err(Error::Workers)?;
     if let Some(predecessor) = predecessor {
         predecessor.confirm().await;
     }
@@ -143,7 +164,7 @@ async fn serve(args: &Options, threads: Workers, descriptor_limit: u64) -> Resul
         std::future::pending().await
     };
     tokio::select! {
-        () = running.drain(&links, &threads, has_successor, &cids) => {}
+        () = running.drain(&links, has_successor, &cids) => {}
         () = signals.next() => {}
         () = release_admin => {}
     }
@@ -171,40 +192,32 @@ async fn taken(offer: Option<&Offer>) {
 
 #[derive(Default)]
 struct Running {
-    clients: Vec<Serving>,
+    clients: Vec<Job<io::Error>>,
     admin: Option<JoinHandle<()>>,
     /// A `ROLE ADDRESS` line for each listener.
     addresses: String,
 }
 
 impl Running {
-    fn start(
-        threads: &Workers,
-        links: &Arc<Links>,
-        listeners: Vec<(Role, Listener)>,
-    ) -> io::Result<Self> {
+    async fn start(links: &Arc<Links>, listeners: Vec<(Role, Listener)>) -> io::Result<Self> {
+        let first_loop = &links.proxy.workers[0].event_loop;
         let mut running = Self::default();
         for (role, listener) in listeners {
             running.addresses += &format!("{role} {}\n", listener.address());
             let links = links.clone();
             match role {
                 Role::Clients(route) => {
-                    let route = Arc::new(route);
-                    let proxy = links.proxy.clone();
-                    let admit = move |index| connection::admit(&proxy, index);
-                    let serve = move |index, client| {
-                        connection::serve(links.clone(), index, route.clone(), client)
-                    };
-                    running.clients.push(threads.serve_limited(listener, admit, serve)?);
+                    running
+                        .clients
+                        .push(first_loop.listen(listener, connection::acceptor(links, route)));
                 }
                 Role::Admin => {
-                    let serving =
-                        admin::serve(listener.register()?, links, threads.handles().into());
-                    running.admin = Some(tokio::spawn(serving));
+                    running.admin = Some(tokio::spawn(admin::serve(listener.register()?, links)));
                 }
             }
         }
-        Ok(running)
+        first_loop.turn().await;
+        running.clients.iter_mut().find_map(Job::try_result).map_or(Ok(running), Err)
     }
 
     /// Nobody has to be listening, on standard output or for systemd.
@@ -216,28 +229,17 @@ impl Running {
         Ok(())
     }
 
-    async fn drain(
-        self,
-        links: &Links,
-        threads: &Workers,
-        has_successor: bool,
-        cids: &watch::Sender<BTreeSet<u32>>,
-    ) {
+    async fn drain(self, links: &Links, has_successor: bool, cids: &watch::Sender<BTreeSet<u32>>) {
         let Links { proxy, pools, .. } = links;
         tracing::info!(connections = proxy.open_connections(), has_successor, "draining");
         if !has_successor {
             proxy.is_draining.store(true, Relaxed);
             sleep(proxy.limits.drain_delay.unwrap_or_default()).await;
         }
-        for listener in self.clients {
-            listener.stop().await;
-        }
+        drop(self.clients);
+        proxy.workers[0].event_loop.turn().await;
         let finish = async {
-            // The clients that were accepted last still need their streams. A task that is queued
-            // behind theirs shows that they have been counted.
-            for thread in threads.handles() {
-                let _ = thread.spawn(async {}).await;
-            }
+            // The clients that were accepted last still need their streams.
             until(|| !proxy.stats.iter().any(Stats::is_connecting)).await;
             // Retiring the links makes the enclaves ask our HTTP clients to leave.
             if has_successor || !proxy.has_egress {

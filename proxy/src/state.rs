@@ -7,18 +7,19 @@ use ipnet::IpNet;
 use tokio::sync::Semaphore;
 use vestibule_manifest::Manifest;
 use vestibule_transport::Network;
-use vestibule_transport::relay::Relay;
 
 use crate::descriptors::Shares;
 use crate::error::Error;
 use crate::gateway::{Audit, Gateway, Source};
 use crate::options::{Limits, Options};
 use crate::stats::Stats;
+use crate::worker::Worker;
 
 #[derive(Debug)]
 pub(crate) struct Proxy {
     /// One for each worker.
     pub(crate) stats: Vec<Stats>,
+    pub(crate) workers: Vec<Worker>,
     pub(crate) network: Network,
     pub(crate) limits: Limits,
     pub(crate) load_balancers: Vec<IpNet>,
@@ -39,7 +40,7 @@ impl Proxy {
     pub(crate) fn new(
         args: &Options,
         manifest: &Manifest,
-        workers: usize,
+        workers: Vec<Worker>,
         shares: Shares,
     ) -> Result<Self, Error> {
         let gateway = args.gateway.clone().map(|path| {
@@ -52,7 +53,8 @@ impl Proxy {
         });
         let network = args.simulate.as_ref().map_or_else(Network::real, Network::simulated);
         Ok(Self {
-            stats: std::iter::repeat_with(Stats::default).take(workers).collect(),
+            stats: workers.iter().map(|it| Stats::new(it.config.counters.clone())).collect(),
+            workers,
             network: network.with_write_cap(args.write_cap).with_family(args.family),
             limits: args.limits,
             load_balancers: args.accept_proxy_from.clone(),
@@ -73,12 +75,5 @@ impl Proxy {
 
     pub(crate) fn open_connections(&self) -> usize {
         self.shares.connections - self.client_permits.available_permits()
-    }
-
-    pub(crate) fn relay<'a>(&self, stats: &'a Stats) -> Relay<'a> {
-        let mut relay = Relay::new(&stats.transport);
-        relay.idle_timeout = self.limits.idle_timeout;
-        relay.half_closed_timeout = self.limits.half_closed_timeout;
-        relay
     }
 }

@@ -65,6 +65,10 @@ impl Fault {
 }
 
 impl Stats {
+    pub(crate) fn new(transport: Arc<Counters>) -> Self {
+        Self { transport, ..Self::default() }
+    }
+
     pub(crate) fn add(&self, fault: Fault) {
         self.faults[fault as usize].fetch_add(1, Relaxed);
     }

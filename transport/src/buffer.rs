@@ -20,9 +20,10 @@ const CHUNK_SIZE: usize = 16 * 1024;
 /// and as many whole chunks would empty the pool and the cache.
 const SMALL_CHUNK_SIZE: usize = 512;
 
-/// The most spare blocks and chunks that a thread keeps: 4 MiB of each.
+/// The most spare blocks and chunks that a thread keeps: 4 MiB of each, and 512 KiB of small chunks.
 const POOLED_BLOCKS: usize = 8;
 const POOLED_CHUNKS: usize = 256;
+const POOLED_SMALL_CHUNKS: usize = 1024;
 
 /// The most slices that one vectored write takes.
 pub(crate) const MAX_SLICES: usize = 64;
@@ -30,6 +31,7 @@ pub(crate) const MAX_SLICES: usize = 64;
 thread_local! {
     static BLOCKS: RefCell<Vec<BytesMut>> = const { RefCell::new(Vec::new()) };
     static POOL: RefCell<Vec<Vec<u8>>> = const { RefCell::new(Vec::new()) };
+    static SMALL_POOL: RefCell<Vec<Vec<u8>>> = const { RefCell::new(Vec::new()) };
 }
 
 /// Lends one of this thread's read buffers.
@@ -125,7 +127,9 @@ impl ByteQueue {
                     bytes = later;
                 }
                 None if bytes.len() <= SMALL_CHUNK_SIZE => {
-                    self.chunks.push_back(Vec::with_capacity(SMALL_CHUNK_SIZE));
+                    let spare = SMALL_POOL.with_borrow_mut(Vec::pop);
+                    let new = || Vec::with_capacity(SMALL_CHUNK_SIZE);
+                    self.chunks.push_back(spare.unwrap_or_else(new));
                 }
                 _ => {
                     let spare = POOL.with_borrow_mut(Vec::pop);
@@ -147,8 +151,12 @@ impl ByteQueue {
         while let Some(mut chunk) = self.chunks.pop_front_if(|chunk| chunk.len() <= self.start) {
             self.start -= chunk.len();
             chunk.clear();
-            POOL.with_borrow_mut(|pool| {
-                if chunk.capacity() >= CHUNK_SIZE && pool.len() < POOLED_CHUNKS {
+            let (pool, most) = match chunk.capacity() {
+                CHUNK_SIZE.. => (&POOL, POOLED_CHUNKS),
+                _ => (&SMALL_POOL, POOLED_SMALL_CHUNKS),
+            };
+            pool.with_borrow_mut(|pool| {
+                if pool.len() < most {
                     pool.push(chunk);
                 }
             });
@@ -201,12 +209,13 @@ mod tests {
     }
 
     #[test]
-    fn single_bytes_share_chunks_and_a_whole_one_goes_back_to_the_pool() {
+    fn single_bytes_share_chunks_and_each_goes_back_to_its_pool() {
         let mut queue = ByteQueue::default();
         (0..SMALL_CHUNK_SIZE + CHUNK_SIZE).for_each(|_| queue.push(b"x"));
         assert_eq!(queue.chunks.len(), 2);
         queue.consume(queue.len());
         assert_eq!((queue.chunks.len(), POOL.with_borrow(Vec::len)), (0, 1));
+        assert_eq!(SMALL_POOL.with_borrow(Vec::len), 1);
     }
 
     #[test]

@@ -7,9 +7,12 @@
 //! - [`protocol`] has the messages that the proxy and an enclave exchange on those streams.
 //! - A [`relay`] joins a socket to another socket or to a stream. It copies small messages and
 //!   splices bulk.
-//! - [`Workers`] are the single-threaded executors that all of this is meant to run on.
+//! - [`Workers`] are the single-threaded executors that all of this runs on in an enclave.
+//! - The feature `event-loop` adds the proxy's data path: one thread that drives links and relays
+//!   with no task for any of them.
 //!
 //! The crate knows nothing of HTTP or attestation, and needs no system call newer than Linux 4.14.
+//! Only the event loop can use io_uring, where the kernel has it.
 //!
 //! ```
 //! use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -30,8 +33,15 @@
 //! # }
 //! ```
 
+#![cfg_attr(
+    not(feature = "event-loop"),
+    allow(dead_code, reason = "only the loop uses some hooks")
+)]
+
 mod buffer;
 mod counters;
+#[cfg(feature = "event-loop")]
+pub mod event_loop;
 #[doc(hidden)]
 pub mod lab;
 pub mod link;
@@ -48,10 +58,11 @@ mod workers;
 pub use counters::{BATCH_SIZES, Counters, Method, Route};
 pub use lock::lock;
 pub use net::address::{ANY_CID, Address, ParseAddressError};
+pub use net::bare_socket::{BareSocket, Kind};
 pub use net::dial::Family;
-pub use net::listener::{Accepted, Acceptor, Listener};
+pub use net::listener::{Acceptor, Listener};
 pub use net::network::{Error, Network, SIMULATED_CID, WriteCap, WriteCapError};
-pub use net::socket::{Kind, Socket};
+pub use net::socket::Socket;
 pub use net::sys::raise_descriptor_limit;
 pub use pipe::{MAX_PIPES, limit_pipes};
 pub use rate_limiter::RateLimiter;

@@ -4,13 +4,12 @@ use std::cell::{Cell, RefCell};
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::task::{Context, Poll};
 
 use rustix::io::Errno;
 use rustix::pipe::{PipeFlags, fcntl_setpipe_size, pipe_with};
 
 use crate::buffer::ByteQueue;
-use crate::{Method, Socket};
+use crate::{BareSocket, Method};
 
 pub(crate) const PIPE_SIZE: usize = 512 * 1024;
 
@@ -67,20 +66,13 @@ impl Pipe {
     }
 
     /// Fills an empty pipe with up to `limit` bytes. Zero means that `source` ended cleanly.
-    pub(crate) fn poll_fill(
-        &mut self,
-        cx: &mut Context<'_>,
-        source: &Socket,
-        limit: usize,
-    ) -> Poll<io::Result<usize>> {
-        source.poll_splice_out(cx, self.ends.write.as_fd(), limit).map_ok(|count| {
-            self.len = count;
-            count
-        })
+    pub(crate) fn try_fill(&mut self, source: &BareSocket, limit: usize) -> io::Result<usize> {
+        self.len = source.try_splice_out(self.ends.write.as_fd(), limit)?;
+        Ok(self.len)
     }
 
     /// Makes one write to `sink`, and says how many bytes went and by which method.
-    pub(crate) fn try_drain(&mut self, sink: &Socket) -> io::Result<(usize, Method)> {
+    pub(crate) fn try_drain(&mut self, sink: &BareSocket) -> io::Result<(usize, Method)> {
         if self.spilled.is_empty() {
             match sink.try_splice_in(self.ends.read.as_fd(), self.len) {
                 Ok(count) => {

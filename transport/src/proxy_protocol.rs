@@ -5,6 +5,7 @@ use std::io;
 use std::net::{IpAddr, SocketAddr};
 
 use proxy_header::{ParseConfig, ProxiedAddress, ProxyHeader};
+use tokio::io::ReadBuf;
 
 use crate::Socket;
 
@@ -40,7 +41,7 @@ pub async fn read_client(socket: &Socket) -> io::Result<Option<SocketAddr>> {
     while let missing @ 1.. = missing_bytes(&header)? {
         let had = header.len();
         header.resize(had + missing, 0);
-        match poll_fn(|cx| socket.poll_receive(cx, &mut header[had..])).await? {
+        match poll_fn(|cx| socket.poll_receive(cx, &mut ReadBuf::new(&mut header[had..]))).await? {
             0 => return Err(io::ErrorKind::UnexpectedEof.into()),
             count => header.truncate(had + count),
         }

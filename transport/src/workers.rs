@@ -62,23 +62,6 @@ impl Workers {
     where
         F: Future<Output = ()> + Send + 'static,
     {
-        self.serve_limited(listener, |_| Some(()), serve)
-    }
-
-    /// As [`serve`](Self::serve), but a connection for which `admit` has no permit is reset. That
-    /// happens before the next is accepted, so a burst holds no more descriptors than permits.
-    ///
-    /// `admit` gets the index of the worker. Its permit is kept until the connection has closed.
-    pub fn serve_limited<F, P>(
-        &self,
-        listener: Listener,
-        admit: impl Fn(usize) -> Option<P> + Send + 'static,
-        serve: impl Fn(usize, Socket) -> F + Send + Sync + 'static,
-    ) -> io::Result<Serving>
-    where
-        F: Future<Output = ()> + Send + 'static,
-        P: Send + 'static,
-    {
         let handles = self.handles.clone();
         let serve = Arc::new(serve);
         let _first = self.handles[0].enter();
@@ -86,13 +69,8 @@ impl Workers {
         Ok(Serving(tokio::spawn(async move {
             for (index, worker) in handles.iter().enumerate().cycle() {
                 let accepted = acceptor.accept().await;
-                let Some(permit) = admit(index) else {
-                    accepted.reset();
-                    continue;
-                };
                 let serve = serve.clone();
                 worker.spawn(async move {
-                    let _permit = permit;
                     match accepted.register() {
                         Ok(socket) => serve(index, socket).await,
                         Err(error) => {

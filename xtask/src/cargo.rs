@@ -24,7 +24,8 @@ impl Built {
     /// Builds the transport's socket tests. Beside the programs, they would turn on tokio's
     /// `test-util` for those too, which slows every look at the clock.
     pub(crate) fn socket_tests() -> Result<Self> {
-        let tests = ["--release", "--package", "vestibule-transport", "--test", "sockets"];
+        let tests =
+            ["--release", "--package=vestibule-transport", "--all-features", "--test=sockets"];
         Self::run(build_command(workspace()).args(tests))
     }
 

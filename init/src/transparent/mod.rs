@@ -27,7 +27,7 @@ use tokio::runtime::Handle;
 use tokio::sync::oneshot;
 use tokio::time::timeout;
 use vestibule_manifest::Egress;
-use vestibule_transport::{Accepted, Workers, lock};
+use vestibule_transport::{BareSocket, Workers, lock};
 
 use self::listeners::Listeners;
 use self::names::Names;
@@ -55,7 +55,7 @@ struct Tunnel {
     names: Mutex<Names>,
     listeners: Mutex<Listeners>,
     /// A flow has a sender once the parent has connected.
-    opening: Mutex<HashMap<Flow, Option<oneshot::Sender<Accepted>>>>,
+    opening: Mutex<HashMap<Flow, Option<oneshot::Sender<BareSocket>>>>,
 }
 
 pub(crate) fn start(
@@ -159,7 +159,7 @@ impl Tunnel {
     }
 
     /// Gives a connection that came to the listener for `port` to the task that expects it.
-    fn hand_over(&self, port: u16, accepted: Accepted) {
+    fn hand_over(&self, port: u16, accepted: BareSocket) {
         let Some(std::net::SocketAddr::V4(peer)) = accepted.peer() else { return };
         let flow = (SocketAddrV4::new(*peer.ip(), port), peer.port());
         let mut opening = lock(&self.opening);
@@ -168,7 +168,7 @@ impl Tunnel {
                 opening.remove(&flow);
                 let _ = task.send(accepted);
             }
-            None => drop(accepted.register().and_then(|stray| stray.reset_unless_finished())),
+            None => drop(accepted.reset_unless_finished()),
         }
     }
 }

@@ -10,7 +10,7 @@ use serde::Serialize;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, split};
 use tokio::sync::oneshot;
 use vestibule_transport::protocol::control::Message;
-use vestibule_transport::{Accepted, Address, Network, SIMULATED_CID, lock};
+use vestibule_transport::{Address, BareSocket, Network, SIMULATED_CID, lock};
 
 use crate::error::{Context, Error};
 use crate::load;
@@ -87,7 +87,7 @@ impl Crossings {
 }
 
 async fn join(
-    proxy: Accepted,
+    proxy: BareSocket,
     network: Network,
     address: Address,
     counts: Arc<Mutex<Crossings>>,

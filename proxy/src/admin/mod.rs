@@ -15,7 +15,6 @@ use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
-use tokio::runtime::Handle;
 use vestibule_transport::{Acceptor, Socket};
 
 use crate::link::Links;
@@ -28,23 +27,16 @@ const TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_HEAD_LEN: usize = 64 * 1024;
 
 /// Serves the port on the current runtime, where a flood of connections takes no worker's time.
-pub(crate) async fn serve(acceptor: Acceptor, links: Arc<Links>, workers: Arc<[Handle]>) {
+pub(crate) async fn serve(acceptor: Acceptor, links: Arc<Links>) {
     let limit = links.proxy.shares.admin_connections;
-    let serve = move |client, has_request| {
-        serve_connection(links.clone(), workers.clone(), client, has_request)
-    };
+    let serve = move |client, has_request| serve_connection(links.clone(), client, has_request);
     listener::accept(acceptor, limit, serve).await;
 }
 
-async fn serve_connection(
-    links: Arc<Links>,
-    workers: Arc<[Handle]>,
-    client: Socket,
-    has_request: Arc<AtomicBool>,
-) {
+async fn serve_connection(links: Arc<Links>, client: Socket, has_request: Arc<AtomicBool>) {
     let service = service_fn(|request| {
         has_request.store(true, Relaxed);
-        respond_if_running(request, &links, &workers)
+        respond_if_running(request, &links)
     });
     let connection = http1::Builder::new()
         .keep_alive(false)
@@ -60,11 +52,9 @@ async fn serve_connection(
 async fn respond_if_running(
     request: Request<Incoming>,
     links: &Arc<Links>,
-    workers: &[Handle],
 ) -> http::Result<Response<Full<Bytes>>> {
-    let turns: Vec<_> = workers.iter().map(|worker| worker.spawn(async {})).collect();
-    for turn in turns {
-        let _ = turn.await;
+    for worker in &links.proxy.workers {
+        worker.turn().await;
     }
     respond(&request, links)
 }

@@ -85,7 +85,8 @@ impl<'a> Admission<'a> {
     }
 
     /// Waits until the link has to end: it is no longer listed, or it never was and may be now.
-    pub(crate) async fn expired(&self) {
+    /// It calls `reloaded` whenever the link's authorization has been replaced.
+    pub(crate) async fn expired(&self, reloaded: impl Fn()) {
         let Some(gateway) = self.gateway else { return std::future::pending().await };
         // Subscribed before the first check, so that a reload during any check causes another.
         let mut allowlists = gateway.allowlist.subscribe();
@@ -94,6 +95,7 @@ impl<'a> Admission<'a> {
             let _ = allowlists.changed().await;
             let identified = gateway.identify(evidence.clone()).await;
             self.workload.send_replace(identified.as_ref().ok().cloned());
+            reloaded();
             if let Err(reason) = identified {
                 return self.record(&was.name, Verdict::Revoked, reason);
             }

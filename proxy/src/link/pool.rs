@@ -33,6 +33,13 @@ impl PoolEntry {
         self.status.ready && self.link.takes_streams()
     }
 
+    /// Whether it is full, and its streams. It has none if it does not serve `port`.
+    fn load(&self, port: u16) -> Option<(bool, usize)> {
+        // A 0.1 enclave that has spent its budget refuses streams, and does not say that it is full.
+        let is_full = self.status.full || self.link.is_refusing();
+        self.serves(port).then(|| (is_full, self.link.stream_count()))
+    }
+
     fn serves(&self, port: u16) -> bool {
         let workload = self.authorization.borrow();
         self.status.ready && workload.as_ref().is_some_and(|workload| workload.serves_port(port))
@@ -47,17 +54,17 @@ impl AsRef<Link> for PoolEntry {
 
 impl LinkPool {
     /// Opens a stream on the least loaded link of any ready enclave, and a full one last.
+    pub(crate) fn try_open(&self, port: u16, opening: &[u8]) -> Option<(Stream, Authorization)> {
+        self.0.try_open(opening, |it| it.load(port), |it| it.authorization.clone())?.ok()
+    }
+
+    /// As [`try_open`](Self::try_open), but it waits a little for a link.
     pub(crate) async fn open(
         &self,
         port: u16,
         opening: &[u8],
     ) -> Result<(Stream, Authorization), OpenError> {
-        let load = |entry: &PoolEntry| {
-            // A 0.1 enclave that has spent its budget refuses streams, and does not say that it is full.
-            let is_full = entry.status.full || entry.link.is_refusing();
-            entry.serves(port).then(|| (is_full, entry.link.stream_count()))
-        };
-        self.0.open(opening, LINK_WAIT, load, |entry| entry.authorization.clone()).await
+        self.0.open(opening, LINK_WAIT, |it| it.load(port), |it| it.authorization.clone()).await
     }
 
     /// The key of a ready enclave. The enclaves go round-robin.

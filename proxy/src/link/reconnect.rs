@@ -8,18 +8,16 @@ use tokio::sync::{Semaphore, watch};
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 use vestibule_manifest::LINK_PORT;
-use vestibule_transport::link::{self, Budget, Config, Driver, Link, LinkError, Role};
+use vestibule_transport::link::{self, Budget, Config, Driver, Link, Role};
 use vestibule_transport::{Address, Network};
 
 use super::{Links, control};
 use crate::egress;
 use crate::gateway::Admission;
+use crate::worker::Worker;
 
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
 const MAX_LOGGED_FAILURES: usize = 16;
-
-/// One VSOCK connection does not fill the device.
-const MIN_LINKS: u16 = 2;
 
 /// The number of workers that an enclave reports is believed up to this.
 const MAX_LINKS: u16 = 128;
@@ -37,7 +35,6 @@ pub(crate) async fn maintain(
     let proxy = &links.proxy;
     let mut config = Config::new(budget);
     config.workers = u16::try_from(proxy.stats.len()).unwrap_or(u16::MAX);
-    config.keepalive_timeout = Some(proxy.limits.link_timeout);
     config.counters = proxy.stats[index].transport.clone();
     // Dropping a set aborts its task.
     let mut loops = BTreeMap::<u32, JoinSet<()>>::new();
@@ -114,9 +111,10 @@ impl Drop for RetireOnDrop {
     }
 }
 
-/// Enough links that, with the other workers' links, each of the enclave's workers gets one.
+/// Enough links that, with the other workers' links, each of the enclave's workers gets one. More
+/// would only split the batches.
 fn share_of_links(enclave_workers: u16, our_workers: u16) -> usize {
-    enclave_workers.clamp(MIN_LINKS, MAX_LINKS).div_ceil(our_workers).into()
+    enclave_workers.clamp(1, MAX_LINKS).div_ceil(our_workers).into()
 }
 
 pub(crate) async fn dial(
@@ -143,11 +141,12 @@ async fn drive(
         Admission::new(proxy.gateway.as_ref(), &links.default_workload, &proxy.audit, cid);
     let shared = proxy.clone();
     let authorization = admission.authorization();
-    // A task of its own, so that its many wake-ups poll nothing else. Dropping the set ends the link.
-    let mut running = JoinSet::new();
-    running.spawn(driver.run(move |stream| {
+    let Worker { event_loop, runtime, .. } = &proxy.workers[index];
+    let runtime = runtime.clone();
+    // Dropping it ends the link.
+    let running = event_loop.drive(driver, proxy.limits.link_timeout, move |stream| {
         if let Ok(pending) = pending.clone().try_acquire_owned() {
-            tokio::spawn(egress::serve(
+            runtime.spawn(egress::serve(
                 shared.clone(),
                 index,
                 authorization.clone(),
@@ -155,13 +154,13 @@ async fn drive(
                 pending,
             ));
         }
-    }));
+    });
     let control = control::follow(&links, index, cid, link, &admission);
     let ended = tokio::select! {
-        (ended, ()) = async { tokio::join!(running.join_next(), control) } => ended,
-        () = admission.expired() => return,
+        (ended, ()) = async { tokio::join!(running, control) } => ended,
+        () = admission.expired(|| event_loop.recheck()) => return,
     };
-    match ended.and_then(Result::ok).unwrap_or(Err(LinkError::Closed)) {
+    match ended.unwrap_or(Ok(())) {
         Ok(()) => tracing::debug!(cid, "a link has retired"),
         Err(error) => {
             tracing::warn!(cid, %error, "a link has ended");
@@ -176,7 +175,7 @@ mod tests {
 
     #[test]
     fn every_worker_on_either_side_gets_a_link() {
-        assert_eq!(share_of_links(1, 1), 2);
+        assert_eq!(share_of_links(1, 1), 1);
         assert_eq!(share_of_links(8, 3), 3);
         assert_eq!(share_of_links(0, 16), 1);
         assert_eq!(share_of_links(u16::MAX, 1), 128);

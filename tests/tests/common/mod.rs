@@ -20,6 +20,12 @@ pub(crate) fn vestibule(program: &str) -> Command {
     command
 }
 
+/// The flag that has a proxy use the driver in `VESTIBULE_TEST_DRIVER`, if `program` is one.
+pub(crate) fn driver_flag(program: &str) -> Option<String> {
+    let driver = std::env::var("VESTIBULE_TEST_DRIVER").ok().filter(|_| program == "proxy")?;
+    Some(format!("--driver={driver}"))
+}
+
 /// The policy that the last enclave to start wrote into the simulation's folder.
 pub(crate) fn policy(dir: &Path) -> Policy {
     danger::policy_from_file(dir.join("policy.yaml")).unwrap()

@@ -181,7 +181,6 @@ fn under_a_low_descriptor_limit_the_announced_connections_are_served_and_probes_
         let log = proxy.wait_for_log("descriptors allows ");
         let announced = log.split("allows ").nth(1).unwrap().split(' ').next().unwrap();
         let announced: u64 = announced.parse().unwrap();
-        assert!(announced >= limit / 3, "{log}");
 
         // Pipes and the admin port take their shares first.
         let admin = proxy.process.tcp("admin").unwrap();
@@ -192,6 +191,8 @@ fn under_a_low_descriptor_limit_the_announced_connections_are_served_and_probes_
             connection
         };
         let _held: Vec<_> = (0..announced).map(open).collect();
+        // Little is kept back that clients could have had.
+        assert!(proxy.process.descriptors().unwrap() as u64 >= limit * 3 / 4, "{log}");
         for _ in 0..100 {
             assert_eq!(connect_until_closed(proxy.plain()), Err(ConnectionReset));
         }

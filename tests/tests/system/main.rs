@@ -9,6 +9,7 @@ mod apps;
 mod clients;
 mod discovery;
 mod draining;
+mod drivers;
 mod egress;
 mod fleet;
 mod gateway;

@@ -7,7 +7,7 @@ use tempfile::TempDir;
 use test_support::process::{Process, raise_descriptor_limit};
 use vestibule_transport::{Network, link};
 
-use crate::common::{Proxy, vestibule};
+use crate::common::{Proxy, driver_flag, vestibule};
 
 /// Port 8080 is served plain, and 8443 with TLS.
 const MANIFEST: &str =
@@ -57,6 +57,7 @@ impl Simulation {
     fn command(&self, program: &str) -> Command {
         let mut command = vestibule(program);
         command.arg("--simulate").arg(self.dir()).args(["--workers", "2"]);
+        command.args(driver_flag(program));
         command
     }
 

@@ -5,7 +5,7 @@
 //! streams share one write, so the enclave pays for a fraction of the system calls and crossings.
 //!
 //! [`open`] gives a [`Link`], which opens [`Stream`]s, and a [`Driver`], which must be run. Keep
-//! all three on one single-threaded runtime.
+//! all three on one single-threaded runtime, or give the driver to an event loop.
 //!
 //! ```
 //! use tokio::io::AsyncReadExt;
@@ -39,11 +39,9 @@
 //! # }
 //! ```
 
-mod busy_poll;
 mod driver;
 mod error;
 mod hello;
-mod keepalive;
 mod pool;
 mod shared;
 mod stream;
@@ -59,12 +57,14 @@ pub use self::driver::Driver;
 pub use self::error::LinkError;
 use self::hello::{Hello, PREFIX_LEN};
 pub use self::pool::Pool;
-use self::shared::Shared;
+#[cfg(feature = "event-loop")]
+pub(crate) use self::shared::Core;
+pub(crate) use self::shared::Shared;
 pub use self::stream::{Stream, StreamWatch};
 #[cfg(any(test, fuzzing))]
 #[doc(hidden)]
 pub use self::yamux::fuzzing;
-pub(crate) use self::yamux::{BULK_SIZE, Traffic};
+pub(crate) use self::yamux::{BULK_SIZE, REVIEW_PERIOD, Traffic};
 pub use self::yamux::{Budget, OpenError, Role, Violation};
 use self::yamux::{FIRST_WINDOWS, Session, Settings};
 use crate::{Counters, Socket};
@@ -88,22 +88,14 @@ pub struct Config {
     pub first_window: u32,
     /// How many workers this side has, so that the parent can open a link for each.
     pub workers: u16,
-    /// If set, the peer is pinged, and the link ends once it has sent nothing for this long.
-    pub keepalive_timeout: Option<Duration>,
     /// Where the link's traffic is counted.
     pub counters: Arc<Counters>,
 }
 
 impl Config {
-    /// A first window of 16 KiB, one worker and no pings.
+    /// A first window of 16 KiB, and one worker.
     pub fn new(budget: Budget) -> Self {
-        Self {
-            budget,
-            first_window: 16 * 1024,
-            workers: 1,
-            keepalive_timeout: None,
-            counters: Arc::default(),
-        }
+        Self { budget, first_window: 16 * 1024, workers: 1, counters: Arc::default() }
     }
 }
 
@@ -129,7 +121,7 @@ pub async fn open(
         tracing::debug!(%error, "a link keeps the system's buffer size");
     }
     let (open_for_streams, retiring) = watch::channel(());
-    let driver = Driver::new(socket, session, role, config, open_for_streams)?;
+    let driver = Driver::new(socket.deregister(), session, config, open_for_streams);
     Ok((Link { shared: driver.shared.clone(), retiring, peer_workers: theirs.workers }, driver))
 }
 

@@ -56,8 +56,18 @@ impl<T: AsRef<Link>> Pool<T> {
         entries.last().map(take)
     }
 
-    /// Opens a stream on the link that [`pick`](Self::pick) chooses, and returns it with what `take`
-    /// makes of its entry. If there is none, or it is full, it waits up to `wait`.
+    /// Opens a stream on the link that [`pick`](Self::pick) chooses, if there is one, and returns it
+    /// with what `take` makes of its entry.
+    pub fn try_open<R: Ord, U>(
+        &self,
+        opening: &[u8],
+        rank: impl Fn(&T) -> Option<R>,
+        take: impl FnOnce(&T) -> U,
+    ) -> Option<Result<(Stream, U), OpenError>> {
+        self.pick(rank, |entry| Ok((entry.as_ref().open(opening)?, take(entry))))
+    }
+
+    /// As [`try_open`](Self::try_open), but if there is no link, or it is full, it waits up to `wait`.
     pub async fn open<R: Ord, U>(
         &self,
         opening: &[u8],
@@ -65,12 +75,11 @@ impl<T: AsRef<Link>> Pool<T> {
         rank: impl Fn(&T) -> Option<R>,
         take: impl Fn(&T) -> U,
     ) -> Result<(Stream, U), OpenError> {
-        let open = |entry: &T| Ok((entry.as_ref().open(opening)?, take(entry)));
         let mut error = OpenError::Closed;
         let when_linked = async {
             loop {
                 let changed = pin!(self.changed.notified());
-                match self.pick(&rank, open) {
+                match self.try_open(opening, &rank, &take) {
                     // That link has just ended, and the next pick skips it.
                     Some(Err(OpenError::Closed)) => {}
                     Some(Err(OpenError::Full)) => {

@@ -7,35 +7,35 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::task::Waker;
 use std::time::Instant;
 
-use super::yamux::{Session, Transmit};
+use super::yamux::{BULK_SIZE, Session, Transmit};
+use crate::buffer::first_bytes;
 use crate::pipe::Pipe;
-use crate::{Counters, Kind, Method, Route, Socket};
+use crate::{BareSocket, Counters, Kind, Method, Route};
 
-/// The lock makes streams `Send`, as hyper needs. One worker takes it, so it is never contended.
+/// The lock makes streams `Send`, as hyper needs. One thread takes it for all but the control
+/// stream, so it is hardly ever contended.
 #[derive(Clone, Debug)]
-pub(super) struct Shared(Arc<Mutex<Core>>);
+pub(crate) struct Shared(Arc<Mutex<Core>>);
 
 #[derive(Debug)]
-pub(super) struct Core {
-    pub(super) session: Session,
+pub(crate) struct Core {
+    pub(crate) session: Session,
     /// `None` once the link has ended, so that a slow stream does not keep the socket open.
-    socket: Option<Arc<Socket>>,
+    socket: Option<Arc<BareSocket>>,
     kind: Kind,
     /// The bodies of the outbox's spliced frames, oldest first.
     pipes: VecDeque<Pipe>,
     /// The socket took no more, and the driver has yet to find it writable.
-    pub(super) is_full: bool,
+    pub(crate) is_full: bool,
     /// When the socket filled, if it has taken nothing since.
-    pub(super) stalled_since: Option<Instant>,
-    pub(super) write_error: Option<io::Error>,
-    /// The data frames that have been written, until the driver takes the count.
-    pub(super) frames_sent: usize,
-    pub(super) driver: Option<Waker>,
+    pub(crate) stalled_since: Option<Instant>,
+    pub(crate) write_error: Option<io::Error>,
+    pub(crate) driver: Option<Waker>,
     counters: Arc<Counters>,
 }
 
 impl Shared {
-    pub(super) fn new(session: Session, socket: Arc<Socket>, counters: Arc<Counters>) -> Self {
+    pub(crate) fn new(session: Session, socket: Arc<BareSocket>, counters: Arc<Counters>) -> Self {
         Self(Arc::new(Mutex::new(Core {
             session,
             kind: socket.kind(),
@@ -44,40 +44,58 @@ impl Shared {
             is_full: false,
             stalled_since: None,
             write_error: None,
-            frames_sent: 0,
             driver: None,
             counters,
         })))
     }
 
-    pub(super) fn lock(&self) -> MutexGuard<'_, Core> {
+    pub(crate) fn lock(&self) -> MutexGuard<'_, Core> {
         crate::lock(&self.0)
     }
 
+    pub(crate) fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+
     /// Locks for a change, and afterwards writes or schedules what the change has queued.
-    pub(super) fn change(&self) -> BatchGuard<'_> {
+    pub(crate) fn change(&self) -> BatchGuard<'_> {
         BatchGuard(self.lock())
     }
 }
 
 impl Core {
-    pub(super) fn send<'a>(
+    pub(crate) fn send<'a>(
         &mut self,
         id: u32,
-        slices: impl Iterator<Item = &'a [u8]>,
+        slices: impl Iterator<Item = &'a [u8]> + Clone,
         count: usize,
     ) {
-        self.session.send(id, slices, count);
         self.counters.add_bytes(Route::Link, self.kind, Method::Copied, count);
+        if count < BULK_SIZE {
+            return self.session.send(id, slices, count);
+        }
+        // Bulk has a write to itself, so it need not be copied into the outbox first.
+        self.flush();
+        let Some(socket) = self.socket.as_ref().filter(|_| self.session.outbox.is_empty()) else {
+            return self.session.send(id, slices, count);
+        };
+        let header = self.session.begin_send(id, count);
+        let body = || first_bytes(slices.clone(), count).map(|slice| -> &[u8] { slice });
+        let frame = || std::iter::once(&header[..]).chain(body());
+        // After a failure the next flush fails too.
+        let written = socket.try_send_slices(frame(), false).unwrap_or(0);
+        self.session.outbox.push_rest(frame(), written);
+        self.counters.add_link_write();
+        self.counters.add_batch(1);
     }
 
-    pub(super) fn send_pipe(&mut self, id: u32, pipe: Pipe) {
+    pub(crate) fn send_pipe(&mut self, id: u32, pipe: Pipe) {
         self.session.send_spliced(id, pipe.len());
         self.pipes.push_back(pipe);
     }
 
     /// Writes until the outbox is empty or the socket is full.
-    pub(super) fn flush(&mut self) {
+    pub(crate) fn flush(&mut self) {
         while !self.is_full && self.write_error.is_none() {
             match self.write_once() {
                 Ok(true) => self.counters.add_link_write(),
@@ -111,12 +129,11 @@ impl Core {
         self.stalled_since = None;
         if let frames @ 1.. = std::mem::take(&mut self.session.outbox.started_frames) {
             self.counters.add_batch(frames);
-            self.frames_sent = self.frames_sent.saturating_add(frames);
         }
         Ok(true)
     }
 
-    pub(super) fn end(&mut self) {
+    pub(crate) fn end(&mut self) {
         self.session.end();
         self.socket = None;
         self.stalled_since = None;
@@ -126,10 +143,10 @@ impl Core {
 
 /// The batching rule, applied when the lock is given up.
 ///
-/// A full batch is written on the spot. Anything less wakes the driver, whose task goes to the
-/// back of the worker's queue: it writes when nothing else is ready, and no timer is involved.
+/// A full batch is written on the spot. Anything less wakes the driver, which goes to the back of
+/// the worker's queue: it writes when nothing else is ready, and no timer is involved.
 #[derive(Debug)]
-pub(super) struct BatchGuard<'a>(MutexGuard<'a, Core>);
+pub(crate) struct BatchGuard<'a>(MutexGuard<'a, Core>);
 
 impl Drop for BatchGuard<'_> {
     fn drop(&mut self) {

@@ -3,7 +3,7 @@
 use std::future::poll_fn;
 use std::io::{self, IoSlice};
 use std::pin::Pin;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll, Waker, ready};
 
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
@@ -23,8 +23,8 @@ const COPIED_BODY: usize = 28 * 1024 - HEADER_LEN;
 /// open resets it, behind all that was written to it.
 #[derive(Debug)]
 pub struct Stream {
-    pub(super) shared: Shared,
-    pub(super) id: u32,
+    pub(crate) shared: Shared,
+    pub(crate) id: u32,
 }
 
 impl Stream {
@@ -43,34 +43,36 @@ impl Stream {
     /// stream's, the inner `take`'s.
     pub(crate) fn poll_received<E>(
         &self,
-        cx: &mut Context<'_>,
-        take: impl FnOnce(&mut Context<'_>, &ByteQueue, bool) -> Poll<Result<usize, E>>,
+        waker: &Waker,
+        take: impl FnOnce(&ByteQueue, bool) -> Poll<Result<usize, E>>,
     ) -> Poll<io::Result<Option<Result<usize, E>>>> {
         let mut core = self.shared.change();
         let is_last = core.session.has_received_end(self.id);
-        let received = ready!(core.session.poll_readable(self.id, cx.waker()))?;
+        let received = ready!(core.session.poll_readable(self.id, waker))?;
         if received.is_empty() {
             return Poll::Ready(Ok(None));
         }
-        let taken = ready!(take(cx, received, is_last));
+        let taken = ready!(take(received, is_last));
         if let Ok(count) = taken {
             core.session.consume(self.id, count);
         }
         Poll::Ready(Ok(Some(taken)))
     }
 
+    /// Has the session list `token` whenever this stream may be able to go on.
+    pub(crate) fn set_token(&self, token: u32) {
+        self.shared.lock().session.find(self.id).expect("a stream outlives its handle").token =
+            Some(token);
+    }
+
     /// Fails once the stream can send no more, and wakes the task at that moment.
-    pub(crate) fn watch_writable(&self, cx: &Context<'_>) -> io::Result<()> {
-        self.shared.lock().session.watch_writable(self.id, cx.waker())
+    pub(crate) fn watch_writable(&self, waker: &Waker) -> io::Result<()> {
+        self.shared.lock().session.watch_writable(self.id, waker)
     }
 
     /// Waits until one frame may be sent, and returns the most that it may hold.
-    pub(crate) fn poll_capacity(
-        &self,
-        cx: &Context<'_>,
-        traffic: Traffic,
-    ) -> Poll<io::Result<usize>> {
-        self.shared.change().session.poll_capacity(self.id, traffic, cx.waker())
+    pub(crate) fn poll_capacity(&self, waker: &Waker, traffic: Traffic) -> Poll<io::Result<usize>> {
+        self.shared.change().session.poll_capacity(self.id, traffic, waker)
     }
 
     pub(crate) fn send(&self, bytes: &[u8]) {
@@ -118,12 +120,12 @@ impl AsyncRead for Stream {
         cx: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        let copy = |_: &mut Context<'_>, received: &ByteQueue, _| {
+        let copy = |received: &ByteQueue, _| {
             let count = received.len().min(buffer.remaining());
             first_bytes(received.slices(), count).for_each(|slice| buffer.put_slice(slice));
             Poll::Ready(Ok::<_, std::convert::Infallible>(count))
         };
-        self.poll_received(cx, copy).map_ok(drop)
+        self.poll_received(cx.waker(), copy).map_ok(drop)
     }
 }
 

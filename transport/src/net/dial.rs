@@ -8,7 +8,7 @@ use tokio::net::TcpSocket;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
-use super::socket;
+use super::bare_socket;
 
 /// RFC 8305's Connection Attempt Delay: how long one attempt runs before the next starts.
 const ATTEMPT_DELAY: Duration = Duration::from_millis(250);
@@ -64,7 +64,7 @@ async fn one(
         socket.bind((source, 0).into())?;
     }
     let socket = socket.connect(address).await?.into_std()?.into();
-    socket::tune_tcp(&socket)?;
+    bare_socket::tune_tcp(&socket)?;
     Ok((socket, address))
 }
 

@@ -2,7 +2,7 @@
 
 use std::io;
 use std::net::SocketAddr;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
@@ -16,14 +16,14 @@ use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
 use super::address::Address;
-use super::socket::{self, Kind, Options, Socket};
+use super::bare_socket::{self, BareSocket, Kind, Options};
 use super::sys;
 use crate::lock;
 
 const BACKLOG: i32 = 4096;
 
 /// The wait after an error such as `ENOMEM`, which trying again at once would only repeat.
-const ERROR_PAUSE: Duration = Duration::from_millis(50);
+pub(crate) const ERROR_PAUSE: Duration = Duration::from_millis(50);
 
 /// A descriptor to close when there is no other, so that a client can be accepted and reset.
 /// Otherwise it would hang in the backlog.
@@ -42,19 +42,17 @@ pub struct Listener {
 
 /// A [`Listener`] on a tokio runtime.
 #[derive(Debug)]
-pub struct Acceptor {
-    _file: Option<SocketFile>,
-    socket: AsyncFd<socket2::Socket>,
-    address: Address,
-    options: Options,
-}
+pub struct Acceptor(AsyncFd<Listener>);
 
-/// A new connection that belongs to no runtime yet, so that any worker can take it.
-#[derive(Debug)]
-pub struct Accepted {
-    socket: socket2::Socket,
-    options: Options,
-    peer: Option<SocketAddr>,
+/// How one call of `accept` went.
+pub(crate) enum Attempt {
+    Accepted(BareSocket),
+    /// One connection was lost, and the next may do better.
+    Lost,
+    /// No connection waits.
+    Empty,
+    /// The next attempt should wait for [`ERROR_PAUSE`].
+    Failed,
 }
 
 impl Listener {
@@ -63,7 +61,7 @@ impl Listener {
         if options.kind == Kind::Tcp {
             socket.set_reuse_address(true)?;
             // Accepted sockets inherit these, which saves system calls on each.
-            socket::tune_tcp(&socket)?;
+            bare_socket::tune_tcp(&socket)?;
         }
         let path = endpoint.as_pathname();
         if let Some(path) = path.filter(|path| is_stale(path)) {
@@ -91,6 +89,7 @@ impl Listener {
         options: Options,
     ) -> io::Result<Self> {
         let address = socket.local_addr()?.as_socket().map_or_else(|| asked.clone(), Address::from);
+        open_spare();
         Ok(Self { file, socket, address, options })
     }
 
@@ -110,47 +109,41 @@ impl Listener {
 
     /// Moves the listener onto the current tokio runtime.
     pub fn register(self) -> io::Result<Acceptor> {
-        let Self { file, socket, address, options } = self;
-        let socket = sys::register(socket, Interest::READABLE)?;
-        open_spare();
-        Ok(Acceptor { _file: file, socket, address, options })
+        sys::register(self, Interest::READABLE).map(Acceptor)
     }
-}
 
-impl Acceptor {
-    /// Waits for a connection. Errors are logged and waited out, since none is final.
-    ///
-    /// While the process is out of descriptors, clients are reset.
-    pub async fn accept(&self) -> Accepted {
-        let mut warned = false;
-        loop {
-            let accept = |socket: &socket2::Socket| self.accept_or_reset(socket);
-            match self.socket.async_io(Interest::READABLE, accept).await {
-                Ok(Some(accepted)) => return accepted,
-                Ok(None) => {
-                    if !std::mem::replace(&mut warned, true) {
-                        tracing::warn!(address = %self.address, "out of descriptors; resetting new clients");
-                    }
-                    tokio::task::coop::consume_budget().await;
+    /// Logs a failure unless it `has_warned` since the last success.
+    pub(crate) fn try_accept(&self, has_warned: &mut bool) -> Attempt {
+        let address = &self.address;
+        match self.accept_or_reset() {
+            Ok(Some(accepted)) => {
+                *has_warned = false;
+                Attempt::Accepted(accepted)
+            }
+            Ok(None) => {
+                if !std::mem::replace(has_warned, true) {
+                    tracing::warn!(%address, "out of descriptors; resetting new clients");
                 }
-                Err(error) if concerns_one_connection(&error) => {}
-                Err(error) => {
-                    if !std::mem::replace(&mut warned, true) {
-                        tracing::warn!(address = %self.address, %error, "cannot accept; retrying");
-                    }
-                    tokio::time::sleep(ERROR_PAUSE).await;
+                Attempt::Lost
+            }
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => Attempt::Empty,
+            Err(error) if concerns_one_connection(&error) => Attempt::Lost,
+            Err(error) => {
+                if !std::mem::replace(has_warned, true) {
+                    tracing::warn!(%address, %error, "cannot accept; retrying");
                 }
+                Attempt::Failed
             }
         }
     }
 
     /// `None` stands for a client that was reset for want of a descriptor.
-    fn accept_or_reset(&self, listener: &socket2::Socket) -> io::Result<Option<Accepted>> {
+    fn accept_or_reset(&self) -> io::Result<Option<BareSocket>> {
         let accept = || {
             let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
-            let (socket, peer) = acceptfrom_with(listener, flags)?;
+            let (socket, peer) = acceptfrom_with(&self.socket, flags)?;
             let peer = peer.and_then(|peer| SocketAddr::try_from(peer).ok());
-            Ok(Accepted { socket: socket.into(), options: self.options, peer })
+            Ok(BareSocket::new(socket.into(), self.options, peer))
         };
         open_spare();
         match accept() {
@@ -162,9 +155,41 @@ impl Acceptor {
         if open_spare() {
             return Ok(Some(accepted?));
         }
-        accepted?.reset();
+        let _ = accepted?.reset_unless_finished();
         open_spare();
         Ok(None)
+    }
+}
+
+impl AsFd for Listener {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.socket.as_fd()
+    }
+}
+
+impl AsRawFd for Listener {
+    fn as_raw_fd(&self) -> RawFd {
+        self.socket.as_raw_fd()
+    }
+}
+
+impl Acceptor {
+    /// Waits for a connection. Errors are logged and waited out, since none is final.
+    ///
+    /// While the process is out of descriptors, clients are reset.
+    pub async fn accept(&self) -> BareSocket {
+        let mut has_warned = false;
+        loop {
+            let attempt = |listener: &Listener| match listener.try_accept(&mut has_warned) {
+                Attempt::Empty => Err(io::ErrorKind::WouldBlock.into()),
+                attempt => Ok(attempt),
+            };
+            match self.0.async_io(Interest::READABLE, attempt).await {
+                Ok(Attempt::Accepted(accepted)) => return accepted,
+                Ok(Attempt::Lost) => tokio::task::coop::consume_budget().await,
+                _ => tokio::time::sleep(ERROR_PAUSE).await,
+            }
+        }
     }
 }
 
@@ -175,25 +200,6 @@ fn open_spare() -> bool {
         *spare = eventfd(0, EventfdFlags::CLOEXEC).ok();
     }
     spare.is_some()
-}
-
-impl Accepted {
-    /// The client's address, if this is TCP.
-    pub fn peer(&self) -> Option<SocketAddr> {
-        self.peer
-    }
-
-    /// Closes the connection. A TCP client gets a reset, which it cannot take for an empty reply.
-    pub(crate) fn reset(self) {
-        if self.options.kind == Kind::Tcp {
-            let _ = self.socket.set_linger(Some(Duration::ZERO));
-        }
-    }
-
-    /// Moves the connection onto the current tokio runtime.
-    pub fn register(self) -> io::Result<Socket> {
-        Socket::register(self.socket, self.options, self.peer)
-    }
 }
 
 fn concerns_one_connection(error: &io::Error) -> bool {

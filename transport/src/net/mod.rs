@@ -1,9 +1,11 @@
 //! Addresses, and the sockets and listeners that they name.
 
 pub(crate) mod address;
+pub(crate) mod bare_socket;
 pub(crate) mod dial;
 pub(crate) mod listener;
 pub(crate) mod network;
+pub(crate) mod readiness;
 pub(crate) mod socket;
 pub(crate) mod sys;
 pub(crate) mod write_readiness;

@@ -11,9 +11,10 @@ use socket2::{Domain, SockAddr, Type};
 use tokio_vsock::{VsockAddr, VsockStream};
 
 use super::address::{ANY_CID, Address};
+use super::bare_socket::{BareSocket, Kind, Options};
 use super::dial::{self, Family};
 use super::listener::Listener;
-use super::socket::{Kind, Options, Socket};
+use super::socket::Socket;
 
 /// The CID of a simulated enclave, unless another is asked for.
 pub const SIMULATED_CID: u32 = 16;
@@ -93,14 +94,14 @@ impl Network {
     ) -> io::Result<(Socket, SocketAddr)> {
         let (socket, address) =
             tokio::time::timeout(CONNECT_TIMEOUT, dial::any(addresses, source)).await??;
-        Ok((Socket::register(socket, self.options(&address.into()), None)?, address))
+        Ok((BareSocket::new(socket, self.options(&address.into()), None).register()?, address))
     }
 
     /// Connects, on the current tokio runtime. It gives up after ten seconds.
     pub async fn connect(&self, address: &Address) -> Result<Socket, Error> {
         let connect = async {
             let socket = tokio::time::timeout(CONNECT_TIMEOUT, self.dial(address)).await??;
-            Socket::register(socket, self.options(address), None)
+            BareSocket::new(socket, self.options(address), None).register()
         };
         connect.await.map_err(|cause| Error::Connect { address: address.clone(), cause })
     }

@@ -1,9 +1,9 @@
-//! The calls into the kernel that have no safe wrapper. All of the crate's `unsafe` is here.
+//! The calls into the kernel that have no safe wrapper. All of the crate's `unsafe` is here, but for
+//! the ring's.
 #![allow(unsafe_code)]
 
 use std::io;
-use std::os::fd::AsRawFd;
-use std::sync::Arc;
+use std::os::fd::{AsFd, AsRawFd};
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::io::unix::AsyncFd;
@@ -21,22 +21,10 @@ pub fn raise_descriptor_limit() -> u64 {
     getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX)
 }
 
-/// Hands a non-blocking socket to the current tokio runtime.
-pub(crate) fn register(
-    socket: socket2::Socket,
-    interest: Interest,
-) -> io::Result<AsyncFd<socket2::Socket>> {
-    // SAFETY: the socket owns its descriptor, and this crate never takes a mutable reference to
-    // it, so the descriptor stays open and the same until the `AsyncFd` is dropped.
-    Ok(unsafe { AsyncFd::register_with_interest(socket, interest) }?)
-}
-
-/// As [`register`], for a second registration of a socket that outlives it.
-pub(crate) fn register_shared(
-    socket: Arc<socket2::Socket>,
-    interest: Interest,
-) -> io::Result<AsyncFd<Arc<socket2::Socket>>> {
-    // SAFETY: the `Arc` keeps the descriptor open, and gives nobody a mutable reference to it.
+/// Hands a non-blocking socket, or an `Arc` of one, to the current tokio runtime.
+pub(crate) fn register<T: AsFd + AsRawFd>(socket: T, interest: Interest) -> io::Result<AsyncFd<T>> {
+    // SAFETY: this crate's sockets own their descriptors, and it never takes a mutable reference to
+    // one that is registered, so the descriptor stays open and the same until the `AsyncFd` is dropped.
     Ok(unsafe { AsyncFd::register_with_interest(socket, interest) }?)
 }
 

@@ -29,9 +29,7 @@ impl WriteReadiness {
         let watch = match &self.watch {
             Some(watch) => watch,
             // Registering reports space that was freed since the write, so none is missed.
-            None => {
-                self.watch.insert(sys::register_shared(self.socket.clone(), Interest::WRITABLE)?)
-            }
+            None => self.watch.insert(sys::register(self.socket.clone(), Interest::WRITABLE)?),
         };
         let outcome = ready!(watch.poll_write_ready(cx)).map(drop);
         self.watch = None;

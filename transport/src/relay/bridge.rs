@@ -56,7 +56,7 @@ struct Progress {
 
 impl Progress {
     async fn stalled(&self, limits: &Relay<'_>) -> io::Error {
-        let period = limits.idle_timeout.min(limits.half_closed_timeout) / 4;
+        let period = limits.check_period();
         let mut quiet = Duration::ZERO;
         loop {
             sleep(period).await;

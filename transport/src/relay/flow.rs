@@ -1,24 +1,15 @@
-//! One direction of a relay, for each pair of ends that a relay can have.
+//! One step of one direction of a relay, for each pair of ends that a relay can have.
 
+use std::borrow::Borrow;
 use std::io;
-use std::io::ErrorKind::{BrokenPipe, NotConnected, WouldBlock};
-use std::task::{Context, Poll, ready};
+use std::io::ErrorKind::{BrokenPipe, NotConnected};
+use std::task::{Poll, Waker, ready};
 
-use super::reader::{Chunk, Reader};
-use crate::buffer::{ByteQueue, with_scratch};
+use super::end::{Backlog, End, SocketEnd};
+use super::reader::Chunk;
+use crate::buffer::with_scratch;
 use crate::link::Stream;
-use crate::pipe::Pipe;
-use crate::{Counters, Method, Route, Socket};
-
-pub(super) trait Flow {
-    /// Moves a bounded amount from the source to the sink.
-    fn poll_step(&mut self, cx: &mut Context<'_>) -> Poll<Result<Step, Fault>>;
-
-    /// Whether the source goes unread because the sink is full.
-    fn is_blocked(&self) -> bool {
-        false
-    }
-}
+use crate::{BareSocket, Counters, Method, Route};
 
 #[derive(Debug)]
 pub(super) enum Step {
@@ -37,178 +28,162 @@ pub(super) enum Fault {
     Sink(io::Error),
 }
 
-/// From a socket to a socket.
-#[derive(Debug)]
-pub(super) struct Forward<'a> {
-    source: &'a Socket,
-    sink: &'a Socket,
-    counters: &'a Counters,
-    reader: Reader,
-    /// What the sink has not taken yet. At most one of the two holds anything.
-    pipe: Option<Box<Pipe>>,
-    unsent: ByteQueue,
-}
+type Stepped = Poll<Result<Step, Fault>>;
 
-impl<'a> Forward<'a> {
-    pub(super) fn new(source: &'a Socket, sink: &'a Socket, counters: &'a Counters) -> Self {
-        Self {
-            source,
-            sink,
-            counters,
-            reader: Reader::new(source),
-            pipe: None,
-            unsent: ByteQueue::default(),
+/// Moves a bounded amount from `source` to `sink`. If it is pending on a stream, that wakes `waker`.
+pub(super) fn step<S: Borrow<BareSocket>, T: Borrow<Stream>>(
+    source: &mut End<S, T>,
+    sink: &mut End<S, T>,
+    counters: &Counters,
+    waker: &Waker,
+) -> Stepped {
+    match (source, sink) {
+        (End::Socket(source), End::Socket(sink)) => {
+            let stepped = between_sockets(source, sink, counters);
+            source.is_blocked = sink.backlog.is_some();
+            stepped
         }
-    }
-
-    fn count(&self, method: Method, bytes: usize) {
-        self.counters.add_bytes(Route::Raw, self.sink.kind(), method, bytes);
-    }
-
-    /// Writes from the shared buffer, and keeps a copy only of what the sink does not take now.
-    fn write_or_queue(&mut self, mut bytes: &[u8]) -> io::Result<()> {
-        while !bytes.is_empty() {
-            match self.sink.try_send(bytes) {
-                Ok(count) => {
-                    self.count(Method::Copied, count);
-                    bytes = &bytes[count..];
-                }
-                Err(error) if error.kind() == WouldBlock => break,
-                Err(error) => return Err(error),
-            }
+        (End::Socket(source), End::Stream(sink)) => into_link(source, (*sink).borrow(), waker),
+        (End::Stream(source), End::Socket(sink)) => {
+            out_of_link((*source).borrow(), sink, counters, waker)
         }
-        self.unsent.push(bytes);
-        Ok(())
+        (End::Stream(_), End::Stream(_)) => unreachable!("a relay has a socket at one end"),
     }
 }
 
-impl Flow for Forward<'_> {
-    fn is_blocked(&self) -> bool {
-        self.pipe.is_some() || !self.unsent.is_empty()
+fn between_sockets<S: Borrow<BareSocket>>(
+    source: &mut SocketEnd<S>,
+    sink: &mut SocketEnd<S>,
+    counters: &Counters,
+) -> Stepped {
+    if sink.backlog.is_some() {
+        return write_backlog(sink, counters).map_ok(Step::Moved).map_err(Fault::Sink);
     }
-
-    fn poll_step(&mut self, cx: &mut Context<'_>) -> Poll<Result<Step, Fault>> {
-        if let Some(pipe) = &mut self.pipe {
-            let drained = ready!(self.sink.poll_send(cx, |sink| pipe.try_drain(sink)));
-            let (count, method) = drained.map_err(Fault::Sink)?;
-            self.count(method, count);
-            if let Some(pipe) = self.pipe.take_if(|pipe| pipe.len() == 0) {
-                pipe.recycle();
+    if !source.readiness.readable {
+        return Poll::Pending;
+    }
+    with_scratch(|scratch| {
+        let SocketEnd { socket, readiness, reader, .. } = source;
+        let chunk = ready!(reader.poll_read((*socket).borrow(), readiness, usize::MAX, scratch));
+        let count = match chunk.map_err(Fault::Source)? {
+            Chunk::Bytes(bytes) => write_or_queue(sink, bytes, counters).map(|()| bytes.len()),
+            Chunk::Piped(pipe) => {
+                sink.backlog = Some(Box::new(Backlog::Piped(pipe)));
+                Ok(0)
             }
-            return Poll::Ready(Ok(Step::Moved(count)));
-        }
-        if !self.unsent.is_empty() {
-            let sent =
-                self.sink.poll_send(cx, |sink| sink.try_send_slices(self.unsent.slices(), false));
-            let count = ready!(sent).map_err(Fault::Sink)?;
-            self.count(Method::Copied, count);
-            self.unsent.consume(count);
-            return Poll::Ready(Ok(Step::Moved(count)));
-        }
-        ready!(self.source.poll_readable(cx)).map_err(Fault::Source)?;
-        with_scratch(|scratch| {
-            let chunk = ready!(self.reader.poll_read(cx, self.source, usize::MAX, scratch));
-            let count = match chunk.map_err(Fault::Source)? {
-                Chunk::Bytes(bytes) => self.write_or_queue(bytes).map(|()| bytes.len()),
-                Chunk::Piped(pipe) => {
-                    self.pipe = Some(Box::new(pipe));
-                    Ok(0)
-                }
-                Chunk::End => return finished(self.sink.finish()),
-            };
-            Poll::Ready(count.map(Step::Moved).map_err(Fault::Sink))
-        })
-    }
-}
-
-/// From a socket to a stream. It reads only what the link will take, so it never holds anything.
-#[derive(Debug)]
-pub(super) struct IntoLink<'a> {
-    source: &'a Socket,
-    sink: &'a Stream,
-    reader: Reader,
-    is_blocked: bool,
-}
-
-impl<'a> IntoLink<'a> {
-    pub(super) fn new(source: &'a Socket, sink: &'a Stream) -> Self {
-        Self { source, sink, reader: Reader::new(source), is_blocked: false }
-    }
-}
-
-impl Flow for IntoLink<'_> {
-    fn is_blocked(&self) -> bool {
-        self.is_blocked
-    }
-
-    fn poll_step(&mut self, cx: &mut Context<'_>) -> Poll<Result<Step, Fault>> {
-        self.is_blocked = false;
-        let capacity = if self.source.poll_readable(cx).map_err(Fault::Source)?.is_pending() {
-            match self.sink.watch_writable(cx) {
-                Ok(()) => return Poll::Pending,
-                Err(error) => Err(error),
-            }
-        } else {
-            match self.sink.poll_capacity(cx, self.reader.traffic()) {
-                Poll::Ready(capacity) => capacity,
-                // An end needs no credit, and must not wait for a reader that has stopped.
-                Poll::Pending if self.source.has_ended().map_err(Fault::Source)? => {
-                    return finished(self.sink.finish());
-                }
-                Poll::Pending => {
-                    self.is_blocked = true;
-                    return Poll::Pending;
-                }
-            }
+            Chunk::End => return finished(sink.socket().finish()),
         };
-        let capacity = match capacity {
-            Err(error) if error.kind() == BrokenPipe => {
-                return Poll::Ready(Ok(Step::SinkClosed));
-            }
-            capacity => capacity.map_err(Fault::Sink)?,
-        };
-        with_scratch(|scratch| {
-            let Poll::Ready(chunk) = self.reader.poll_read(cx, self.source, capacity, scratch)
-            else {
-                // The source was empty after all. A reset of the stream must still wake us.
-                let writable = self.sink.watch_writable(cx);
-                return writable.map_or(Poll::Ready(Ok(Step::Moved(0))), |()| Poll::Pending);
-            };
-            let chunk = chunk.map_err(Fault::Source)?;
-            let count = chunk.len();
-            match chunk {
-                Chunk::Bytes(bytes) => self.sink.send(bytes),
-                Chunk::Piped(pipe) => self.sink.send_pipe(pipe),
-                Chunk::End => return finished(self.sink.finish()),
-            }
-            Poll::Ready(Ok(Step::Moved(count)))
-        })
+        Poll::Ready(count.map(Step::Moved).map_err(Fault::Sink))
+    })
+}
+
+/// Writes from the shared buffer, and keeps a copy only of what the sink does not take now.
+fn write_or_queue<S: Borrow<BareSocket>>(
+    sink: &mut SocketEnd<S>,
+    mut bytes: &[u8],
+    counters: &Counters,
+) -> io::Result<()> {
+    let socket = sink.socket.borrow();
+    while !bytes.is_empty()
+        && let Poll::Ready(count) = sink.readiness.write(|| socket.try_send(bytes))?
+    {
+        counters.add_bytes(Route::Raw, socket.kind(), Method::Copied, count);
+        bytes = &bytes[count..];
     }
+    sink.queue(bytes);
+    Ok(())
 }
 
-/// From a stream to a socket, straight out of the stream's receive buffer.
-#[derive(Debug)]
-pub(super) struct OutOfLink<'a> {
-    pub(super) source: &'a Stream,
-    pub(super) sink: &'a Socket,
-    pub(super) counters: &'a Counters,
+fn write_backlog<S: Borrow<BareSocket>>(
+    sink: &mut SocketEnd<S>,
+    counters: &Counters,
+) -> Poll<io::Result<usize>> {
+    let socket = sink.socket.borrow();
+    let (count, method, left) = match sink.backlog.as_deref_mut() {
+        None => return Poll::Ready(Ok(0)),
+        Some(Backlog::Piped(pipe)) => {
+            let (count, method) = ready!(sink.readiness.write(|| pipe.try_drain(socket)))?;
+            (count, method, pipe.len())
+        }
+        Some(Backlog::Bytes(queue)) => {
+            let send = || socket.try_send_slices(queue.slices(), false);
+            let count = ready!(sink.readiness.write(send))?;
+            queue.consume(count);
+            (count, Method::Copied, queue.len())
+        }
+    };
+    counters.add_bytes(Route::Raw, socket.kind(), method, count);
+    if let Some(Backlog::Piped(pipe)) = sink.backlog.take_if(|_| left == 0).map(|boxed| *boxed) {
+        pipe.recycle();
+    }
+    Poll::Ready(Ok(count))
 }
 
-impl Flow for OutOfLink<'_> {
-    fn poll_step(&mut self, cx: &mut Context<'_>) -> Poll<Result<Step, Fault>> {
-        let sent = self.source.poll_received(cx, |cx, received, is_last| {
-            self.sink.poll_send(cx, |sink| sink.try_send_slices(received.slices(), is_last))
-        });
-        let Some(sent) = ready!(sent).map_err(Fault::Source)? else {
-            return finished(self.sink.finish());
+/// It reads only what the link will take, so it never holds anything.
+fn into_link<S: Borrow<BareSocket>>(
+    source: &mut SocketEnd<S>,
+    sink: &Stream,
+    waker: &Waker,
+) -> Stepped {
+    let SocketEnd { socket, readiness, reader, is_blocked, .. } = source;
+    let socket = (*socket).borrow();
+    *is_blocked = false;
+    let capacity = if !readiness.readable {
+        match sink.watch_writable(waker) {
+            Ok(()) => return Poll::Pending,
+            Err(error) => Err(error),
+        }
+    } else if let Poll::Ready(capacity) = sink.poll_capacity(waker, reader.traffic()) {
+        capacity
+    } else {
+        // An end needs no credit, and must not wait for a reader that has stopped.
+        if ready!(readiness.read(|| socket.try_has_ended())).map_err(Fault::Source)? {
+            return finished(sink.finish());
+        }
+        *is_blocked = true;
+        return Poll::Pending;
+    };
+    let capacity = match capacity {
+        Err(error) if error.kind() == BrokenPipe => return Poll::Ready(Ok(Step::SinkClosed)),
+        capacity => capacity.map_err(Fault::Sink)?,
+    };
+    with_scratch(|scratch| {
+        let Poll::Ready(chunk) = reader.poll_read(socket, readiness, capacity, scratch) else {
+            // The source was empty after all. A reset of the stream must still wake us.
+            let writable = sink.watch_writable(waker);
+            return writable.map_or(Poll::Ready(Ok(Step::Moved(0))), |()| Poll::Pending);
         };
-        let count = sent.map_err(Fault::Sink)?;
-        self.counters.add_bytes(Route::Link, self.sink.kind(), Method::Copied, count);
+        let chunk = chunk.map_err(Fault::Source)?;
+        let count = chunk.len();
+        match chunk {
+            Chunk::Bytes(bytes) => sink.send(bytes),
+            Chunk::Piped(pipe) => sink.send_pipe(pipe),
+            Chunk::End => return finished(sink.finish()),
+        }
         Poll::Ready(Ok(Step::Moved(count)))
-    }
+    })
 }
 
-fn finished(shutdown: io::Result<()>) -> Poll<Result<Step, Fault>> {
+/// It writes straight out of the stream's receive buffer.
+fn out_of_link<S: Borrow<BareSocket>>(
+    source: &Stream,
+    sink: &mut SocketEnd<S>,
+    counters: &Counters,
+    waker: &Waker,
+) -> Stepped {
+    let socket = sink.socket.borrow();
+    let sent = source.poll_received(waker, |received, is_last| {
+        sink.readiness.write(|| socket.try_send_slices(received.slices(), is_last))
+    });
+    let Some(sent) = ready!(sent).map_err(Fault::Source)? else {
+        return finished(socket.finish());
+    };
+    let count = sent.map_err(Fault::Sink)?;
+    counters.add_bytes(Route::Link, socket.kind(), Method::Copied, count);
+    Poll::Ready(Ok(Step::Moved(count)))
+}
+
+fn finished(shutdown: io::Result<()>) -> Stepped {
     Poll::Ready(match shutdown {
         Ok(()) => Ok(Step::Finished),
         // The sink left first, and nothing was lost by that.

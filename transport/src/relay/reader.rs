@@ -2,11 +2,12 @@
 //! they are not.
 
 use std::io;
-use std::task::{Context, Poll, ready};
+use std::task::{Poll, ready};
 
 use crate::link::{BULK_SIZE, Traffic};
+use crate::net::readiness::Readiness;
 use crate::pipe::{self, PIPE_SIZE, Pipe};
-use crate::{Kind, Socket};
+use crate::{BareSocket, Kind};
 
 /// Below this, a pipe's extra system call costs more than the copy that it saves.
 const WORTH_SPLICING: usize = 4 * 1024;
@@ -38,7 +39,7 @@ impl Chunk<'_> {
 }
 
 impl Reader {
-    pub(super) fn new(source: &Socket) -> Self {
+    pub(super) fn new(source: &BareSocket) -> Self {
         // VSOCK has no `splice_read`: the kernel would copy, and more slowly than we do.
         Self { traffic: Traffic::Small, may_splice: source.kind() != Kind::Vsock }
     }
@@ -50,8 +51,8 @@ impl Reader {
     /// Takes up to `limit` bytes from `source`. The limit is not zero.
     pub(super) fn poll_read<'a>(
         &mut self,
-        cx: &mut Context<'_>,
-        source: &Socket,
+        source: &BareSocket,
+        readiness: &mut Readiness,
         limit: usize,
         scratch: &'a mut [u8],
     ) -> Poll<io::Result<Chunk<'a>>> {
@@ -60,7 +61,7 @@ impl Reader {
             && limit >= WORTH_SPLICING
             && let Some(mut pipe) = Pipe::take()
         {
-            let filled = pipe.poll_fill(cx, source, limit.min(PIPE_SIZE));
+            let filled = readiness.read(|| pipe.try_fill(source, limit.min(PIPE_SIZE)));
             if let Poll::Ready(Ok(count @ 1..)) = filled {
                 self.observe(count, limit);
                 return Poll::Ready(Ok(Chunk::Piped(pipe)));
@@ -75,12 +76,13 @@ impl Reader {
         }
         let most = if self.traffic == Traffic::Bulk { BULK_READ } else { BULK_SIZE };
         let buffer = &mut scratch[..limit.min(most)];
-        let count = ready!(source.poll_receive(cx, buffer))?;
+        let count = ready!(readiness.read(|| source.try_receive(buffer)))?;
+        readiness.observe_read(count, buffer.len());
         self.observe(count, buffer.len());
         Poll::Ready(Ok(if count == 0 { Chunk::End } else { Chunk::Bytes(&buffer[..count]) }))
     }
 
-    fn observe(&mut self, count: usize, asked: usize) {
+    pub(super) fn observe(&mut self, count: usize, asked: usize) {
         if count == asked && count >= WORTH_SPLICING {
             self.traffic = Traffic::Bulk;
         } else if count < asked.min(WORTH_SPLICING) {

@@ -10,6 +10,7 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::runtime::Builder;
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
+use vestibule_transport::event_loop::{self, Ends, EventLoop, IoDriver};
 use vestibule_transport::link::{self, Budget, Config, Link, LinkError, Role, Stream};
 use vestibule_transport::relay::{Relay, RelayError};
 use vestibule_transport::{Address, Counters, Network, Socket, lab};
@@ -26,6 +27,41 @@ impl<T: AsyncRead + AsyncWrite + Unpin + Send> Io for T {}
 pub(crate) fn run<T>(test: impl Future<Output = T>) -> T {
     let runtime = Builder::new_current_thread().enable_all().build().unwrap();
     runtime.block_on(async { tokio::time::timeout(HANG, test).await.expect("the test hangs") })
+}
+
+/// What runs the parent's relay and link.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Host {
+    Task,
+    Loop(IoDriver),
+}
+
+/// Both drivers, or epoll alone where io_uring is refused, as in a container.
+pub(crate) fn drivers() -> Vec<IoDriver> {
+    let ring = IoDriver::IoUring.probe();
+    assert!(ring.is_ok() || std::env::var_os("VESTIBULE_TEST_RING").is_none(), "{ring:?}");
+    ring.map(|()| IoDriver::IoUring).into_iter().chain([IoDriver::Epoll]).collect()
+}
+
+pub(crate) fn hosts() -> Vec<Host> {
+    drivers().into_iter().map(Host::Loop).chain([Host::Task]).collect()
+}
+
+pub(crate) fn on_each_host(test: impl AsyncFn(Host)) {
+    for host in hosts() {
+        eprintln!("on {host:?}");
+        run(test(host));
+    }
+}
+
+pub(crate) fn event_loop(driver: IoDriver, config: &Config, half_closed: Duration) -> EventLoop {
+    let config = event_loop::Config {
+        driver,
+        idle_timeout: Duration::from_secs(3600),
+        half_closed_timeout: half_closed,
+        counters: config.counters.clone(),
+    };
+    EventLoop::start("loop".into(), config).unwrap()
 }
 
 /// As [`run`], on a clock that only [`tokio::time::advance`] moves.
@@ -128,6 +164,25 @@ impl End {
         Self { link, streams, driver }
     }
 
+    /// The parent's end, on `event_loop`, and the enclave's.
+    pub(crate) async fn pair_on(
+        event_loop: &EventLoop,
+        (dialled, accepted): (Socket, Socket),
+        parent: &Config,
+    ) -> (Self, Self) {
+        let enclave = config();
+        let (opened, enclave) = tokio::join!(
+            link::open(dialled, Role::Parent, parent),
+            Self::open(accepted, Role::Enclave, &enclave)
+        );
+        let (link, driver) = opened.unwrap();
+        let (accepted, streams) = mpsc::channel(1024);
+        let accept = move |stream| drop(accepted.try_send(stream));
+        let job = event_loop.handle().drive(driver, 8 * HANG, accept);
+        let driver = tokio::spawn(async { job.await.unwrap_or(Err(LinkError::Closed)) });
+        (Self { link, streams, driver }, enclave)
+    }
+
     /// The parent's end and the enclave's.
     pub(crate) async fn pair(
         (dialled, accepted): (Socket, Socket),
@@ -168,12 +223,13 @@ pub(crate) struct Relayed {
 }
 
 impl Relayed {
-    pub(crate) async fn new(via: Via) -> Self {
-        Self::with(via, Duration::from_secs(300), |_| {}).await
+    pub(crate) async fn new(host: Host, via: Via) -> Self {
+        Self::with(host, via, Duration::from_secs(300), |_| {}).await
     }
 
     /// `tamper` gets the relay's own socket toward the server.
     pub(crate) async fn with(
+        host: Host,
         via: Via,
         half_closed_timeout: Duration,
         tamper: impl Fn(BorrowedFd<'_>),
@@ -184,8 +240,15 @@ impl Relayed {
         let duplicate = back.as_fd().try_clone_to_owned().unwrap();
         let config = config();
         let counters = config.counters.clone();
+        let event_loop = match host {
+            Host::Loop(driver) => Some(event_loop(driver, &config, half_closed_timeout)),
+            Host::Task => None,
+        };
         let (target, server, enclave): (_, Box<dyn Io>, _) = if via == Via::Link {
-            let (parent, mut enclave) = End::pair((back, server), &config).await;
+            let (parent, mut enclave) = match &event_loop {
+                Some(event_loop) => End::pair_on(event_loop, (back, server), &config).await,
+                None => End::pair((back, server), &config).await,
+            };
             let (ours, theirs) = parent.stream_to(&mut enclave).await;
             (Ok(ours), Box::new(theirs), Some(enclave))
         } else {
@@ -194,6 +257,19 @@ impl Relayed {
         // Only now, since a link sets its own buffer size.
         tamper(duplicate.as_fd());
         let relay = tokio::spawn(async move {
+            if let Some(event_loop) = event_loop {
+                let ends = match target {
+                    Ok(stream) => Ends::OverLink(front.deregister(), stream),
+                    Err(socket) => Ends::Sockets(front.deregister(), socket.deregister()),
+                };
+                let outcome = event_loop.handle().relay_until_dropped(ends).await;
+                // The link has yet to deliver the relay's last frames.
+                tokio::spawn(async move {
+                    let _running = event_loop;
+                    std::future::pending::<()>().await;
+                });
+                return outcome.unwrap();
+            }
             let mut relay = Relay::new(&config.counters);
             relay.half_closed_timeout = half_closed_timeout;
             match target {

@@ -4,14 +4,15 @@ use std::io::ErrorKind;
 use std::time::Duration;
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::task::{JoinSet, yield_now};
-use tokio::time::advance;
-use vestibule_transport::Counters;
+use tokio::task::JoinSet;
+use vestibule_transport::event_loop::IoDriver;
 use vestibule_transport::link::{
     self, Budget, Config, Driver, Link, LinkError, OpenError, Pool, Role,
 };
 
-use crate::fixture::{End, Net, config, exchange, random_bytes, run, run_paused};
+use crate::fixture::{
+    End, Host, Net, config, event_loop, exchange, on_each_host, random_bytes, run,
+};
 
 async fn linked() -> (End, End) {
     End::pair(Net::new().vsock().await, &config()).await
@@ -121,53 +122,26 @@ fn a_retiring_link_finishes_its_streams_and_then_closes() {
     });
 }
 
-const KEEPALIVE_TIMEOUT: Duration = Duration::from_secs(8);
-const PINGS_PER_TIMEOUT: u32 = 8;
-
-fn pinging() -> Config {
-    let mut config = config();
-    config.keepalive_timeout = Some(KEEPALIVE_TIMEOUT);
-    config
-}
-
-/// Moves the clock to the next ping, and waits until the end with these counters has written.
-async fn next_ping(writer: &Counters) {
-    let before = writer.link_writes();
-    advance(KEEPALIVE_TIMEOUT / PINGS_PER_TIMEOUT).await;
-    while writer.link_writes() == before {
-        yield_now().await;
-    }
-}
-
 #[test]
-fn pings_keep_an_idle_link_open() {
-    run_paused(async {
+fn a_loop_times_its_pings_and_ends_a_link_whose_peer_is_frozen() {
+    run(async {
+        let config = config();
+        let event_loop = event_loop(IoDriver::Epoll, &config, Duration::from_secs(300));
+        let (parent, _enclave) = End::pair_on(&event_loop, Net::new().vsock().await, &config).await;
+        while parent.link.round_trip().is_none() {
+            tokio::time::sleep(Duration::from_millis(1)).await;
+        }
+
         let (dialled, accepted) = Net::new().vsock().await;
-        let pinging = pinging();
-        let answering = config();
-        let (parent, _enclave) = tokio::join!(
-            End::open(dialled, Role::Parent, &pinging),
-            End::open(accepted, Role::Enclave, &answering)
-        );
-        for _ in 0..3 * PINGS_PER_TIMEOUT {
-            next_ping(&answering.counters).await;
-        }
-        assert!(parent.link.takes_streams());
-    });
-}
-
-#[test]
-fn a_frozen_peer_ends_the_link_after_the_keepalive_timeout() {
-    run_paused(async {
-        let pinging = pinging();
-        let (parent, _frozen) = frozen(&pinging).await;
-        for _ in 0..PINGS_PER_TIMEOUT {
-            next_ping(&pinging.counters).await;
-        }
-        let mut stream = parent.link.open(b"").unwrap();
-        advance(KEEPALIVE_TIMEOUT / PINGS_PER_TIMEOUT).await;
+        let ((link, driver), _frozen) = tokio::try_join!(
+            link::open(dialled, Role::Parent, &config),
+            link::open(accepted, Role::Enclave, &config)
+        )
+        .unwrap();
+        let mut stream = link.open(b"").unwrap();
+        let ended = event_loop.handle().drive(driver, Duration::from_millis(100), drop).await;
+        assert!(matches!(ended, Some(Err(LinkError::Silent(_)))));
         assert_eq!(stream.read_u8().await.unwrap_err().kind(), ErrorKind::ConnectionReset);
-        assert!(matches!(parent.driver.await.unwrap(), Err(LinkError::Silent(_))));
     });
 }
 
@@ -195,9 +169,14 @@ fn a_watch_sees_a_reset_without_reading() {
 
 #[test]
 fn an_idle_stream_gives_its_grown_window_back_and_carries_on() {
-    run(async {
+    on_each_host(async |host| {
         let config = Config::new(Budget::new(4 << 20));
-        let (parent, mut enclave) = End::pair(Net::new().vsock().await, &config).await;
+        let sockets = Net::new().vsock().await;
+        let event_loop = event_loop(IoDriver::Epoll, &config, Duration::from_secs(300));
+        let (parent, mut enclave) = match host {
+            Host::Task => End::pair(sockets, &config).await,
+            Host::Loop(_) => End::pair_on(&event_loop, sockets, &config).await,
+        };
         let (mut near, mut far) = parent.stream_to(&mut enclave).await;
         let bytes = random_bytes(5, 16 << 20);
         let mut received = vec![0; bytes.len()];

@@ -10,11 +10,16 @@ use rustix::fs::{OFlags, fcntl_setfl};
 use socket2::SockRef;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::sync::Notify;
+use tokio::task::JoinSet;
 use tokio::time::{Instant, advance, sleep};
+use vestibule_transport::event_loop::{Ends, EventLoop};
 use vestibule_transport::relay::Side;
-use vestibule_transport::{Kind, Method, Route};
+use vestibule_transport::{Counters, Kind, Method, Route};
 
-use crate::fixture::{Io, Relayed, Via, random_bytes, run, run_paused};
+use crate::fixture::{
+    End, Host, Io, Net, Relayed, Via, config, drivers, event_loop, hosts, on_each_host,
+    random_bytes, run, run_paused,
+};
 
 const ROUTES: [Via; 3] = [Via::Link, Via::RawVsock, Via::RawTcp];
 const MIB: usize = 1 << 20;
@@ -96,7 +101,7 @@ impl Behaviour {
 
 proptest! {
     #![proptest_config(ProptestConfig {
-        cases: 96,
+        cases: 240,
         rng_seed: RngSeed::Fixed(8443),
         failure_persistence: None,
         max_shrink_iters: 0,
@@ -105,6 +110,7 @@ proptest! {
 
     #[test]
     fn every_byte_arrives_in_order_whoever_closes_first(
+        host in prop::sample::select(hosts()),
         via in prop::sample::select(ROUTES.to_vec()),
         client in behaviour(),
         server in behaviour(),
@@ -115,7 +121,7 @@ proptest! {
             SockRef::from(&socket).set_send_buffer_size(4096).unwrap();
         };
         let (at_client, at_server, outcome) = run(async {
-            let relayed = Relayed::with(via, Duration::from_secs(300), shrink).await;
+            let relayed = Relayed::with(host, via, Duration::from_secs(300), shrink).await;
             tokio::join!(
                 client.exchange(relayed.client, who_waits == 1),
                 server.exchange(relayed.server, who_waits == 2),
@@ -126,6 +132,59 @@ proptest! {
         prop_assert!(at_server == random_bytes(client.seed, client.length));
         outcome.unwrap().unwrap();
     }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        cases: 8,
+        rng_seed: RngSeed::Fixed(8444),
+        failure_persistence: None,
+        max_shrink_iters: 0,
+        ..ProptestConfig::default()
+    })]
+
+    #[test]
+    fn clients_that_share_a_loops_batches_each_get_their_own_bytes(
+        driver in prop::sample::select(drivers()),
+        clients in prop::collection::vec((behaviour(), behaviour(), 0..3), 40..80),
+    ) {
+        run(share_a_loop(event_loop(driver, &config(), Duration::from_secs(300)), clients));
+    }
+}
+
+/// Each client has its server, and takes a link out, a link in, or a raw connection.
+async fn share_a_loop(event_loop: EventLoop, clients: Vec<(Behaviour, Behaviour, i32)>) {
+    let net = Net::new();
+    let (mut parent, mut enclave) = End::pair_on(&event_loop, net.vsock().await, &config()).await;
+    let mut joined = Vec::new();
+    for (client, server, route) in clients {
+        let (near, front) = net.tcp().await;
+        let front = front.deregister();
+        let (ends, far): (_, Box<dyn Io>) = if route == 0 {
+            let (ours, theirs) = parent.stream_to(&mut enclave).await;
+            (Ends::OverLink(front, ours), Box::new(theirs))
+        } else if route == 1 {
+            let (theirs, ours) = enclave.stream_to(&mut parent).await;
+            (Ends::FromLink(ours, front), Box::new(theirs))
+        } else {
+            let (back, far) = net.vsock().await;
+            (Ends::Sockets(front, back.deregister()), Box::new(far))
+        };
+        joined.push((client, server, near, far, event_loop.handle().relay_until_dropped(ends)));
+    }
+    let mut exchanges = JoinSet::new();
+    for (mut client, mut server, near, far, relay) in joined {
+        client.length /= 8;
+        server.length /= 8;
+        exchanges.spawn(async move {
+            let (at_client, at_server, outcome) =
+                tokio::join!(client.exchange(near, false), server.exchange(far, false), relay);
+            assert!(at_client == random_bytes(server.seed, server.length));
+            assert!(at_server == random_bytes(client.seed, client.length));
+            outcome.unwrap().unwrap();
+        });
+    }
+    exchanges.join_all().await;
 }
 
 /// Sends `length` bytes one way, and checks them.
@@ -142,25 +201,36 @@ async fn read_all(reader: &mut impl Io) -> (Vec<u8>, io::Result<usize>) {
     (received, ending)
 }
 
+/// A loop's thread may count bytes only after the test has received them.
+async fn until_counted(counters: &Counters, route: Route, toward: Kind, total: usize) {
+    let sent = |method| counters.bytes(route, toward, method);
+    while sent(Method::Copied) + sent(Method::Spliced) < total as u64 {
+        sleep(Duration::from_millis(1)).await;
+    }
+}
+
 #[test]
 fn bulk_is_spliced_toward_vsock_and_small_messages_are_copied() {
     for (via, route) in [(Via::Link, Route::Link), (Via::RawVsock, Route::Raw)] {
-        run(async {
-            let Relayed { mut client, mut server, counters, .. } = Relayed::new(via).await;
+        on_each_host(async |host| {
+            let Relayed { mut client, mut server, counters, .. } = Relayed::new(host, via).await;
             let sent =
                 |toward, method| usize::try_from(counters.bytes(route, toward, method)).unwrap();
             for _ in 0..10 {
                 push(&mut client, &mut server, 300).await;
             }
+            until_counted(&counters, route, Kind::Vsock, 3000).await;
             assert_eq!(sent(Kind::Vsock, Method::Copied), 3000);
             assert_eq!(sent(Kind::Vsock, Method::Spliced), 0);
 
             push(&mut client, &mut server, 8 * MIB).await;
+            until_counted(&counters, route, Kind::Vsock, 8 * MIB + 3000).await;
             let spliced = sent(Kind::Vsock, Method::Spliced);
             assert_eq!(spliced + sent(Kind::Vsock, Method::Copied), 8 * MIB + 3000);
             assert!(spliced > 7 * MIB, "{via:?} spliced {spliced} bytes");
 
             push(&mut server, &mut client, 2 * MIB).await;
+            until_counted(&counters, route, Kind::Tcp, 2 * MIB).await;
             assert_eq!(sent(Kind::Tcp, Method::Copied), 2 * MIB);
             assert_eq!(sent(Kind::Tcp, Method::Spliced), 0);
         });
@@ -173,9 +243,10 @@ fn a_refused_splice_falls_back_without_loss() {
     let refuse =
         |socket: BorrowedFd<'_>| fcntl_setfl(socket, OFlags::NONBLOCK | OFlags::APPEND).unwrap();
     for (via, route) in [(Via::Link, Route::Link), (Via::RawVsock, Route::Raw)] {
-        run(async {
-            let mut relayed = Relayed::with(via, Duration::from_secs(300), refuse).await;
+        on_each_host(async |host| {
+            let mut relayed = Relayed::with(host, via, Duration::from_secs(300), refuse).await;
             push(&mut relayed.client, &mut relayed.server, 4 * MIB).await;
+            until_counted(&relayed.counters, route, Kind::Vsock, 4 * MIB).await;
             assert_eq!(relayed.counters.bytes(route, Kind::Vsock, Method::Copied), 4 * MIB as u64);
         });
     }
@@ -184,9 +255,9 @@ fn a_refused_splice_falls_back_without_loss() {
 #[test]
 fn an_aborted_reply_ends_in_a_reset_after_all_that_was_sent() {
     for kill_the_link in [false, true] {
-        run(async {
+        on_each_host(async |host| {
             let Relayed { mut client, mut server, relay, enclave, .. } =
-                Relayed::new(Via::Link).await;
+                Relayed::new(host, Via::Link).await;
             push(&mut server, &mut client, MIB).await;
             server.write_all(b"tail").await.unwrap();
             assert_eq!(client.read_u8().await.unwrap(), b't');
@@ -207,8 +278,8 @@ fn an_aborted_reply_ends_in_a_reset_after_all_that_was_sent() {
 #[test]
 fn an_aborted_upload_never_looks_complete() {
     for via in [Via::Link, Via::RawTcp] {
-        run(async {
-            let mut relayed = Relayed::new(via).await;
+        on_each_host(async |host| {
+            let mut relayed = Relayed::new(host, via).await;
             push(&mut relayed.client, &mut relayed.server, MIB).await;
             relayed.client.reset_unless_finished().unwrap();
             drop(relayed.client);
@@ -221,8 +292,8 @@ fn an_aborted_upload_never_looks_complete() {
 
 #[test]
 fn a_reset_that_a_write_meets_first_still_aborts_the_upload() {
-    run(async {
-        let Relayed { mut client, server, enclave, .. } = Relayed::new(Via::Link).await;
+    on_each_host(async |host| {
+        let Relayed { mut client, server, enclave, .. } = Relayed::new(host, Via::Link).await;
         let (mut reader, mut writer) = tokio::io::split(server);
         // The server reads nothing yet, so the relay stops reading the client and only writes.
         client.write_all(&[0; 40_000]).await.unwrap();
@@ -242,8 +313,8 @@ fn a_reset_that_a_write_meets_first_still_aborts_the_upload() {
 #[test]
 fn a_slow_reader_gets_a_reply_that_was_followed_by_a_reset() {
     for finished in [true, false] {
-        run(async {
-            let Relayed { mut client, mut server, .. } = Relayed::new(Via::Link).await;
+        on_each_host(async |host| {
+            let Relayed { mut client, mut server, .. } = Relayed::new(host, Via::Link).await;
             let reply = random_bytes(9, 300_000);
             let serve = async {
                 server.write_all(&reply).await.unwrap();
@@ -268,9 +339,9 @@ fn a_slow_reader_gets_a_reply_that_was_followed_by_a_reset() {
 #[test]
 fn writing_and_closing_at_once_loses_nothing() {
     for via in ROUTES {
-        run(async {
+        on_each_host(async |host| {
             for seed in 0..150 {
-                let Relayed { mut client, mut server, .. } = Relayed::new(via).await;
+                let Relayed { mut client, mut server, .. } = Relayed::new(host, via).await;
                 let reply = random_bytes(seed, usize::try_from(seed * 499).unwrap());
                 let serve = async {
                     server.write_all(&reply).await.unwrap();
@@ -286,8 +357,8 @@ fn writing_and_closing_at_once_loses_nothing() {
 
 #[test]
 fn a_client_that_stops_reading_holds_up_no_other_and_loses_nothing() {
-    run(async {
-        let Relayed { mut client, mut server, .. } = Relayed::new(Via::Link).await;
+    on_each_host(async |host| {
+        let Relayed { mut client, mut server, .. } = Relayed::new(host, Via::Link).await;
         let reply = random_bytes(11, 24 * MIB);
         let serve = async {
             server.write_all(&reply).await.unwrap();
@@ -297,7 +368,7 @@ fn a_client_that_stops_reading_holds_up_no_other_and_loses_nothing() {
             let mut received = vec![0; reply.len()];
             for part in received.chunks_mut(8 * MIB) {
                 // Another link on this thread reuses the blocks that the reply arrived in.
-                let mut other = Relayed::new(Via::Link).await;
+                let mut other = Relayed::new(host, Via::Link).await;
                 push(&mut other.server, &mut other.client, 8 * MIB).await;
                 client.read_exact(part).await.unwrap();
             }
@@ -311,8 +382,8 @@ fn a_client_that_stops_reading_holds_up_no_other_and_loses_nothing() {
 #[test]
 fn an_upload_to_a_server_that_has_left_fails() {
     for via in ROUTES {
-        run(async {
-            let Relayed { mut client, mut server, .. } = Relayed::new(via).await;
+        on_each_host(async |host| {
+            let Relayed { mut client, mut server, .. } = Relayed::new(host, via).await;
             server.shutdown().await.unwrap();
             drop(server);
             while client.write_all(&[0; 4096]).await.is_ok() {}
@@ -325,7 +396,7 @@ fn a_silent_half_closed_peer_times_out_and_a_slow_one_does_not() {
     let timeout = Duration::from_secs(60);
     for via in ROUTES {
         run_paused(async {
-            let mut relayed = Relayed::with(via, timeout, |_| {}).await;
+            let mut relayed = Relayed::with(Host::Task, via, timeout, |_| {}).await;
             relayed.client.shutdown().await.unwrap();
             assert_eq!(relayed.server.read(&mut [0]).await.unwrap(), 0);
             for _ in 0..20 {
@@ -347,8 +418,8 @@ fn a_silent_half_closed_peer_times_out_and_a_slow_one_does_not() {
 #[test]
 fn an_urgent_byte_is_neither_lost_nor_stalls_what_follows() {
     for via in ROUTES {
-        run(async {
-            let mut relayed = Relayed::new(via).await;
+        on_each_host(async |host| {
+            let mut relayed = Relayed::new(host, via).await;
             let client = SockRef::from(&relayed.client);
             client.send(b"before ").unwrap();
             client.send_out_of_band(b"!").unwrap();
@@ -362,8 +433,8 @@ fn an_urgent_byte_is_neither_lost_nor_stalls_what_follows() {
 
 #[test]
 fn a_whole_upload_survives_the_reset_that_a_late_reply_provokes() {
-    run(async {
-        let Relayed { mut client, mut server, enclave, .. } = Relayed::new(Via::Link).await;
+    on_each_host(async |host| {
+        let Relayed { mut client, mut server, enclave, .. } = Relayed::new(host, Via::Link).await;
         let upload = random_bytes(4, 40_000);
         client.write_all(&upload).await.unwrap();
         drop(client);
@@ -372,4 +443,72 @@ fn a_whole_upload_survives_the_reset_that_a_late_reply_provokes() {
         let (received, ending) = read_all(&mut server).await;
         assert!(ending.is_ok() && received == upload);
     });
+}
+
+#[test]
+fn a_client_that_resets_while_it_goes_unread_ends_its_relay() {
+    for has_finished in [false, true] {
+        on_each_host(async |host| {
+            let mut relayed = Relayed::new(host, Via::Link).await;
+            if has_finished {
+                relayed.client.shutdown().await.unwrap();
+                assert_eq!(relayed.server.read(&mut [0]).await.unwrap(), 0);
+            } else {
+                // More than the first window, to a server that reads one byte.
+                relayed.client.write_all(&[0; 40_000]).await.unwrap();
+                relayed.server.read_u8().await.unwrap();
+            }
+            relayed.client.reset_unless_finished().unwrap();
+            drop(relayed.client);
+            assert_eq!(relayed.relay.await.unwrap().unwrap_err().side, Side::Client);
+        });
+    }
+}
+
+#[test]
+fn small_messages_wait_for_a_reader_that_has_stopped_and_none_is_lost() {
+    for via in ROUTES {
+        on_each_host(async |host| {
+            let shrink = |socket: BorrowedFd<'_>| {
+                if via != Via::RawTcp {
+                    SockRef::from(&socket).set_send_buffer_size(4096).unwrap();
+                }
+            };
+            let Relayed { client, server, .. } =
+                Relayed::with(host, via, Duration::from_secs(300), shrink).await;
+            let slow = Behaviour {
+                seed: 3,
+                length: 300_000,
+                write_sizes: vec![700],
+                read_size: 900,
+                pause_every: 3,
+            };
+            let (at_client, at_server) =
+                tokio::join!(slow.exchange(client, false), slow.exchange(server, false));
+            assert!(at_client == random_bytes(3, 300_000) && at_server == at_client);
+        });
+    }
+}
+
+#[test]
+fn a_loop_resets_a_relay_that_is_abandoned_or_stays_silent_when_half_closed() {
+    for driver in drivers() {
+        run(async {
+            let mut relayed = Relayed::new(Host::Loop(driver), Via::RawTcp).await;
+            push(&mut relayed.client, &mut relayed.server, 1).await;
+            relayed.relay.abort();
+            let error = relayed.client.read(&mut [0]).await.unwrap_err();
+            assert_eq!(error.kind(), ErrorKind::ConnectionReset);
+
+            let timeout = Duration::from_millis(200);
+            let mut relayed = Relayed::with(Host::Loop(driver), Via::Link, timeout, |_| {}).await;
+            let start = Instant::now();
+            relayed.client.shutdown().await.unwrap();
+            assert_eq!(relayed.relay.await.unwrap().unwrap_err().cause.kind(), ErrorKind::TimedOut);
+            // A busy machine can only make it later.
+            assert!(start.elapsed() >= timeout);
+            let error = relayed.client.read(&mut [0]).await.unwrap_err();
+            assert_eq!(error.kind(), ErrorKind::ConnectionReset);
+        });
+    }
 }

@@ -9,8 +9,7 @@ use test_support::client::{Connection, connect_until_closed, get, pattern};
 use test_support::process::{Process, output, wait_for};
 use vestibule_measure::rounds::Rounds;
 
-use super::{Stack, mebibytes};
-use crate::cargo::Built;
+use super::{Programs, Stack, mebibytes};
 
 const LIMIT: usize = 16 * 1024;
 
@@ -23,8 +22,8 @@ const LEAST_SPEED: f64 = 0.8;
 
 type Transfer<'a> = &'a dyn Fn(&mut Connection) -> Result<()>;
 
-pub(super) fn run(built: &Built) -> Result<()> {
-    let start = || Stack::start(built, &["--plain=8443", "--memory=1024"]);
+pub(super) fn run(programs: &Programs<'_>) -> Result<()> {
+    let start = || Stack::start(programs, &["--plain=8443", "--memory=1024"]);
     let mut stack = start()?;
     let empty = start()?;
     let bytes = pattern(NEW_BULK);
@@ -65,7 +64,7 @@ pub(super) fn run(built: &Built) -> Result<()> {
         connection.get("/hello-world").map(|_| connection)
     };
     let held = (0..LIMIT).map(refill).collect::<io::Result<_>>()?;
-    let mut drain = Command::new(built.path("vestibule-proxy")?);
+    let mut drain = Command::new(programs.built.path("vestibule-proxy")?);
     output(drain.args(["drain", "--simulate"]).arg(stack.dir.path()))?;
     ensure!(stack.enclave.wait()?.success(), "the enclave failed: {}", stack.enclave.log());
     expect_clean_ends(held)?;

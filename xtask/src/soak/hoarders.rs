@@ -5,14 +5,13 @@ use std::process::Command;
 use anyhow::{Result, ensure};
 use test_support::process::output;
 
-use super::{Stack, mebibytes};
-use crate::cargo::Built;
+use super::{Programs, Stack, mebibytes};
 
-pub(super) fn run(built: &Built) -> Result<()> {
+pub(super) fn run(programs: &Programs<'_>) -> Result<()> {
     // A thousand fit in 512 MiB.
     for (memory, clients) in [(128, 1000), (256, 1000), (512, 1000), (512, 3000)] {
-        let stack = Stack::start(built, &[&format!("--memory={memory}")])?;
-        let mut hoarders = Command::new(built.path("hoarders")?);
+        let stack = Stack::start(programs, &[&format!("--memory={memory}")])?;
+        let mut hoarders = Command::new(programs.built.path("hoarders")?);
         let report = output(hoarders.args([stack.address.to_string(), clients.to_string()]))?;
         let peak = stack.enclave.peak_memory()?;
         let shed = stack.metric(r#"enclave_connections_shed_total{cid="16"}"#)?;

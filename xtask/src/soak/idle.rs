@@ -7,7 +7,7 @@ use test_support::client::Connection;
 
 use super::Stack;
 
-const MOST_BYTES_EACH: u64 = 4096;
+const MOST_BYTES_EACH: u64 = 1024;
 const IDLE_TIME: Duration = Duration::from_secs(3);
 
 pub(super) fn run(stack: &mut Stack) -> Result<()> {

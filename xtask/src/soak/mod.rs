@@ -26,6 +26,9 @@ pub(crate) struct Options {
     /// How often to kill the proxy or the enclave
     #[arg(long, value_name = "N", default_value_t = 100, value_parser = clap::value_parser!(u64).range(20..))]
     kills: u64,
+    /// The proxy's --driver
+    #[arg(long, value_name = "NAME", default_value = "auto")]
+    driver: String,
     /// Run only these trials
     trials: Vec<Trial>,
 }
@@ -48,7 +51,9 @@ pub(crate) fn run(options: &Options) -> Result<()> {
     raise_descriptor_limit()?;
     let built = Built::release()?;
     println!("Simulated VSOCK, release builds, default limits, a {ENCLAVE_MEMORY} MiB enclave");
-    let stack = || Stack::start(&built, &["--plain=8443", &format!("--memory={ENCLAVE_MEMORY}")]);
+    let programs = Programs { built, driver: &options.driver };
+    let stack =
+        || Stack::start(&programs, &["--plain=8443", &format!("--memory={ENCLAVE_MEMORY}")]);
     let all = options.trials.is_empty().then(Trial::value_variants);
     all.unwrap_or(&options.trials).iter().try_for_each(|trial| match trial {
         Trial::Idle => idle::run(&mut stack()?),
@@ -57,10 +62,15 @@ pub(crate) fn run(options: &Options) -> Result<()> {
         Trial::Aborts => bad_clients::abort(&mut stack()?),
         Trial::Stalls => bad_clients::stall(&mut stack()?),
         Trial::Heads => bad_clients::exhaust_memory(&mut stack()?),
-        Trial::Full => full::run(&built),
-        Trial::Hoarders => hoarders::run(&built),
+        Trial::Full => full::run(&programs),
+        Trial::Hoarders => hoarders::run(&programs),
         Trial::Guest => lab::check_hoarders(),
     })
+}
+
+struct Programs<'a> {
+    built: Built,
+    driver: &'a str,
 }
 
 /// hello-world behind the proxy. Either can be replaced, and the addresses stay.
@@ -75,7 +85,7 @@ struct Stack {
 }
 
 impl Stack {
-    fn start(built: &Built, enclave_flags: &[&str]) -> Result<Self> {
+    fn start(Programs { built, driver }: &Programs<'_>, enclave_flags: &[&str]) -> Result<Self> {
         let dir = tempfile::tempdir()?;
         // Clients connect from 127.0.0.1, so while the proxy is down none can take its port here.
         let free = [TcpListener::bind("127.0.0.2:0")?, TcpListener::bind("127.0.0.2:0")?];
@@ -85,7 +95,7 @@ impl Stack {
         let mut enclave_command = Command::new(built.path("hello-world")?);
         enclave_command.args(enclave_flags).arg("--simulate").arg(dir.path());
         let mut proxy_command = Command::new(built.path("vestibule-proxy")?);
-        proxy_command.args(["--bind", "127.0.0.2"]);
+        proxy_command.args(["--bind", "127.0.0.2", "--driver", driver]);
         proxy_command.args(["--publish", &format!("{}:8443", address.port())]);
         proxy_command.args(["--admin", &admin.to_string(), "--simulate"]).arg(dir.path());
         proxy_command.arg("--handover").arg(dir.path().join("handover"));

@@ -17,7 +17,7 @@ use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 use vestibule_manifest::Keyless;
-use vestibule_transport::relay::Side;
+use vestibule_transport::relay::{Relay, Side};
 use vestibule_transport::{Socket, Truncation, bridge};
 
 use super::hello::{self, Opening};
@@ -25,7 +25,7 @@ use crate::error::Error;
 use crate::ingress::raw::RawRoute;
 use crate::link::LinkPool;
 use crate::state::Proxy;
-use crate::stats::{Fault, Stats};
+use crate::stats::Fault;
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// For TLS 1.2 clients that take no ticket.
@@ -105,7 +105,7 @@ impl Terminator {
     pub(crate) async fn relay(
         &self,
         proxy: &Proxy,
-        stats: &Stats,
+        relay: Relay<'_>,
         client: &mut Socket,
         signed: Box<(ServerConnection, SocketAddr)>,
     ) -> Result<(), Fault> {
@@ -116,7 +116,6 @@ impl Terminator {
             timeout(HANDSHAKE_TIMEOUT, handshake).await.map_err(failed)?.map_err(failed)?;
         let mut backend = self.backend.connect(proxy, address, session.get_ref().0).await?;
         let _ = backend.reset_unless_finished();
-        let relay = proxy.relay(stats);
         let bridged = bridge(session, &mut backend, Truncation::CleanEnd, &relay).await;
         let Err(error) = bridged else { return Ok(()) };
         relay.linger(&error, if error.side == Side::Client { &backend } else { client }).await;

@@ -100,6 +100,11 @@ pub(super) enum Piece<'a> {
 }
 
 impl Decoder {
+    /// Whether more of the latest piece's body is still to come.
+    pub(super) fn is_within_body(&self) -> bool {
+        matches!(self.current, Some((_, 1..)))
+    }
+
     /// Takes the next piece off the front of `input`. `None` asks for more input.
     pub(super) fn next<'a>(
         &mut self,

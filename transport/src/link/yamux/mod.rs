@@ -20,4 +20,5 @@ pub(crate) use self::scheduler::{BULK_SIZE, Traffic};
 pub use self::session::Role;
 pub(super) use self::session::{Session, Settings};
 pub use self::window::Budget;
-pub(super) use self::window::{FIRST_WINDOWS, REVIEW_PERIOD};
+pub(super) use self::window::FIRST_WINDOWS;
+pub(crate) use self::window::REVIEW_PERIOD;

@@ -93,6 +93,22 @@ impl Outbox {
         self.len += header.value as usize;
     }
 
+    /// Takes the rest of a frame that the caller began to write itself, while the outbox was empty.
+    pub(crate) fn push_rest<'a>(
+        &mut self,
+        frame: impl Iterator<Item = &'a [u8]>,
+        mut written: usize,
+    ) {
+        self.sending.bytes.clear();
+        self.sent = 0;
+        for slice in frame {
+            let gone = written.min(slice.len());
+            self.sending.bytes.extend_from_slice(&slice[gone..]);
+            written -= gone;
+        }
+        self.len = self.sending.bytes.len();
+    }
+
     pub(super) fn push_spliced(&mut self, header: Header) {
         self.push_in_order(header);
         let spliced = header.value as usize;

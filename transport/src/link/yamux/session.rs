@@ -8,7 +8,9 @@ use bytes::Bytes;
 
 use super::error::{OpenError, Violation};
 use super::flood_guard::{FloodGuard, MAX_UNACKED_OPENS};
-use super::frame::{ACK, Decoder, FIN, FrameKind, Header, Piece, RECALL, RETURN, RST, SYN};
+use super::frame::{
+    ACK, Decoder, FIN, FrameKind, HEADER_LEN, Header, Piece, RECALL, RETURN, RST, SYN,
+};
 use super::outbox::Outbox;
 use super::scheduler::{BULK_SIZE, QueueState, SMALL_BACKLOG, Scheduler, Traffic};
 use super::state::{Abort, StreamState, length, wake};
@@ -18,6 +20,10 @@ use crate::buffer::{ByteQueue, first_bytes};
 /// Nearly a pipe's worth, in whole writes of the default cap. With the bulk that may wait before
 /// it, a frame stays under the backlog at which small messages are held back.
 const MAX_BODY: usize = 16 * 28 * 1024;
+
+/// Less than this of a frame that a read has split waits for the rest, which is on its way. Alone it
+/// would cost a packet, and could end within a reply's head.
+const SMALLEST_PIECE: usize = 4096;
 
 /// No stream is opened while this much waits to be written.
 const OPEN_BACKLOG: usize = 2 * SMALL_BACKLOG;
@@ -31,6 +37,8 @@ pub(crate) struct Session {
     pub(crate) outbox: Outbox,
     /// Streams that the peer has opened, for the caller to take after each [`Self::receive`].
     pub(crate) incoming: Vec<u32>,
+    /// The tokens of streams that may be able to go on, for the caller to take. One may repeat.
+    pub(crate) changed: Vec<u32>,
     /// When the peer last answered an open with a refusal.
     pub(crate) last_refusal: Option<Instant>,
     /// Whether any window may need [`Self::review_windows`].
@@ -96,6 +104,7 @@ impl Session {
         Self {
             outbox: Outbox::default(),
             incoming: Vec::new(),
+            changed: Vec::new(),
             last_refusal: None,
             needs_review: false,
             round_trip: None,
@@ -129,10 +138,13 @@ impl Session {
                 Piece::Begin(header) => self.begin_frame(header, now)?,
                 _ if !self.frame_checked => {}
                 Piece::Body { stream, bytes } => {
-                    if let Some(state) = self.streams.0.get_mut(&stream)
-                        && state.receive_body(bytes, block)
-                    {
-                        self.borrowers.push(stream);
+                    if let Some(state) = self.streams.0.get_mut(&stream) {
+                        if bytes.len() >= SMALLEST_PIECE || !self.decoder.is_within_body() {
+                            state.report_change(&mut self.changed);
+                        }
+                        if state.receive_body(bytes, block) {
+                            self.borrowers.push(stream);
+                        }
                     }
                 }
                 Piece::End(header) => self.end_frame(header),
@@ -205,6 +217,7 @@ impl Session {
         }
         if let Some(state) = self.streams.0.get_mut(&header.stream) {
             state.end_frame(header);
+            state.report_change(&mut self.changed);
             if header.has(RECALL)
                 && let credit @ 1.. = state.give_up_credit()
             {
@@ -274,6 +287,11 @@ impl Session {
         state.poll_readable(waker).map_ok(|()| &state.received)
     }
 
+    /// What a stream has to read, if that can be passed on in one write with nothing else to do.
+    pub(crate) fn sole_slice(&self, id: u32) -> Option<&[u8]> {
+        self.streams.0.get(&id)?.sole_slice()
+    }
+
     /// Whether the peer has ended its direction cleanly, so that no more will arrive.
     pub(crate) fn has_received_end(&mut self, id: u32) -> bool {
         self.streams.owned(id).received_end
@@ -330,6 +348,11 @@ impl Session {
         self.outbox.push_spliced(header);
     }
 
+    /// As [`Self::send`], but it only returns the frame's header. See [`Outbox::push_rest`].
+    pub(crate) fn begin_send(&mut self, id: u32, count: usize) -> [u8; HEADER_LEN] {
+        self.spend(id, 0, count).encode()
+    }
+
     fn spend(&mut self, id: u32, flags: u16, count: usize) -> Header {
         self.streams.owned(id).send_credit -= length(count);
         Header::data(id, flags, length(count))
@@ -370,6 +393,7 @@ impl Session {
         for id in self.scheduler.schedule(self.outbox.len()) {
             let state = self.streams.owned(id);
             state.queue_state = QueueState::Scheduled;
+            state.report_change(&mut self.changed);
             wake(&mut state.writer);
         }
     }
@@ -413,7 +437,10 @@ impl Session {
         for id in self.incoming.drain(..) {
             self.streams.0.remove(&id);
         }
-        self.streams.0.values_mut().for_each(|state| state.abort(Abort::LinkEnded));
+        for state in self.streams.0.values_mut() {
+            state.abort(Abort::LinkEnded);
+            state.report_change(&mut self.changed);
+        }
     }
 }
 

@@ -28,6 +28,8 @@ pub(crate) struct StreamState {
     pub(super) reader: Option<Waker>,
     pub(super) writer: Option<Waker>,
     watcher: Option<Waker>,
+    /// What an event loop knows it by. It is then told through [`Session::changed`](super::Session).
+    pub(crate) token: Option<u32>,
 }
 
 /// Why a stream can carry no more. What it had received stays readable.
@@ -51,6 +53,7 @@ impl StreamState {
             reader: None,
             writer: None,
             watcher: None,
+            token: None,
         }
     }
 
@@ -117,6 +120,16 @@ impl StreamState {
         wake(&mut self.reader);
         wake(&mut self.writer);
         wake(&mut self.watcher);
+    }
+
+    /// All that is unread, if it lies in one piece and nothing but more bytes can follow it.
+    pub(super) fn sole_slice(&self) -> Option<&[u8]> {
+        let first = self.received.slices().next()?;
+        (first.len() == self.received.len() && self.may_receive()).then_some(first)
+    }
+
+    pub(super) fn report_change(&self, changed: &mut Vec<u32>) {
+        changed.extend(self.token.filter(|token| changed.last() != Some(token)));
     }
 
     pub(crate) fn unread(&self) -> usize {

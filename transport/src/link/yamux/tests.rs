@@ -463,3 +463,15 @@ fn a_link_retires_before_its_stream_ids_run_out() {
     assert_eq!(enclave.incoming, [u32::MAX]);
     assert!(parent.is_retiring() && enclave.is_retiring());
 }
+
+#[test]
+fn a_loop_hears_of_a_split_frame_only_once_there_is_enough_to_pass_on() {
+    let (mut parent, _) = pair();
+    let id = parent.open(b"").unwrap();
+    parent.find(id).unwrap().token = Some(7);
+    parent.feed(&Header::data(id, 0, 9000).encode()).unwrap();
+    for (length, changed) in [(50, &[][..]), (8900, &[7]), (49, &[]), (1, &[7])] {
+        parent.feed(&vec![0; length]).unwrap();
+        assert_eq!(std::mem::take(&mut parent.changed), changed);
+    }
+}
