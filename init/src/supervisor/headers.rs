@@ -1,9 +1,6 @@
 //! What a proxy has to do to the headers of a message that it passes on.
 
-use http::header::{
-    CONNECTION, CONTENT_LENGTH, PROXY_AUTHENTICATE, PROXY_AUTHORIZATION, TE, TRANSFER_ENCODING,
-    UPGRADE,
-};
+use http::header::{CONNECTION, CONTENT_LENGTH, TE, TRANSFER_ENCODING, UPGRADE};
 use http::{HeaderMap, HeaderName, HeaderValue, Request};
 use hyper::body::{Body, Incoming};
 
@@ -24,25 +21,33 @@ pub(super) fn pass_on_request(request: &mut Request<Incoming>) -> Result<(), Oth
 /// Removes the headers that concern one connection only (RFC 9110, section 7.6.1), but for a
 /// request to upgrade and gRPC's `te: trailers`, which the next hop has to see.
 pub(super) fn pass_on(headers: &mut HeaderMap) -> Result<(), OtherCoding> {
-    let mut codings = headers.get_all(TRANSFER_ENCODING).iter();
-    if codings.any(|coding| !coding.as_bytes().eq_ignore_ascii_case(b"chunked")) {
+    // One pass over the names costs less than a search for each of these, which are mostly absent.
+    let mut hops: Vec<_> = headers.keys().filter(|name| is_hop_by_hop(name)).cloned().collect();
+    let mut upgrade = None;
+    let mut trailers = None;
+    if hops.contains(&TRANSFER_ENCODING)
+        && headers
+            .get_all(TRANSFER_ENCODING)
+            .iter()
+            .any(|it| !it.as_bytes().eq_ignore_ascii_case(b"chunked"))
+    {
         return Err(OtherCoding);
     }
-    let named: Vec<_> = (headers.get_all(CONNECTION).iter())
-        .flat_map(|value| value.as_bytes().split(|&byte| byte == b','))
-        .filter_map(|name| HeaderName::from_bytes(name.trim_ascii()).ok())
-        .collect();
-    let upgrade = headers.remove(UPGRADE).filter(|_| named.contains(&UPGRADE));
-    let trailers = headers.remove(TE).filter(|value| value == "trailers");
-    let always = [
-        CONNECTION,
-        PROXY_AUTHENTICATE,
-        PROXY_AUTHORIZATION,
-        TRANSFER_ENCODING,
-        HeaderName::from_static("keep-alive"),
-        HeaderName::from_static("proxy-connection"),
-    ];
-    for name in always.into_iter().chain(named) {
+    if hops.contains(&TE) {
+        trailers = headers.get(TE).filter(|&value| value == "trailers").cloned();
+    }
+    if hops.contains(&CONNECTION) {
+        let own = hops.len();
+        let options = headers.get_all(CONNECTION).into_iter();
+        let options = options.flat_map(|value| value.as_bytes().split(|&byte| byte == b','));
+        let names =
+            options.map(<[u8]>::trim_ascii).filter(|it| !it.eq_ignore_ascii_case(b"keep-alive"));
+        hops.extend(names.filter_map(|name| HeaderName::from_bytes(name).ok()));
+        if hops[own..].contains(&UPGRADE) {
+            upgrade = headers.get(UPGRADE).cloned();
+        }
+    }
+    for name in hops {
         headers.remove(name);
     }
     // Past an upgrade to h2c, requests would reach the program with none of our checks.
@@ -50,8 +55,24 @@ pub(super) fn pass_on(headers: &mut HeaderMap) -> Result<(), OtherCoding> {
         headers.insert(CONNECTION, HeaderValue::from_static("upgrade"));
         headers.insert(UPGRADE, protocol);
     }
-    headers.extend(trailers.map(|value| (TE, value)));
+    if let Some(trailers) = trailers {
+        headers.insert(TE, trailers);
+    }
     Ok(())
+}
+
+fn is_hop_by_hop(name: &HeaderName) -> bool {
+    matches!(
+        name.as_str(),
+        "connection"
+            | "keep-alive"
+            | "proxy-authenticate"
+            | "proxy-authorization"
+            | "proxy-connection"
+            | "te"
+            | "transfer-encoding"
+            | "upgrade"
+    )
 }
 
 fn is_h2c(protocols: &HeaderValue) -> bool {

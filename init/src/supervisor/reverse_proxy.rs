@@ -1,18 +1,16 @@
 //! Passes requests that came through our TLS on to the program, with their bodies streaming.
 
-use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use enclave_runtime::Client;
-use enclave_runtime::supervisor::loopback::{Body, text};
+use enclave_runtime::supervisor::loopback;
 use enclave_runtime::supervisor::{BoxFuture, program_address, root_cause};
 use http::header::{CONTENT_TYPE, COOKIE, EXPECT, HOST, UPGRADE};
 use http::uri::{Authority, Scheme};
 use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode, Uri, Version};
-use http_body_util::Either;
 use hyper::body::Incoming;
 use hyper::upgrade::{self, OnUpgrade};
 use hyper_util::rt::TokioIo;
@@ -21,20 +19,16 @@ use vestibule_manifest::Manifest;
 use vestibule_transport::relay::Relay;
 use vestibule_transport::{Address, Counters, Truncation, bridge};
 
-use super::upstream::Pool;
+use super::upstream::{self, Download};
 use super::{headers, origin};
 use crate::error::BoxError;
+
+/// For a request that names none.
+const DEFAULT_HOST: &str = "localhost";
 
 /// WebSocket's own close frame tells an end from a cut. Other protocols may rely on the socket.
 const UPGRADE_NEEDS_TCP: &str = "a Unix socket cannot show the program a cut, so an upgrade other \
                                  than WebSocket needs a port as the manifest's `forward_to`";
-
-type Pools = BTreeMap<(u16, Version), Pool>;
-
-thread_local! {
-    /// Each worker has its own connections to the program, so no request changes threads.
-    static POOLS: RefCell<Pools> = const { RefCell::new(BTreeMap::new()) };
-}
 
 /// Knows where the program takes each ingress's clients.
 #[derive(Clone)]
@@ -46,34 +40,29 @@ impl ReverseProxy {
         Self(Arc::new(ingress.map(|entry| (entry.listen_port, program_address(entry))).collect()))
     }
 
-    async fn forward(self, mut request: Request<Incoming>) -> Result<Response<Body>, BoxError> {
+    async fn forward(self, mut request: Request<Incoming>) -> Result<Response<Download>, BoxError> {
         let client = *request.extensions().get::<Client>().ok_or("the request has no client")?;
         let port = client.port.ok_or("the request has no ingress")?;
         if request.method() == Method::CONNECT || rewrite(&mut request, client).is_err() {
             return Ok(text(StatusCode::BAD_REQUEST, "this request cannot be passed on"));
         }
         let upgrade = upgrade::on(&mut request);
-        let version = request.version();
         let program = &self.0[&port];
-        let sent = POOLS.with_borrow_mut(|pools| {
-            let open = || Pool::new(program.clone(), version);
-            pools.entry((port, version)).or_insert_with(open).send(request)
-        });
-        let mut response = sent.await?;
+        let mut response = upstream::send(port, program, request).await?;
         if matches!(program, Address::Unix(_)) && leaves_http_and_websocket(&response) {
             return Ok(text(StatusCode::BAD_GATEWAY, UPGRADE_NEEDS_TCP));
         }
         join_upgrades(upgrade, &mut response);
         headers::pass_on(response.headers_mut())?;
         *response.version_mut() = Version::HTTP_11;
-        Ok(response.map(Either::Left))
+        Ok(response)
     }
 }
 
 impl Service<Request<Incoming>> for ReverseProxy {
-    type Response = Response<Body>;
+    type Response = Response<Download>;
     type Error = Infallible;
-    type Future = BoxFuture<Result<Response<Body>, Infallible>>;
+    type Future = BoxFuture<Result<Response<Download>, Infallible>>;
 
     fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Infallible>> {
         Poll::Ready(Ok(()))
@@ -90,24 +79,34 @@ impl Service<Request<Incoming>> for ReverseProxy {
     }
 }
 
+fn text(status: StatusCode, message: &str) -> Response<Download> {
+    loopback::text(status, message).map(Download::from)
+}
+
 /// gRPC goes on as HTTP/2, and all else as HTTP/1.1, which every server speaks.
 fn rewrite(request: &mut Request<Incoming>, client: Client) -> Result<(), BoxError> {
     let is_grpc = request.version() == Version::HTTP_2 && is_grpc(request.headers());
-    let mut uri = std::mem::take(request.uri_mut()).into_parts();
     headers::pass_on_request(request)?;
-    let headers = request.headers_mut();
-    headers.remove(EXPECT);
-    origin::set(headers, client.address);
-    if !is_grpc {
-        if let Some(authority) = uri.authority.take() {
-            headers.insert(HOST, authority.as_str().try_into()?);
+    request.headers_mut().remove(EXPECT);
+    origin::set(request.headers_mut(), client.address);
+    let mut uri = std::mem::take(request.uri_mut()).into_parts();
+    if is_grpc {
+        uri.scheme = Some(Scheme::HTTP);
+        uri.authority.get_or_insert(Authority::from_static(DEFAULT_HOST));
+    } else {
+        let headers = request.headers_mut();
+        match uri.authority.take() {
+            Some(authority) => _ = headers.insert(HOST, authority.as_str().try_into()?),
+            None => _ = headers.entry(HOST).or_insert(HeaderValue::from_static(DEFAULT_HOST)),
         }
         join_cookies(headers)?;
+        uri.scheme = None;
+        *request.version_mut() = Version::HTTP_11;
     }
-    uri.scheme = Some(Scheme::HTTP);
-    uri.authority.get_or_insert(Authority::from_static("localhost"));
+    if uri.path_and_query.is_none() {
+        return Err("the request has no path".into());
+    }
     *request.uri_mut() = Uri::from_parts(uri)?;
-    *request.version_mut() = if is_grpc { Version::HTTP_2 } else { Version::HTTP_11 };
     Ok(())
 }
 
@@ -125,14 +124,14 @@ fn join_cookies(headers: &mut HeaderMap) -> Result<(), BoxError> {
     Ok(())
 }
 
-fn leaves_http_and_websocket(response: &Response<Incoming>) -> bool {
+fn leaves_http_and_websocket(response: &Response<Download>) -> bool {
     let is_websocket = |name: &HeaderValue| name.as_bytes().eq_ignore_ascii_case(b"websocket");
     response.status() == StatusCode::SWITCHING_PROTOCOLS
         && !response.headers().get(UPGRADE).is_some_and(is_websocket)
 }
 
 /// If `response` switches protocols, copies between the two connections from then on.
-pub(super) fn join_upgrades(client: OnUpgrade, response: &mut Response<Incoming>) {
+pub(super) fn join_upgrades<B>(client: OnUpgrade, response: &mut Response<B>) {
     if response.status() == StatusCode::SWITCHING_PROTOCOLS {
         let server = upgrade::on(response);
         tokio::spawn(async {

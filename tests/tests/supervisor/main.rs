@@ -17,3 +17,4 @@ mod reverse_proxy;
 mod testbed;
 mod transparent;
 mod truncation;
+mod upstream;

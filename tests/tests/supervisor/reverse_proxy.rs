@@ -10,7 +10,7 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio_tungstenite::tungstenite::{self, Message};
 
 use crate::common::{TEST_BINARY, connect_attested};
-use crate::testbed::{Testbed, accept, expect, local, request_head};
+use crate::testbed::{BULK, Testbed, accept, expect, local, request_head};
 
 const MANIFEST: &str =
     "ingress: [{listen_port: 443, forward_to: 8080, tls: {self_signed: [localhost]}}]";
@@ -161,4 +161,69 @@ fn a_client_that_the_parent_leads_to_another_port_than_its_names_is_refused() {
     for host in ["a.test:443", "b.test:444", "localhost:443", "127.0.0.1:444"] {
         assert!(curl(host).contains("nonce"), "{}", curl(host));
     }
+}
+
+#[tokio::test]
+#[ignore = "needs namespaces"]
+async fn a_connection_to_the_program_is_used_again_unless_it_has_closed_and_ends_cleanly() {
+    let testbed = Testbed::new(MANIFEST);
+    let (listener, _enclave, _proxy) = testbed.serve(8080);
+    let program = thread::spawn(move || {
+        let mut accepted = 0;
+        let mut answered = 0;
+        while answered < 40 {
+            let mut client = accept(&listener);
+            accepted += 1;
+            // It ends when the supervisor finds it idle, and after every tenth reply.
+            loop {
+                if let Err(error) = client.read_head() {
+                    assert_eq!(error.kind(), std::io::ErrorKind::UnexpectedEof);
+                    break;
+                }
+                answered += 1;
+                let close = if answered % 10 == 5 { "connection: close\r\n" } else { "" };
+                client
+                    .send(format!("HTTP/1.1 200 OK\r\n{close}content-length: 3\r\n\r\nok\n"))
+                    .unwrap();
+                if !close.is_empty() {
+                    break;
+                }
+            }
+        }
+        accepted
+    });
+    let mut stream = BufReader::new(connect_attested(testbed.dir(), local(443)).await);
+    for _ in 0..40 {
+        stream.write_all(b"GET / HTTP/1.1\r\nhost: test\r\n\r\n").await.unwrap();
+        let mut reply = String::new();
+        while !reply.ends_with("ok\n") {
+            assert_ne!(stream.read_line(&mut reply).await.unwrap(), 0, "{reply}");
+            assert!(reply.starts_with("HTTP/1.1 200"), "{reply}");
+        }
+    }
+    assert!((5..20).contains(&program.join().unwrap()));
+}
+
+#[tokio::test]
+#[ignore = "needs namespaces"]
+async fn an_upload_goes_on_while_its_client_leaves_an_early_reply_unread() {
+    let testbed = Testbed::new(MANIFEST);
+    let (listener, _enclave, _proxy) = testbed.serve(8080);
+    let program = thread::spawn(move || {
+        let mut client = accept(&listener);
+        request_head(&mut client);
+        let mut writer = client.socket().try_clone().unwrap();
+        let head = format!("HTTP/1.1 200 OK\r\ncontent-length: {BULK}\r\n\r\n");
+        thread::spawn(move || {
+            std::io::Write::write_all(&mut writer, &[head.as_bytes(), &pattern(BULK)].concat())
+        });
+        let mut upload = vec![0; BULK];
+        std::io::Read::read_exact(&mut client.0, &mut upload).unwrap();
+        assert!(upload == pattern(BULK));
+    });
+    let mut stream = connect_attested(testbed.dir(), local(443)).await;
+    let head = format!("POST / HTTP/1.1\r\nhost: test\r\ncontent-length: {BULK}\r\n\r\n");
+    stream.write_all(&[head.as_bytes(), &pattern(BULK)].concat()).await.unwrap();
+    stream.flush().await.unwrap();
+    program.join().unwrap();
 }
