@@ -16,7 +16,7 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::commands::{attest, bulk, combine, compare, cost, gate, http, startup};
+use crate::commands::{attest, bulk, combine, compare, cost, gate, http, startup, turns};
 
 /// Measures how fast a service in an AWS Nitro Enclave is to reach.
 /// Without a command, it runs `compare`, or `http` if it is given Baton's -u URL.
@@ -51,6 +51,8 @@ enum Command {
     Completions { shell: clap_complete::Shell },
     #[command(hide = true, name = stack::CHILD_COMMAND)]
     Child(stack::ChildCommand),
+    #[command(hide = true)]
+    Turns(turns::Turns),
 }
 
 fn main() -> ExitCode {
@@ -65,6 +67,7 @@ fn main() -> ExitCode {
         Command::Report(command) => command.run(),
         Command::Attest(command) => command.run(),
         Command::Cost(command) => command.run(),
+        Command::Turns(command) => command.run(),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "vestibule-loadgen", &mut script);

@@ -1,11 +1,14 @@
-//! Moves bulk to or from hello-world for a time, and prints the bytes and the seconds that it took.
+//! Moves bulk to or from hello-world in the [`turns`] that its input asks for.
 //!
-//! wrk reads 8 KiB at a time, so it would measure itself. This does little but large system calls.
+//! A general client would measure itself. This does little but large system calls.
 
 use std::error::Error;
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
 use std::time::{Duration, Instant};
+
+use test_support::TIMEOUT;
+use vestibule_measure::turns::{self, Turn};
 
 const BLOCK: usize = 256 * 1024;
 
@@ -25,35 +28,54 @@ type Transfer = fn(&mut Connection, &mut [u8]) -> io::Result<()>;
 
 fn main() -> Result<(), Box<dyn Error>> {
     let args: Vec<String> = std::env::args().skip(1).collect();
-    let usage = "usage: bulk-client IP:PORT up|down STREAMS SECONDS";
-    let [address, direction, streams, seconds] = &args[..] else { return Err(usage.into()) };
+    let usage = "usage: bulk-client IP:PORT up|down STREAMS";
+    let [address, direction, count] = &args[..] else { return Err(usage.into()) };
     let transfer: Transfer = match direction.as_str() {
         "up" => upload,
         "down" => download,
         _ => return Err(usage.into()),
     };
-    let streams = streams.parse()?;
-    let time = Duration::try_from_secs_f64(seconds.parse()?)?;
+    let streams = (0..count.parse()?).map(|_: usize| Stream::connect(address));
+    let mut streams = streams.collect::<io::Result<Vec<_>>>()?;
+    turns::serve(io::stdin().lock(), io::stdout(), |time| take_turn(&mut streams, transfer, time))?;
+    Ok(())
+}
 
+fn take_turn(streams: &mut [Stream], transfer: Transfer, time: Duration) -> io::Result<Turn> {
     let start = Instant::now();
-    let stream = || {
-        let socket = TcpStream::connect(address)?;
-        socket.set_nodelay(true)?;
-        let mut connection = BufReader::new(socket);
-        let mut moved = 0;
-        let mut block = Box::new(Block { padding: [0; _], bytes: [1; _] });
-        while start.elapsed() < time {
-            transfer(&mut connection, &mut block.bytes)?;
-            moved += BODY;
-        }
-        io::Result::Ok(moved)
-    };
     let moved: io::Result<usize> = std::thread::scope(|scope| {
-        let threads: Vec<_> = (0..streams).map(|_| scope.spawn(stream)).collect();
+        let spawn = |stream| scope.spawn(move || Stream::run(stream, transfer, start + time));
+        let threads: Vec<_> = streams.iter_mut().map(spawn).collect();
         threads.into_iter().map(|thread| thread.join().expect("no stream panics")).sum()
     });
-    println!("{} {}", moved?, start.elapsed().as_secs_f64());
-    Ok(())
+    let seconds = start.elapsed().as_secs_f64();
+    Ok(Turn { units: moved? as f64 / 1e6, seconds, ..Turn::default() })
+}
+
+struct Stream {
+    connection: Connection,
+    block: Box<Block>,
+}
+
+impl Stream {
+    fn connect(address: &str) -> io::Result<Self> {
+        let socket = TcpStream::connect(address)?;
+        socket.set_nodelay(true)?;
+        socket.set_read_timeout(Some(TIMEOUT))?;
+        socket.set_write_timeout(Some(TIMEOUT))?;
+        let block = Box::new(Block { padding: [0; _], bytes: [1; _] });
+        Ok(Self { connection: BufReader::new(socket), block })
+    }
+
+    /// Moves whole bodies, and at least one, so that a turn leaves nothing in flight.
+    fn run(&mut self, transfer: Transfer, end: Instant) -> io::Result<usize> {
+        let mut moved = 0;
+        while moved == 0 || Instant::now() < end {
+            transfer(&mut self.connection, &mut self.block.bytes)?;
+            moved += BODY;
+        }
+        Ok(moved)
+    }
 }
 
 fn download(connection: &mut Connection, block: &mut [u8]) -> io::Result<()> {

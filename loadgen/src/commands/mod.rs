@@ -9,3 +9,4 @@ pub(crate) mod gate;
 pub(crate) mod http;
 mod options;
 pub(crate) mod startup;
+pub(crate) mod turns;

@@ -16,3 +16,4 @@ mod rates;
 mod report;
 mod servers;
 mod startup;
+mod turns;

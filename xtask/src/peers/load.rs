@@ -1,142 +1,103 @@
-//! One measurement of a workload. wrk sends requests, and `bulk-client` bulk.
+//! One contender with its clients, and what one turn of their load costs.
+//!
+//! The load generator sends the small requests, with the clients of its gate. `bulk-client` moves bulk.
 
-use std::net::SocketAddr;
-use std::time::{Duration, Instant};
+use std::thread::sleep;
+use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
-use test_support::process::output;
+use anyhow::Result;
+use vestibule_measure::turns::Turn;
+use vestibule_measure::units::micros;
 
-use super::contenders::Running;
+use super::client::Client;
+use super::contenders::Contender;
+use super::cpu::{CpuClocks, PARENT_CORE, pinned};
+use super::enclave::{Enclave, Page};
+use super::parent::Parent;
 use super::workload::Workload;
-use super::{CLIENT_CORE, pinned};
 use crate::cargo::Built;
 
-/// Bulk starts this long before the small requests beside it, and ends as long after them.
-const BULK_MARGIN: Duration = Duration::from_millis(100);
+/// Bulk starts this long before the small requests beside it, and runs at least as long after them.
+const BULK_MARGIN: Duration = Duration::from_millis(15);
 
-/// The longest that the app is given to close a measurement's connections.
-const SETTLING_LIMIT: Duration = Duration::from_secs(2);
-const SETTLING_STEP: Duration = Duration::from_millis(20);
+/// Closing connections is part of a turn's cost, and must not fall into the next contender's turn.
+const SETTLING_TIME: Duration = Duration::from_millis(1);
 
-/// One measurement. A unit is a request, or a megabyte where there is only bulk. Times are in
-/// microseconds.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+/// One turn. CPU is in microseconds for each of the turn's units.
+#[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Sample {
-    pub(super) units: f64,
-    pub(super) units_per_second: f64,
-    pub(super) p50: f64,
-    pub(super) p99: f64,
-    pub(super) proxy_cpu_per_unit: f64,
-    pub(super) server_cpu_per_unit: f64,
-    /// The rate of the bulk beside the requests.
-    pub(super) megabytes_per_second: f64,
+    pub(super) turn: Turn,
+    pub(super) parent_cpu: f64,
+    pub(super) enclave_cpu: f64,
+    /// The megabytes a second of the bulk beside the requests.
+    pub(super) bulk_rate: f64,
 }
 
-impl Workload {
-    pub(super) fn measure(
-        self,
+/// The fields stop in this order.
+pub(super) struct Load<'a> {
+    pub(super) contender: Contender,
+    measured: Client,
+    bulk_beside: Option<Client>,
+    parent: Parent,
+    enclave: &'a Enclave,
+}
+
+impl<'a> Load<'a> {
+    pub(super) fn connect(
         built: &Built,
-        one: &Running<'_>,
-        time: Duration,
-    ) -> Result<Sample> {
-        let server = one.server();
-        let descriptors = server.descriptors()?;
-        let proxy_before = one.proxy_cpu_time()?;
-        let server_before = server.cpu_time()?;
-        let mut sample = self.apply(built, one.address, time)?;
-
-        // Closing is part of the cost, and must not fall into the next contender's turn.
-        let start = Instant::now();
-        while server.descriptors()? > descriptors && start.elapsed() < SETTLING_LIMIT {
-            std::thread::sleep(SETTLING_STEP);
-        }
-        std::thread::sleep(SETTLING_STEP);
-        let per_unit = |cpu: Duration| cpu.as_secs_f64() * 1e6 / sample.units.max(1.0);
-        sample.proxy_cpu_per_unit = per_unit(one.proxy_cpu_time()? - proxy_before);
-        sample.server_cpu_per_unit = per_unit(server.cpu_time()? - server_before);
-        Ok(sample)
-    }
-
-    fn apply(self, built: &Built, address: SocketAddr, time: Duration) -> Result<Sample> {
-        let bulk = |streams: &str, time: Duration| -> Result<Sample> {
-            let direction = if self.uploads() { "up" } else { "down" };
-            let mut client = pinned(CLIENT_CORE, built.path("bulk-client")?);
-            client.arg(address.to_string()).args([direction, streams]);
-            let report = output(client.arg(time.as_secs_f64().to_string()))?;
-            let (bytes, seconds) =
-                report.trim().split_once(' ').context("bulk-client printed no result")?;
-            let units = bytes.parse::<f64>()? / 1e6;
-            let units_per_second = units / seconds.parse::<f64>()?;
-            Ok(Sample { units, units_per_second, ..Sample::default() })
+        enclave: &'a Enclave,
+        contender: Contender,
+        workload: Workload,
+        page: Page,
+    ) -> Result<Self> {
+        let parent = Parent::start(built, enclave, contender, workload)?;
+        let address = parent.address;
+        let bulk = || {
+            let mut client = pinned(PARENT_CORE, built.path("bulk-client")?);
+            client.arg(address.to_string());
+            client.arg(if workload.uploads() { "up" } else { "down" });
+            Client::start(client.arg(workload.bulk_streams().to_string()))
         };
-        match self {
-            Self::KeepAlive => wrk(address, time, &["-c100"]),
-            Self::ManyClients => wrk(address, time * 2, &["-c1000"]),
-            Self::NewConnections => wrk(address, time, &["-c100", "-H", "Connection: close"]),
-            Self::OneClient => wrk(address, time, &["-c1"]),
-            Self::Download | Self::Upload => bulk("1", time),
-            Self::BesideDownloads | Self::BesideUploads => std::thread::scope(|scope| {
-                let beside = scope.spawn(|| bulk("4", time + 2 * BULK_MARGIN));
-                std::thread::sleep(BULK_MARGIN);
-                let small = wrk(address, time, &["-c4"])?;
-                let beside = beside.join().ok().context("the bulk's thread panicked")??;
-                Ok(Sample { megabytes_per_second: beside.units_per_second, ..small })
-            }),
-        }
+        let requests = || {
+            let scheme = if workload.uses_tls() { "https" } else { "http" };
+            let mut client = pinned(PARENT_CORE, built.path("vestibule-loadgen")?);
+            client.arg("turns").arg(format!("{scheme}://{address}{}", page.path()));
+            client.arg(format!("--clients={}", workload.clients()));
+            client.arg(format!("--reply-bytes={}", page.bytes()));
+            client.args(workload.reconnects().then_some("--new-connections"));
+            if enclave.attests(contender) {
+                client.arg("--allow-simulated");
+                client.arg(format!("--policy={}/policy.yaml", enclave.dir));
+            } else if workload.uses_tls() {
+                client.arg("--insecure");
+            }
+            Client::start(&mut client)
+        };
+        let has_requests = workload.clients() > 0;
+        let measured = if has_requests { requests()? } else { bulk()? };
+        let bulk_beside = (has_requests && workload.bulk_streams() > 0).then(bulk).transpose()?;
+        Ok(Self { contender, measured, bulk_beside, parent, enclave })
     }
-}
 
-fn wrk(address: SocketAddr, time: Duration, args: &[&str]) -> Result<Sample> {
-    // wrk's own limit is in whole seconds. When it is interrupted, it reports as usual.
-    let mut wrk = pinned(CLIENT_CORE, "timeout");
-    wrk.args(["--foreground", "--preserve-status", "--signal=INT"]);
-    wrk.arg(time.as_secs_f64().to_string());
-    wrk.args(["wrk", "-t1", "-d1h", "--timeout", "10s", "--latency"]).args(args);
-    let report = output(wrk.arg(format!("http://{address}/hello-world")))?;
-    read_report(&report).with_context(|| format!("wrk printed:\n{report}"))
-}
+    pub(super) fn sample(&mut self, time: Duration) -> Result<Sample> {
+        let parent = CpuClocks::of(&self.parent.process)?;
+        let enclave = CpuClocks::of(&self.enclave.processes)?;
+        let parent_before = parent.read()?;
+        let enclave_before = enclave.read()?;
 
-fn read_report(report: &str) -> Result<Sample> {
-    ensure!(!report.contains("errors") && !report.contains("Non-2xx"), "some requests failed");
-    let after = |label: &str| {
-        let found = report.lines().find_map(|line| line.trim().strip_prefix(label));
-        found.map(str::trim).with_context(|| format!("no {label}"))
-    };
-    let requests = report.lines().find_map(|line| Some(line.split_once(" requests in")?.0));
-    Ok(Sample {
-        units: requests.context("no count of requests")?.trim().parse()?,
-        units_per_second: after("Requests/sec:")?.parse()?,
-        p50: microseconds(after("50%")?)?,
-        p99: microseconds(after("99%")?)?,
-        ..Sample::default()
-    })
-}
-
-fn microseconds(time: &str) -> Result<f64> {
-    for (unit, scale) in [("us", 1.0), ("ms", 1e3), ("s", 1e6)] {
-        if let Some(number) = time.strip_suffix(unit) {
-            return Ok(number.parse::<f64>()? * scale);
+        if let Some(bulk) = &mut self.bulk_beside {
+            bulk.begin_turn(time + 2 * BULK_MARGIN)?;
+            sleep(BULK_MARGIN);
         }
-    }
-    bail!("{time:?} is not a time")
-}
+        let turn = self.measured.take_turn(time)?;
+        let bulk = self.bulk_beside.as_mut().map(Client::finish_turn).transpose()?;
+        sleep(SETTLING_TIME);
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    const REPORT: &str = "  Latency Distribution
-     50%  850.00us
-     99%    2.50ms
-  33000 requests in 700.10ms, 2.74MB read
-Requests/sec:  47136.12
-";
-
-    #[test]
-    fn a_report_counts_only_if_every_request_succeeded() {
-        let Sample { units, units_per_second, p50, p99, .. } = read_report(REPORT).unwrap();
-        assert_eq!([units, units_per_second, p50, p99], [33000.0, 47136.12, 850.0, 2500.0]);
-        assert!(read_report(&format!("{REPORT}  Socket errors: connect 0, read 2")).is_err());
-        assert!(read_report(&format!("{REPORT}  Non-2xx or 3xx responses: 9")).is_err());
+        Ok(Sample {
+            turn,
+            parent_cpu: micros(parent.read()? - parent_before) / turn.units,
+            enclave_cpu: micros(enclave.read()? - enclave_before) / turn.units,
+            bulk_rate: bulk.map_or(0.0, |bulk| bulk.rate()),
+        })
     }
 }

@@ -1,42 +1,55 @@
-//! The proxy beside socat, HAProxy and nginx, in front of the same hello-world.
+//! The proxy beside HAProxy, nginx and socat, in front of the same enclave.
 //!
-//! The load and whichever proxy is measured share one core, and the app has the other. Contenders
-//! take turns, and ratios are taken within a round, so that the machine's drift cancels.
+//! The clients and the proxies share one core, and the enclave has the other. Connections to all
+//! contenders stay open, and each is loaded for a short turn in rotation. A shared machine's speed
+//! drifts within seconds, but hardly within a round, so ratios are taken within a round.
 
+mod client;
 mod contenders;
+mod cpu;
+mod enclave;
 mod load;
+mod parent;
 mod ratios;
+mod relays;
 mod results;
 mod workload;
 
 use std::path::{Path, PathBuf};
-use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use clap::ValueEnum;
+use clap::{ValueEnum, value_parser};
 use test_support::process::raise_descriptor_limit;
 use vestibule_measure::rounds::Rounds;
 
-use self::contenders::{Contender, Testbed};
+use self::contenders::{Contender, Driver};
+use self::enclave::{Enclave, Page};
+use self::load::Load;
 use self::results::Results;
 use self::workload::Workload;
 use crate::cargo::{Built, workspace};
 use crate::packages;
 
-const CLIENT_CORE: &str = "0";
-const SERVER_CORE: &str = "1";
+/// These fill caches and grow buffers, and do not count.
+const WARM_UP_ROUNDS: u32 = 2;
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Options {
     /// Which workloads to measure [default: all]
     #[arg(long, value_delimiter = ',')]
     rows: Vec<Workload>,
-    /// How many times each contender is measured, in turn with the others
-    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u8).range(1..))]
-    rounds: u8,
-    /// The length of each measurement, which is doubled for 1,000 clients
-    #[arg(long, default_value_t = 700, value_parser = clap::value_parser!(u32).range(100..=600_000))]
+    /// Which of the proxy's drivers to measure on links
+    #[arg(long, value_delimiter = ',', default_value = "io-uring,epoll")]
+    drivers: Vec<Driver>,
+    /// The size of the reply to a small request [default: the 11 bytes of `hello world`]
+    #[arg(long, value_name = "BYTES", value_parser = value_parser!(u32).range(..=16 << 20))]
+    reply_bytes: Option<u32>,
+    /// How many turns each contender gets. Workloads with bulk get fewer and longer ones
+    #[arg(long, default_value_t = 30, value_parser = value_parser!(u32).range(1..=10_000))]
+    rounds: u32,
+    /// The length of a turn
+    #[arg(long, default_value_t = 50, value_parser = value_parser!(u32).range(1..=1000))]
     milliseconds: u32,
     /// Where to write the chart [default: target/peers.svg]
     #[arg(long, value_name = "FILE")]
@@ -45,10 +58,10 @@ pub(crate) struct Options {
 
 pub(crate) fn run(options: &Options) -> Result<()> {
     packages::require(&[
-        ("wrk", "wrk"),
         ("socat", "socat"),
         ("haproxy", "haproxy"),
         ("nginx", "nginx-light libnginx-mod-stream"),
+        ("openssl", "openssl"),
         ("taskset", "util-linux"),
     ])?;
     raise_descriptor_limit()?;
@@ -56,18 +69,23 @@ pub(crate) fn run(options: &Options) -> Result<()> {
     let workloads =
         if options.rows.is_empty() { Workload::value_variants() } else { &options.rows };
 
-    println!("Simulated VSOCK, medians of {} interleaved rounds\n", options.rounds);
-    let mut ratios = Vec::new();
+    println!(
+        "Simulated, not Nitro: medians of {} rounds, in turns of {} ms, with replies of {} bytes\n",
+        options.rounds,
+        options.milliseconds,
+        Page(options.reply_bytes).bytes(),
+    );
+    let mut all = Vec::new();
     for &workload in workloads {
-        let results = measure(&built, workload, options)?;
+        let results = measure(&built, workload, options).context(workload)?;
         println!("{results}");
-        ratios.extend(ratios::of(&results));
+        all.push(results);
     }
-    println!("{}", ratios::table(&ratios));
+    println!("{}", ratios::table(&all));
 
     let svg = options.svg.clone().unwrap_or_else(|| workspace().join("target/peers.svg"));
     std::fs::create_dir_all(svg.parent().unwrap_or(Path::new(".")))
-        .and_then(|()| std::fs::write(&svg, ratios::svg(&ratios)))
+        .and_then(|()| std::fs::write(&svg, ratios::svg(&all)))
         .with_context(|| format!("cannot write {}", svg.display()))?;
     eprintln!("the chart is in {}", svg.display());
     Ok(())
@@ -75,19 +93,21 @@ pub(crate) fn run(options: &Options) -> Result<()> {
 
 fn measure(built: &Built, workload: Workload, options: &Options) -> Result<Results> {
     eprintln!("measuring: {workload}");
-    let testbed = Testbed::new(built)?;
-    let contenders = Contender::of(workload);
-    let started = contenders.iter().map(|&contender| testbed.start(contender, workload));
-    let mut running = started.collect::<Result<Vec<_>>>()?;
-    let time = Duration::from_millis(options.milliseconds.into());
-    let rounds = Rounds::measure(options.rounds.into(), &mut running, |one| {
-        workload.measure(built, one, time).with_context(|| format!("{} failed", one.contender))
-    })?;
-    Ok(Results { workload, contenders, rounds })
-}
+    let page = Page(options.reply_bytes);
+    let enclave = Enclave::start(built, workload, page)?;
+    let contenders = Contender::of(workload, &options.drivers);
+    let loads = contenders.iter().map(|&contender| {
+        Load::connect(built, &enclave, contender, workload, page).context(contender)
+    });
+    let mut loads = loads.collect::<Result<Vec<_>>>()?;
 
-fn pinned(core: &str, program: impl AsRef<Path>) -> Command {
-    let mut command = Command::new("taskset");
-    command.args(["-c", core]).arg(program.as_ref());
-    command
+    let stretch = workload.stretch();
+    let time = Duration::from_millis(options.milliseconds.into()) * stretch;
+    let mut take_rounds = |count: u32| {
+        let count = count.div_ceil(stretch);
+        Rounds::measure(count, &mut loads, |load| load.sample(time).context(load.contender))
+    };
+    take_rounds(WARM_UP_ROUNDS)?;
+    let rounds = take_rounds(options.rounds)?;
+    Ok(Results { workload, contenders, rounds })
 }

@@ -1,117 +1,118 @@
-//! Vestibule's results as ratios to its best peer's, or to the direct path's.
+//! Vestibule's results as ratios to HAProxy's, and to the best peer's where that is another.
 
 use vestibule_measure::chart::{self, Axis, Bar, Chart, Unit};
 
-use super::contenders::Contender::{self, Direct, Links, Raw};
-use super::results::Metric::{self, P50, P99, ProxyCpu, Rate, ServerCpu};
+use super::contenders::Contender::{self, Direct, Haproxy};
+use super::results::Metric::{self, BulkRate, EnclaveCpu, P99, ParentCpu, Rate};
 use super::results::Results;
-use super::workload::Workload;
 
 const FOOTNOTE: &str = "† Splices out of a Unix socket, which real VSOCK does not allow.";
 
-/// A name, which of ours is compared, in what, and with the best of which others.
-type Comparison = (&'static str, Contender, Metric, &'static [Contender]);
+const COLUMNS: [(&str, Metric); 5] = [
+    ("Rate", Rate),
+    ("p99", P99),
+    ("Parent CPU", ParentCpu),
+    ("Enclave CPU", EnclaveCpu),
+    ("Bulk beside", BulkRate),
+];
 
-fn comparisons(workload: Workload) -> &'static [Comparison] {
-    const PEERS: &[Contender] = &Contender::PEERS;
-    match workload {
-        Workload::KeepAlive => &[
-            ("rate", Links, Rate, &[Direct]),
-            ("rate", Links, Rate, PEERS),
-            ("p99", Links, P99, PEERS),
-            ("enclave CPU per request", Links, ServerCpu, &[Direct]),
-        ],
-        Workload::ManyClients | Workload::NewConnections => &[("rate", Links, Rate, PEERS)],
-        Workload::OneClient => &[("median latency", Links, P50, PEERS)],
-        Workload::Download | Workload::Upload => &[
-            ("raw: rate", Raw, Rate, PEERS),
-            ("raw: proxy CPU per byte", Raw, ProxyCpu, PEERS),
-            ("links: rate", Links, Rate, PEERS),
-            ("links: proxy CPU per byte", Links, ProxyCpu, PEERS),
-        ],
-        Workload::BesideDownloads | Workload::BesideUploads => &[("p99", Links, P99, PEERS)],
+/// A Markdown table.
+pub(super) fn table(all: &[Results]) -> String {
+    let headings = COLUMNS.map(|(heading, _)| heading).join(" | ");
+    let mut table = format!("| Ratio to HAProxy | Contender | {headings} | Rate, of direct |\n");
+    table += &format!("|{}\n", "---|".repeat(COLUMNS.len() + 3));
+    for (results, ours) in rows(all) {
+        let cells = COLUMNS.map(|(_, metric)| cell(results, ours, metric)).join(" | ");
+        let direct = match results.contenders.contains(&Direct) {
+            true => format!("{:.2}", results.ratio(Rate, ours, Direct)),
+            false => String::new(),
+        };
+        table += &format!("| {} | {ours} | {cells} | {direct} |\n", results.workload);
     }
+    format!("{table}\nIn brackets: the ratio to the best peer, where that is another. {FOOTNOTE}")
 }
 
-#[derive(Debug)]
-pub(super) struct Ratio {
-    subject: String,
-    metric: Metric,
-    value: f64,
-    base: String,
-    /// The ratio to the best of the other peers, if the base splices.
-    without_splice: Option<(f64, Contender)>,
+pub(super) fn svg(all: &[Results]) -> String {
+    let [rate, p99, cpu] = [
+        (Rate, "Rate: above 1 is better"),
+        (P99, "p99: below 1 is better"),
+        (ParentCpu, "The parent's CPU: below 1 is better"),
+    ]
+    .map(|(metric, title)| {
+        let measured = rows(all).filter(|(results, _)| results.has(metric));
+        let bars = Vec::from_iter(measured.map(|(results, ours)| Bar {
+            name: format!("{}: {ours}", results.workload),
+            start: 0.0,
+            length: results.ratio(metric, ours, Haproxy),
+        }));
+        (!bars.is_empty()).then(|| Chart::bars(title, Axis::linear("Ratio", Unit::Number), bars))
+    });
+    let charts = Vec::from_iter([&rate, &p99, &cpu].into_iter().flatten());
+    chart::sheet("Vestibule as a ratio of HAProxy", "Simulated, not Nitro.", &charts).to_string()
 }
 
-pub(super) fn of(results: &Results) -> impl Iterator<Item = Ratio> {
-    comparisons(results.workload).iter().map(|&(name, ours, metric, others)| {
-        // The best peer is the one that we compare worst with, so it comes first.
-        let sign = if metric.more_is_better() { 1.0 } else { -1.0 };
-        let mut ratios =
-            Vec::from_iter(others.iter().map(|&it| (results.ratio(metric, ours, it), it)));
-        ratios.sort_by(|a, b| (sign * a.0).total_cmp(&(sign * b.0)));
-        let (value, base) = ratios[0];
-        Ratio {
-            subject: format!("{}, {name}", results.workload),
-            metric,
-            value,
-            base: results.name(base),
-            without_splice: (base == Contender::HaproxySplice).then(|| ratios[1]),
-        }
+fn rows(all: &[Results]) -> impl Iterator<Item = (&Results, Contender)> {
+    all.iter().flat_map(|results| {
+        results.contenders.iter().filter(|it| it.is_ours()).map(move |&ours| (results, ours))
     })
 }
 
-/// A Markdown table.
-pub(super) fn table(ratios: &[Ratio]) -> String {
-    let rows = ratios.iter().map(|Ratio { subject, value, base, without_splice, .. }| {
-        let other = without_splice.map(|(value, base)| format!("{value:.2} of {base}"));
-        format!("| {subject} | {value:.2} of {base} | {} |\n", other.unwrap_or_default())
-    });
-    let rows: String = rows.collect();
-    format!("| Workload | Ratio | Against peers that copy |\n|---|---|---|\n{rows}\n{FOOTNOTE}")
-}
-
-pub(super) fn svg(ratios: &[Ratio]) -> String {
-    let kinds = [(true, "Rates: above 1 is better"), (false, "Latency and CPU: below 1 is better")];
-    let [rates, costs] = kinds.map(|(more_is_better, title)| {
-        let ratios = ratios.iter().filter(|it| it.metric.more_is_better() == more_is_better);
-        let bars = ratios.map(|it| Bar {
-            name: format!("{} ({})", it.subject, it.base),
-            start: 0.0,
-            length: it.value,
-        });
-        Chart::bars(title, Axis::linear("Ratio", Unit::Number), bars)
-    });
-    let title = "Vestibule as a ratio of the best peer, or of direct";
-    chart::sheet(title, &format!("Simulated, not Nitro. {FOOTNOTE}"), &[&rates, &costs]).to_string()
+fn cell(results: &Results, ours: Contender, metric: Metric) -> String {
+    if !results.has(metric) {
+        return String::new();
+    }
+    let ratio = |peer| results.ratio(metric, ours, peer);
+    // The best peer is the one that we compare worst with, so it comes first.
+    let sign = if metric.more_is_better() { 1.0 } else { -1.0 };
+    let mut peers = Vec::from_iter(results.contenders.iter().copied().filter(|it| it.is_peer()));
+    peers.sort_by(|&a, &b| (sign * ratio(a)).total_cmp(&(sign * ratio(b))));
+    // A peer that could not run on real VSOCK does not hide the best one that could.
+    let shown = if peers[0].splices_out_of_unix(results.workload) { 2 } else { 1 };
+    let others = peers.into_iter().take(shown).filter(|&peer| peer != Haproxy);
+    let others = others.map(|peer| format!("{:.2} of {}", ratio(peer), results.name(peer)));
+    match others.collect::<Vec<_>>().join("; ").as_str() {
+        "" => format!("{:.2}", ratio(Haproxy)),
+        others => format!("{:.2} ({others})", ratio(Haproxy)),
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use vestibule_measure::rounds::Rounds;
+    use vestibule_measure::turns::Turn;
 
     use super::*;
+    use crate::peers::contenders::Driver;
     use crate::peers::load::Sample;
+    use crate::peers::workload::Workload;
+
+    /// `samples` has each contender's rate and parent's CPU.
+    fn table_of(workload: Workload, samples: &mut [(u8, u8)]) -> String {
+        let rounds = Rounds::measure(1, samples, |&mut (rate, cpu)| {
+            let turn = Turn { units: rate.into(), seconds: 1.0, p50: 1.0, p99: 1.0 };
+            anyhow::Ok(Sample { turn, parent_cpu: cpu.into(), enclave_cpu: 1.0, bulk_rate: 0.0 })
+        });
+        let contenders = Contender::of(workload, &[Driver::Epoll]);
+        table(&[Results { workload, contenders, rounds: rounds.unwrap() }])
+    }
 
     #[test]
-    fn each_metric_is_compared_with_the_peer_that_is_best_at_it() {
-        let workload = Workload::Download;
-        // Links, raw, socat, HAProxy, HAProxy with splice, and nginx.
-        let mut samples = [(120, 30), (110, 10), (50, 90), (80, 40), (100, 50), (60, 20)];
-        let rounds = Rounds::measure(1, &mut samples, |&mut (rate, cpu)| {
-            let sample = Sample { units_per_second: rate.into(), ..Sample::default() };
-            anyhow::Ok(Sample { proxy_cpu_per_unit: cpu.into(), ..sample })
-        });
-        let results =
-            Results { workload, contenders: Contender::of(workload), rounds: rounds.unwrap() };
-        let table = table(&of(&results).collect::<Vec<_>>());
+    fn each_metric_is_compared_with_haproxy_and_with_the_peer_that_is_best_at_it() {
+        // Links, raw, HAProxy, HAProxy with splice, nginx and socat.
+        let mut samples = [(120, 30), (110, 10), (80, 40), (100, 50), (60, 20), (90, 90)];
+        let table = table_of(Workload::Download, &mut samples);
         for row in [
-            "raw: rate | 1.10 of HAProxy with splice † | 1.38 of HAProxy |",
-            "raw: proxy CPU per byte | 0.50 of nginx |  |",
-            "links: rate | 1.20 of HAProxy with splice † | 1.50 of HAProxy |",
-            "links: proxy CPU per byte | 1.50 of nginx |  |",
+            "epoll | 1.50 (1.20 of HAProxy with splice †; 1.33 of socat) |  | 0.75 (1.50 of nginx) |",
+            "raw | 1.38 (1.10 of HAProxy with splice †; 1.22 of socat) |  | 0.25 (0.50 of nginx) |",
         ] {
             assert!(table.contains(row), "{table}");
         }
+    }
+
+    #[test]
+    fn the_direct_path_is_no_peer() {
+        // Links, HAProxy, nginx and direct.
+        let table = table_of(Workload::TenClients, &mut [(120, 30), (80, 40), (60, 50), (200, 0)]);
+        assert!(table.contains("epoll | 1.50 | 1.00 | 0.75 | 1.00 |  | 0.60 |"), "{table}");
     }
 }

@@ -13,8 +13,8 @@ pub(super) enum Metric {
     Rate,
     P50,
     P99,
-    ProxyCpu,
-    ServerCpu,
+    ParentCpu,
+    EnclaveCpu,
     BulkRate,
 }
 
@@ -25,12 +25,12 @@ impl Metric {
 
     fn of(self, sample: &Sample) -> f64 {
         match self {
-            Self::Rate => sample.units_per_second,
-            Self::P50 => sample.p50,
-            Self::P99 => sample.p99,
-            Self::ProxyCpu => sample.proxy_cpu_per_unit,
-            Self::ServerCpu => sample.server_cpu_per_unit,
-            Self::BulkRate => sample.megabytes_per_second,
+            Self::Rate => sample.turn.rate(),
+            Self::P50 => sample.turn.p50,
+            Self::P99 => sample.turn.p99,
+            Self::ParentCpu => sample.parent_cpu,
+            Self::EnclaveCpu => sample.enclave_cpu,
+            Self::BulkRate => sample.bulk_rate,
         }
     }
 }
@@ -56,12 +56,19 @@ impl Results {
         format!("{contender}{mark}")
     }
 
+    /// Whether the workload's table has `metric`.
+    pub(super) fn has(&self, metric: Metric) -> bool {
+        self.columns().iter().any(|&(_, column)| column == metric)
+    }
+
     fn columns(&self) -> &'static [(&'static str, Metric)] {
-        use Metric::{BulkRate, P50, P99, ProxyCpu, Rate, ServerCpu};
+        use Metric::{BulkRate, EnclaveCpu, P50, P99, ParentCpu, Rate};
         match self.workload {
-            Workload::Download | Workload::Upload => {
-                &[("MB/s", Rate), ("Proxy CPU, µs/MB", ProxyCpu), ("App CPU, µs/MB", ServerCpu)]
-            }
+            Workload::Download | Workload::Upload => &[
+                ("MB/s", Rate),
+                ("Parent CPU, µs/MB", ParentCpu),
+                ("Enclave CPU, µs/MB", EnclaveCpu),
+            ],
             Workload::BesideDownloads | Workload::BesideUploads => {
                 &[("req/s", Rate), ("p50, µs", P50), ("p99, µs", P99), ("Bulk, MB/s", BulkRate)]
             }
@@ -69,8 +76,8 @@ impl Results {
                 ("req/s", Rate),
                 ("p50, µs", P50),
                 ("p99, µs", P99),
-                ("Proxy CPU, µs", ProxyCpu),
-                ("App CPU, µs", ServerCpu),
+                ("Parent CPU, µs", ParentCpu),
+                ("Enclave CPU, µs", EnclaveCpu),
             ],
         }
     }

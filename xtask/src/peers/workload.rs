@@ -4,15 +4,26 @@ use std::fmt;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub(super) enum Workload {
+    /// One keep-alive client
+    #[value(name = "1")]
+    OneClient,
+    /// 10 keep-alive clients
+    #[value(name = "10")]
+    TenClients,
     /// 100 keep-alive clients
-    KeepAlive,
+    #[value(name = "100")]
+    HundredClients,
     /// 1,000 keep-alive clients
-    #[value(name = "crowd")]
-    ManyClients,
+    #[value(name = "1000")]
+    ThousandClients,
     /// 100 clients, with a new connection for each request
     NewConnections,
-    /// One keep-alive client
-    OneClient,
+    /// 100 keep-alive clients of the embedded runtime's attested TLS
+    Attested,
+    /// 100 clients, with a handshake and a verified attestation for each request
+    NewAttested,
+    /// 100 keep-alive clients of nginx, behind the supervisor's attested TLS
+    Supervisor,
     /// One bulk transfer out of the enclave
     Download,
     /// One bulk transfer into the enclave
@@ -24,19 +35,62 @@ pub(super) enum Workload {
 }
 
 impl Workload {
+    /// How many clients send small requests.
+    pub(super) fn clients(self) -> usize {
+        match self {
+            Self::Download | Self::Upload => 0,
+            Self::OneClient => 1,
+            Self::BesideDownloads | Self::BesideUploads => 4,
+            Self::TenClients => 10,
+            Self::ThousandClients => 1000,
+            _ => 100,
+        }
+    }
+
+    pub(super) fn bulk_streams(self) -> usize {
+        match self {
+            Self::Download | Self::Upload => 1,
+            Self::BesideDownloads | Self::BesideUploads => 4,
+            _ => 0,
+        }
+    }
+
     /// Whether it has bulk that goes into the enclave.
     pub(super) fn uploads(self) -> bool {
         matches!(self, Self::Upload | Self::BesideUploads)
+    }
+
+    pub(super) fn reconnects(self) -> bool {
+        matches!(self, Self::NewConnections | Self::NewAttested)
+    }
+
+    pub(super) fn uses_tls(self) -> bool {
+        matches!(self, Self::Attested | Self::NewAttested | Self::Supervisor)
+    }
+
+    /// How many turns' time one of its turns takes. It gets that many times fewer rounds.
+    ///
+    /// Bulk moves in bodies of 32 MiB, and small requests beside it are too few for a p99 in less.
+    pub(super) fn stretch(self) -> u32 {
+        match self {
+            Self::Download | Self::Upload => 2,
+            Self::BesideDownloads | Self::BesideUploads => 4,
+            _ => 1,
+        }
     }
 }
 
 impl fmt::Display for Workload {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
-            Self::KeepAlive => "100 keep-alive clients",
-            Self::ManyClients => "1,000 keep-alive clients",
+            Self::OneClient => "One keep-alive client",
+            Self::TenClients => "10 keep-alive clients",
+            Self::HundredClients => "100 keep-alive clients",
+            Self::ThousandClients => "1,000 keep-alive clients",
             Self::NewConnections => "A new connection for each request",
-            Self::OneClient => "One client",
+            Self::Attested => "Attested TLS, kept connections",
+            Self::NewAttested => "Attested TLS, new connections",
+            Self::Supervisor => "nginx behind the supervisor",
             Self::Download => "Bulk download",
             Self::Upload => "Bulk upload",
             Self::BesideDownloads => "Small requests beside four downloads",
