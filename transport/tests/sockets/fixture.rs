@@ -256,6 +256,7 @@ impl Relayed {
         };
         // Only now, since a link sets its own buffer size.
         tamper(duplicate.as_fd());
+        let far_link = enclave.as_ref().map(|enclave: &End| enclave.link.clone());
         let relay = tokio::spawn(async move {
             if let Some(event_loop) = event_loop {
                 let ends = match target {
@@ -263,10 +264,12 @@ impl Relayed {
                     Err(socket) => Ends::Sockets(front.deregister(), socket.deregister()),
                 };
                 let outcome = event_loop.handle().relay_until_dropped(ends).await;
-                // The link has yet to deliver the relay's last frames.
+                // A link has to deliver the relay's last frames for as long as the server is there.
                 tokio::spawn(async move {
                     let _running = event_loop;
-                    std::future::pending::<()>().await;
+                    while far_link.as_ref().is_some_and(|link| link.stream_count() > 0) {
+                        tokio::time::sleep(Duration::from_millis(1)).await;
+                    }
                 });
                 return outcome.unwrap();
             }
