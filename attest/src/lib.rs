@@ -25,9 +25,10 @@
 //!
 //! | Feature | Adds |
 //! |---|---|
-//! | none | the verifier, with no async runtime |
+//! | none | the verifier and [`stream`], with no async runtime |
 //! | `policy-file` | `Policy::from_file`, for YAML and nitro-cli's JSON |
 //! | `client` | `client`: connections that are attested before they are used |
+//! | `tunnel` | `client::tunnel`: the same for any program, through a local socket |
 //! | `nsm` | `nsm`: the Nitro Secure Module and its simulator |
 //! | `server` | `server`: the enclave's `/attestation` endpoint |
 //! | `cli` (default) | the `vestibule-attest` program |
@@ -42,6 +43,7 @@ mod format;
 pub mod nsm;
 #[cfg(feature = "server")]
 pub mod server;
+pub mod stream;
 mod verify;
 
 pub use format::batch::Proof;

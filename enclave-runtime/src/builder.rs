@@ -1,5 +1,6 @@
 //! Describing a runtime.
 
+use std::io;
 use std::net::SocketAddr;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
@@ -10,7 +11,8 @@ use vestibule_transport::WriteCap;
 use crate::boxed::BoxError;
 use crate::config::Config;
 use crate::platform::Platform;
-use crate::{App, Error, Limits, Readiness, Runtime, Server, logs};
+use crate::server::TcpHandlers;
+use crate::{App, Error, Limits, Readiness, Runtime, Server, Stream, logs};
 
 /// The environment variable that [`Builder::simulate_from_env`] reads.
 pub const SIMULATE_VARIABLE: &str = "VESTIBULE_SIMULATE";
@@ -30,19 +32,19 @@ pub const SIMULATE_VARIABLE: &str = "VESTIBULE_SIMULATE";
 /// ```
 #[derive(Clone, Debug, Default)]
 #[must_use]
-pub struct Builder(pub(crate) Config);
+pub struct Builder(pub(crate) Config, TcpHandlers);
 
 impl Builder {
     /// Serves the manifest's ingress ports, in place of port 8443 alone.
     pub fn manifest(self, manifest: Manifest) -> Self {
-        Self(Config { manifest, ..self.0 })
+        Self(Config { manifest, ..self.0 }, self.1)
     }
 
     /// Runs without Nitro: Unix sockets in `dir` stand in for VSOCK, and a simulator signs the
     /// documents. `dir/policy.yaml` verifies them, with `--allow-simulated`. Starting fails where
     /// `/dev/nsm` exists.
     pub fn simulate(self, dir: impl Into<PathBuf>) -> Self {
-        Self(Config { platform: Platform::Simulated(dir.into()), ..self.0 })
+        Self(Config { platform: Platform::Simulated(dir.into()), ..self.0 }, self.1)
     }
 
     /// Simulates if the variable `VESTIBULE_SIMULATE` names a folder, so that one binary serves
@@ -57,12 +59,12 @@ impl Builder {
     /// Pairs real VSOCK with the simulated NSM. Starting fails outside the project's QEMU guests.
     #[doc(hidden)]
     pub fn lab(self, dir: impl Into<PathBuf>) -> Self {
-        Self(Config { platform: Platform::Lab(dir.into()), ..self.0 })
+        Self(Config { platform: Platform::Lab(dir.into()), ..self.0 }, self.1)
     }
 
     /// The CID to listen on. By default that is any, or 16 in simulation.
     pub fn cid(self, cid: u32) -> Self {
-        Self(Config { cid: Some(cid), ..self.0 })
+        Self(Config { cid: Some(cid), ..self.0 }, self.1)
     }
 
     /// Serves one ingress port as plain HTTP, which the parent can read and change.
@@ -71,39 +73,61 @@ impl Builder {
         self
     }
 
+    /// Serves a port that has `protocol: tcp`. `handler` is called on a worker for each client that
+    /// has had its document. If it returns an error, that client is reset.
+    ///
+    /// ```
+    /// use tokio::io::AsyncWriteExt;
+    ///
+    /// let builder = enclave_runtime::builder().tcp(7000, async |mut stream| {
+    ///     stream.write_all(b"220 ready\r\n").await?;
+    ///     let (mut reader, mut writer) = tokio::io::split(stream);
+    ///     tokio::io::copy(&mut reader, &mut writer).await?;
+    ///     Ok(())
+    /// });
+    /// ```
+    pub fn tcp<F: Future<Output = io::Result<()>> + Send + 'static>(
+        mut self,
+        port: u16,
+        handler: impl Fn(Stream) -> F + Send + Sync + 'static,
+    ) -> Self {
+        self.1.insert(port, handler);
+        self
+    }
+
     /// Also serves the app as plain HTTP on TCP: the baseline that the other paths are measured by.
     pub fn direct(self, address: SocketAddr) -> Self {
-        Self(Config { direct: Some(address), ..self.0 })
+        Self(Config { direct: Some(address), ..self.0 }, self.1)
     }
 
     /// The number of worker threads. By default there is one for each core.
     pub fn workers(self, workers: NonZeroUsize) -> Self {
-        Self(Config { workers: Some(workers), ..self.0 })
+        Self(Config { workers: Some(workers), ..self.0 }, self.1)
     }
 
     /// The most that one system call writes toward VSOCK.
     pub fn write_cap(self, write_cap: WriteCap) -> Self {
-        Self(Config { write_cap, ..self.0 })
+        Self(Config { write_cap, ..self.0 }, self.1)
     }
 
     /// Puts the app's own claim, such as the hash of a key, into every document.
     pub fn claim(self, claim: impl Into<Vec<u8>>) -> Self {
-        Self(Config { claim: Some(claim.into()), ..self.0 })
+        Self(Config { claim: Some(claim.into()), ..self.0 }, self.1)
     }
 
     /// Replaces the default limits.
     pub fn limits(self, limits: Limits) -> Self {
-        Self(Config { limits, ..self.0 })
+        Self(Config { limits, ..self.0 }, self.1)
     }
 
     /// Lets the app say when it is ready. By default it is as soon as it is served.
     pub fn readiness(self, readiness: Readiness) -> Self {
-        Self(Config { readiness, ..self.0 })
+        Self(Config { readiness, ..self.0 }, self.1)
     }
 
     /// Whether raw VSOCK connections begin with a PROXY header, as `--send-proxy` makes them do.
     pub fn raw_proxy_protocol(self, raw_proxy_protocol: bool) -> Self {
-        Self(Config { raw_proxy_protocol, ..self.0 })
+        Self(Config { raw_proxy_protocol, ..self.0 }, self.1)
     }
 
     /// Serves `app` until SIGTERM, SIGINT or the parent's request, and then drains.
@@ -143,6 +167,6 @@ impl Builder {
     /// Starts all but the app, which can then be made with the runtime's
     /// [egress](Runtime::egress), secrets from KMS or the fleet's state.
     pub fn boot<A: App>(self) -> Result<Runtime<A>, Error> {
-        Runtime::new(&self.0)
+        Runtime::new(&self.0, self.1)
     }
 }

@@ -49,6 +49,16 @@ pub enum Error {
     /// Plain HTTP was asked for on a port to which the manifest gives TLS.
     #[error("cannot serve port {0} as plain HTTP: remove its `tls` block from the manifest first")]
     PlainWithTls(u16),
+    /// A port has `protocol: tcp`, and nothing serves it.
+    #[error(
+        "port {0} has `protocol: tcp`: give it a handler with `.tcp({0}, handler)`, and not `.plain`"
+    )]
+    NoTcpHandler(u16),
+    /// A handler of streams was given for a port that has none.
+    #[error(
+        "port {0} has a handler from `.tcp`, but no ingress with `protocol: tcp` in the manifest"
+    )]
+    NotTcp(u16),
     /// The manifest gives a port a key from a file.
     #[error(
         "port {0} has its TLS key in a file, which whoever has the image can read, so it cannot \

@@ -4,34 +4,54 @@ use std::iter;
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
+use rustls::server::danger::ClientCertVerifier;
+use rustls::server::{NoServerSessionStorage, WebPkiClientVerifier};
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
-use rustls::{ServerConfig, crypto};
+use rustls::{RootCertStore, ServerConfig, SupportedProtocolVersion, crypto};
 use vestibule_attest::server::{Algorithm, EnclaveKey, HandshakeSigner, KeyRole, TlsKey, Usage};
+use vestibule_attest::stream::ALPN;
 use vestibule_manifest::{Issuer, KeySpec, KeyType};
 use vestibule_transport::protocol::control::{Offer, SignRequest};
 use vestibule_transport::{RateLimiter, lock};
 
 use crate::Error;
+use crate::boxed::BoxError;
 
 pub(crate) struct KeySlot {
     pub(crate) port: u16,
     pub(crate) spec: KeySpec,
+    clients: Arc<dyn ClientCertVerifier>,
     current: Mutex<Option<Installed>>,
     signatures: Mutex<RateLimiter>,
 }
 
+/// A key whose sessions end here, and the settings for each kind of client.
+pub(crate) struct AttestedKey {
+    pub(crate) key: TlsKey,
+    /// It has its own session cache, so a resumed session was made under this key.
+    pub(crate) http: Arc<ServerConfig>,
+    pub(crate) stream: Arc<ServerConfig>,
+}
+
 enum Installed {
-    /// The configuration has its own session cache, so a resumed session was made under this key.
-    Attested(TlsKey, Arc<ServerConfig>),
+    Attested(Arc<AttestedKey>),
     /// The parent may have begun handshakes with the previous key.
-    Signing { offer: Offer, signer: HandshakeSigner, previous: Option<HandshakeSigner> },
+    Signing {
+        offer: Offer,
+        signer: HandshakeSigner,
+        previous: Option<HandshakeSigner>,
+    },
 }
 
 impl KeySlot {
-    pub(crate) fn new(port: u16, spec: KeySpec) -> Self {
+    pub(crate) fn new(port: u16, spec: KeySpec) -> Result<Self, Error> {
         let rate = spec.keyless.as_ref().map_or(0, |keyless| keyless.signatures_per_second);
         let signatures = Mutex::new(RateLimiter::new(rate, Instant::now()));
-        Self { port, spec, current: Mutex::new(None), signatures }
+        let clients = spec.client_ca.as_deref().map(client_verifier).transpose()?;
+        let clients = clients.unwrap_or_else(WebPkiClientVerifier::no_client_auth);
+        Ok(Self { port, spec, clients, current: Mutex::new(None), signatures })
     }
 
     /// Makes a key that fits this slot.
@@ -47,11 +67,7 @@ impl KeySlot {
     /// New connections use `key`. Open ones keep theirs, and so do their documents.
     pub(crate) fn install(&self, key: &EnclaveKey) -> Result<(), Error> {
         let installed = match key.usage() {
-            Usage::Attested(key) => {
-                let protocols: [&[u8]; 3] = [b"h2", b"http/1.1", b"http/1.0"];
-                let config = server_config(key.certified(), &protocols)?;
-                Installed::Attested(key, config)
-            }
+            Usage::Attested(key) => Installed::Attested(Arc::new(self.configure(key)?)),
             Usage::Signing(signer) => {
                 let previous = match &*lock(&self.current) {
                     Some(Installed::Signing { signer, .. }) => Some(signer.clone()),
@@ -62,6 +78,22 @@ impl KeySlot {
         };
         *lock(&self.current) = Some(installed);
         Ok(())
+    }
+
+    fn configure(&self, key: TlsKey) -> Result<AttestedKey, rustls::Error> {
+        let config = |versions, protocols: &[&[u8]], resumes: bool| {
+            let mut config = config(key.certified(), versions, self.clients.clone(), protocols)?;
+            if !resumes {
+                config.session_storage = Arc::new(NoServerSessionStorage {});
+                config.send_tls13_tickets = 0;
+            }
+            Ok::<_, rustls::Error>(Arc::new(config))
+        };
+        // A chain of resumed sessions would outlive the client's certificate.
+        let resumes = self.spec.client_ca.is_none();
+        let http = config(rustls::DEFAULT_VERSIONS, &[b"h2", b"http/1.1", b"http/1.0"], resumes)?;
+        let stream = config(&[&rustls::version::TLS13], &[ALPN], false)?;
+        Ok(AttestedKey { key, http, stream })
     }
 
     fn describe(&self, key: &EnclaveKey, signer: &HandshakeSigner) -> Result<Offer, Error> {
@@ -82,10 +114,10 @@ impl KeySlot {
         lock(&self.current).is_some()
     }
 
-    /// The key and its configuration, unless the port uses keyless TLS.
-    pub(crate) fn attested(&self) -> Option<(TlsKey, Arc<ServerConfig>)> {
+    /// The key, unless the port uses keyless TLS.
+    pub(crate) fn attested(&self) -> Option<Arc<AttestedKey>> {
         match &*lock(&self.current) {
-            Some(Installed::Attested(key, config)) => Some((key.clone(), config.clone())),
+            Some(Installed::Attested(key)) => Some(key.clone()),
             _ => None,
         }
     }
@@ -120,18 +152,52 @@ pub(crate) fn server_config(
     key: Arc<CertifiedKey>,
     protocols: &[&[u8]],
 ) -> Result<Arc<ServerConfig>, rustls::Error> {
+    let anyone = WebPkiClientVerifier::no_client_auth();
+    config(key, rustls::DEFAULT_VERSIONS, anyone, protocols).map(Arc::new)
+}
+
+/// The certificates in `pem`, which the manifest gives under `key`.
+pub(crate) fn roots_from(pem: &str, key: &'static str) -> Result<RootCertStore, Error> {
+    let mut roots = RootCertStore::empty();
+    let added = CertificateDer::pem_slice_iter(pem.as_bytes())
+        .try_for_each(|root| -> Result<_, BoxError> { Ok(roots.add(root?)?) });
+    match added {
+        Ok(()) if roots.is_empty() => Err(Error::Roots { key, cause: "there are none".into() }),
+        Ok(()) => Ok(roots),
+        Err(cause) => Err(Error::Roots { key, cause }),
+    }
+}
+
+/// It lets a client with no certificate finish the handshake, since a client has to attest the key
+/// before it shows one. The server then lets that client do nothing else.
+fn client_verifier(pem: &str) -> Result<Arc<dyn ClientCertVerifier>, Error> {
+    const KEY: &str = "tls.client_ca";
+    let roots = Arc::new(roots_from(pem, KEY)?);
+    let builder = WebPkiClientVerifier::builder_with_provider(roots, provider());
+    builder
+        .allow_unauthenticated()
+        .build()
+        .map_err(|cause| Error::Roots { key: KEY, cause: cause.into() })
+}
+
+fn config(
+    key: Arc<CertifiedKey>,
+    versions: &[&'static SupportedProtocolVersion],
+    clients: Arc<dyn ClientCertVerifier>,
+    protocols: &[&[u8]],
+) -> Result<ServerConfig, rustls::Error> {
     let mut config = ServerConfig::builder_with_provider(provider())
-        .with_safe_default_protocol_versions()?
-        .with_no_client_auth()
+        .with_protocol_versions(versions)?
+        .with_client_cert_verifier(clients)
         .with_cert_resolver(Arc::new(SingleCertAndKey::from(key)));
     config.alpn_protocols = protocols.iter().map(|name| name.to_vec()).collect();
-    Ok(Arc::new(config))
+    Ok(config)
 }
 
 #[cfg(test)]
 mod tests {
     use rustls::version::{TLS12, TLS13};
-    use rustls::{ClientConfig, HandshakeKind, RootCertStore};
+    use rustls::{ClientConfig, HandshakeKind};
     use tokio::io::{AsyncReadExt, AsyncWriteExt, duplex};
     use tokio_rustls::{TlsAcceptor, TlsConnector};
     use vestibule_manifest::Manifest;
@@ -143,13 +209,13 @@ mod tests {
             let text =
                 format!("{{version: v1, name: a, ingress: [{{listen_port: 1, tls: {tls}}}]}}");
             let manifest = Manifest::parse(&text, "test").unwrap();
-            Self::new(1, manifest.ingress()[0].key().unwrap().clone())
+            Self::new(1, manifest.ingress()[0].key().unwrap().clone()).unwrap()
         }
     }
 
     async fn shake_hands(client: &TlsConnector, slot: &KeySlot) -> HandshakeKind {
         let (near, far) = duplex(1 << 16);
-        let server = TlsAcceptor::from(slot.attested().unwrap().1);
+        let server = TlsAcceptor::from(slot.attested().unwrap().http.clone());
         let serve = async {
             let mut session = server.accept(far).await.unwrap();
             session.shutdown().await.unwrap();

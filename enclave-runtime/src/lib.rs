@@ -12,8 +12,10 @@
 //!
 //! The runtime takes connections from `vestibule-proxy`'s links and from raw VSOCK, ends TLS with
 //! a key that it has just made, and speaks HTTP/1.1 and HTTP/2, upgrades included. It answers
-//! `GET /attestation?nonce=HEX` itself, with a document that binds the nonce and that key. Every
-//! other request goes to the service, with a [`Client`] among its extensions.
+//! `GET /attestation?nonce=HEX` itself, with a document that binds the nonce and that key, and
+//! attests the streams of Vestibule's own clients below HTTP. Every other request goes to the
+//! service, with a [`Client`] among its extensions. A port with `protocol: tcp` has
+//! [a handler of its own](Builder::tcp).
 //!
 //! # Features
 //!
@@ -23,6 +25,7 @@
 //! | Feature | Adds |
 //! |---|---|
 //! | `axum` | axum's `ConnectInfo`, in each request |
+//! | `tonic` | tonic's `remote_addr()`, in each request |
 //! | `kms` | The `kms` module, for the manifest's `kms` and `kms_proxy` blocks |
 //! | `sync` | `SharedState`, for the `sync` block |
 //! | `acme` | Public certificates, for the `acme` block; implies `sync` |
@@ -80,7 +83,7 @@ pub use self::limits::Limits;
 pub use self::logs::log_writer;
 pub use self::platform::prepare;
 pub use self::readiness::Readiness;
-pub use self::server::{Client, Entrance, Server};
+pub use self::server::{Client, ClientCertificate, Entrance, Server, Stream};
 pub use self::start::Runtime;
 
 /// Starts describing a runtime. By default it serves attested TLS on port 8443 of a real enclave.

@@ -1,7 +1,7 @@
 //! Starting a runtime: first its sockets, then the NSM, the extensions and the keys, then the
 //! links, and last the app.
 
-use std::fmt;
+use std::{fmt, io};
 
 use vestibule_attest::nsm::Nsm;
 use vestibule_attest::server::Endpoint;
@@ -10,8 +10,8 @@ use vestibule_transport::Workers;
 use crate::config::Config;
 use crate::ext::{self, Extensions, Handle};
 use crate::platform::{Identity, measure};
-use crate::server::{Health, Listeners, Ports, Starting, State};
-use crate::{App, Egress, Error, Server, logs};
+use crate::server::{Health, Listeners, Ports, Starting, State, TcpHandlers};
+use crate::{App, Egress, Error, Server, Stream, logs};
 
 /// A runtime that has booted and has yet to be given its app.
 /// [`Builder::boot`](crate::Builder::boot) makes one.
@@ -22,10 +22,11 @@ pub struct Runtime<A> {
     server: Starting<A>,
     egress: Egress,
     extensions: Extensions,
+    handlers: TcpHandlers,
 }
 
 impl<A: App> Runtime<A> {
-    pub(crate) fn new(config: &Config) -> Result<Self, Error> {
+    pub(crate) fn new(config: &Config, handlers: TcpHandlers) -> Result<Self, Error> {
         let Config { manifest, platform, .. } = config;
         ext::check_features(manifest)?;
         let ports = Ports::plan(config)?;
@@ -61,7 +62,7 @@ impl<A: App> Runtime<A> {
         }
         let workers = threads.handles().len();
         let state = State::new(config, ports, endpoint, egress.clone(), health, hooks, workers);
-        Ok(Self { server: Starting::new(state, threads, listeners)?, egress, extensions })
+        Ok(Self { server: Starting::new(state, threads, listeners)?, egress, extensions, handlers })
     }
 
     /// The connector for connections out of the enclave.
@@ -81,6 +82,16 @@ impl<A: App> Runtime<A> {
         self.extensions.get().cloned()
     }
 
+    /// As [`Builder::tcp`](crate::Builder::tcp), for a handler that needs the booted runtime.
+    pub fn tcp<F: Future<Output = io::Result<()>> + Send + 'static>(
+        mut self,
+        port: u16,
+        handler: impl Fn(Stream) -> F + Send + Sync + 'static,
+    ) -> Self {
+        self.handlers.insert(port, handler);
+        self
+    }
+
     /// Serves `app` until SIGTERM, SIGINT or the parent's request, and then drains.
     pub async fn serve(self, app: A) -> Result<(), Error> {
         self.start(app)?.run().await
@@ -88,7 +99,7 @@ impl<A: App> Runtime<A> {
 
     /// Starts serving `app` in the background.
     pub fn start(self, app: A) -> Result<Server, Error> {
-        self.server.serve(app)
+        self.server.serve(app, self.handlers)
     }
 }
 

@@ -12,6 +12,8 @@ pub struct Ingress {
     pub listen_port: u16,
     /// What the entry says of TLS, if anything.
     pub tls: Option<Tls>,
+    /// What attested TLS carries on this port.
+    pub protocol: Protocol,
     /// Whether the enclave is kept from learning its clients' addresses.
     pub hide_client_address: bool,
     /// Where a supervised program takes this port's clients: `tcp:127.0.0.1:PORT` or `unix:PATH`.
@@ -24,6 +26,11 @@ impl Ingress {
         self.key()?.keyless.as_ref()
     }
 
+    /// The authorities, in PEM, of which a client must have a certificate.
+    pub fn client_ca(&self) -> Option<&str> {
+        self.key()?.client_ca.as_deref()
+    }
+
     /// The key that the entry asks the enclave to make.
     pub fn key(&self) -> Option<&KeySpec> {
         match &self.tls {
@@ -31,6 +38,19 @@ impl Ingress {
             _ => None,
         }
     }
+}
+
+/// What attested TLS carries on a port.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Protocol {
+    /// HTTP/1.1 and HTTP/2.
+    #[default]
+    #[serde(alias = "HTTP")]
+    Http,
+    /// Any bytes, for clients that open an attested stream.
+    #[serde(alias = "TCP")]
+    Tcp,
 }
 
 /// Where an ingress's TLS key comes from.
@@ -61,12 +81,20 @@ pub struct KeySpec {
     pub key_type: KeyType,
     /// Set if the key is for keyless TLS.
     pub keyless: Option<Keyless>,
+    /// The authorities, in PEM, of which a client must have a certificate.
+    pub client_ca: Option<String>,
 }
 
 impl KeySpec {
     /// An ECDSA key that certifies itself, for sessions that end in the enclave.
     pub fn self_signed(names: Vec<String>) -> Self {
-        Self { names, issuer: Issuer::Itself, key_type: KeyType::Ecdsa, keyless: None }
+        Self {
+            names,
+            issuer: Issuer::Itself,
+            key_type: KeyType::Ecdsa,
+            keyless: None,
+            client_ca: None,
+        }
     }
 
     /// Whether its certificate is for the host `name`, which must be in lower case.

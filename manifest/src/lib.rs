@@ -42,7 +42,7 @@ pub mod yaml;
 pub use blocks::{Acme, KeySync, Nitriding, Role, Upgrades};
 pub use egress::{Decision, Destination, Egress, InvalidDestination, InvalidRule, Rule};
 pub use error::Error;
-pub use ingress::{Ingress, Issuer, KeySpec, KeyType, Keyless, Tls};
+pub use ingress::{Ingress, Issuer, KeySpec, KeyType, Keyless, Protocol, Tls};
 pub use kms::{InvalidKeyArn, KeyArn, Kms};
 pub use manifest::Manifest;
 

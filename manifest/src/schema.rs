@@ -9,7 +9,7 @@ use serde::de::value::MapAccessDeserializer;
 use serde::de::{self, Deserializer, IgnoredAny, MapAccess, Visitor};
 use serde_saphyr::Spanned;
 
-use crate::KeyType;
+use crate::{KeyType, Protocol};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -41,6 +41,7 @@ pub(crate) struct Document {
 pub(crate) struct Ingress {
     pub(crate) listen_port: Spanned<u16>,
     pub(crate) tls: Option<Spanned<TlsSetting>>,
+    pub(crate) protocol: Option<Spanned<Protocol>>,
     pub(crate) hide_client_address: Option<bool>,
     pub(crate) forward_to: Option<Spanned<String>>,
 }
@@ -92,6 +93,7 @@ pub(crate) struct Tls {
     pub(crate) cert_file: Option<PathBuf>,
     pub(crate) acme: Option<Spanned<Vec<Spanned<String>>>>,
     pub(crate) key_type: Option<KeyType>,
+    pub(crate) client_ca: Option<Spanned<String>>,
     pub(crate) session_keys: Option<SessionKeys>,
     pub(crate) backend: Option<Spanned<String>>,
     pub(crate) alpn: Option<Vec<Spanned<String>>>,

@@ -15,7 +15,7 @@ use crate::format::protocol::{
 use crate::format::{binding, encoding};
 use crate::{Nonce, Proof, Refusal, TlsBinding, VerifiedDocument, Verifier};
 
-/// What a handshake showed of the server. Only [`danger::handshake`](super::danger::handshake)
+/// What a handshake showed of the server. Only a [handshake of ours](super::danger::handshake)
 /// makes one, so its key is known to have signed that handshake.
 #[derive(Clone, Debug)]
 pub struct Peer {
@@ -62,6 +62,11 @@ impl Peer {
             certificate: Arc::new(certificate.clone().into_owned()),
             binding: TlsBinding::new(&key, Some(exporter)),
         })
+    }
+
+    /// The key and the session that a document has to cover.
+    pub fn binding(&self) -> TlsBinding {
+        self.binding
     }
 
     /// Asks this peer to vouch for its connection.

@@ -6,6 +6,7 @@ use hyper::client::conn::http1::{self, Parts, SendRequest};
 use hyper_util::rt::TokioIo;
 use tokio::task::JoinHandle;
 
+use super::destination::Destination;
 use super::{Challenge, Error, Mode, Peer, Reply, tls};
 use crate::Nonce;
 use crate::format::encoding;
@@ -39,10 +40,17 @@ pub struct Challenger {
 }
 
 impl Challenger {
+    /// The connection may change hands after an exchange, which HTTP/2's state would not survive.
+    pub(super) const ALPN: &[&[u8]] = &[b"http/1.1"];
+
     /// Connects to the host and port of an `https` URI.
     pub async fn connect(uri: &Uri) -> Result<Self, Error> {
-        let (stream, peer) = tls::connect(uri).await?;
-        let host = uri.authority().map_or("", |authority| authority.as_str());
+        let destination = Destination::of(uri)?;
+        let (stream, peer) = tls::connect(&tls::ANONYMOUS, &destination, Self::ALPN).await?;
+        Self::over(stream, peer, &destination.authority).await
+    }
+
+    pub(super) async fn over(stream: tls::Stream, peer: Peer, host: &str) -> Result<Self, Error> {
         let (sender, connection) =
             http1::handshake(TokioIo::new(stream)).await.map_err(Error::exchange)?;
         Ok(Self {
@@ -73,12 +81,12 @@ impl Challenger {
         Ok(challenge.answered(head.headers.remove(Challenge::PROOF_HEADER), body))
     }
 
-    pub(super) async fn into_stream(self) -> Result<TokioIo<tls::Stream>, Error> {
+    pub(super) async fn into_stream(self) -> Result<tls::Stream, Error> {
         drop(self.sender);
         let parts = self.driver.await.map_err(Error::exchange)?.map_err(Error::exchange)?;
         if !parts.read_buf.is_empty() {
             return Err(Error::exchange("the server sent more than its reply"));
         }
-        Ok(parts.io)
+        Ok(parts.io.into_inner())
     }
 }

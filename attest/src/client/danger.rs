@@ -1,7 +1,7 @@
 //! TLS to a server whose identity is not known yet, for clients with their own transport or HTTP.
 //!
 //! A handshake here proves only that the peer holds the key in its certificate. Whose key that is,
-//! a document says afterwards. Until it has, send nothing but challenges.
+//! a document says afterwards. Until it has, send nothing but challenges, or a stream's request.
 //!
 //! ```no_run
 //! use vestibule_attest::client::{Mode, danger};
@@ -20,23 +20,13 @@
 //! # Ok(()) }
 //! ```
 
-use std::io;
-use std::sync::{Arc, LazyLock};
-
-use rustls::client::Resumption;
-use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::crypto::{self, WebPkiSupportedAlgorithms};
-use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
-use rustls::{ClientConfig, DigitallySignedStruct, SignatureScheme, SupportedProtocolVersion};
-use tokio::io::{AsyncRead, AsyncWrite};
-use tokio_rustls::TlsConnector;
+use rustls::ClientConfig;
+use rustls::pki_types::ServerName;
+use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio_rustls::client::TlsStream;
 
-use super::{Error, Peer};
-
-/// Only TLS 1.3 has an exporter value that is sure to be one session's alone.
-static ATTESTABLE: LazyLock<TlsConnector> =
-    LazyLock::new(|| Arc::new(signature_only_config(&[&rustls::version::TLS13])).into());
+use super::{Error, Peer, tls};
+use crate::stream::{Answer, Handshake, Step};
 
 /// Makes a full TLS 1.3 handshake over `stream`, and offers `protocol` by ALPN.
 ///
@@ -47,67 +37,45 @@ pub async fn handshake<S: AsyncRead + AsyncWrite + Unpin>(
     name: ServerName<'static>,
     protocol: &[u8],
 ) -> Result<(TlsStream<S>, Peer), Error> {
-    let handshake = ATTESTABLE.with_alpn(vec![protocol.to_vec()]).connect(name, stream);
-    let stream = handshake.await.map_err(Error::Tls)?;
-    let peer = Peer::of(stream.get_ref().1).map_err(|error| Error::Tls(io::Error::other(error)))?;
-    Ok((stream, peer))
+    handshake_offering(stream, name, &[protocol]).await
+}
+
+/// As [`handshake`], with several names, such as an [offer's](crate::stream::Offer::alpn).
+pub async fn handshake_offering<S: AsyncRead + AsyncWrite + Unpin>(
+    stream: S,
+    name: ServerName<'static>,
+    protocols: &[&[u8]],
+) -> Result<(TlsStream<S>, Peer), Error> {
+    tls::handshake(&tls::ANONYMOUS, stream, name, protocols).await
+}
+
+/// Sends an attested stream's request, and reads its answer and no byte more.
+///
+/// The peer is unauthenticated until that answer has been [verified](Answer::verify).
+pub async fn exchange<S: AsyncRead + AsyncWrite + Unpin>(
+    stream: &mut TlsStream<S>,
+    mut handshake: Handshake,
+) -> Result<Answer, Error> {
+    let send = async {
+        stream.write_all(&handshake.request()).await?;
+        stream.flush().await
+    };
+    // If the server has refused our certificate and left, its alert is the better explanation.
+    let _ = send.await;
+    loop {
+        let input = stream.fill_buf().await.map_err(Error::from_session)?;
+        let (used, step) = handshake.receive(input)?;
+        stream.consume(used);
+        match step {
+            Step::Wait(next) => handshake = next,
+            Step::Answered(answer) => return Ok(answer),
+        }
+    }
 }
 
 /// Settings for TLS 1.2 or 1.3 to whoever answers, as with `curl --insecure`.
 ///
 /// Their connections have no [`Peer`], and so cannot be attested.
 pub fn trust_anyone() -> ClientConfig {
-    signature_only_config(rustls::DEFAULT_VERSIONS)
-}
-
-fn signature_only_config(versions: &[&'static SupportedProtocolVersion]) -> ClientConfig {
-    let provider = crypto::aws_lc_rs::default_provider();
-    let verifier = SignatureOnlyVerifier(provider.signature_verification_algorithms);
-    let mut config = ClientConfig::builder_with_provider(Arc::new(provider))
-        .with_protocol_versions(versions)
-        .expect("aws-lc-rs supports TLS 1.2 and 1.3")
-        .dangerous()
-        .with_custom_certificate_verifier(Arc::new(verifier))
-        .with_no_client_auth();
-    // A resumed session shows a remembered certificate, with no new proof that the peer has its key.
-    config.resumption = Resumption::disabled();
-    config
-}
-
-#[derive(Debug)]
-struct SignatureOnlyVerifier(WebPkiSupportedAlgorithms);
-
-impl ServerCertVerifier for SignatureOnlyVerifier {
-    fn verify_server_cert(
-        &self,
-        _: &CertificateDer<'_>,
-        _: &[CertificateDer<'_>],
-        _: &ServerName<'_>,
-        _: &[u8],
-        _: UnixTime,
-    ) -> Result<ServerCertVerified, rustls::Error> {
-        Ok(ServerCertVerified::assertion())
-    }
-
-    fn verify_tls12_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        crypto::verify_tls12_signature(message, certificate, signature, &self.0)
-    }
-
-    fn verify_tls13_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        crypto::verify_tls13_signature(message, certificate, signature, &self.0)
-    }
-
-    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.0.supported_schemes()
-    }
+    tls::anonymous(rustls::DEFAULT_VERSIONS)
 }

@@ -15,6 +15,7 @@ const LEAF_DOMAIN: u8 = 0;
 const NODE_DOMAIN: u8 = 1;
 /// Enough for any tree whose size fits 32 bits.
 const MAX_PATH_LEN: usize = 32;
+pub(crate) const MAX_PROOF_LEN: usize = 4 + 32 * MAX_PATH_LEN;
 
 /// Shows that one request is a leaf of a batch.
 ///
@@ -29,12 +30,16 @@ pub struct Proof {
 impl Proof {
     /// Reads the value of the `Vestibule-Proof` header.
     pub fn parse(header: &[u8]) -> Result<Self, Malformed> {
-        const MAX_HEADER_LEN: usize = (4 + 32 * MAX_PATH_LEN).div_ceil(3) * 4;
-        let malformed = |problem| Malformed::new("proof", problem);
+        const MAX_HEADER_LEN: usize = MAX_PROOF_LEN.div_ceil(3) * 4;
         if header.len() > MAX_HEADER_LEN {
             return Err(malformed("it is longer than any tree needs"));
         }
-        let bytes = BASE64_STANDARD.decode(header).map_err(|_| malformed("it is not base64"))?;
+        Self::from_bytes(
+            &BASE64_STANDARD.decode(header).map_err(|_| malformed("it is not base64"))?,
+        )
+    }
+
+    pub(crate) fn from_bytes(bytes: &[u8]) -> Result<Self, Malformed> {
         match bytes.split_first_chunk().map(|(index, path)| (index, path.as_chunks())) {
             Some((index, (path, []))) => Ok(Self {
                 index: u32::from_be_bytes(*index),
@@ -42,6 +47,13 @@ impl Proof {
             }),
             _ => Err(malformed("it is not an index followed by whole hashes")),
         }
+    }
+
+    pub(crate) fn to_bytes(&self) -> Vec<u8> {
+        let mut bytes = Vec::with_capacity(4 + 32 * self.path.len());
+        bytes.extend_from_slice(&self.index.to_be_bytes());
+        self.path.iter().for_each(|hash| bytes.extend_from_slice(&hash.0));
+        bytes
     }
 
     /// The leaf's position, from zero.
@@ -72,11 +84,12 @@ impl Proof {
 
 impl fmt::Display for Proof {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut bytes = Vec::with_capacity(4 + 32 * self.path.len());
-        bytes.extend_from_slice(&self.index.to_be_bytes());
-        self.path.iter().for_each(|hash| bytes.extend_from_slice(&hash.0));
-        f.write_str(&BASE64_STANDARD.encode(bytes))
+        f.write_str(&BASE64_STANDARD.encode(self.to_bytes()))
     }
+}
+
+fn malformed(problem: &str) -> Malformed {
+    Malformed::new("proof", problem)
 }
 
 /// The hash of one request's leaf. Fields have fixed widths, so no two requests share bytes.

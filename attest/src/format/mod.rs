@@ -13,4 +13,5 @@ pub(crate) mod nonce;
 #[cfg(any(feature = "client", feature = "server"))]
 pub(crate) mod protocol;
 pub(crate) mod statement;
+pub(crate) mod stream;
 pub(crate) mod timestamp;

@@ -1,4 +1,4 @@
-//! The enclave's `/attestation` endpoint.
+//! The enclave's `/attestation` endpoint, and its side of [attested streams](crate::stream).
 //!
 //! An outside caller chooses the nonce and nothing else. What a document says about the connection
 //! comes from its [`Session`], which only a key made in this process can fill.
@@ -24,6 +24,7 @@ mod key;
 mod nitriding;
 mod query;
 mod signer;
+mod stream;
 mod tls;
 
 use std::sync::Arc;

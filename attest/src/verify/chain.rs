@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use crate::format::certificate::Certificate;
-use crate::{CertificateFault, CertificateSummary, Refusal, Sha256, Timestamp};
+use crate::{CertificateFault, CertificateSummary, Refusal, Timestamp};
 
 /// A chain that meets every rule that does not depend on the time.
 #[derive(Debug)]
@@ -16,14 +16,9 @@ pub(crate) struct Chain {
 }
 
 impl Chain {
-    /// `chain` runs from the root to the leaf.
-    pub(crate) fn verify(chain: &[Vec<u8>], trusted_root: Sha256) -> Result<Self, Refusal> {
-        // The hash vouches for the root, so its signature on itself would add nothing.
-        let root = Sha256::of(chain.first().map_or(&[], Vec::as_slice));
-        if root != trusted_root {
-            return Err(Refusal::Root { expected: trusted_root, actual: root });
-        }
-
+    /// `chain` runs from the root to the leaf. The caller must know the root by its hash, so its
+    /// signature on itself would add nothing.
+    pub(crate) fn verify(chain: &[Vec<u8>]) -> Result<Self, Refusal> {
         // Going down from the root, a forged chain costs one failed signature check.
         let mut certificates = Vec::new();
         let mut leaf_key = Vec::new();

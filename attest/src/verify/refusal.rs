@@ -144,6 +144,15 @@ pub enum Refusal {
         /// The signed root.
         root: Sha256,
     },
+
+    /// The connection has landed on another of the enclave's ports, which the parent chooses.
+    #[error("the connection has landed on ingress {actual}, and the client asked for {wanted}")]
+    Ingress {
+        /// The ingress that the client named, or else the port that it dialled.
+        wanted: u16,
+        /// The `listen_port` that answered.
+        actual: u16,
+    },
 }
 
 impl Refusal {
@@ -162,6 +171,7 @@ impl Refusal {
             Self::Purpose { .. } => "purpose",
             Self::Unbound | Self::Binding { .. } => "binding",
             Self::Proof { .. } => "proof",
+            Self::Ingress { .. } => "ingress",
         }
     }
 }

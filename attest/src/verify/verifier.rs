@@ -21,14 +21,15 @@ const CACHED_CHAINS: usize = 128;
 /// A batch's replies arrive together, so only the last few matter.
 const CACHED_BATCHES: usize = 64;
 
-/// Checks documents against a [`Policy`].
+/// Checks documents against a [`Policy`], or against [any of several](Self::any_of).
 ///
 /// Keep one and share it between threads. It caches the certificate chains and batch documents
 /// whose signatures it has checked, which saves work and never changes an answer: dates, PCRs,
 /// nonces and proofs are checked on every call.
 #[derive(Debug)]
 pub struct Verifier {
-    policy: Policy,
+    /// There is at least one.
+    policies: Vec<Policy>,
     chains: Cache<Vec<Vec<u8>>, Chain>,
     batches: Cache<Vec<u8>, Signed>,
     chains_checked: AtomicU64,
@@ -48,8 +49,21 @@ pub struct Work {
 impl Verifier {
     /// Makes a verifier with an empty cache.
     pub fn new(policy: Policy) -> Self {
+        Self::any_of(policy, [])
+    }
+
+    /// Makes a verifier that accepts what any one of the policies does, as in a rollout. Each
+    /// keeps its own root and settings, so one policy's root never vouches for another's PCRs.
+    ///
+    /// ```no_run
+    /// use vestibule_attest::{Policy, Verifier};
+    ///
+    /// let verifier = Verifier::any_of(Policy::from_file("v7.yaml")?, [Policy::from_file("v8.yaml")?]);
+    /// # Ok::<(), vestibule_attest::PolicyFileError>(())
+    /// ```
+    pub fn any_of(first: Policy, others: impl IntoIterator<Item = Policy>) -> Self {
         Self {
-            policy,
+            policies: [first].into_iter().chain(others).collect(),
             chains: Cache::new(CACHED_CHAINS),
             batches: Cache::new(CACHED_BATCHES),
             chains_checked: AtomicU64::new(0),
@@ -80,7 +94,7 @@ impl Verifier {
         nonce: Option<&[u8]>,
     ) -> Result<VerifiedDocument, Refusal> {
         let signed = Arc::new(self.check_signatures(document)?);
-        self.policy.check_pcrs(&signed.document)?;
+        self.any_policy(&signed, |policy| policy.check_pcrs(&signed.document))?;
         if let Some(nonce) = nonce {
             check_nonce(&signed.document, nonce)?;
         }
@@ -161,17 +175,18 @@ impl Verifier {
     }
 
     /// What [`verify_link`](Self::verify_link) answers on each of `verifiers`, in their order.
-    /// Those that trust the same root share one check of the signatures.
+    /// Those that trust the same roots share one check of the signatures.
     pub fn verify_link_with_each<'a>(
         verifiers: impl IntoIterator<Item = &'a Self>,
         document: &[u8],
         nonce: &Nonce,
         now: SystemTime,
     ) -> impl Iterator<Item = Result<VerifiedDocument, Refusal>> {
-        let mut by_root = HashMap::new();
+        let mut by_roots = HashMap::new();
         verifiers.into_iter().map(move |verifier| {
             let check = || verifier.check_signatures(document).map(Arc::new);
-            let signed = by_root.entry(verifier.policy.root).or_insert_with(check).clone()?;
+            let signed =
+                by_roots.entry(Vec::from_iter(verifier.roots())).or_insert_with(check).clone()?;
             verifier.check_link(signed, nonce, now)
         })
     }
@@ -189,6 +204,12 @@ impl Verifier {
             Some(Purpose::Sync(terms)) => Ok((verified, terms)),
             other => Err(wrong_purpose(SYNC, other)),
         }
+    }
+
+    /// Checks that this verifier accepts the root and PCRs of a document that another has verified,
+    /// as when policies change under open connections. Its age plays no part.
+    pub fn recheck(&self, verified: &VerifiedDocument) -> Result<(), Refusal> {
+        self.any_policy(&verified.signed, |policy| policy.check_pcrs(verified.document()))
     }
 
     /// The signatures checked so far.
@@ -226,20 +247,45 @@ impl Verifier {
     }
 
     fn check_live(&self, signed: &Signed, now: SystemTime) -> Result<(), Refusal> {
-        // Freshness goes first, so that a wrong clock is not reported as an expired certificate.
-        self.policy.check_fresh(signed.document.timestamp(), now.into())?;
-        signed.chain.check_valid_at(now.into(), self.policy.clock_skew)?;
-        self.policy.check_pcrs(&signed.document)
+        self.any_policy(signed, |policy| {
+            // Freshness goes first, so that a wrong clock is not reported as an expired certificate.
+            policy.check_fresh(signed.document.timestamp(), now.into())?;
+            signed.chain.check_valid_at(now.into(), policy.clock_skew)?;
+            policy.check_pcrs(&signed.document)
+        })
     }
 
-    /// Of the policy, only the root may matter here: verifiers with one root share the result.
+    /// Passes if `check` does for a policy with the document's root. If none does, the refusal is
+    /// that of the policy whose PCRs are nearest.
+    fn any_policy(
+        &self,
+        signed: &Signed,
+        check: impl Fn(&Policy) -> Result<(), Refusal>,
+    ) -> Result<(), Refusal> {
+        let same_root = self.policies.iter().filter(|policy| policy.root == signed.root);
+        let outcomes = same_root.map(|policy| (check(policy), policy));
+        let best = outcomes.min_by_key(|(outcome, policy)| {
+            outcome.is_err().then(|| policy.mismatches(&signed.document))
+        });
+        let other_root = Refusal::Root { expected: self.policies[0].root, actual: signed.root };
+        best.map_or(Err(other_root), |(outcome, _)| outcome)
+    }
+
+    fn roots(&self) -> impl Iterator<Item = Sha256> {
+        self.policies.iter().map(|policy| policy.root)
+    }
+
+    /// Of the policies, only the roots may matter here: verifiers with the same share the result.
     fn check_signatures(&self, bytes: &[u8]) -> Result<Signed, Refusal> {
         let envelope = Envelope::parse(bytes)?;
         let document = Document::from_payload(envelope.payload)?;
-        let root = self.policy.root;
+        let root = Sha256::of(document.chain().first().map_or(&[], Vec::as_slice));
+        if !self.roots().any(|trusted| trusted == root) {
+            return Err(Refusal::Root { expected: self.policies[0].root, actual: root });
+        }
         let chain = self.chains.get_or_check(document.chain(), || {
             self.chains_checked.fetch_add(1, Ordering::Relaxed);
-            Chain::verify(document.chain(), root)
+            Chain::verify(document.chain())
         })?;
         self.documents_checked.fetch_add(1, Ordering::Relaxed);
         if !envelope.is_signed_by(chain.leaf_key()) {
@@ -247,6 +293,12 @@ impl Verifier {
         }
         chain.check_valid_at(document.timestamp(), Duration::ZERO)?;
         Ok(Signed { document, chain, root })
+    }
+}
+
+impl From<Policy> for Verifier {
+    fn from(policy: Policy) -> Self {
+        Self::new(policy)
     }
 }
 

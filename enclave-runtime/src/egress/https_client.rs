@@ -12,8 +12,7 @@ use http_body_util::{BodyExt, Full, Limited};
 use hyper_util::client::legacy::Client;
 use hyper_util::client::legacy::connect::{Connected, Connection};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, ServerName};
+use rustls::pki_types::ServerName;
 use rustls::{CertificateError, ClientConfig, RootCertStore};
 use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
@@ -48,18 +47,6 @@ impl HttpsError {
     /// Whether the server's certificate leads to none of the roots.
     pub(crate) fn is_untrusted(&self) -> bool {
         root_cause(&*self.cause).is::<Untrusted>()
-    }
-}
-
-/// The certificates in `pem`, which the manifest gives under `key`.
-pub(crate) fn roots_from(pem: &str, key: &'static str) -> Result<RootCertStore, Error> {
-    let mut roots = RootCertStore::empty();
-    let added = CertificateDer::pem_slice_iter(pem.as_bytes())
-        .try_for_each(|root| -> Result<_, BoxError> { Ok(roots.add(root?)?) });
-    match added {
-        Ok(()) if roots.is_empty() => Err(Error::Roots { key, cause: "there are none".into() }),
-        Ok(()) => Ok(roots),
-        Err(cause) => Err(Error::Roots { key, cause }),
     }
 }
 

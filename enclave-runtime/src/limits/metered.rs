@@ -64,17 +64,26 @@ pub(crate) struct Metered<T: ClientSocket> {
 
 impl<T: ClientSocket> Drop for Metered<T> {
     fn drop(&mut self) {
-        let app_is_done = self.drop_ends_upgrade
-            && self.tracker.is_upgraded()
-            && self.tracker.shutdown() != Some(Shutdown::Abort)
-            && !std::thread::panicking();
-        self.io.prepare_drop(self.is_shut_down || app_is_done);
+        self.io.prepare_drop(self.is_shut_down || self.is_ended_by_drop());
     }
 }
 
 impl<T: ClientSocket> Metered<T> {
     pub(crate) fn new(io: T, tracker: Arc<Tracker>, drop_ends_upgrade: bool) -> Self {
         Self { io, tracker, read_gate: Gate::default(), is_shut_down: false, drop_ends_upgrade }
+    }
+
+    pub(crate) fn tracker(&self) -> &Tracker {
+        &self.tracker
+    }
+
+    /// Whether dropping it now is the app's way to end the connection cleanly.
+    pub(crate) fn is_ended_by_drop(&self) -> bool {
+        self.drop_ends_upgrade
+            && !self.is_shut_down
+            && self.tracker.is_upgraded()
+            && self.tracker.shutdown() != Some(Shutdown::Abort)
+            && !std::thread::panicking()
     }
 
     /// After an upgrade no task of ours is left to end the connection, so the app's reads and writes fail.

@@ -111,7 +111,7 @@ impl Tracker {
         self.closing.load(Relaxed)
     }
 
-    /// Its ALPN or its first bytes say so, before any request does.
+    /// Its first bytes say so, before any request does.
     pub(crate) fn mark_http2(&self) {
         self.http2.store(true, Relaxed);
     }
@@ -120,17 +120,17 @@ impl Tracker {
         self.http2.load(Relaxed)
     }
 
-    /// HTTP is over. If the socket lives on, the app has it.
+    /// HTTP is over, or the port has none. If the socket lives on, the app has it.
     pub(crate) fn mark_upgraded(&self) {
         self.upgraded.store(true, Relaxed);
     }
 
-    pub(super) fn is_upgraded(&self) -> bool {
+    pub(crate) fn is_upgraded(&self) -> bool {
         self.upgraded.load(Relaxed)
     }
 
     /// Tells the connection to end, and says whether it had yet to be told so.
-    pub(super) fn shut_down(&self, how: Shutdown) -> bool {
+    pub(crate) fn shut_down(&self, how: Shutdown) -> bool {
         let is_new = self.shutdown.fetch_max(how as u8, Release) < how as u8;
         if is_new {
             self.reader.wake();

@@ -1,4 +1,4 @@
-//! One client's connection: TLS, then HTTP, until it ends or is told to.
+//! One client's connection: TLS, its attestation, and then HTTP or bytes, until it ends or is told to.
 
 use std::future::poll_fn;
 use std::net::SocketAddr;
@@ -10,18 +10,23 @@ use std::task::Poll;
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use hyper_util::server::conn::auto;
 use vestibule_attest::server::Session;
+use vestibule_attest::stream::{self, ALPN, Ingress};
+use vestibule_manifest::Protocol;
 use vestibule_transport::link::{self, Budget, StreamWatch};
 use vestibule_transport::relay::Relay;
 use vestibule_transport::{Socket, lock, proxy_protocol};
 
-use super::client::Client;
+use super::client::{Client, Peer};
 use super::passthrough::{Passthrough, Relayed};
 use super::ports::Service;
+use super::session::TlsSession;
 use super::state::{State, WorkerMetrics};
+use super::stream::Stream;
 use super::{request, tls};
 use crate::App;
 use crate::boxed::{BoxError, Io};
-use crate::limits::{ABORTED, Metered, Shutdown, Tracker};
+use crate::keys::KeySlot;
+use crate::limits::{ABORTED, ClientSocket, Metered, Shutdown, Tracker};
 
 /// hyper accepts no smaller limit.
 const SMALLEST_HEADER_SIZE: u32 = 8 * 1024;
@@ -129,26 +134,76 @@ impl<A: App> Worker<A> {
         let io = Metered::new(io, tracker.clone(), !self.state.is_supervisor);
         let client = Client { address, port, tls: slot.is_some() };
         let Some(slot) = slot else {
-            return self.serve_http(io, &tracker, client, Session::plain()).await;
+            return self.serve_http(io, &tracker, Peer::anonymous(client), Session::plain()).await;
         };
+        let protocol = ingress.map(|ingress| ingress.protocol).unwrap_or_default();
         // Boxed, or every plain connection's future would be as large as a TLS session.
         Box::pin(async {
             let aborted = poll_fn(|cx| match tracker.watch_shutdown(cx.waker()) {
                 Some(Shutdown::Abort) => Poll::Ready(()),
                 _ => Poll::Pending,
             });
-            let accepted = tokio::select! {
+            let open = self.open(io, slot, protocol, client);
+            let opened = tokio::select! {
                 biased;
-                accepted = self.state.limiter.handshake(tls::accept(io, slot, &self.state)) => accepted??,
+                opened = self.state.limiter.handshake(open) => opened??,
                 () = aborted => return Err(ABORTED.into()),
             };
-            let Some((io, session)) = accepted else { return Ok(()) };
-            if io.get_ref().1.alpn_protocol() == Some(b"h2") {
-                tracker.mark_http2();
+            let Some((io, peer, session)) = opened else { return Ok(()) };
+            match protocol {
+                Protocol::Http => self.serve_http(io, &tracker, peer, session).await,
+                Protocol::Tcp => self.serve_tcp(io, &tracker, peer, slot.port).await,
             }
-            self.serve_http(io, &tracker, client, session).await
         })
         .await
+    }
+
+    /// Makes the TLS handshake, and attests the stream if the client asks. `None` means that the
+    /// client has had all that it will get.
+    async fn open<T: ClientSocket>(
+        &self,
+        io: Metered<T>,
+        slot: &KeySlot,
+        protocol: Protocol,
+        client: Client,
+    ) -> std::io::Result<Option<(TlsSession<T>, Peer, Session)>> {
+        let State { ports, endpoint, .. } = &*self.state;
+        let Some((mut io, session)) = tls::accept(io, slot, protocol, &self.state).await? else {
+            return Ok(None);
+        };
+        let connection = io.get_ref().1;
+        let peer = match slot.spec.client_ca {
+            Some(_) => Peer::with_certificate(client, connection.peer_certificates()),
+            None => Peer::anonymous(client),
+        };
+        if connection.alpn_protocol() == Some(ALPN) {
+            let name = connection.server_name().map(str::to_owned);
+            let is_wanted = |wanted| ports.is_selected(slot.port, wanted, name.as_deref());
+            let protocol = match protocol {
+                Protocol::Http => stream::Protocol::Http,
+                Protocol::Tcp => stream::Protocol::Tcp,
+            };
+            let ingress =
+                Ingress { port: slot.port, protocol, needs_certificate: peer.needs_certificate };
+            if !endpoint.accept_stream(&mut io, &session, ingress, is_wanted).await? {
+                return Ok(None);
+            }
+        }
+        Ok(Some((TlsSession::new(io), peer, session)))
+    }
+
+    async fn serve_tcp(
+        &self,
+        io: impl Io,
+        tracker: &Tracker,
+        peer: Peer,
+        port: u16,
+    ) -> Result<(), BoxError> {
+        let handlers = self.state.tcp_handlers.get().ok_or("the app has not started")?;
+        tracker.mark_upgraded();
+        // The dropped stream's clean end is a task that has yet to run, and this makes it fail.
+        let abort = |_: &_| _ = tracker.shut_down(Shutdown::Abort);
+        Ok(handlers.serve(port, Stream::new(io, peer)).await.inspect_err(abort)?)
     }
 
     /// A relay has time-outs of its own and holds no memory, so it needs a permit and no tracker.
@@ -164,13 +219,13 @@ impl<A: App> Worker<A> {
         &self,
         io: impl Io,
         tracker: &Arc<Tracker>,
-        client: Client,
+        peer: Peer,
         session: Session,
     ) -> Result<(), BoxError> {
         let app = lock(&self.app).clone().ok_or("the app has not started")?;
         let service = hyper::service::service_fn(move |request| {
             self.metrics().requests.fetch_add(1, Relaxed);
-            request::answer(request, &app, &self.state.hooks, &session, client, tracker)
+            request::answer(request, &app, &self.state.hooks, &session, &peer, tracker)
         });
         let mut connection =
             pin!(self.http.serve_connection_with_upgrades(TokioIo::new(io), service));

@@ -120,14 +120,14 @@ async fn serve_stream<A: App>(
         }
         _ => return Err("a parent opens one control stream, first, and then only ingress".into()),
     };
-    // A relay notices a cut by itself, after it has passed on what did arrive.
-    let is_relayed = worker.state.ports.is_passthrough(port);
+    // A relay or a handler of bytes notices a cut by itself, after it has read what did arrive.
+    let carries_bytes = worker.state.ports.carries_bytes(port);
     let mut watch = stream.watch();
     tokio::select! {
         biased;
         served = worker.serve(stream, tracker, Some(client), Some(port)) => served,
         // With half-close allowed, hyper would not notice until the app next wrote.
-        () = watch.aborted(), if !is_relayed => Err("the stream was cut".into()),
+        () = watch.aborted(), if !carries_bytes => Err("the stream was cut".into()),
     }
 }
 

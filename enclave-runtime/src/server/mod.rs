@@ -12,7 +12,9 @@ mod open_links;
 mod passthrough;
 mod ports;
 mod request;
+mod session;
 mod state;
+mod stream;
 mod tls;
 
 use std::fmt;
@@ -22,7 +24,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use vestibule_transport::link::Budget;
 use vestibule_transport::{Address, Serving, Workers, lock};
 
-pub use self::client::Client;
+pub use self::client::{Client, ClientCertificate};
 use self::connection::Worker;
 use self::health::Phase;
 pub(crate) use self::health::{Health, Hold, Reason};
@@ -33,6 +35,8 @@ pub(crate) use self::listeners::Listeners;
 pub use self::passthrough::program_address;
 pub(crate) use self::ports::Ports;
 pub(crate) use self::state::State;
+pub use self::stream::Stream;
+pub(crate) use self::stream::TcpHandlers;
 use crate::{App, Error};
 
 /// The windows of the parent's streams may grow into an eighth of the memory, up to this. It is used
@@ -80,8 +84,10 @@ impl<A: App> Starting<A> {
         Ok(Self { server, workers, clients: bound.clients })
     }
 
-    pub(crate) fn serve(self, app: A) -> Result<Server, Error> {
+    pub(crate) fn serve(self, app: A, handlers: TcpHandlers) -> Result<Server, Error> {
         let Self { mut server, workers, clients } = self;
+        handlers.check(server.state.ports.tcp())?;
+        server.state.tcp_handlers.get_or_init(|| handlers);
         workers.iter().for_each(|worker| *lock(&worker.app) = Some(app.clone()));
         for ClientListener { listener, port, has_proxy_header } in clients {
             let workers = workers.clone();

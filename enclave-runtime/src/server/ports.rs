@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use vestibule_manifest::{Ingress, KeySpec, Tls};
+use vestibule_manifest::{Ingress, KeySpec, Protocol, Tls};
 
 use super::passthrough::Passthrough;
 use crate::Error;
@@ -15,6 +15,7 @@ pub(crate) struct Ports(BTreeMap<u16, Port>);
 pub(super) struct Port {
     pub(super) service: Service,
     pub(super) hides_client_address: bool,
+    pub(super) protocol: Protocol,
     /// The key that the manifest asks for, and so the names that belong to this port.
     named: Option<KeySpec>,
 }
@@ -22,7 +23,8 @@ pub(super) struct Port {
 pub(super) enum Service {
     /// HTTP, for the app.
     Plain,
-    /// TLS with a key that the enclave made, and then HTTP. With keyless TLS, the key only signs.
+    /// TLS with a key that the enclave made, and then the port's protocol. With keyless TLS, the
+    /// key only signs.
     Tls(Arc<KeySlot>),
     /// Bytes, for a supervised program.
     Passthrough(Passthrough),
@@ -38,6 +40,7 @@ impl Ports {
             let port = Port {
                 service: service(ingress, config)?,
                 hides_client_address: ingress.hide_client_address,
+                protocol: ingress.protocol,
                 named: ingress.key().cloned(),
             };
             ports.insert(ingress.listen_port, port);
@@ -46,8 +49,12 @@ impl Ports {
             return Err(Error::UnknownPlainPort { port, known: ports.into_keys().collect() });
         }
         for port in config.manifest.public_ports() {
-            let service = Service::Extension(port);
-            ports.entry(port).or_insert(Port { service, hides_client_address: false, named: None });
+            ports.entry(port).or_insert(Port {
+                service: Service::Extension(port),
+                hides_client_address: false,
+                protocol: Protocol::default(),
+                named: None,
+            });
         }
         Ok(Self(ports))
     }
@@ -60,13 +67,32 @@ impl Ports {
         self.0.get(&port)
     }
 
-    pub(super) fn is_passthrough(&self, port: u16) -> bool {
-        self.get(port).is_some_and(|port| matches!(port.service, Service::Passthrough(_)))
+    /// The ports with `protocol: tcp`.
+    pub(super) fn tcp(&self) -> impl Iterator<Item = u16> + Clone {
+        self.0.iter().filter(|(_, port)| port.protocol == Protocol::Tcp).map(|(&number, _)| number)
+    }
+
+    pub(super) fn carries_bytes(&self, port: u16) -> bool {
+        self.get(port).is_some_and(|port| {
+            port.protocol == Protocol::Tcp || matches!(port.service, Service::Passthrough(_))
+        })
+    }
+
+    /// Whether a client that asks for the port `wanted`, under a TLS server name, can mean no
+    /// attested port but `port`, where the parent has sent it.
+    pub(super) fn is_selected(&self, port: u16, wanted: u16, name: Option<&str>) -> bool {
+        let mut others = (self.0.iter().filter(|&(&number, _)| number != port))
+            .filter_map(|(_, other)| other.key().filter(|slot| slot.spec.keyless.is_none()));
+        // A port's default name is not one that its clients have chosen it by.
+        let named = self.get(port).and_then(|port| port.named.as_ref());
+        let own_name =
+            name.map(without_root).filter(|name| named.is_some_and(|key| key.covers(name)));
+        wanted == port || others.all(|other| own_name.is_some_and(|name| !other.spec.covers(name)))
     }
 
     /// The port that a TLS server name belongs to, if the manifest gives it to one and not to `port`.
     pub(super) fn other_owner(&self, port: u16, name: &str) -> Option<u16> {
-        let name = name.strip_suffix('.').unwrap_or(name);
+        let name = without_root(name);
         if self.get(port)?.key()?.spec.covers(name) {
             return None;
         }
@@ -84,10 +110,15 @@ impl Port {
     }
 }
 
+fn without_root(name: &str) -> &str {
+    name.strip_suffix('.').unwrap_or(name)
+}
+
 fn service(ingress: &Ingress, config: &Config) -> Result<Service, Error> {
     let port = ingress.listen_port;
-    let tls = |spec| Ok(Service::Tls(Arc::new(KeySlot::new(port, spec))));
+    let tls = |spec| Ok(Service::Tls(Arc::new(KeySlot::new(port, spec)?)));
     match (&ingress.tls, config.plain.contains(&port), &config.supervised) {
+        (_, true, _) if ingress.protocol == Protocol::Tcp => Err(Error::NoTcpHandler(port)),
         (Some(Tls::Passthrough), _, None) | (None, true, None) => Ok(Service::Plain),
         (Some(_), true, _) => Err(Error::PlainWithTls(port)),
         (Some(Tls::Enclave(spec)), false, _) => tls(spec.clone()),
@@ -141,6 +172,25 @@ mod tests {
         assert_eq!(owners("x.b.test"), [Some(3), Some(3), None]);
         assert_eq!(owners("both.test"), [Some(2), None, None]);
         assert_eq!([owners("localhost"), owners("balancer.test")], [[None; 3]; 2]);
+    }
+
+    #[test]
+    fn among_attested_ports_only_its_number_or_a_name_of_its_own_selects_one() {
+        let ports = "[{listen_port: 1}, {listen_port: 2, tls: {self_signed: [a.test, both.test]}},
+                      {listen_port: 3, tls: {self_signed: ['*.b.test', both.test]}}]";
+        let ports = plan(&settings(ports)).unwrap();
+        let selected = |wanted, name| {
+            Vec::from_iter((1..=3).filter(|&port| ports.is_selected(port, wanted, name)))
+        };
+        assert_eq!(selected(443, Some("a.test.")), [2]);
+        assert_eq!(selected(443, Some("x.b.test")), [3]);
+        for name in [None, Some("both.test"), Some("localhost"), Some("balancer.test")] {
+            assert_eq!((selected(443, name), selected(3, name)), (vec![], vec![3]), "{name:?}");
+        }
+
+        let alone = "[{listen_port: 1}, {listen_port: 2, tls: passthrough},
+            {listen_port: 3, tls: {self_signed: [a.test], session_keys: outside, backend: 'b:80'}}]";
+        assert!(plan(&settings(alone)).unwrap().is_selected(1, 443, None));
     }
 
     #[test]

@@ -1,21 +1,21 @@
 //! One request: to one of the runtime's own routes, or to the app.
 
-use std::future::poll_fn;
+use std::future::{self, poll_fn};
 use std::pin::pin;
 use std::sync::Arc;
 use std::task::ready;
 
-use bytes::Buf;
-use http::header::CONNECTION;
+use bytes::{Buf, Bytes};
+use http::header::{CONNECTION, CONTENT_TYPE};
 use http::{HeaderValue, Request, Response, StatusCode, Version};
 use http_body_util::{BodyExt, Either, Full};
 use hyper::body::{Body, Incoming};
-use vestibule_attest::server::Session;
+use vestibule_attest::server::{PATH, Session};
 
-use super::client::Client;
+use super::client::Peer;
 use super::hooks::Hooks;
 use crate::App;
-use crate::boxed::BoxError;
+use crate::boxed::{BoxError, BoxFuture};
 use crate::limits::{InFlight, Tracker};
 
 /// A named type, since a boxed error here defeats the compiler's proof that our tasks are `Send`.
@@ -28,7 +28,7 @@ pub(super) fn answer<A: App>(
     app: &A,
     hooks: &Hooks,
     session: &Session,
-    client: Client,
+    peer: &Peer,
     tracker: &Arc<Tracker>,
 ) -> impl Future<
     Output = Result<Response<impl Body<Data: Buf + Send, Error = AppError> + use<A>>, AppError>,
@@ -36,9 +36,10 @@ pub(super) fn answer<A: App>(
     let version = request.version();
     let mut in_flight = InFlight::begin(tracker, &request);
     let destination = match hooks.routes.iter().find(|(path, _)| *path == request.uri().path()) {
+        _ if peer.needs_certificate && request.uri().path() != PATH => Either::Right(forbidden()),
         Some((_, route)) => Either::Right(route(request.into_parts().0, session.clone())),
         None => {
-            client.add_to(request.extensions_mut());
+            peer.add_to(request.extensions_mut());
             Either::Left(app.clone().respond(request))
         }
     };
@@ -63,4 +64,11 @@ pub(super) fn answer<A: App>(
         }
         Ok(response.map(|body| in_flight.meter(body.map_err(AppError))))
     }
+}
+
+fn forbidden() -> BoxFuture<Response<Bytes>> {
+    let mut response = Response::new("this port requires a client certificate\n".into());
+    *response.status_mut() = StatusCode::FORBIDDEN;
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("text/plain"));
+    Box::pin(future::ready(response))
 }

@@ -1,8 +1,8 @@
 //! What all of a server's workers share, and the status that the parent is sent of it.
 
 use std::os::fd::{AsFd, AsRawFd};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 use std::{io, thread};
 
 use vestibule_attest::server::{self as attestation, Endpoint};
@@ -13,6 +13,7 @@ use super::health::Health;
 use super::hooks::Hooks;
 use super::open_links::OpenLinks;
 use super::ports::Ports;
+use super::stream::TcpHandlers;
 use crate::config::Config;
 use crate::limits::{Limiter, guard};
 use crate::{Egress, logs};
@@ -26,6 +27,8 @@ pub(crate) struct State {
     pub(super) egress: Egress,
     pub(super) health: Arc<Health>,
     pub(super) hooks: Hooks,
+    /// Set with the app.
+    pub(super) tcp_handlers: OnceLock<TcpHandlers>,
     pub(super) limiter: Arc<Limiter>,
     pub(super) links: Arc<OpenLinks>,
     pub(super) workers: Vec<WorkerMetrics>,
@@ -71,6 +74,7 @@ impl State {
             egress,
             health,
             hooks,
+            tcp_handlers: OnceLock::new(),
             limiter: Arc::new(Limiter::new(config.limits, workers)),
             links: Arc::default(),
             workers: std::iter::repeat_with(WorkerMetrics::default).take(workers).collect(),

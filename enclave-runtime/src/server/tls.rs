@@ -9,7 +9,8 @@ use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio_rustls::LazyConfigAcceptor;
 use tokio_rustls::server::TlsStream;
 use vestibule_attest::server::Session;
-use vestibule_manifest::ACME_PROTOCOL;
+use vestibule_attest::stream::ALPN;
+use vestibule_manifest::{ACME_PROTOCOL, Protocol};
 use vestibule_transport::{RateLimiter, lock};
 
 use super::state::State;
@@ -17,6 +18,9 @@ use crate::keys::KeySlot;
 
 /// A TLS record with the fatal alert `unrecognized_name`, which rustls never sends.
 const UNRECOGNIZED_NAME: [u8; 7] = [21, 3, 3, 0, 2, 2, 112];
+
+/// The same with `no_application_protocol`, which it does not send to a client that offers none.
+const NO_APPLICATION_PROTOCOL: [u8; 7] = [21, 3, 3, 0, 2, 2, 120];
 
 /// Any client can cause a warning, so there is at most one a second.
 static WARNINGS: LazyLock<Mutex<RateLimiter>> =
@@ -27,6 +31,7 @@ static WARNINGS: LazyLock<Mutex<RateLimiter>> =
 pub(super) async fn accept<T: AsyncRead + AsyncWrite + Unpin>(
     io: T,
     slot: &KeySlot,
+    protocol: Protocol,
     state: &State,
 ) -> io::Result<Option<(TlsStream<T>, Session)>> {
     let start = LazyConfigAcceptor::new(Acceptor::default(), io).await?;
@@ -51,15 +56,17 @@ pub(super) async fn accept<T: AsyncRead + AsyncWrite + Unpin>(
             "refused a client that asked port {port} for {name}, which is a name of port {owner}; if \
              both ports are to serve it, add it to the names in port {port}'s `tls` block"
         );
-        if lock(&WARNINGS).try_acquire(1, Instant::now()) {
-            tracing::warn!("{message}");
-        }
-        let mut io = start.io;
-        io.write_all(&UNRECOGNIZED_NAME).await?;
-        io.shutdown().await?;
-        return Err(io::Error::other(message));
+        return refuse(start.io, UNRECOGNIZED_NAME, message).await;
     }
-    let (key, config) = slot.attested().ok_or_else(|| {
+    let is_stream = start.client_hello().alpn().is_some_and(|mut names| names.any(|it| it == ALPN));
+    if protocol == Protocol::Tcp && !is_stream {
+        let message = format!(
+            "refused a client that did not ask port {port} for an attested stream, which `protocol: \
+             tcp` requires; it can connect through `vestibule-attest tunnel`"
+        );
+        return refuse(start.io, NO_APPLICATION_PROTOCOL, message).await;
+    }
+    let key = slot.attested().ok_or_else(|| {
         io::Error::other(match slot.spec.keyless {
             Some(_) => {
                 format!("port {port} uses keyless TLS, so the enclave does not accept TLS on it")
@@ -67,7 +74,20 @@ pub(super) async fn accept<T: AsyncRead + AsyncWrite + Unpin>(
             None => format!("port {port} has no key yet"),
         })
     })?;
-    let stream = start.into_stream(config).await?;
-    let session = Session::tls(&key, stream.get_ref().1);
+    let stream = start.into_stream(if is_stream { &key.stream } else { &key.http }.clone()).await?;
+    let session = Session::tls(&key.key, stream.get_ref().1);
     Ok(Some((stream, session)))
+}
+
+async fn refuse<T>(
+    mut io: impl AsyncWrite + Unpin,
+    alert: [u8; 7],
+    message: String,
+) -> io::Result<T> {
+    if lock(&WARNINGS).try_acquire(1, Instant::now()) {
+        tracing::warn!("{message}");
+    }
+    io.write_all(&alert).await?;
+    io.shutdown().await?;
+    Err(io::Error::other(message))
 }

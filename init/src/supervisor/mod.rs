@@ -8,6 +8,7 @@ mod origin;
 mod program;
 mod reverse_proxy;
 mod seccomp;
+mod tcp;
 mod upstream;
 
 use std::path::Path;
@@ -114,7 +115,7 @@ fn builder(
         measured: if is_simulated { launch.measured()? } else { Vec::new() },
         memory,
     };
-    Ok(runtime::supervise(builder, supervised))
+    Ok(runtime::supervise(tcp::add_handlers(builder, manifest), supervised))
 }
 
 /// The workers share their cores with the program. If each of its replies woke one at once, every

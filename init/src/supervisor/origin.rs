@@ -1,7 +1,9 @@
-//! The headers that tell a program where a request came from. Only the supervisor may set them.
+//! The headers that tell a program where a request came from, and from whom.
+//! Only the supervisor may set them.
 
 use std::net::{Ipv4Addr, SocketAddr};
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use http::{HeaderMap, HeaderValue};
 
 /// Frameworks trust many such names, so they are matched by their parts, without separators.
@@ -28,8 +30,10 @@ const ENDINGS: [&str; 20] = [
     "userip",
     "vieweraddress",
 ];
-const WHOLE: [&str; 14] = [
+const WHOLE: [&str; 16] = [
     "cfvisitor",
+    "clientcert",
+    "clientcertchain",
     "frontendhttps",
     "xarrssl",
     "xclienthost",
@@ -53,6 +57,12 @@ pub(super) fn set(headers: &mut HeaderMap, client: Option<SocketAddr>) {
     let address = HeaderValue::try_from(address.to_string()).expect("an address is ASCII");
     headers.insert("x-forwarded-for", address);
     headers.insert("x-forwarded-proto", HeaderValue::from_static("https"));
+}
+
+/// Names the client as RFC 9440 does. [`set`] has removed any such header of the client's own.
+pub(super) fn set_certificate(headers: &mut HeaderMap, der: &[u8]) {
+    let value = format!(":{}:", BASE64_STANDARD.encode(der));
+    headers.insert("client-cert", value.try_into().expect("base64 is ASCII"));
 }
 
 pub(super) fn remove_claims(headers: &mut HeaderMap) {
@@ -101,7 +111,8 @@ mod tests {
             WL-Proxy-Client-IP X-Originating-IP X-Remote-IP Remote_Addr X-Envoy-External-Address \
             CloudFront-Viewer-Address X-Appengine-User-IP X-Azure-SocketIP X-Host X-Url-Scheme \
             X-Client-IPv6 Cdn-Src-Ip X-NF-Client-Connection-IP X-IP CF-Pseudo-IPv4 X-Coming-From \
-            X-Forward-Proto X-Original-Scheme X-Remote-Port X-Real-Host";
+            X-Forward-Proto X-Original-Scheme X-Remote-Port X-Real-Host Client-Cert \
+            client_cert Client-Cert-Chain";
         let lines = passed(claims, "[2001:db8::7]:1".parse().ok());
         assert_eq!(lines, ["x-forwarded-for: 2001:db8::7", "x-forwarded-proto: https"]);
     }

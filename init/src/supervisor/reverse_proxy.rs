@@ -5,9 +5,9 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
-use enclave_runtime::Client;
 use enclave_runtime::supervisor::loopback;
 use enclave_runtime::supervisor::{BoxFuture, program_address, root_cause};
+use enclave_runtime::{Client, ClientCertificate};
 use http::header::{CONTENT_TYPE, COOKIE, EXPECT, HOST, UPGRADE};
 use http::uri::{Authority, Scheme};
 use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode, Uri, Version};
@@ -89,6 +89,9 @@ fn rewrite(request: &mut Request<Incoming>, client: Client) -> Result<(), BoxErr
     headers::pass_on_request(request)?;
     request.headers_mut().remove(EXPECT);
     origin::set(request.headers_mut(), client.address);
+    if let Some(certificate) = request.extensions_mut().remove::<ClientCertificate>() {
+        origin::set_certificate(request.headers_mut(), certificate.der());
+    }
     let mut uri = std::mem::take(request.uri_mut()).into_parts();
     if is_grpc {
         uri.scheme = Some(Scheme::HTTP);

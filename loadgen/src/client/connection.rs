@@ -60,7 +60,8 @@ impl Connection {
         }
     }
 
-    /// Asks for a document with a new nonce. `keep` stores it, and may share it between replies.
+    /// Asks an HTTP/1.1 connection for a document, with a new nonce. `keep` stores it, and may share
+    /// it between replies.
     pub(super) async fn challenge(
         &mut self,
         peer: &Peer,
@@ -69,8 +70,7 @@ impl Connection {
         keep: impl FnOnce(&[u8]) -> Bytes,
     ) -> Result<UnverifiedReply, Failure> {
         let challenge = peer.challenge(mode, Nonce::random());
-        let version = if matches!(self, Self::Http1(_)) { Version::Http1 } else { Version::Http2 };
-        let message = Request::default().message(&url.at(challenge.target()), version);
+        let message = Request::default().message(&url.at(challenge.target()), Version::Http1);
         let message = Message { longest_kept: encoding::MAX_INPUT_LEN, ..message };
         let reply = self.exchange(&message).await?;
         match reply.status {

@@ -6,7 +6,6 @@ use std::task::Poll;
 use bytes::Bytes;
 use h2::Reason;
 use h2::client::{Builder, SendRequest};
-use vestibule_attest::client::Challenge;
 
 use super::http1::Stream;
 use super::reply::Reply;
@@ -53,9 +52,8 @@ impl Http2 {
             upload.send_data(message.bytes.clone(), true)?;
         }
 
-        let (mut head, mut body) = response.await?.into_parts();
+        let (head, mut body) = response.await?.into_parts();
         self.reply.status = head.status.as_u16();
-        self.reply.proof = head.headers.remove(Challenge::PROOF_HEADER);
         // The server has acted on the request by now, so no error may pass for a declined one.
         let cut = |error: h2::Error| Failure::Http2(error.to_string());
         while let Some(data) = body.data().await {

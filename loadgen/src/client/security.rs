@@ -56,7 +56,7 @@ fn system_roots() -> Result<RootCertStore, Error> {
 fn roots_in(file: &Path) -> Result<RootCertStore, Error> {
     let step = format!("read certificates from {}", file.display());
     let text = vestibule_manifest::file::read(file, MAX_AUTHORITIES_LEN).cannot(&step)?;
-    let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&text);
+    let text = vestibule_attest::encoding::without_bom(&text);
     let mut roots = RootCertStore::empty();
     for certificate in CertificateDer::pem_slice_iter(text) {
         roots.add(certificate.cannot(&step)?).cannot(&step)?;

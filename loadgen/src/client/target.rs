@@ -2,15 +2,16 @@
 
 use std::fmt::Display;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use bytes::Bytes;
 use rustls::ClientConfig;
 use tokio::io::BufReader;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
-use vestibule_attest::client::{Mode, Peer, danger};
-use vestibule_attest::{VerifiedDocument, Verifier};
+use vestibule_attest::client::{self as attest, Mode, Peer, danger};
+use vestibule_attest::stream::{self, Intent, Offer, Path};
+use vestibule_attest::{Nonce, VerifiedDocument, Verifier};
 use vestibule_transport::{Address, Network, Socket};
 
 use super::connection::Connection;
@@ -29,6 +30,8 @@ pub(crate) struct Target {
     pub(crate) address: Address,
     pub(crate) security: Security,
     pub(crate) version: Version,
+    /// The `listen_port` that must attest, if the user has named one.
+    pub(crate) ingress: Option<u16>,
 }
 
 /// The name of a step, and when it ended.
@@ -37,7 +40,14 @@ pub(crate) type Milestone = (&'static str, Instant);
 impl Target {
     /// hello-world's own page at `address`, over HTTP/1.1.
     pub(crate) fn hello_world(network: Network, address: Address, security: Security) -> Self {
-        Self { url: Url::hello_world(), network, address, security, version: Version::Http1 }
+        Self {
+            url: Url::hello_world(),
+            network,
+            address,
+            security,
+            version: Version::Http1,
+            ingress: None,
+        }
     }
 
     /// The same server, at a path that this program made.
@@ -77,7 +87,9 @@ impl Target {
 
     /// A connection whose peer is not verified, so it may carry nothing but challenges.
     pub(super) async fn connect_unverified(&self) -> Result<(Connection, Peer), Failure> {
-        self.handshake_unverified(self.dial().await?).await
+        let (tls, peer) =
+            self.handshake_unverified(self.dial().await?, &[self.version.alpn()]).await?;
+        Ok((self.over_tls(tls).await?, peer))
     }
 
     async fn connect_in_steps(
@@ -117,25 +129,51 @@ impl Target {
         verifier: &Verifier,
         mut on_step: impl FnMut(&'static str),
     ) -> Result<(Connection, VerifiedDocument), Failure> {
-        let (mut connection, peer) = self.handshake_unverified(socket).await?;
+        let failed = |cause: &dyn Display| Failure::Connect(self.step_failed("attestation", cause));
+        let refused =
+            |cause: &dyn Display| Failure::Refused(self.step_failed("attestation", cause));
+        let intent = if self.version == Version::Http1 { Intent::Http1 } else { Intent::Http2 };
+        let offer = Offer::new(intent, self.url.port);
+        let offer = self.ingress.into_iter().fold(offer, Offer::with_ingress);
+        let (mut tls, peer) = self.handshake_unverified(socket, offer.alpn()).await?;
         on_step("TLS handshake");
-        let answer = connection.challenge(&peer, &self.url, Mode::Batched, Bytes::copy_from_slice);
-        let answer = answer
-            .await
-            .map_err(|failure| Failure::Connect(self.step_failed("attestation", failure)))?;
-        on_step("document");
-        let document = (answer.verify(verifier))
-            .map_err(|refusal| Failure::Refused(self.step_failed("attestation", refusal)))?;
+        let path = offer.begin(tls.get_ref().1.alpn_protocol(), peer.binding(), Nonce::random());
+        let attested = match path.map_err(|cause| failed(&cause))? {
+            Path::Stream(handshake) => {
+                let answer = danger::exchange(&mut tls, handshake).await;
+                let answer = answer.map_err(|cause| match cause {
+                    attest::Error::Refused(_) => refused(&cause),
+                    _ => failed(&cause),
+                })?;
+                on_step("document");
+                let attested = answer.verify(verifier, SystemTime::now());
+                let attested = attested.map_err(|cause| match cause {
+                    stream::Error::Refused(_) => refused(&cause),
+                    _ => failed(&cause),
+                })?;
+                (Connection::over(tls, self.version).await?, attested.document)
+            }
+            Path::Fallback => {
+                let mut connection = self.over_tls(tls).await?;
+                let reply =
+                    connection.challenge(&peer, &self.url, Mode::Batched, Bytes::copy_from_slice);
+                let reply = reply.await.map_err(|cause| failed(&cause))?;
+                on_step("document");
+                (connection, reply.verify(verifier).map_err(|cause| refused(&cause))?)
+            }
+        };
         on_step("verification");
-        Ok((connection, document))
+        Ok(attested)
     }
 
-    async fn handshake_unverified(&self, socket: Socket) -> Result<(Connection, Peer), Failure> {
+    async fn handshake_unverified(
+        &self,
+        socket: Socket,
+        alpn: &[&[u8]],
+    ) -> Result<(TlsStream<BufReader<Socket>>, Peer), Failure> {
         let socket = BufReader::with_capacity(READ_AHEAD, socket);
-        let handshake = danger::handshake(socket, self.url.server_name()?, self.version.alpn());
-        let failure = |cause| Failure::Connect(self.step_failed("attestation", cause));
-        let (stream, peer) = handshake.await.map_err(failure)?;
-        Ok((self.over_tls(stream).await?, peer))
+        let handshake = danger::handshake_offering(socket, self.url.server_name()?, alpn);
+        handshake.await.map_err(|cause| Failure::Connect(self.step_failed("attestation", cause)))
     }
 
     async fn over_tls(&self, stream: TlsStream<BufReader<Socket>>) -> Result<Connection, Failure> {

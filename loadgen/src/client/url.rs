@@ -15,7 +15,7 @@ pub(crate) struct Url {
     pub(crate) is_https: bool,
     /// Without brackets.
     host: String,
-    port: u16,
+    pub(super) port: u16,
     pub(super) authority: String,
     /// With the query.
     pub(crate) path: String,

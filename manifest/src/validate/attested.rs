@@ -1,4 +1,4 @@
-//! Keeps attested ports apart from those that the parent can read, since it chooses the port.
+//! Keeps each attested port apart from those that promise less, since the parent chooses the port.
 
 use std::collections::HashMap;
 use std::path::{Component, Path};
@@ -15,10 +15,21 @@ pub(super) fn check(entries: &[schema::Ingress], ingress: &[Ingress]) -> Result<
     let keyless: Vec<_> =
         keyless.filter_map(|port| Some((port.listen_port, port.key()?))).collect();
 
+    let mut first_to_reach = HashMap::new();
     for (index, (entry, port)) in entries.iter().zip(ingress).enumerate() {
-        let Some(key) = port.key().filter(|key| key.keyless.is_none()) else { continue };
         let refuse =
             |message| Err(problem(&entry.listen_port, &format!("ingress[{index}]"), message));
+        if port.keyless().is_none() {
+            let first: &Ingress = first_to_reach.entry(target(port)).or_insert(port);
+            if let Some(setting) = disagreement(first, port) {
+                return refuse(format!(
+                    "this port and port {} both lead to {} and differ in `{setting}`, so the \
+                     program cannot tell their clients apart; give each a `forward_to` of its own",
+                    first.listen_port, port.forward_to
+                ));
+            }
+        }
+        let Some(key) = port.key().filter(|key| key.keyless.is_none()) else { continue };
         if let Some(other) = targets.get(&target(port)) {
             return refuse(format!(
                 "this attested port and port {other}, which is not attested, both lead to {}, so \
@@ -36,6 +47,15 @@ pub(super) fn check(entries: &[schema::Ingress], ingress: &[Ingress]) -> Result<
         }
     }
     Ok(())
+}
+
+/// Bytes from one port could forge the headers that the other sets, or evade its certificates.
+fn disagreement(a: &Ingress, b: &Ingress) -> Option<&'static str> {
+    if a.protocol != b.protocol {
+        Some("protocol")
+    } else {
+        (a.client_ca() != b.client_ca()).then_some("client_ca")
+    }
 }
 
 /// One spelling of `forward_to`, whatever dots and slashes a socket's path has. A relative path is

@@ -7,7 +7,7 @@ use super::value::{located, parse_each, parse_one, problem};
 use crate::error::Problem;
 use crate::host::{self, Host, Invalid};
 use crate::schema::{self, SessionKeys, TlsSetting};
-use crate::{Destination, Ingress, Issuer, KeySpec, KeyType, Keyless, Tls};
+use crate::{Destination, Ingress, Issuer, KeySpec, KeyType, Keyless, Protocol, Tls};
 
 /// With RSA, this is most of a core.
 const SIGNATURES_PER_SECOND: u32 = 1000;
@@ -30,8 +30,17 @@ pub(super) fn ingress(
         listen_port,
         hide_client_address: entry.hide_client_address.unwrap_or(false),
         tls: tls.transpose()?,
+        protocol: entry.protocol.as_ref().map(|protocol| protocol.value).unwrap_or_default(),
         forward_to: loopback(listen_port),
     };
+    let is_tcp = ingress.protocol == Protocol::Tcp;
+    let is_attested =
+        ingress.tls.is_none() || ingress.key().is_some_and(|key| key.keyless.is_none());
+    if let Some(protocol) = entry.protocol.as_ref().filter(|_| is_tcp && !is_attested) {
+        let message = "`tcp` means bytes inside attested TLS, which this port does not have: give it \
+                       `tls: {self_signed: [NAME]}`, or remove `protocol`";
+        return Err(problem(protocol, &format!("{key}.protocol"), message));
+    }
     if let Some(target) = &entry.forward_to {
         let key = format!("{key}.forward_to");
         if ingress.keyless().is_some() {
@@ -40,7 +49,7 @@ pub(super) fn ingress(
         }
         ingress.forward_to = parse_one(target, &key, |text| match host::decimal(text) {
             Some(port @ 1..) => ports.check_reachable(port).map(|()| loopback(port)),
-            _ if is_unix(text) && matches!(ingress.tls, Some(Tls::Files { .. })) => {
+            _ if is_unix(text) && (is_tcp || matches!(ingress.tls, Some(Tls::Files { .. }))) => {
                 Err("a Unix socket cannot signal a reset, so the parent could end this port's TLS \
                      early and the program would see a clean end; give a port, such as \
                      `forward_to: 8080`"
@@ -70,6 +79,7 @@ fn tls(block: &Spanned<&schema::Tls>, key: &str, has_acme: bool) -> Result<Tls, 
         (None, Some(_), None, None) => "this needs a top-level `acme` block, with the `directory`",
         (None, None, Some(_), Some(_))
             if tls.key_type.is_some()
+                || tls.client_ca.is_some()
                 || tls.session_keys.is_some()
                 || has_keyless_settings(tls) =>
         {
@@ -120,7 +130,39 @@ fn key_spec(
         }
         _ => None,
     };
-    Ok(KeySpec { names, issuer, key_type: block.value.key_type.unwrap_or(KeyType::Ecdsa), keyless })
+    let client_ca = block.value.client_ca.as_ref();
+    let client_ca =
+        client_ca.map(|pem| self::client_ca(pem, tls_key, keyless.is_some())).transpose()?;
+    let key_type = block.value.key_type.unwrap_or(KeyType::Ecdsa);
+    Ok(KeySpec { names, issuer, key_type, keyless, client_ca })
+}
+
+/// Returns one spelling of the PEM, whichever of YAML's styles has folded or indented its lines.
+fn client_ca(pem: &Spanned<String>, tls_key: &str, is_keyless: bool) -> Result<String, Problem> {
+    const BEGIN: &str = "-----BEGIN CERTIFICATE-----";
+    const END: &str = "-----END CERTIFICATE-----";
+    let refuse = |message| problem(pem, &format!("{tls_key}.client_ca"), message);
+    if is_keyless {
+        return Err(refuse("keyless TLS ends on the parent, so the enclave cannot check clients"));
+    } else if pem.value.contains("PRIVATE KEY") {
+        return Err(refuse("this holds a private key, which anyone with the image could read"));
+    } else if !pem.value.contains(BEGIN) {
+        return Err(refuse(
+            "expected the certificates themselves, in PEM, so that they are measured",
+        ));
+    }
+    let is_base64 = |text: &String| {
+        !text.is_empty()
+            && text.len().is_multiple_of(4)
+            && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"+/=".contains(&byte))
+    };
+    let certificates = pem.value.split(BEGIN).skip(1).map(|rest| {
+        let body = rest.split_once(END).map(|(body, _)| body.split_whitespace().collect());
+        let body =
+            body.filter(is_base64).ok_or_else(|| refuse("a certificate's PEM is damaged"))?;
+        Ok(format!("{BEGIN}\n{body}\n{END}\n"))
+    });
+    certificates.collect()
 }
 
 fn keyless(block: &Spanned<&schema::Tls>, key: &str) -> Result<Keyless, Problem> {

@@ -49,10 +49,12 @@ impl Process {
     fn when_ready(mut self) -> Result<Self> {
         let stdout = self.child.stdout.take().context("no standard output")?;
         for line in BufReader::new(stdout).lines() {
-            match line?.split_once(' ') {
-                Some((role, address)) => self.listeners.push((role.into(), address.into())),
-                None => return Ok(self),
+            let line = line?;
+            if line == "ready" {
+                return Ok(self);
             }
+            self.listeners
+                .extend(line.split_once(' ').map(|(role, address)| (role.into(), address.into())));
         }
         bail!("the program stopped before it was ready: {}", self.log())
     }

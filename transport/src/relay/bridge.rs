@@ -1,6 +1,8 @@
 //! Joins two byte streams that a [`relay`](crate::relay) cannot, since one is not a bare socket.
 
-use std::io::{self, ErrorKind::UnexpectedEof};
+use std::io;
+use std::io::ErrorKind::{self, ConnectionReset, UnexpectedEof};
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
@@ -37,8 +39,8 @@ pub async fn bridge(
     let progress = Progress::default();
     let both = async {
         tokio::try_join!(
-            copy(Side::Client, from_client, to_target, truncation, &progress),
-            copy(Side::Target, from_target, to_client, Truncation::Abort, &progress),
+            upload(from_client, to_target, truncation, &progress),
+            download(from_target, to_client, truncation, &progress),
         )
     };
     tokio::select! {
@@ -52,9 +54,29 @@ pub async fn bridge(
 struct Progress {
     moved: AtomicBool,
     is_half_closed: AtomicBool,
+    is_downloaded: AtomicBool,
+    /// Why the target takes no more.
+    upload_error: OnceLock<ErrorKind>,
 }
 
 impl Progress {
+    async fn send(&self, bytes: &[u8], sink: &mut (impl AsyncWrite + Unpin)) -> io::Result<()> {
+        sink.write_all(bytes).await?;
+        sink.flush().await?;
+        self.moved.store(true, Relaxed);
+        Ok(())
+    }
+
+    /// Where every abort is passed on, a client that has its whole reply learns that its upload was lost.
+    fn check_target_left(&self, truncation: Truncation) -> Result<(), RelayError> {
+        match self.upload_error.get() {
+            Some(&kind) if truncation == Truncation::Abort && self.is_downloaded.load(Relaxed) => {
+                Err(Side::Target.failed(kind.into()))
+            }
+            _ => Ok(()),
+        }
+    }
+
     async fn stalled(&self, limits: &Relay<'_>) -> io::Error {
         let period = limits.check_period();
         let mut quiet = Duration::ZERO;
@@ -71,39 +93,56 @@ impl Progress {
     }
 }
 
-async fn copy(
-    side: Side,
-    mut source: impl AsyncRead + Unpin,
-    mut sink: impl AsyncWrite + Unpin,
+async fn upload(
+    mut client: impl AsyncRead + Unpin,
+    mut target: impl AsyncWrite + Unpin,
     truncation: Truncation,
     progress: &Progress,
 ) -> Result<(), RelayError> {
     let mut buffer = Vec::with_capacity(BUFFER_SIZE);
-    let mut has_sink = true;
     loop {
-        match source.read_buf(&mut buffer).await {
+        match client.read_buf(&mut buffer).await {
             Ok(0) => break,
             Ok(_) => {}
             Err(cause) if cause.kind() == UnexpectedEof && truncation == Truncation::CleanEnd => {
                 break;
             }
-            Err(cause) => return Err(RelayError { side, cause }),
+            Err(cause) => return Err(Side::Client.failed(cause)),
         }
-        if has_sink && sink.write_all(&buffer).await.is_ok() && sink.flush().await.is_ok() {
-            progress.moved.store(true, Relaxed);
-        } else if side == Side::Target {
-            // Nobody is left to read the rest.
-            return Err(RelayError { side: Side::Client, cause: io::ErrorKind::BrokenPipe.into() });
-        } else {
-            // The client may read nothing, not even a whole reply, until it has sent it all.
-            has_sink = false;
+        // The client may read nothing, not even a whole reply, until it has sent it all.
+        if progress.upload_error.get().is_none()
+            && let Err(cause) = progress.send(&buffer, &mut target).await
+        {
+            progress.upload_error.get_or_init(|| cause.kind());
             progress.is_half_closed.store(true, Relaxed);
+            progress.check_target_left(truncation)?;
         }
         buffer.clear();
     }
     progress.is_half_closed.store(true, Relaxed);
-    let _ = sink.shutdown().await;
+    let _ = target.shutdown().await;
     Ok(())
+}
+
+async fn download(
+    mut target: impl AsyncRead + Unpin,
+    mut client: impl AsyncWrite + Unpin,
+    truncation: Truncation,
+    progress: &Progress,
+) -> Result<(), RelayError> {
+    let mut buffer = Vec::with_capacity(BUFFER_SIZE);
+    while target.read_buf(&mut buffer).await.map_err(|cause| Side::Target.failed(cause))? > 0 {
+        progress.send(&buffer, &mut client).await.map_err(|cause| Side::Client.failed(cause))?;
+        buffer.clear();
+    }
+    // A socket reports a reset once. If a write has had that report, a read sees a clean end.
+    if progress.upload_error.get() == Some(&ConnectionReset) {
+        return Err(Side::Target.failed(ConnectionReset.into()));
+    }
+    progress.is_half_closed.store(true, Relaxed);
+    let _ = client.shutdown().await;
+    progress.is_downloaded.store(true, Relaxed);
+    progress.check_target_left(truncation)
 }
 
 #[cfg(test)]

@@ -24,7 +24,7 @@ const HELLO_WORLD: &str = "hello world";
 /// The one enclave that all of a workload's contenders stand in front of.
 pub(super) struct Enclave {
     pub(super) processes: Vec<Process>,
-    /// Where the app answers with no proxy.
+    /// Where the app answers with no contender. For tunnels, that is its TLS behind our proxy.
     pub(super) direct: SocketAddr,
     /// The simulation's folder.
     pub(super) dir: String,
@@ -61,6 +61,9 @@ impl Enclave {
             }
             _ => enclave.start_hello_world(built)?,
         }
+        if workload.is_tunnelled() {
+            enclave.start_proxy(built)?;
+        }
         Ok(enclave)
     }
 
@@ -82,8 +85,11 @@ impl Enclave {
         args
     }
 
-    /// The Unix socket that a peer relays to.
+    /// What a peer relays to: a Unix socket, or for tunnels a TCP address.
     pub(super) fn socket(&self, peer: Contender) -> String {
+        if self.workload.is_tunnelled() {
+            return self.direct.to_string();
+        }
         let owner = if self.workload == Workload::Supervisor { "sidecar" } else { "16" };
         format!("{}/{owner}-{}.sock", self.dir, Self::port(peer))
     }
@@ -92,18 +98,33 @@ impl Enclave {
     pub(super) fn attests(&self, contender: Contender) -> bool {
         match self.workload {
             Workload::Supervisor => contender.is_ours(),
-            workload => workload.uses_tls() && contender != Contender::Unattested,
+            workload => workload.uses_tls() && !matches!(contender, Contender::Unattested(_)),
         }
     }
 
     fn start_hello_world(&mut self, built: &Built) -> Result<()> {
         let mut app = pinned(ENCLAVE_CORE, built.path("hello-world")?);
         app.args(["--simulate", &self.dir, "--direct", &self.direct.to_string()]);
-        if !self.workload.uses_tls() {
+        if !self.workload.uses_tls() && !self.workload.is_tunnelled() {
             app.arg(format!("--plain={PORT}"));
         }
         self.processes.push(Process::start(&mut app)?);
         Ok(())
+    }
+
+    /// The proxy joins the enclave's core, which leaves the other to the clients and their tunnels.
+    fn start_proxy(&mut self, built: &Built) -> Result<()> {
+        let mut proxy = pinned(ENCLAVE_CORE, built.path("vestibule-proxy")?);
+        let proxy = Process::start(proxy.args(["--simulate", &self.dir]).args(self.publish()))?;
+        self.direct = proxy.tcp(&format!("ingress:{PORT}"))?;
+        self.processes.push(proxy);
+        Ok(())
+    }
+
+    /// The arguments with which a client attests `contender`'s port.
+    pub(super) fn attestation(&self, contender: Contender) -> [String; 3] {
+        let policy = format!("--policy={}/policy.yaml", self.dir);
+        [policy, "--allow-simulated".into(), format!("--ingress={}", Self::port(contender))]
     }
 
     fn write_page(&self, page: Page) -> Result<()> {

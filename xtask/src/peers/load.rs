@@ -66,8 +66,7 @@ impl<'a> Load<'a> {
             client.arg(format!("--reply-bytes={}", page.bytes()));
             client.args(workload.reconnects().then_some("--new-connections"));
             if enclave.attests(contender) {
-                client.arg("--allow-simulated");
-                client.arg(format!("--policy={}/policy.yaml", enclave.dir));
+                client.args(enclave.attestation(contender));
             } else if workload.uses_tls() {
                 client.arg("--insecure");
             }

@@ -1,4 +1,4 @@
-//! What runs on the parent's core for one contender: our proxy, a peer, or nothing.
+//! What runs on the parent's core for one contender: our proxy or tunnel, a peer, or nothing.
 
 use std::net::{SocketAddr, TcpStream};
 
@@ -34,13 +34,21 @@ impl Parent {
         };
         match contender {
             Contender::Direct => Ok(Self { address: enclave.direct, process: None }),
-            Contender::Links(driver) | Contender::LinksToUnix(driver) => {
+            Contender::Links(driver)
+            | Contender::LinksToUnix(driver)
+            | Contender::Unattested(driver) => {
                 let mut args = enclave.publish();
                 args.push(format!("--driver={driver}"));
                 proxy(&args, &format!("ingress:{port}"))
             }
             Contender::Raw => {
                 proxy(&[format!("--forward=tcp:127.0.0.1:0=vsock:16:{port}")], "forward")
+            }
+            Contender::Tunnel => {
+                let mut tunnel = pinned(PARENT_CORE, built.path("vestibule-attest")?);
+                tunnel.args(["tunnel", "--listen=127.0.0.1:0", &enclave.socket(contender)]);
+                let process = Process::start(tunnel.args(enclave.attestation(contender)))?;
+                Ok(Self { address: process.tcp("tunnel")?, process: Some(process) })
             }
             _ => {
                 let address = free_address()?;

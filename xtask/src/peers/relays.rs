@@ -20,7 +20,7 @@ pub(super) struct Peer<'a> {
     pub(super) contender: Contender,
     pub(super) workload: Workload,
     pub(super) address: SocketAddr,
-    /// The Unix socket that stands for the enclave's VSOCK port.
+    /// The Unix socket that stands for the enclave's VSOCK port, or a tunnel's server.
     pub(super) target: &'a str,
     pub(super) dir: &'a str,
 }
@@ -36,7 +36,7 @@ impl Peer<'_> {
 
     fn buffer(&self) -> usize {
         match self.workload {
-            Workload::Download | Workload::Upload => 256 * KIB,
+            workload if workload.is_bulk() => 256 * KIB,
             Workload::BesideDownloads | Workload::BesideUploads => 64 * KIB,
             _ => 16 * KIB,
         }
@@ -45,7 +45,7 @@ impl Peer<'_> {
     /// For pipes, and for the send buffer toward the app.
     fn kernel_buffer(&self) -> usize {
         match self.workload {
-            Workload::Download | Workload::Upload => 1024 * KIB,
+            workload if workload.is_bulk() => 1024 * KIB,
             _ => 128 * KIB,
         }
     }
@@ -73,6 +73,10 @@ fn haproxy(peer: &Peer<'_>) -> Result<Command> {
         Contender::HaproxySplice => "option splice-response",
         _ => "",
     };
+    let server = match peer.workload.is_tunnelled() {
+        true => format!("{} ssl verify none", peer.target),
+        false => format!("unix@{}", peer.target),
+    };
     let buffer = peer.buffer();
     let kernel_buffer = peer.kernel_buffer();
     let config = peer.write_config(format!(
@@ -91,8 +95,8 @@ fn haproxy(peer: &Peer<'_>) -> Result<Command> {
             option tcp-smart-connect
             {splice}
             bind {}
-            server raw unix@{}\n",
-        peer.address, peer.target,
+            server enclave {server}\n",
+        peer.address,
     ))?;
     let mut haproxy = pinned(PARENT_CORE, packages::find("haproxy")?);
     haproxy.args(["-db", "-f"]).arg(config);

@@ -64,7 +64,7 @@ impl Results {
     fn columns(&self) -> &'static [(&'static str, Metric)] {
         use Metric::{BulkRate, EnclaveCpu, P50, P99, ParentCpu, Rate};
         match self.workload {
-            Workload::Download | Workload::Upload => &[
+            workload if workload.is_bulk() => &[
                 ("MB/s", Rate),
                 ("Parent CPU, µs/MB", ParentCpu),
                 ("Enclave CPU, µs/MB", EnclaveCpu),
@@ -96,6 +96,12 @@ impl fmt::Display for Results {
                 write!(f, " {value:.*} |", usize::from(value < 100.0))?;
             }
             writeln!(f)?;
+        }
+        for &unattested in &self.contenders {
+            if let Contender::Unattested(driver) = unattested {
+                let ratio = self.ratio(Metric::Rate, Contender::Links(driver), unattested);
+                writeln!(f, "\nWith {driver}, attestation leaves {ratio:.2} of the rate.")?;
+            }
         }
         Ok(())
     }

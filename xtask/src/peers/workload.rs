@@ -32,13 +32,19 @@ pub(super) enum Workload {
     BesideDownloads,
     /// Four keep-alive clients beside four uploads
     BesideUploads,
+    /// 100 keep-alive clients, through the tunnel
+    Tunnel,
+    /// One bulk transfer out of the enclave, through the tunnel
+    TunnelDownload,
+    /// One bulk transfer into the enclave, through the tunnel
+    TunnelUpload,
 }
 
 impl Workload {
     /// How many clients send small requests.
     pub(super) fn clients(self) -> usize {
         match self {
-            Self::Download | Self::Upload => 0,
+            _ if self.is_bulk() => 0,
             Self::OneClient => 1,
             Self::BesideDownloads | Self::BesideUploads => 4,
             Self::TenClients => 10,
@@ -47,9 +53,19 @@ impl Workload {
         }
     }
 
+    /// Whether it has nothing but one bulk transfer.
+    pub(super) fn is_bulk(self) -> bool {
+        matches!(self, Self::Download | Self::Upload | Self::TunnelDownload | Self::TunnelUpload)
+    }
+
+    /// Whether its contenders stand on the client's side, and add TLS to plain connections.
+    pub(super) fn is_tunnelled(self) -> bool {
+        matches!(self, Self::Tunnel | Self::TunnelDownload | Self::TunnelUpload)
+    }
+
     pub(super) fn bulk_streams(self) -> usize {
         match self {
-            Self::Download | Self::Upload => 1,
+            _ if self.is_bulk() => 1,
             Self::BesideDownloads | Self::BesideUploads => 4,
             _ => 0,
         }
@@ -57,13 +73,14 @@ impl Workload {
 
     /// Whether it has bulk that goes into the enclave.
     pub(super) fn uploads(self) -> bool {
-        matches!(self, Self::Upload | Self::BesideUploads)
+        matches!(self, Self::Upload | Self::BesideUploads | Self::TunnelUpload)
     }
 
     pub(super) fn reconnects(self) -> bool {
         matches!(self, Self::NewConnections | Self::NewAttested)
     }
 
+    /// Whether its clients speak TLS themselves.
     pub(super) fn uses_tls(self) -> bool {
         matches!(self, Self::Attested | Self::NewAttested | Self::Supervisor)
     }
@@ -73,7 +90,7 @@ impl Workload {
     /// Bulk moves in bodies of 32 MiB, and small requests beside it are too few for a p99 in less.
     pub(super) fn stretch(self) -> u32 {
         match self {
-            Self::Download | Self::Upload => 2,
+            _ if self.is_bulk() => 2,
             Self::BesideDownloads | Self::BesideUploads => 4,
             _ => 1,
         }
@@ -95,6 +112,9 @@ impl fmt::Display for Workload {
             Self::Upload => "Bulk upload",
             Self::BesideDownloads => "Small requests beside four downloads",
             Self::BesideUploads => "Small requests beside four uploads",
+            Self::Tunnel => "The tunnel, kept connections",
+            Self::TunnelDownload => "The tunnel, download",
+            Self::TunnelUpload => "The tunnel, upload",
         })
     }
 }

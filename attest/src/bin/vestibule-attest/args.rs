@@ -3,8 +3,9 @@ use std::time::Duration;
 
 use clap::{ArgGroup, Parser, Subcommand};
 use http::{HeaderName, HeaderValue, Method, Uri};
-use vestibule_attest::client::Mode;
-use vestibule_attest::{PcrSet, Policy, danger};
+use vestibule_attest::client::{Connector, Identity, Mode, tunnel};
+use vestibule_attest::{PcrSet, Policy, Verifier, danger};
+use vestibule_manifest::file::SMALL;
 
 use crate::failure::Failure;
 use crate::input;
@@ -34,6 +35,8 @@ pub(crate) enum Command {
     },
     /// Make an HTTPS request, after attesting the connection
     Request(Request),
+    /// Listen locally, and carry each connection to an enclave over an attested stream
+    Tunnel(Tunnel),
     /// Print completions for a shell
     Completions { shell: clap_complete::Shell },
 }
@@ -47,7 +50,7 @@ pub(crate) struct Verify {
     #[arg(long, value_name = "HEX")]
     pub(crate) nonce: Option<String>,
     /// Check a stored document at its own time. This proves no freshness
-    #[arg(long, conflicts_with_all = ["max_age", "no_batch", "nitriding"])]
+    #[arg(long, conflicts_with_all = ["max_age", "no_batch", "nitriding", "ingress"])]
     pub(crate) archived: bool,
     #[command(flatten)]
     pub(crate) connection: ConnectionArgs,
@@ -74,8 +77,37 @@ pub(crate) struct Request {
     /// Exit with 1 if the response's status is 400 or above
     #[arg(short, long)]
     pub(crate) fail: bool,
+    /// Speak HTTP/2
+    #[arg(long, conflicts_with_all = ["no_batch", "nitriding"])]
+    pub(crate) http2: bool,
     #[command(flatten)]
     pub(crate) connection: ConnectionArgs,
+    #[command(flatten)]
+    pub(crate) identity: IdentityArgs,
+    #[command(flatten)]
+    pub(crate) policy: PolicyArgs,
+}
+
+#[derive(clap::Args)]
+#[command(after_help = "SIGHUP reads the files again, and resets the connections that the new \
+                        policies refuse.")]
+pub(crate) struct Tunnel {
+    /// The enclave's public address
+    #[arg(value_name = "HOST:PORT")]
+    pub(crate) server: String,
+    /// Where local programs connect, without TLS. Port 0 picks a free one
+    #[arg(long, value_name = "IP:PORT|unix:PATH")]
+    pub(crate) listen: tunnel::Address,
+    /// DANGER: listen beyond loopback, where the traffic to the tunnel is not protected
+    #[arg(long)]
+    pub(crate) allow_remote: bool,
+    /// DANGER: lend the certificate to every user and program that can reach the TCP listener
+    #[arg(long, requires = "cert")]
+    pub(crate) share_cert: bool,
+    #[command(flatten)]
+    pub(crate) connection: ConnectionArgs,
+    #[command(flatten)]
+    pub(crate) identity: IdentityArgs,
     #[command(flatten)]
     pub(crate) policy: PolicyArgs,
 }
@@ -89,18 +121,49 @@ pub(crate) struct ConnectionArgs {
     /// The server runs nitriding, not Vestibule
     #[arg(long, conflicts_with = "no_batch")]
     nitriding: bool,
+    /// The manifest's listen_port that must answer [default: the port or the name that is dialled]
+    #[arg(long, value_name = "PORT", conflicts_with_all = ["no_batch", "nitriding"])]
+    #[arg(value_parser = clap::value_parser!(u16).range(1..))]
+    pub(crate) ingress: Option<u16>,
     /// How long connecting and attesting may take
     #[arg(long, value_name = "TIME", default_value = "10s", value_parser = humantime::parse_duration)]
-    pub(crate) timeout: Duration,
+    timeout: Duration,
 }
 
 impl ConnectionArgs {
+    pub(crate) fn connector(&self, verifier: Verifier) -> Connector {
+        let connector = Connector::new(verifier).with_mode(self.mode()).with_timeout(self.timeout);
+        self.ingress.into_iter().fold(connector, Connector::with_ingress)
+    }
+
     pub(crate) fn mode(&self) -> Mode {
         match (self.nitriding, self.no_batch) {
             (true, _) => Mode::Nitriding,
             (false, true) => Mode::Plain,
             (false, false) => Mode::Batched,
         }
+    }
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Client certificate")]
+pub(crate) struct IdentityArgs {
+    /// A PEM certificate, with any intermediates after it. Only an attested key gets to see it
+    #[arg(long, value_name = "FILE")]
+    pub(crate) cert: Option<PathBuf>,
+    /// Its PEM private key [default: in the --cert file]
+    #[arg(long, value_name = "FILE", requires = "cert")]
+    key: Option<PathBuf>,
+}
+
+impl IdentityArgs {
+    pub(crate) fn add_to(&self, connector: Connector) -> Result<Connector, Failure> {
+        let Some(cert) = &self.cert else { return Ok(connector) };
+        let key = self.key.as_ref().unwrap_or(cert);
+        let identity = Identity::from_pem(&input::read(cert, SMALL)?, &input::read(key, SMALL)?);
+        identity.map(|identity| connector.with_identity(identity)).map_err(|error| {
+            Failure::unusable(format!("--cert {} --key {}: {error}", cert.display(), key.display()))
+        })
     }
 }
 
@@ -113,9 +176,9 @@ pub(crate) struct PolicyArgs {
     /// A PCR that must match; may be repeated. PCR0 or PCR8 must be among them
     #[arg(long = "pcr", value_name = "INDEX=HEX", value_parser = pcr)]
     pcrs: Vec<(u8, String)>,
-    /// A policy in YAML, or nitro-cli's measurements in JSON
+    /// A policy in YAML, or a build's measurements; may be repeated, to accept any of them
     #[arg(long, value_name = "FILE")]
-    policy: Option<PathBuf>,
+    policy: Vec<PathBuf>,
     /// How old a live document may be [default: 5m]
     #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
     max_age: Option<Duration>,
@@ -131,8 +194,15 @@ pub(crate) struct PolicyArgs {
 }
 
 impl PolicyArgs {
-    pub(crate) fn load(&self) -> Result<Policy, Failure> {
-        let mut policy = match &self.policy {
+    pub(crate) fn load(&self) -> Result<Verifier, Failure> {
+        let first = self.load_one(self.policy.first())?;
+        let others = self.policy.iter().skip(1).map(|path| self.load_one(Some(path)));
+        Ok(Verifier::any_of(first, others.collect::<Result<Vec<_>, _>>()?))
+    }
+
+    /// With no file, the policy is that of `--pcr`.
+    fn load_one(&self, file: Option<&PathBuf>) -> Result<Policy, Failure> {
+        let mut policy = match file {
             // `--root` replaces whichever root the policy has.
             Some(path) if self.allow_simulated || self.root.is_some() => {
                 danger::policy_from_file(path).map_err(Failure::unusable)?
@@ -150,9 +220,8 @@ impl PolicyArgs {
             policy = danger::allow_debug(policy);
         }
         if let Some(path) = &self.root {
-            policy =
-                danger::trust_root(policy, &input::read(path, vestibule_manifest::file::SMALL)?)
-                    .map_err(|error| Failure::unusable(format!("{}: {error}", path.display())))?;
+            policy = danger::trust_root(policy, &input::read(path, SMALL)?)
+                .map_err(|error| Failure::unusable(format!("{}: {error}", path.display())))?;
         }
         Ok(policy)
     }

@@ -1,7 +1,7 @@
-use std::fmt::Display;
+use std::fmt::{self, Display};
 
 use http::StatusCode;
-use vestibule_attest::{Refusal, client};
+use vestibule_attest::{Refusal, client, stream};
 
 /// Why a command did not end in "yes".
 pub(crate) enum Failure {
@@ -24,6 +24,11 @@ impl Failure {
         Self::Unusable(cause.to_string())
     }
 
+    /// The name of the rule, if it is a refusal.
+    pub(crate) fn rule(&self) -> Option<&'static str> {
+        if let Self::Refused(refusal) = self { Some(refusal.rule()) } else { None }
+    }
+
     pub(crate) fn hint(&self) -> Option<&'static str> {
         match self {
             Self::Refused(Refusal::Stale { .. }) => Some("for a stored document, use --archived"),
@@ -31,7 +36,22 @@ impl Failure {
             Self::Refused(Refusal::Root { .. }) => Some(
                 "a simulated enclave needs its own folder's policy.yaml, and --allow-simulated",
             ),
+            Self::Refused(Refusal::Ingress { .. }) => Some(
+                "if the ingress that you want is published on another port, give its listen_port \
+                 with --ingress",
+            ),
             _ => None,
+        }
+    }
+}
+
+impl Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Refused(refusal) => refusal.fmt(f),
+            Self::Failed(message) | Self::FailedAfterOutput(message) | Self::Unusable(message) => {
+                f.write_str(message)
+            }
         }
     }
 }
@@ -46,10 +66,16 @@ impl From<client::Error> for Failure {
     fn from(error: client::Error) -> Self {
         match error {
             client::Error::Refused(refusal) => Self::Refused(refusal),
-            client::Error::Uri { .. } => Self::unusable(error),
+            client::Error::Uri { .. } | client::Error::Settings(_) => Self::unusable(error),
             client::Error::Status { status: StatusCode::NOT_FOUND, .. } => Self::failed(format!(
                 "{error} (--nitriding is needed for nitriding, and only for it)"
             )),
+            client::Error::Stream(stream::Error::NeedsCertificate { .. }) => {
+                Self::failed(format!("{error}: give --cert and --key"))
+            }
+            client::Error::Stream(stream::Error::NotHttp { .. }) => {
+                Self::failed(format!("{error}: use `vestibule-attest tunnel`"))
+            }
             _ => Self::failed(error),
         }
     }

@@ -1,4 +1,5 @@
-//! Verifies and inspects attestation documents, and makes requests over attested connections.
+//! Verifies and inspects attestation documents, and makes requests and tunnels over attested
+//! connections.
 
 mod args;
 mod failure;
@@ -6,6 +7,7 @@ mod input;
 mod output;
 mod report;
 mod request;
+mod tunnel;
 mod verify;
 
 use std::path::Path;
@@ -24,6 +26,7 @@ fn main() -> ExitCode {
         Command::Verify(args) => verify::run(args, json),
         Command::Inspect { file } => inspect(&file, json),
         Command::Request(args) => request::run(args, json),
+        Command::Tunnel(args) => tunnel::run(&args, json),
         Command::Completions { shell } => {
             // clap_complete panics if a write fails.
             let mut script = Vec::new();

@@ -28,13 +28,9 @@ pub(crate) fn json(value: &Value) -> Result<(), Failure> {
 
 /// Prints why the command failed, and returns its exit status.
 pub(crate) fn failure(failure: &Failure, json: bool) -> ExitCode {
-    let (status, rule, message) = match failure {
-        Failure::Refused(refusal) => (1, Some(refusal.rule()), refusal.to_string()),
-        Failure::Failed(message) | Failure::FailedAfterOutput(message) => {
-            (1, None, message.clone())
-        }
-        Failure::Unusable(message) => (2, None, message.clone()),
-    };
+    let status = if let Failure::Unusable(_) = failure { 2 } else { 1 };
+    let rule = failure.rule();
+    let message = failure.to_string();
     match rule {
         Some(rule) => note(&format!("refused ({rule}): {message}")),
         None => note(&format!("error: {message}")),

@@ -1,13 +1,15 @@
 //! A document, laid out for people or as JSON.
 
 use serde_json::{Map, Value, json};
+use vestibule_attest::stream::Ingress;
 use vestibule_attest::{Assurance, Document, Purpose, Statement, VerifiedDocument};
 
 use crate::failure::Failure;
 use crate::output::{self, printable};
 
 pub(crate) enum Report<'a> {
-    Verified(&'a VerifiedDocument),
+    /// With the port that answered, if it was an attested stream.
+    Verified(&'a VerifiedDocument, Option<Ingress>),
     Unverified(&'a Document),
 }
 
@@ -37,7 +39,7 @@ impl Report<'_> {
             Err(error) => Some(json!({ "error": error.to_string() })),
         };
         let mut report = json!({
-            "verified": matches!(self, Self::Verified(_)),
+            "verified": matches!(self, Self::Verified(..)),
             "warnings": self.warnings(),
             "module_id": document.module_id(),
             "timestamp": document.timestamp().to_string(),
@@ -50,7 +52,10 @@ impl Report<'_> {
             "statement": statement,
             "certificates": Value::from_iter(certificates),
         });
-        if let Self::Verified(verified) = self {
+        if let Self::Verified(verified, ingress) = self {
+            if let Some(Ingress { port, protocol, .. }) = ingress {
+                report["ingress"] = json!({ "port": port, "protocol": protocol.to_string() });
+            }
             report["assurance"] = assurance(verified).0.into();
             report["aws_root"] = verified.is_from_aws().into();
             report["root_sha256"] = verified.root().to_string().into();
@@ -61,7 +66,7 @@ impl Report<'_> {
     /// What a reader might wrongly take for proved.
     pub(crate) fn warnings(&self) -> Vec<&'static str> {
         let mut warnings = Vec::new();
-        if let Self::Verified(verified) = self {
+        if let Self::Verified(verified, _) = self {
             if !verified.is_from_aws() {
                 warnings
                     .push("the root is not AWS's (simulated?): this proves nothing about Nitro");
@@ -83,14 +88,14 @@ impl Report<'_> {
 
     fn document(&self) -> &Document {
         match self {
-            Self::Verified(verified) => verified.document(),
+            Self::Verified(verified, _) => verified.document(),
             Self::Unverified(document) => document,
         }
     }
 
     fn text(&self) -> String {
         let mut text = match self {
-            Self::Verified(verified) => format!("verified: {}\n", assurance(verified).1),
+            Self::Verified(verified, _) => format!("verified: {}\n", assurance(verified).1),
             Self::Unverified(_) => "NOT CHECKED: this is only what the document says\n".to_owned(),
         };
         text.extend(self.warnings().iter().map(|warning| format!("warning: {warning}\n")));
@@ -105,6 +110,10 @@ impl Report<'_> {
         let document = self.document();
         let mut rows = Vec::new();
         let mut row = |label: &str, value: String| rows.push((label.to_owned(), value));
+        if let Self::Verified(_, Some(Ingress { port, protocol, needs_certificate })) = self {
+            let demand = if *needs_certificate { ", requires a client certificate" } else { "" };
+            row("ingress", format!("{port} ({protocol}{demand})"));
+        }
         row("module_id", document.module_id().to_owned());
         row("timestamp", document.timestamp().to_string());
         for (index, value) in document.pcrs() {

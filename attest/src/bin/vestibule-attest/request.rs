@@ -4,12 +4,13 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use bytes::Bytes;
 use http::header::{HOST, USER_AGENT};
-use http::{HeaderValue, Method, Response};
+use http::{HeaderValue, Method, Response, Uri, Version};
 use http_body_util::{BodyExt, Full, Limited};
 use hyper::body::Incoming;
-use hyper::client::conn::http1;
+use hyper::client::conn::{http1, http2};
+use hyper_util::rt::TokioExecutor;
 use serde_json::{Value, json};
-use vestibule_attest::client::Connector;
+use vestibule_attest::client::AttestedStream;
 
 use crate::args::Request;
 use crate::failure::Failure;
@@ -20,23 +21,19 @@ use crate::{block_on, input, output};
 const MAX_BODY_LEN: usize = 256 << 20;
 
 pub(crate) fn run(args: Request, json: bool) -> Result<(), Failure> {
-    let connector = Connector::new(args.policy.load()?)
-        .with_mode(args.connection.mode())
-        .with_timeout(args.connection.timeout);
+    let connector = args.identity.add_to(args.connection.connector(args.policy.load()?))?;
+    let connector = if args.http2 { connector.with_http2() } else { connector };
     let request = build(&args)?;
     let status = block_on(async {
         let stream = connector.connect(&args.url).await?;
         let verified = stream.verified().clone();
-        let report = Report::Verified(&verified);
+        let report = Report::Verified(&verified, stream.ingress());
         for warning in report.warnings() {
             output::note(&format!("warning: {warning}"));
         }
 
         let exchange = async {
-            let (mut sender, connection) =
-                http1::handshake(stream).await.map_err(Failure::failed)?;
-            tokio::spawn(connection);
-            let response = sender.send_request(request).await;
+            let response = send(stream, request).await;
             let response =
                 response.map_err(|error| Failure::failed(format!("no response: {error}")))?;
             let status = response.status();
@@ -63,6 +60,21 @@ pub(crate) fn run(args: Request, json: bool) -> Result<(), Failure> {
     Ok(())
 }
 
+async fn send(
+    stream: AttestedStream,
+    request: http::Request<Full<Bytes>>,
+) -> hyper::Result<Response<Incoming>> {
+    if request.version() == Version::HTTP_2 {
+        let (mut sender, connection) = http2::handshake(TokioExecutor::new(), stream).await?;
+        tokio::spawn(connection);
+        sender.send_request(request).await
+    } else {
+        let (mut sender, connection) = http1::handshake(stream).await?;
+        tokio::spawn(connection);
+        sender.send_request(request).await
+    }
+}
+
 fn build(args: &Request) -> Result<http::Request<Full<Bytes>>, Failure> {
     let body = match args.data.as_deref().map(|data| (data, data.strip_prefix('@'))) {
         None => Vec::new(),
@@ -83,6 +95,14 @@ fn build(args: &Request) -> Result<http::Request<Full<Bytes>>, Failure> {
     headers.entry(HOST).or_insert(host.parse().map_err(Failure::unusable)?);
     let agent = concat!("vestibule-attest/", env!("CARGO_PKG_VERSION"));
     headers.entry(USER_AGENT).or_insert(HeaderValue::from_static(agent));
+    if args.http2 {
+        // HTTP/2 has the host in the URI, and not in a header.
+        let host = headers.remove(HOST).expect("it was just set");
+        let uri = Uri::builder().scheme("https").authority(host.as_bytes());
+        let uri = uri.path_and_query(request.uri().to_string()).build();
+        *request.uri_mut() = uri.map_err(|_| Failure::unusable("the Host header is no host"))?;
+        *request.version_mut() = Version::HTTP_2;
+    }
     Ok(request)
 }
 

@@ -1,7 +1,8 @@
 use std::time::SystemTime;
 
 use http::Uri;
-use vestibule_attest::client::{self, Challenger, Mode};
+use vestibule_attest::client::Mode;
+use vestibule_attest::stream::Attested;
 use vestibule_attest::{Nonce, NonceError, Refusal, VerifiedDocument, Verifier, encoding};
 
 use crate::args::Verify;
@@ -10,35 +11,33 @@ use crate::report::Report;
 use crate::{block_on, input};
 
 pub(crate) fn run(args: Verify, json: bool) -> Result<(), Failure> {
-    let verifier = Verifier::new(args.policy.load()?);
+    let verifier = args.policy.load()?;
     let nonce = args.nonce.as_deref().map(|text| hex::decode(text.trim())).transpose();
     let nonce = nonce.map_err(|_| Failure::unusable(NonceError::Malformed))?;
-    let verified = match args.source.to_str().filter(|source| source.contains("://")) {
-        Some(url) => enclave(url, nonce, &args, &verifier)?,
-        None => file(nonce, &args, &verifier)?,
-    };
-    Report::Verified(&verified).print(json)
+    match args.source.to_str().filter(|source| source.contains("://")) {
+        Some(url) => {
+            let attested = enclave(url, nonce, &args, verifier)?;
+            Report::Verified(&attested.document, attested.ingress).print(json)
+        }
+        None if args.connection.ingress.is_some() => {
+            Err(Failure::unusable("--ingress is for a URL, not a file"))
+        }
+        None => Report::Verified(&file(nonce, &args, &verifier)?, None).print(json),
+    }
 }
 
 fn enclave(
     url: &str,
     nonce: Option<Vec<u8>>,
     args: &Verify,
-    verifier: &Verifier,
-) -> Result<VerifiedDocument, Failure> {
+    verifier: Verifier,
+) -> Result<Attested, Failure> {
     if args.archived {
         return Err(Failure::unusable("--archived is for a stored document, not a URL"));
     }
     let uri: Uri = url.parse().map_err(|error| Failure::unusable(format!("{url}: {error}")))?;
     let nonce = nonce.map_or_else(|| Ok(Nonce::random()), Nonce::new).map_err(Failure::unusable)?;
-    let limit = args.connection.timeout;
-    let reply = block_on(async {
-        let fetch =
-            async { Challenger::connect(&uri).await?.fetch(args.connection.mode(), nonce).await };
-        let reply = tokio::time::timeout(limit, fetch).await;
-        Ok(reply.unwrap_or(Err(client::Error::Timeout(limit)))?)
-    })?;
-    Ok(reply.verify(verifier)?)
+    block_on(async { Ok(args.connection.connector(verifier).attest(&uri, &nonce).await?) })
 }
 
 fn file(

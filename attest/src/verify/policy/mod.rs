@@ -97,6 +97,11 @@ impl Policy {
         }
     }
 
+    /// How many PCRs of the nearest set differ from the document's.
+    pub(crate) fn mismatches(&self, document: &Document) -> usize {
+        self.accepted.iter().map(|set| set.differences(document).count()).min().unwrap_or_default()
+    }
+
     pub(crate) fn check_pcrs(&self, document: &Document) -> Result<(), Refusal> {
         if document.is_debug() && !self.allow_debug {
             return Err(Refusal::Debug);

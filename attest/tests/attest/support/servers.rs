@@ -153,5 +153,7 @@ fn config(key: Arc<CertifiedKey>) -> Arc<ServerConfig> {
     let builder =
         ServerConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
     let resolver = Arc::new(SingleCertAndKey::from(key));
-    Arc::new(builder.unwrap().with_no_client_auth().with_cert_resolver(resolver))
+    let mut config = builder.unwrap().with_no_client_auth().with_cert_resolver(resolver);
+    config.alpn_protocols = vec![b"http/1.1".to_vec()];
+    Arc::new(config)
 }

@@ -4,7 +4,7 @@ use bcder::{ConstOid, Mode, Oid};
 use rustls::RootCertStore;
 use rustls::pki_types::TrustAnchor;
 
-use crate::egress::https_client;
+use crate::keys;
 
 const COMMON_NAME: ConstOid = Oid(&[85, 4, 3]);
 /// How the names of Amazon Trust Services' roots begin. The second has cross-signed the others.
@@ -17,7 +17,7 @@ pub(super) fn trusted(pem: Option<&str>) -> Result<RootCertStore, crate::Error> 
         AMAZON.iter().any(|start| name.starts_with(start))
     };
     match pem {
-        Some(pem) => https_client::roots_from(pem, "kms.roots"),
+        Some(pem) => keys::roots_from(pem, "kms.roots"),
         None => Ok(webpki_roots::TLS_SERVER_ROOTS.iter().filter(is_amazons).cloned().collect()),
     }
 }

@@ -22,6 +22,9 @@ pub(crate) struct ServerOptions {
     /// DANGER: accept a policy with a root of its own, as --simulate does
     #[arg(long)]
     allow_simulated: bool,
+    /// The manifest's listen_port that must attest [default: the URL's port or name]
+    #[arg(long, value_name = "PORT", requires = "policy")]
+    ingress: Option<u16>,
     /// What the server runs on, to label the figures [default: as its attestation shows]
     #[arg(long, value_name = "KIND")]
     environment: Option<Platform>,
@@ -53,6 +56,7 @@ impl ServerOptions {
             address: address.cloned().unwrap_or_else(|| url.address()),
             security: Security::Attested(self.verifier(policy)?),
             version: Version::Http1,
+            ingress: self.ingress,
         })
     }
 
@@ -115,6 +119,7 @@ impl ConnectionOptions {
             version: if self.http2 { Version::Http2 } else { Version::Http1 },
             enclave: verifier.map_or_else(|| certified.clone(), Security::Attested),
             ordinary: certified,
+            ingress: server.ingress,
         })
     }
 }
@@ -126,6 +131,7 @@ pub(crate) struct Dialer {
     pub(crate) version: Version,
     enclave: Security,
     ordinary: Security,
+    ingress: Option<u16>,
 }
 
 impl Dialer {
@@ -140,7 +146,8 @@ impl Dialer {
 
     fn target(&self, Route { url, address }: Route, tls: &Security) -> Target {
         let security = if url.is_https { tls.clone() } else { Security::Plain };
-        Target { url, network: self.network.clone(), address, security, version: self.version }
+        let Self { version, ingress, .. } = *self;
+        Target { url, network: self.network.clone(), address, security, version, ingress }
     }
 }
 

@@ -21,7 +21,7 @@ use vestibule_manifest::Issuer;
 use self::account::CAA_PATH;
 use self::lease::Lease;
 use super::{Fleet, keys};
-use crate::egress::https_client::{self, HttpsClient};
+use crate::egress::https_client::HttpsClient;
 use crate::ext::Handle;
 use crate::keys::KeySlot;
 use crate::server::{Health, Hooks};
@@ -46,7 +46,7 @@ pub(super) fn start(
 ) -> Result<(), Error> {
     let Some(block) = handle.manifest.acme().cloned() else { return Ok(()) };
     let roots = match &block.roots {
-        Some(pem) => https_client::roots_from(pem, "acme.roots")?,
+        Some(pem) => crate::keys::roots_from(pem, "acme.roots")?,
         None => webpki_roots::TLS_SERVER_ROOTS.iter().cloned().collect(),
     };
     let names = certified(handle.health).flat_map(|slot| slot.spec.names.clone()).collect();

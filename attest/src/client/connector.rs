@@ -1,0 +1,231 @@
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::{Duration, SystemTime};
+
+use http::Uri;
+use rustls::ClientConfig;
+use tokio::time::{Instant, sleep, timeout};
+
+use super::destination::Destination;
+use super::identity::AttestedKeys;
+use super::{AttestedStream, Challenger, Error, Identity, Mode, danger, tls};
+use crate::stream::{Attested, Intent, Offer, Path};
+use crate::{Nonce, Sha256, Verifier};
+
+/// The pauses between tries on a busy enclave double from the first to the last.
+const FIRST_PAUSE: Duration = Duration::from_millis(50);
+const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+
+/// How many keys one connection may attest before it gives up on presenting its certificate.
+const MAX_KEY_ROUNDS: usize = 16;
+
+/// Opens attested connections, over TLS 1.3.
+///
+/// The policy alone decides who is trusted. Certificate authorities and host names play no part.
+/// Clones share one [`Verifier`].
+#[derive(Clone, Debug)]
+pub struct Connector {
+    pub(super) verifier: Arc<Verifier>,
+    mode: Mode,
+    timeout: Duration,
+    ingress: Option<u16>,
+    is_http2: bool,
+    presenting: Option<Presenting>,
+}
+
+/// TLS settings that present the client's certificate, and the keys that they present it to.
+#[derive(Clone, Debug)]
+struct Presenting {
+    config: Arc<ClientConfig>,
+    keys: Arc<AttestedKeys>,
+}
+
+/// One connection that a caller wants.
+#[derive(Clone, Copy)]
+pub(super) struct Dial<'a> {
+    pub(super) destination: &'a Destination,
+    pub(super) intent: Intent,
+    /// The caller's own, in place of a random one.
+    pub(super) nonce: Option<&'a Nonce>,
+    /// Which failures to wait out.
+    pub(super) is_transient: fn(&Error) -> bool,
+}
+
+impl Connector {
+    /// Makes a connector for the enclaves that a [`Policy`](crate::Policy) or a [`Verifier`] accepts.
+    pub fn new(accepted: impl Into<Verifier>) -> Self {
+        Self {
+            verifier: Arc::new(accepted.into()),
+            mode: Mode::Batched,
+            timeout: Duration::from_secs(10),
+            ingress: None,
+            is_http2: false,
+            presenting: None,
+        }
+    }
+
+    /// How to ask for documents. The default is [`Mode::Batched`]. The others ask over HTTP/1.1,
+    /// so their connections can carry nothing else.
+    #[must_use]
+    pub fn with_mode(self, mode: Mode) -> Self {
+        Self { mode, ..self }
+    }
+
+    /// How long connecting and attesting may take together, waits for a busy enclave included.
+    /// The default is ten seconds.
+    #[must_use]
+    pub fn with_timeout(self, timeout: Duration) -> Self {
+        Self { timeout, ..self }
+    }
+
+    /// Accepts only the ingress with this `listen_port`. An enclave with several attested ports
+    /// needs it, unless clients dial that very port, or a name that only that ingress has.
+    #[must_use]
+    pub fn with_ingress(self, port: u16) -> Self {
+        Self { ingress: Some(port), ..self }
+    }
+
+    /// Has hyper's client speak HTTP/2. tonic does so unasked.
+    #[must_use]
+    pub fn with_http2(self) -> Self {
+        Self { is_http2: true, ..self }
+    }
+
+    /// Presents a client certificate, but only to a TLS key that this connector has attested. The
+    /// first connection to each key is therefore preceded by one without the certificate.
+    #[must_use]
+    pub fn with_identity(self, identity: Identity) -> Self {
+        let keys = Arc::<AttestedKeys>::default();
+        let config = Arc::new(tls::presenting(identity, Arc::clone(&keys)));
+        Self { presenting: Some(Presenting { config, keys }), ..self }
+    }
+
+    /// Opens an attested connection for HTTP, to the host and port of an `https` URI.
+    pub async fn connect(&self, uri: &Uri) -> Result<AttestedStream, Error> {
+        let intent = if self.is_http2 { Intent::Http2 } else { Intent::Http1 };
+        self.open(Dial::new(&Destination::of(uri)?, intent)).await
+    }
+
+    /// Opens an attested stream to `HOST:PORT`, for any protocol.
+    ///
+    /// ```no_run
+    /// use tokio::io::{AsyncReadExt, AsyncWriteExt};
+    ///
+    /// # async fn run(connector: vestibule_attest::client::Connector) -> Result<(), Box<dyn std::error::Error>> {
+    /// let mut stream = connector.open_stream("cache.example.com:6379").await?;
+    /// stream.write_all(b"PING\r\n").await?;
+    /// stream.shutdown().await?;
+    /// stream.read_to_end(&mut Vec::new()).await?;
+    /// # Ok(()) }
+    /// ```
+    pub async fn open_stream(&self, address: &str) -> Result<AttestedStream, Error> {
+        self.open(Dial::new(&Destination::parse(address)?, Intent::Bytes)).await
+    }
+
+    /// Attests the server of an `https` URI with `nonce`, and closes the connection. The enclave's
+    /// app sees nothing of it.
+    pub async fn attest(&self, uri: &Uri, nonce: &Nonce) -> Result<Attested, Error> {
+        let destination = Destination::of(uri)?;
+        let dial = Dial { nonce: Some(nonce), ..Dial::new(&destination, Intent::Attest) };
+        Ok(self.open(dial).await?.attested)
+    }
+
+    pub(super) async fn open(&self, dial: Dial<'_>) -> Result<AttestedStream, Error> {
+        let start = Instant::now();
+        let remaining = || self.timeout.saturating_sub(start.elapsed());
+        let mut pause = FIRST_PAUSE;
+        loop {
+            let outcome = timeout(remaining(), self.open_once(dial)).await;
+            match outcome.map_err(|_| Error::Timeout(self.timeout))? {
+                // With no time for the pause and for a try, this error says more than a time-out.
+                Err(error) if (dial.is_transient)(&error) && 2 * pause < remaining() => {}
+                outcome => return outcome,
+            }
+            sleep(pause).await;
+            pause = LONGEST_PAUSE.min(2 * pause);
+        }
+    }
+
+    async fn open_once(&self, dial: Dial<'_>) -> Result<AttestedStream, Error> {
+        let Some(Presenting { config, keys }) = &self.presenting else {
+            return Ok(self.open_with(&tls::ANONYMOUS, dial).await?.0);
+        };
+        for round in 1..=MAX_KEY_ROUNDS {
+            if round > 1 || keys.is_empty() {
+                let attest = Dial { intent: Intent::Attest, nonce: None, ..dial };
+                keys.insert(self.open_with(&tls::ANONYMOUS, attest).await?.1);
+            }
+            // More tries each round, or a round-robin balancer could keep the two kinds of
+            // connection on different enclaves for ever.
+            for _ in 0..round {
+                match self.open_with(config, dial).await {
+                    Err(error) if tls::is_unattested_key(&error) => {}
+                    outcome => return Ok(outcome?.0),
+                }
+            }
+        }
+        Err(Error::KeyKeepsChanging)
+    }
+
+    /// Returns the connection, and the hash of its key.
+    async fn open_with(
+        &self,
+        config: &Arc<ClientConfig>,
+        Dial { destination, intent, nonce, .. }: Dial<'_>,
+    ) -> Result<(AttestedStream, Sha256), Error> {
+        let offer = Offer::new(intent, destination.port);
+        let offer = self.ingress.into_iter().fold(offer, Offer::with_ingress);
+        let alpn = match self.mode {
+            Mode::Batched => offer.alpn(),
+            _ if offer.alpn().contains(&Challenger::ALPN[0]) => Challenger::ALPN,
+            _ => {
+                return Err(Error::Settings(
+                    "HTTP/2, other protocols and a named ingress need an attested stream, which \
+                     uses batches",
+                ));
+            }
+        };
+        let (mut io, peer) = tls::connect(config, destination, alpn).await?;
+        let binding = peer.binding();
+        let nonce = nonce.cloned().unwrap_or_else(Nonce::random);
+        let path = match self.mode {
+            Mode::Batched => offer.begin(io.get_ref().1.alpn_protocol(), binding, nonce.clone())?,
+            _ => Path::Fallback,
+        };
+        let attested = match path {
+            Path::Stream(handshake) => {
+                let answer = danger::exchange(&mut io, handshake).await?;
+                answer.verify(&self.verifier, SystemTime::now())?
+            }
+            Path::Fallback => {
+                let mut challenger = Challenger::over(io, peer, &destination.authority).await?;
+                let document = challenger.fetch(self.mode, nonce).await?.verify(&self.verifier)?;
+                io = challenger.into_stream().await?;
+                Attested { document, ingress: None }
+            }
+        };
+        Ok((AttestedStream::new(io, attested, intent), binding.key()))
+    }
+}
+
+impl<'a> Dial<'a> {
+    pub(super) fn new(destination: &'a Destination, intent: Intent) -> Self {
+        Self { destination, intent, nonce: None, is_transient: Error::is_busy }
+    }
+}
+
+impl tower_service::Service<Uri> for Connector {
+    type Response = AttestedStream;
+    type Error = Error;
+    type Future = Pin<Box<dyn Future<Output = Result<AttestedStream, Error>> + Send>>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Error>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, uri: Uri) -> Self::Future {
+        let connector = self.clone();
+        Box::pin(async move { connector.connect(&uri).await })
+    }
+}
