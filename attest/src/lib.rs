@@ -35,6 +35,8 @@
 
 #![cfg_attr(docsrs, feature(doc_cfg))]
 
+#[cfg(feature = "cli")]
+mod cli;
 #[cfg(feature = "client")]
 pub mod client;
 pub mod danger;
@@ -46,6 +48,9 @@ pub mod server;
 pub mod stream;
 mod verify;
 
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub use cli::main;
 pub use format::batch::Proof;
 pub use format::binding::TlsBinding;
 pub use format::certificate::{CertificateFault, CertificateSummary};

@@ -93,11 +93,17 @@ pub(crate) struct Tls {
     pub(crate) cert_file: Option<PathBuf>,
     pub(crate) acme: Option<Spanned<Vec<Spanned<String>>>>,
     pub(crate) key_type: Option<KeyType>,
+    /// Unlike other keys, it may not be null: a template that left it empty would open the port.
+    #[serde(default, deserialize_with = "present")]
     pub(crate) client_ca: Option<Spanned<String>>,
     pub(crate) session_keys: Option<SessionKeys>,
     pub(crate) backend: Option<Spanned<String>>,
     pub(crate) alpn: Option<Vec<Spanned<String>>>,
     pub(crate) signatures_per_second: Option<Spanned<u32>>,
+}
+
+fn present<'de, D: Deserializer<'de>>(value: D) -> Result<Option<Spanned<String>>, D::Error> {
+    Spanned::deserialize(value).map(Some)
 }
 
 #[derive(Clone, Copy, Deserialize)]

@@ -13,6 +13,7 @@ fn main() -> ExitCode {
     let args = || std::env::args_os().skip(1);
     match args().next().unwrap_or_default().to_str() {
         Some("proxy") => vestibule_proxy::main(args()),
+        Some("attest") => vestibule_attest::main(args()),
         Some("init") => vestibule_init::main(args()),
         Some("hello-world") => vestibule_hello_world::main(args()),
         Some("sample") => {

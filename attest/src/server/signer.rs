@@ -186,3 +186,27 @@ impl Drop for Worker {
         self.shared.close();
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::server::{Endpoint, Session};
+    use crate::stream::{Ingress, Protocol};
+
+    #[tokio::test]
+    async fn a_stream_that_finds_the_queue_full_is_told_so_and_ends() {
+        let mut queue = FairQueue::new();
+        let leaf = || Leaf { hash: Sha256([0; 32]), reply: oneshot::channel().0 };
+        while queue.push_leaf(leaf()).is_ok() {}
+        let state = Mutex::new(State { queue: Some(queue), idle: false });
+        let signer = Signer(Arc::new(Shared { claim: None, state, wake: Condvar::new() }));
+        let endpoint = Endpoint { signer: Arc::new(signer) };
+
+        let mut stream = tokio::io::join(&b"\0\x07\0\0\x10sixteen bytes..."[..], Vec::new());
+        let ingress = Ingress { port: 7, protocol: Protocol::Http, needs_certificate: false };
+        let goes_on =
+            endpoint.accept_stream(&mut stream, &Session::plain(), ingress, |_| true).await;
+        assert!(!goes_on.unwrap());
+        assert_eq!(stream.into_inner().1, [1, 0, 7, 0, 0, 0, 0, 0, 0]);
+    }
+}

@@ -12,5 +12,6 @@ mod policy;
 mod policy_file;
 mod real_documents;
 mod simulator;
+mod stream;
 mod support;
 mod vectors;

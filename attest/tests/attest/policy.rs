@@ -132,3 +132,25 @@ fn an_archived_check_skips_only_freshness() {
     assert_refused(verifier.verify_archived(&document, Some(b"other")), "nonce", &[]);
     assert_refused(verifier.verify_archived(&forge.draft().image([1; 3]).sign(), None), "pcr", &[]);
 }
+
+#[test]
+fn each_of_several_policies_keeps_its_own_root_and_settings() {
+    let [a, b, stranger] = [(); 3].map(|()| Forge::new());
+    let debugging = danger::allow_debug(b.policy([pcr_set([2; 3])]));
+    let others = [debugging, a.policy([pcr_set([3; 3]), pcr_set([0; 3])])];
+    let verifier = Verifier::any_of(a.policy([pcr_set([1; 3])]), others);
+    let verify = |forge: &Forge, image| forge.draft().image(image).verify_with(&verifier);
+    for (forge, image) in [(&a, [1; 3]), (&b, [2; 3]), (&a, [3; 3])] {
+        verify(forge, image).unwrap();
+    }
+    assert_refused(verify(&b, [1; 3]), "pcr", &[]);
+    assert_refused(verify(&a, [2; 3]), "pcr", &[]);
+    assert_refused(verify(&a, [0; 3]), "debug", &[]);
+    assert_refused(verify(&a, [3, 3, 9]), "pcr", &["PCR2 is 0909", "expected 0303"]);
+    assert_refused(verify(&stranger, [1; 3]), "root", &[]);
+
+    let verified = verify(&b, [2; 3]).unwrap();
+    verifier.recheck(&verified).unwrap();
+    assert_refused(Verifier::new(a.policy([pcr_set([2; 3])])).recheck(&verified), "root", &[]);
+    assert_refused(Verifier::new(b.policy([pcr_set([1; 3])])).recheck(&verified), "pcr", &[]);
+}

@@ -20,10 +20,10 @@ pub(crate) fn verifier() -> Verifier {
 #[derive(Clone)]
 pub(crate) struct Request {
     pub(crate) proof: Proof,
-    nonce: Nonce,
+    pub(crate) nonce: Nonce,
     server_key: Vec<u8>,
     exporter: Option<[u8; 32]>,
-    now: SystemTime,
+    pub(crate) now: SystemTime,
 }
 
 impl Request {
@@ -55,7 +55,7 @@ impl Request {
         verifier().verify_connection(document, &self.nonce, &self.tls(), self.now)
     }
 
-    fn tls(&self) -> TlsBinding {
+    pub(crate) fn tls(&self) -> TlsBinding {
         TlsBinding::new(&self.server_key, self.exporter)
     }
 }

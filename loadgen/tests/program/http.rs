@@ -120,7 +120,7 @@ fn http2_carries_bodies_both_ways_plain_and_attested() {
 #[test]
 fn http2_is_never_replaced_by_http1() {
     let enclave = Enclave::start();
-    let impostor = enclave.behind_impostor(0);
+    let impostor = enclave.behind_impostor_without_alpn();
     http(&impostor.url, "--http2 --insecure -n 1").failed(1, "does not offer HTTP/2");
     http(&Scripted::with_delay(0).url, "--http2 -n 1").failed(1, "HTTP/2");
 }
@@ -130,11 +130,10 @@ fn a_man_in_the_middle_of_any_http2_connection_gets_no_request() {
     let enclave = Enclave::start();
     // The first check, a client's first connection, and one that is opened on the clock.
     for (honest, args) in [(0, ""), (1, ""), (2, "--no-keep-alive")] {
-        let impostor = enclave.behind_http2_impostor(honest);
+        let impostor = enclave.behind_stream_impostor(honest);
         let args = format!("--http2 -n 2 -c 1 {args} {}", enclave.policy());
         http(&format!("{}hello-world", impostor.url), &args).failed(1, "proof");
-        let paths = impostor.paths.lock().unwrap();
-        assert!(matches!(&paths[..], [only] if only.starts_with("/attestation?")), "{paths:?}");
+        assert_eq!(*impostor.paths.lock().unwrap(), [""]);
     }
 }
 

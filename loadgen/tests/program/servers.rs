@@ -12,6 +12,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use tempfile::TempDir;
+use vestibule_attest::stream::ALPN;
 
 use crate::program::PROGRAM;
 
@@ -132,29 +133,21 @@ impl Enclave {
     }
 
     /// A man in the middle, which ends TLS with its own key and relays true documents from the
-    /// enclave. It lets the first `honest` connections through untouched.
+    /// enclave's `/attestation`. It lets the first `honest` connections through untouched.
     pub(crate) fn behind_impostor(&self, honest: usize) -> Impostor {
-        self.intercepted(honest, |outside, plain, paths| {
-            let session = rustls::ServerConnection::new(impostor_tls(None)).unwrap();
-            let mut outside = rustls::StreamOwned::new(session, outside);
-            if let Some((head, _)) = read_request(&mut outside) {
-                let path = head[0].split(' ').nth(1).unwrap().to_owned();
-                paths.lock().unwrap().push(path.clone());
-                let mut inside = UnixStream::connect(plain)?;
-                write!(inside, "GET {path} HTTP/1.1\r\nHost: a\r\nConnection: close\r\n\r\n")?;
-                io::copy(&mut inside, &mut outside)?;
-            }
-            outside.flush()
+        self.intercepted(honest, |outside, folder, paths| {
+            relay_request(Some(b"http/1.1"), outside, folder, paths)
         })
     }
 
-    /// The same impostor, speaking HTTP/2.
-    pub(crate) fn behind_http2_impostor(&self, honest: usize) -> Impostor {
-        self.intercepted(honest, |outside, plain, paths| {
-            outside.set_nonblocking(true)?;
-            let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
-            runtime.block_on(relay_http2(outside, plain, paths)).map_err(io::Error::other)
-        })
+    /// The same impostor, which knows nothing of ALPN.
+    pub(crate) fn behind_impostor_without_alpn(&self) -> Impostor {
+        self.intercepted(0, |outside, folder, paths| relay_request(None, outside, folder, paths))
+    }
+
+    /// The same impostor, for attested streams.
+    pub(crate) fn behind_stream_impostor(&self, honest: usize) -> Impostor {
+        self.intercepted(honest, relay_stream)
     }
 
     fn intercepted(
@@ -162,16 +155,15 @@ impl Enclave {
         honest: usize,
         intercept: fn(TcpStream, &Path, &Paths) -> io::Result<()>,
     ) -> Impostor {
-        let [tls, plain] =
-            [8443, 8080].map(|port| self.folder.path().join(format!("16-{port}.sock")));
+        let folder = self.folder.path().to_owned();
         let paths = Paths::default();
         let connections = AtomicUsize::new(0);
         let received = Arc::clone(&paths);
         let address = serve(move |mut outside| {
             if connections.fetch_add(1, SeqCst) >= honest {
-                return intercept(outside, &plain, &received);
+                return intercept(outside, &folder, &received);
             }
-            let mut inside = UnixStream::connect(&tls)?;
+            let mut inside = UnixStream::connect(folder.join("16-8443.sock"))?;
             let mut from = outside.try_clone()?;
             let mut to = inside.try_clone()?;
             thread::spawn(move || io::copy(&mut from, &mut to));
@@ -196,26 +188,44 @@ pub(crate) struct Impostor {
 
 type Paths = Arc<Mutex<Vec<String>>>;
 
-async fn relay_http2(
+fn relay_request(
+    protocol: Option<&[u8]>,
     outside: TcpStream,
-    plain: &Path,
+    folder: &Path,
     paths: &Paths,
-) -> Result<(), Box<dyn std::error::Error + Send + Sync>> {
-    let acceptor = tokio_rustls::TlsAcceptor::from(impostor_tls(Some(b"h2")));
-    let outside = acceptor.accept(tokio::net::TcpStream::from_std(outside)?).await?;
-    let mut outside = h2::server::handshake(outside).await?;
-    let (mut inside, connection) =
-        h2::client::handshake(tokio::net::UnixStream::connect(plain).await?).await?;
-    tokio::spawn(connection);
-    while let Some((request, mut respond)) = outside.accept().await.transpose()? {
-        paths.lock().unwrap().push(request.uri().path_and_query().unwrap().to_string());
-        let (head, mut body) = inside.send_request(request.map(drop), true)?.0.await?.into_parts();
-        let mut reply = respond.send_response(http::Response::from_parts(head, ()), false)?;
-        while let Some(data) = body.data().await {
-            reply.send_data(data?, false)?;
-        }
-        reply.send_data(bytes::Bytes::new(), true)?;
+) -> io::Result<()> {
+    let session = rustls::ServerConnection::new(impostor_tls(protocol)).unwrap();
+    let mut outside = rustls::StreamOwned::new(session, outside);
+    if let Some((head, _)) = read_request(&mut outside) {
+        let path = head[0].split(' ').nth(1).unwrap().to_owned();
+        paths.lock().unwrap().push(path.clone());
+        let mut inside = UnixStream::connect(folder.join("16-8080.sock"))?;
+        write!(inside, "GET {path} HTTP/1.1\r\nHost: a\r\nConnection: close\r\n\r\n")?;
+        io::copy(&mut inside, &mut outside)?;
     }
+    outside.flush()
+}
+
+/// Its one "path" is all that the client sent after the stream's request.
+fn relay_stream(outside: TcpStream, folder: &Path, paths: &Paths) -> io::Result<()> {
+    let session = rustls::ServerConnection::new(impostor_tls(Some(ALPN))).unwrap();
+    let mut outside = rustls::StreamOwned::new(session, outside);
+    let mut config = vestibule_attest::client::danger::trust_anyone();
+    config.alpn_protocols = vec![ALPN.to_vec()];
+    let session = rustls::ClientConnection::new(config.into(), "a".try_into().unwrap()).unwrap();
+    let inside = UnixStream::connect(folder.join("16-8443.sock"))?;
+    let mut inside = rustls::StreamOwned::new(session, inside);
+
+    let mut request = [0; 25];
+    outside.read_exact(&mut request)?;
+    // It asks for the document alone, so that the enclave ends its answer with a close.
+    request[2] = 1;
+    inside.write_all(&request)?;
+    let mut paths = paths.lock().unwrap();
+    io::copy(&mut inside, &mut outside)?;
+    let mut rest = Vec::new();
+    let _ = outside.read_to_end(&mut rest);
+    paths.push(String::from_utf8_lossy(&rest).into_owned());
     Ok(())
 }
 

@@ -1,6 +1,6 @@
 //! Which ports may stand beside each other, and what each must say of TLS.
 
-use vestibule_manifest::Tls;
+use vestibule_manifest::{Protocol, Tls};
 
 use crate::parse;
 
@@ -78,4 +78,84 @@ fn an_attested_port_shares_no_acme_name_with_a_keyless_one() {
     }
     pair("acme: [a.test]", "acme: [b.test]").unwrap();
     pair("self_signed: [a.test]", "self_signed: [a.test]").unwrap();
+}
+
+const AUTHORITY: &str = "-----BEGIN CERTIFICATE-----\nAAAA\nBBBB\n-----END CERTIFICATE-----\n";
+
+#[test]
+fn bytes_need_attested_tls_and_a_target_that_can_signal_a_reset() {
+    let port = |more: &str| parse(&format!("ingress: [{{listen_port: 1, {more}}}]"));
+    for tcp in ["protocol: tcp", "protocol: TCP, tls: {self_signed: [a]}, forward_to: 2"] {
+        assert_eq!(port(tcp).unwrap().ingress()[0].protocol, Protocol::Tcp);
+    }
+    for (more, evidence) in [
+        ("protocol: udp", "expected one of"),
+        ("protocol: tcp, tls: passthrough", "attested TLS"),
+        ("protocol: tcp, tls: {key_file: k, cert_file: c}", "attested TLS"),
+        (
+            "protocol: tcp, tls: {self_signed: [a], session_keys: outside, backend: 'b:1'}",
+            "attested TLS",
+        ),
+        ("protocol: tcp, forward_to: 'unix:/a'", "cannot signal a reset"),
+    ] {
+        let error = port(more).unwrap_err().to_string();
+        assert!(
+            error.starts_with("app.yaml:3: ingress[0].") && error.contains(evidence),
+            "{error}"
+        );
+    }
+}
+
+#[test]
+fn a_client_ca_is_certificates_in_any_style_and_never_a_key_or_a_path() {
+    let port = |more: &str, pem: &str| {
+        parse(&format!("ingress: [{{listen_port: 1, tls: {{{more}, client_ca: {pem:?}}}}}]"))
+    };
+    let read = |pem: &str| {
+        port("self_signed: [a]", pem).unwrap().ingress()[0].client_ca().unwrap().to_owned()
+    };
+    let expected = AUTHORITY.replace("A\nB", "AB");
+    for pem in [
+        AUTHORITY.replace('\n', " "),
+        AUTHORITY.replace('\n', "\r\n"),
+        format!("subject=a\n{AUTHORITY}"),
+    ] {
+        assert_eq!(read(&pem), expected);
+    }
+    assert_eq!(read(&AUTHORITY.repeat(2)), expected.repeat(2));
+    for (more, pem, evidence) in [
+        ("self_signed: [a]", "ca.pem", "themselves"),
+        ("self_signed: [a]", "", "themselves"),
+        ("self_signed: [a]", &AUTHORITY[..35], "damaged"),
+        ("self_signed: [a]", &AUTHORITY.replace("BBBB", "..."), "damaged"),
+        ("self_signed: [a]", &format!("{AUTHORITY}-----BEGIN PRIVATE KEY-----"), "private key"),
+        ("self_signed: [a], session_keys: outside, backend: 'b:1'", AUTHORITY, "keyless"),
+        ("key_file: k, cert_file: c", AUTHORITY, "no other key"),
+    ] {
+        let error = port(more, pem).unwrap_err().to_string();
+        assert!(error.contains(evidence), "{error}");
+    }
+    // A key with no value must not leave the port open.
+    let blank = "ingress:\n- listen_port: 1\n  tls:\n    self_signed: [a]\n    client_ca:\n";
+    assert!(parse(blank).unwrap_err().to_string().contains("client_ca"));
+}
+
+#[test]
+fn ports_that_share_a_target_agree_on_protocol_and_authority() {
+    let certified = |pem: &str| format!("tls: {{self_signed: [a], client_ca: {pem:?}}}");
+    let pair = |other: &str| {
+        let first = certified(AUTHORITY);
+        parse(&format!(
+            "ingress: [{{listen_port: 1, {first}}}, {{listen_port: 2, forward_to: 1, {other}}}]"
+        ))
+    };
+    pair(&certified(&AUTHORITY.replace('\n', " "))).unwrap();
+    for (other, setting) in [
+        ("tls: {self_signed: [a]}".to_owned(), "`client_ca`"),
+        (certified(&AUTHORITY.replace("BBBB", "CCCC")), "`client_ca`"),
+        (certified(AUTHORITY) + ", protocol: tcp", "`protocol`"),
+    ] {
+        let error = pair(&other).unwrap_err().to_string();
+        assert!(error.contains("ingress[1]") && error.contains(setting), "{error}");
+    }
 }

@@ -1,4 +1,4 @@
-"""gRPC's own server (`serve`) and client (`call`), with messages that are plain bytes."""
+"""gRPC's own server (`serve`) and client (`call`, `call-plain`), with messages of bytes."""
 
 import queue
 import ssl
@@ -11,6 +11,7 @@ import grpc
 TIME_LIMIT = 60
 # Far more messages than all the windows and buffers on the way can hold.
 MOST_FLOODED = 8192
+OPTIONS = [("grpc.http2.bdp_probe", 0)]
 
 flooded_messages = 0
 
@@ -54,8 +55,14 @@ def serve() -> None:
 def call() -> None:
     certificate = ssl.get_server_certificate(("127.0.0.1", 443))
     trust = grpc.ssl_channel_credentials(certificate.encode())
-    channel = grpc.secure_channel("localhost:443", trust, [("grpc.http2.bdp_probe", 0)])
+    make_calls(grpc.secure_channel("localhost:443", trust, OPTIONS))
 
+
+def call_plain() -> None:
+    make_calls(grpc.insecure_channel("127.0.0.1:9000", OPTIONS))
+
+
+def make_calls(channel: grpc.Channel) -> None:
     # Calls that nobody reads must stall, and hold up no other.
     flooded: grpc.UnaryStreamMultiCallable[bytes, bytes] = channel.unary_stream(
         "/Test/Flood"
@@ -98,4 +105,4 @@ def call() -> None:
 
 
 if __name__ == "__main__":
-    {"serve": serve, "call": call}[sys.argv[1]]()
+    {"serve": serve, "call": call, "call-plain": call_plain}[sys.argv[1]]()

@@ -17,4 +17,5 @@ mod reverse_proxy;
 mod testbed;
 mod transparent;
 mod truncation;
+mod tunnel;
 mod upstream;

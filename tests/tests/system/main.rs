@@ -25,3 +25,4 @@ mod mistakes;
 mod readme;
 mod serving;
 mod simulation;
+mod streams;

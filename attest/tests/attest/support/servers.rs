@@ -21,6 +21,9 @@ use vestibule_attest::nsm::{Measured, Nsm};
 use vestibule_attest::server::{Endpoint, PATH, Session, TlsKey};
 use vestibule_attest::{Policy, danger};
 
+/// These servers have no attested streams, so their clients fall back to `/attestation`.
+const HTTP1: &[u8] = b"http/1.1";
+
 pub(crate) fn tls_key() -> TlsKey {
     TlsKey::generate(&["localhost".to_owned()]).unwrap()
 }
@@ -94,7 +97,7 @@ impl Server {
     {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let shared = Arc::new(Shared {
-            config: Mutex::new(config(key.certified())),
+            config: Mutex::new(config(key.certified(), HTTP1)),
             handshakes: Mutex::default(),
             paths: Mutex::default(),
         });
@@ -126,7 +129,7 @@ impl Server {
 
     /// From now on, new connections end at `key` while the answers stay the same: a man in the middle.
     pub(crate) fn present(&self, key: Arc<CertifiedKey>) {
-        *self.shared.config.lock().unwrap() = config(key);
+        *self.shared.config.lock().unwrap() = config(key, HTTP1);
     }
 
     pub(crate) fn url(&self, path: &str) -> String {
@@ -148,12 +151,12 @@ impl Server {
 }
 
 /// It offers resumption, as rustls does by default.
-fn config(key: Arc<CertifiedKey>) -> Arc<ServerConfig> {
+pub(crate) fn config(key: Arc<CertifiedKey>, protocol: &[u8]) -> Arc<ServerConfig> {
     let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
     let builder =
         ServerConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
     let resolver = Arc::new(SingleCertAndKey::from(key));
     let mut config = builder.unwrap().with_no_client_auth().with_cert_resolver(resolver);
-    config.alpn_protocols = vec![b"http/1.1".to_vec()];
+    config.alpn_protocols = vec![protocol.to_vec()];
     Arc::new(config)
 }

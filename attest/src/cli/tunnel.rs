@@ -6,16 +6,16 @@ use std::sync::mpsc::{SyncSender, sync_channel};
 use std::thread;
 use std::time::Duration;
 
+use crate::client::Connector;
+use crate::client::tunnel::{Address, Error, Listener, Tunnel};
+use crate::stream::Attested;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::runtime::Builder;
 use tokio::signal::unix::{SignalKind, signal};
-use vestibule_attest::client::Connector;
-use vestibule_attest::client::tunnel::{Address, Error, Listener, Tunnel};
-use vestibule_attest::stream::Attested;
 
-use crate::failure::Failure;
-use crate::report::Report;
-use crate::{args, output};
+use super::failure::Failure;
+use super::report::Report;
+use super::{args, output};
 
 /// Each connection takes two. macOS refuses a limit of infinity, which is its hard limit.
 const WANTED_DESCRIPTORS: u64 = 65_536;
@@ -24,7 +24,7 @@ const WANTED_DESCRIPTORS: u64 = 65_536;
 const LOG_BURST: usize = 64;
 const LOG_PAUSE: Duration = Duration::from_millis(20);
 
-pub(crate) fn run(args: &args::Tunnel, json: bool) -> Result<(), Failure> {
+pub(super) fn run(args: &args::Tunnel, json: bool) -> Result<(), Failure> {
     check_exposure(args)?;
     let tunnel = Tunnel::new(connector(args)?, &args.server)?;
     raise_descriptor_limit();

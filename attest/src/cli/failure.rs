@@ -1,10 +1,10 @@
 use std::fmt::{self, Display};
 
+use crate::{Refusal, client, stream};
 use http::StatusCode;
-use vestibule_attest::{Refusal, client, stream};
 
 /// Why a command did not end in "yes".
-pub(crate) enum Failure {
+pub(super) enum Failure {
     /// The document was checked, and is not acceptable.
     Refused(Refusal),
     /// Something went wrong while running.
@@ -16,20 +16,20 @@ pub(crate) enum Failure {
 }
 
 impl Failure {
-    pub(crate) fn failed(cause: impl Display) -> Self {
+    pub(super) fn failed(cause: impl Display) -> Self {
         Self::Failed(cause.to_string())
     }
 
-    pub(crate) fn unusable(cause: impl Display) -> Self {
+    pub(super) fn unusable(cause: impl Display) -> Self {
         Self::Unusable(cause.to_string())
     }
 
     /// The name of the rule, if it is a refusal.
-    pub(crate) fn rule(&self) -> Option<&'static str> {
+    pub(super) fn rule(&self) -> Option<&'static str> {
         if let Self::Refused(refusal) = self { Some(refusal.rule()) } else { None }
     }
 
-    pub(crate) fn hint(&self) -> Option<&'static str> {
+    pub(super) fn hint(&self) -> Option<&'static str> {
         match self {
             Self::Refused(Refusal::Stale { .. }) => Some("for a stored document, use --archived"),
             Self::Refused(Refusal::Debug) => Some("for development only, use --allow-debug"),

@@ -10,18 +10,20 @@ mod request;
 mod tunnel;
 mod verify;
 
+use std::ffi::OsString;
 use std::path::Path;
 use std::process::ExitCode;
 
+use crate::Document;
 use clap::{CommandFactory, Parser};
-use vestibule_attest::Document;
 
 use args::{Args, Command};
 use failure::Failure;
 use report::Report;
 
-fn main() -> ExitCode {
-    let Args { command, json } = Args::parse();
+/// Runs the program. The first argument is its name.
+pub fn main(args: impl IntoIterator<Item = OsString>) -> ExitCode {
+    let Args { command, json } = Args::parse_from(args);
     let outcome = match command {
         Command::Verify(args) => verify::run(args, json),
         Command::Inspect { file } => inspect(&file, json),
@@ -38,7 +40,7 @@ fn main() -> ExitCode {
 }
 
 fn inspect(file: &Path, json: bool) -> Result<(), Failure> {
-    let document = vestibule_attest::encoding::decode(&input::read_document(file)?)
+    let document = crate::encoding::decode(&input::read_document(file)?)
         .and_then(|bytes| Document::parse_unverified(&bytes))
         .map_err(|error| Failure::unusable(format!("{}: {error}", file.display())))?;
     Report::Unverified(&document).print(json)

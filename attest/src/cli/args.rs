@@ -1,31 +1,32 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use crate::client::{Connector, Identity, Mode, tunnel};
+use crate::{PcrSet, Policy, Verifier, danger};
 use clap::{ArgGroup, Parser, Subcommand};
 use http::{HeaderName, HeaderValue, Method, Uri};
-use vestibule_attest::client::{Connector, Identity, Mode, tunnel};
-use vestibule_attest::{PcrSet, Policy, Verifier, danger};
 use vestibule_manifest::file::SMALL;
 
-use crate::failure::Failure;
-use crate::input;
+use super::failure::Failure;
+use super::input;
 
 /// Checks which code an AWS Nitro enclave runs.
 #[derive(Parser)]
 #[command(
+    name = "vestibule-attest",
     version,
     after_help = "Exit status: 0 yes, 1 refused or failed, 2 unusable arguments or file."
 )]
-pub(crate) struct Args {
+pub(super) struct Args {
     #[command(subcommand)]
-    pub(crate) command: Command,
+    pub(super) command: Command,
     /// Print the result as JSON
     #[arg(long, global = true)]
-    pub(crate) json: bool,
+    pub(super) json: bool,
 }
 
 #[derive(Subcommand)]
-pub(crate) enum Command {
+pub(super) enum Command {
     /// Verify a document, or a live enclave and its TLS key
     Verify(Verify),
     /// Show what a document says, without verifying it
@@ -42,79 +43,79 @@ pub(crate) enum Command {
 }
 
 #[derive(clap::Args)]
-pub(crate) struct Verify {
+pub(super) struct Verify {
     /// A document (raw, hex or base64), - for standard input, or https://HOST:PORT
     #[arg(value_name = "FILE|URL")]
-    pub(crate) source: PathBuf,
+    pub(super) source: PathBuf,
     /// The nonce that the document must hold [default for a URL: a random one]
     #[arg(long, value_name = "HEX")]
-    pub(crate) nonce: Option<String>,
+    pub(super) nonce: Option<String>,
     /// Check a stored document at its own time. This proves no freshness
     #[arg(long, conflicts_with_all = ["max_age", "no_batch", "nitriding", "ingress"])]
-    pub(crate) archived: bool,
+    pub(super) archived: bool,
     #[command(flatten)]
-    pub(crate) connection: ConnectionArgs,
+    pub(super) connection: ConnectionArgs,
     #[command(flatten)]
-    pub(crate) policy: PolicyArgs,
+    pub(super) policy: PolicyArgs,
 }
 
 #[derive(clap::Args)]
-pub(crate) struct Request {
+pub(super) struct Request {
     /// https://HOST:PORT/PATH
-    pub(crate) url: Uri,
+    pub(super) url: Uri,
     /// The method [default: GET, or POST with --data]
     #[arg(short = 'X', long = "request", value_name = "METHOD")]
-    pub(crate) method: Option<Method>,
+    pub(super) method: Option<Method>,
     /// A header to send; may be repeated
     #[arg(short = 'H', long = "header", value_name = "NAME: VALUE", value_parser = header)]
-    pub(crate) headers: Vec<(HeaderName, HeaderValue)>,
+    pub(super) headers: Vec<(HeaderName, HeaderValue)>,
     /// The body, sent unchanged: text, @FILE, or @- for standard input
     #[arg(short, long, visible_alias = "data-binary")]
-    pub(crate) data: Option<String>,
+    pub(super) data: Option<String>,
     /// Print the response's status and headers before its body
     #[arg(short, long)]
-    pub(crate) include: bool,
+    pub(super) include: bool,
     /// Exit with 1 if the response's status is 400 or above
     #[arg(short, long)]
-    pub(crate) fail: bool,
+    pub(super) fail: bool,
     /// Speak HTTP/2
     #[arg(long, conflicts_with_all = ["no_batch", "nitriding"])]
-    pub(crate) http2: bool,
+    pub(super) http2: bool,
     #[command(flatten)]
-    pub(crate) connection: ConnectionArgs,
+    pub(super) connection: ConnectionArgs,
     #[command(flatten)]
-    pub(crate) identity: IdentityArgs,
+    pub(super) identity: IdentityArgs,
     #[command(flatten)]
-    pub(crate) policy: PolicyArgs,
+    pub(super) policy: PolicyArgs,
 }
 
 #[derive(clap::Args)]
 #[command(after_help = "SIGHUP reads the files again, and resets the connections that the new \
                         policies refuse.")]
-pub(crate) struct Tunnel {
+pub(super) struct Tunnel {
     /// The enclave's public address
     #[arg(value_name = "HOST:PORT")]
-    pub(crate) server: String,
+    pub(super) server: String,
     /// Where local programs connect, without TLS. Port 0 picks a free one
     #[arg(long, value_name = "IP:PORT|unix:PATH")]
-    pub(crate) listen: tunnel::Address,
+    pub(super) listen: tunnel::Address,
     /// DANGER: listen beyond loopback, where the traffic to the tunnel is not protected
     #[arg(long)]
-    pub(crate) allow_remote: bool,
+    pub(super) allow_remote: bool,
     /// DANGER: lend the certificate to every user and program that can reach the TCP listener
     #[arg(long, requires = "cert")]
-    pub(crate) share_cert: bool,
+    pub(super) share_cert: bool,
     #[command(flatten)]
-    pub(crate) connection: ConnectionArgs,
+    pub(super) connection: ConnectionArgs,
     #[command(flatten)]
-    pub(crate) identity: IdentityArgs,
+    pub(super) identity: IdentityArgs,
     #[command(flatten)]
-    pub(crate) policy: PolicyArgs,
+    pub(super) policy: PolicyArgs,
 }
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Connection")]
-pub(crate) struct ConnectionArgs {
+pub(super) struct ConnectionArgs {
     /// Ask for a document of its own, not a share of a batch
     #[arg(long)]
     no_batch: bool,
@@ -124,19 +125,19 @@ pub(crate) struct ConnectionArgs {
     /// The manifest's listen_port that must answer [default: the port or the name that is dialled]
     #[arg(long, value_name = "PORT", conflicts_with_all = ["no_batch", "nitriding"])]
     #[arg(value_parser = clap::value_parser!(u16).range(1..))]
-    pub(crate) ingress: Option<u16>,
+    pub(super) ingress: Option<u16>,
     /// How long connecting and attesting may take
     #[arg(long, value_name = "TIME", default_value = "10s", value_parser = humantime::parse_duration)]
     timeout: Duration,
 }
 
 impl ConnectionArgs {
-    pub(crate) fn connector(&self, verifier: Verifier) -> Connector {
+    pub(super) fn connector(&self, verifier: Verifier) -> Connector {
         let connector = Connector::new(verifier).with_mode(self.mode()).with_timeout(self.timeout);
         self.ingress.into_iter().fold(connector, Connector::with_ingress)
     }
 
-    pub(crate) fn mode(&self) -> Mode {
+    pub(super) fn mode(&self) -> Mode {
         match (self.nitriding, self.no_batch) {
             (true, _) => Mode::Nitriding,
             (false, true) => Mode::Plain,
@@ -147,17 +148,17 @@ impl ConnectionArgs {
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Client certificate")]
-pub(crate) struct IdentityArgs {
+pub(super) struct IdentityArgs {
     /// A PEM certificate, with any intermediates after it. Only an attested key gets to see it
     #[arg(long, value_name = "FILE")]
-    pub(crate) cert: Option<PathBuf>,
+    pub(super) cert: Option<PathBuf>,
     /// Its PEM private key [default: in the --cert file]
     #[arg(long, value_name = "FILE", requires = "cert")]
     key: Option<PathBuf>,
 }
 
 impl IdentityArgs {
-    pub(crate) fn add_to(&self, connector: Connector) -> Result<Connector, Failure> {
+    pub(super) fn add_to(&self, connector: Connector) -> Result<Connector, Failure> {
         let Some(cert) = &self.cert else { return Ok(connector) };
         let key = self.key.as_ref().unwrap_or(cert);
         let identity = Identity::from_pem(&input::read(cert, SMALL)?, &input::read(key, SMALL)?);
@@ -172,7 +173,7 @@ impl IdentityArgs {
     next_help_heading = "Policy",
     group = ArgGroup::new("accepted").args(["pcrs", "policy"]).required(true)
 )]
-pub(crate) struct PolicyArgs {
+pub(super) struct PolicyArgs {
     /// A PCR that must match; may be repeated. PCR0 or PCR8 must be among them
     #[arg(long = "pcr", value_name = "INDEX=HEX", value_parser = pcr)]
     pcrs: Vec<(u8, String)>,
@@ -194,7 +195,7 @@ pub(crate) struct PolicyArgs {
 }
 
 impl PolicyArgs {
-    pub(crate) fn load(&self) -> Result<Verifier, Failure> {
+    pub(super) fn load(&self) -> Result<Verifier, Failure> {
         let first = self.load_one(self.policy.first())?;
         let others = self.policy.iter().skip(1).map(|path| self.load_one(Some(path)));
         Ok(Verifier::any_of(first, others.collect::<Result<Vec<_>, _>>()?))

@@ -1,16 +1,16 @@
 use std::time::SystemTime;
 
+use crate::client::Mode;
+use crate::stream::Attested;
+use crate::{Nonce, NonceError, Refusal, VerifiedDocument, Verifier, encoding};
 use http::Uri;
-use vestibule_attest::client::Mode;
-use vestibule_attest::stream::Attested;
-use vestibule_attest::{Nonce, NonceError, Refusal, VerifiedDocument, Verifier, encoding};
 
-use crate::args::Verify;
-use crate::failure::Failure;
-use crate::report::Report;
-use crate::{block_on, input};
+use super::args::Verify;
+use super::failure::Failure;
+use super::report::Report;
+use super::{block_on, input};
 
-pub(crate) fn run(args: Verify, json: bool) -> Result<(), Failure> {
+pub(super) fn run(args: Verify, json: bool) -> Result<(), Failure> {
     let verifier = args.policy.load()?;
     let nonce = args.nonce.as_deref().map(|text| hex::decode(text.trim())).transpose();
     let nonce = nonce.map_err(|_| Failure::unusable(NonceError::Malformed))?;

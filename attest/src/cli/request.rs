@@ -1,5 +1,6 @@
 use std::path::Path;
 
+use crate::client::AttestedStream;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use bytes::Bytes;
@@ -10,17 +11,16 @@ use hyper::body::Incoming;
 use hyper::client::conn::{http1, http2};
 use hyper_util::rt::TokioExecutor;
 use serde_json::{Value, json};
-use vestibule_attest::client::AttestedStream;
 
-use crate::args::Request;
-use crate::failure::Failure;
-use crate::report::Report;
-use crate::{block_on, input, output};
+use super::args::Request;
+use super::failure::Failure;
+use super::report::Report;
+use super::{block_on, input, output};
 
 /// For bodies that are held in memory: the request's, and the response's with `--json`.
 const MAX_BODY_LEN: usize = 256 << 20;
 
-pub(crate) fn run(args: Request, json: bool) -> Result<(), Failure> {
+pub(super) fn run(args: Request, json: bool) -> Result<(), Failure> {
     let connector = args.identity.add_to(args.connection.connector(args.policy.load()?))?;
     let connector = if args.http2 { connector.with_http2() } else { connector };
     let request = build(&args)?;

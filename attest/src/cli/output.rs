@@ -5,17 +5,17 @@ use std::process::ExitCode;
 
 use serde_json::{Value, json};
 
-use crate::failure::Failure;
+use super::failure::Failure;
 
 /// Writes to standard output, and fails rather than panics if that is closed.
-pub(crate) fn bytes(bytes: &[u8]) -> Result<(), Failure> {
+pub(super) fn bytes(bytes: &[u8]) -> Result<(), Failure> {
     let mut stdout = io::stdout().lock();
     let written = stdout.write_all(bytes).and_then(|()| stdout.flush());
     written.map_err(|error| Failure::FailedAfterOutput(format!("cannot write the result: {error}")))
 }
 
 /// Writes JSON in ASCII. serde_json alone would let C1 controls and direction overrides through.
-pub(crate) fn json(value: &Value) -> Result<(), Failure> {
+pub(super) fn json(value: &Value) -> Result<(), Failure> {
     let mut text = String::new();
     for unit in format!("{value:#}\n").encode_utf16() {
         match u8::try_from(unit) {
@@ -27,7 +27,7 @@ pub(crate) fn json(value: &Value) -> Result<(), Failure> {
 }
 
 /// Prints why the command failed, and returns its exit status.
-pub(crate) fn failure(failure: &Failure, json: bool) -> ExitCode {
+pub(super) fn failure(failure: &Failure, json: bool) -> ExitCode {
     let status = if let Failure::Unusable(_) = failure { 2 } else { 1 };
     let rule = failure.rule();
     let message = failure.to_string();
@@ -46,12 +46,12 @@ pub(crate) fn failure(failure: &Failure, json: bool) -> ExitCode {
 }
 
 /// Writes one line to standard error.
-pub(crate) fn note(line: &str) {
+pub(super) fn note(line: &str) {
     drop(writeln!(io::stderr(), "{}", printable(line)));
 }
 
 /// Escapes line breaks, and whatever else is not visible text.
-pub(crate) fn printable(text: &str) -> String {
+pub(super) fn printable(text: &str) -> String {
     let mut printable = String::new();
     for character in text.chars() {
         match character {

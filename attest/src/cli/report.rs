@@ -1,27 +1,27 @@
 //! A document, laid out for people or as JSON.
 
+use crate::stream::Ingress;
+use crate::{Assurance, Document, Purpose, Statement, VerifiedDocument};
 use serde_json::{Map, Value, json};
-use vestibule_attest::stream::Ingress;
-use vestibule_attest::{Assurance, Document, Purpose, Statement, VerifiedDocument};
 
-use crate::failure::Failure;
-use crate::output::{self, printable};
+use super::failure::Failure;
+use super::output::{self, printable};
 
-pub(crate) enum Report<'a> {
+pub(super) enum Report<'a> {
     /// With the port that answered, if it was an attested stream.
     Verified(&'a VerifiedDocument, Option<Ingress>),
     Unverified(&'a Document),
 }
 
 impl Report<'_> {
-    pub(crate) fn print(&self, json: bool) -> Result<(), Failure> {
+    pub(super) fn print(&self, json: bool) -> Result<(), Failure> {
         match json {
             true => output::json(&self.json()),
             false => output::bytes(self.text().as_bytes()),
         }
     }
 
-    pub(crate) fn json(&self) -> Value {
+    pub(super) fn json(&self) -> Value {
         let document = self.document();
         let pcrs: Map<_, _> = (document.pcrs().iter())
             .map(|(index, value)| (index.to_string(), hex::encode(value).into()))
@@ -64,7 +64,7 @@ impl Report<'_> {
     }
 
     /// What a reader might wrongly take for proved.
-    pub(crate) fn warnings(&self) -> Vec<&'static str> {
+    pub(super) fn warnings(&self) -> Vec<&'static str> {
         let mut warnings = Vec::new();
         if let Self::Verified(verified, _) = self {
             if !verified.is_from_aws() {

@@ -1,0 +1,8 @@
+//! Attested streams, from each kind of client to a runtime that is embedded in the test.
+
+mod certificates;
+mod fixture;
+mod impostors;
+mod rust_clients;
+mod tcp;
+mod tunnel;
