@@ -70,6 +70,7 @@ impl Error {
     }
 
     /// Whether the connection was dropped unanswered, as it is when an enclave is full or not ready.
+    #[cfg(feature = "tunnel")]
     pub(super) fn is_turned_away(&self) -> bool {
         matches!(self, Self::Tls(error) | Self::Connect { error, .. } if is_dropped(error))
     }

@@ -24,7 +24,7 @@ use super::{Error, Identity, Peer};
 use crate::Sha256;
 
 /// rustls reads 4 KiB at a time, which would take a system call for each.
-const READ_AHEAD: usize = 32 * 1024;
+const READ_AHEAD: usize = 64 * 1024;
 
 /// Only TLS 1.3 has an exporter value that is sure to be one session's alone.
 const ATTESTABLE: &[&SupportedProtocolVersion] = &[&rustls::version::TLS13];

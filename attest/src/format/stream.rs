@@ -14,9 +14,6 @@ use crate::{Document, Malformed, Nonce, Proof};
 /// The ALPN name of attested streams.
 pub const ALPN: &[u8] = b"vestibule/1";
 
-const REQUEST_HEAD_LEN: usize = 5;
-const ANSWER_HEAD_LEN: usize = 9;
-
 const ATTESTED: u8 = 0;
 const BUSY: u8 = 1;
 const OTHER_INGRESS: u8 = 2;
@@ -83,14 +80,14 @@ impl Request {
     #[cfg(any(feature = "server", fuzzing))]
     pub(crate) fn decode(bytes: &[u8]) -> Result<Decoded<Self>, Malformed> {
         const PART: &str = "stream request";
-        let Some((&[a, b, flags, c, d], rest)) = bytes.split_first_chunk::<REQUEST_HEAD_LEN>()
-        else {
-            return Ok(Decoded::Needs(REQUEST_HEAD_LEN));
+        const HEAD_LEN: usize = 5;
+        let Some((&[a, b, flags, c, d], rest)) = bytes.split_first_chunk::<HEAD_LEN>() else {
+            return Ok(Decoded::Needs(HEAD_LEN));
         };
         let attest_only = only_flag(PART, flags)?;
         let nonce_len = bounded(PART, "nonce", [c, d], Nonce::MAX_LEN)?;
         let Some(nonce) = rest.get(..nonce_len) else {
-            return Ok(Decoded::Needs(REQUEST_HEAD_LEN + nonce_len));
+            return Ok(Decoded::Needs(HEAD_LEN + nonce_len));
         };
         let nonce = Nonce::new(nonce.to_vec()).map_err(|error| Malformed::new(PART, error))?;
         Ok(Decoded::Whole(Self { ingress: u16::from_be_bytes([a, b]), attest_only, nonce }))
@@ -114,10 +111,11 @@ impl<'a> Answer<&'a [u8]> {
 
     pub(crate) fn decode(bytes: &'a [u8]) -> Result<Decoded<Self>, Malformed> {
         const PART: &str = "stream answer";
+        const HEAD_LEN: usize = 9;
         let Some((&[status, a, b, protocol, flags, c, d, e, f], rest)) =
-            bytes.split_first_chunk::<ANSWER_HEAD_LEN>()
+            bytes.split_first_chunk::<HEAD_LEN>()
         else {
-            return Ok(Decoded::Needs(ANSWER_HEAD_LEN));
+            return Ok(Decoded::Needs(HEAD_LEN));
         };
         let ingress = Ingress {
             port: u16::from_be_bytes([a, b]),
@@ -132,7 +130,7 @@ impl<'a> Answer<&'a [u8]> {
         let status = match (status, body_len) {
             (ATTESTED, _) => {
                 let Some(body) = rest.get(..body_len) else {
-                    return Ok(Decoded::Needs(ANSWER_HEAD_LEN + body_len));
+                    return Ok(Decoded::Needs(HEAD_LEN + body_len));
                 };
                 let (proof, document) = body.split_at(proof_len);
                 Status::Attested { proof: Proof::from_bytes(proof)?, document }

@@ -1,9 +1,10 @@
 //! Copies between a local client and its attested stream. Each direction ends by itself, cleanly
 //! only if its source did, and any failure resets both sides.
 
-use std::future::pending;
+use std::future::{pending, poll_fn};
 use std::io;
 use std::pin::pin;
+use std::task::Poll;
 use std::time::Duration;
 
 use socket2::{SockRef, TcpKeepalive};
@@ -14,8 +15,9 @@ use tokio::time::sleep;
 use super::listener::Local;
 use crate::client::AttestedStream;
 
-/// Two TLS records. Pages that are never filled cost no memory.
-const BUFFER_SIZE: usize = 32 * 1024;
+/// A direction's buffer doubles from the first size to the last, whenever it is filled.
+const FIRST_BUFFER_SIZE: usize = 16 * 1024;
+const LARGEST_BUFFER_SIZE: usize = 256 * 1024;
 
 /// The local client's own keepalives end here, and load balancers forget a flow after 350 s.
 const KEEPALIVE_TIME: Duration = Duration::from_secs(60);
@@ -95,13 +97,37 @@ async fn copy(
     source_failed: fn(io::Error) -> Cut,
     sink_failed: fn(io::Error) -> Cut,
 ) -> Result<(), Cut> {
-    let mut buffer = Vec::with_capacity(BUFFER_SIZE);
-    while source.read_buf(&mut buffer).await.map_err(source_failed)? > 0 {
+    let mut buffer = Vec::with_capacity(FIRST_BUFFER_SIZE);
+    loop {
+        let goes_on = fill(&mut source, &mut buffer).await;
         sink.write_all(&buffer).await.map_err(sink_failed)?;
         sink.flush().await.map_err(sink_failed)?;
+        if !goes_on.map_err(source_failed)? {
+            return sink.shutdown().await.map_err(sink_failed);
+        }
+        let was_full = buffer.len() == buffer.capacity();
         buffer.clear();
+        if was_full {
+            buffer.reserve_exact(LARGEST_BUFFER_SIZE.min(2 * buffer.capacity()));
+        }
     }
-    sink.shutdown().await.map_err(sink_failed)
+}
+
+/// Waits for input, and takes all that is there, since TLS gives one record at a time. Returns
+/// whether the source goes on. `buffer` may have the bytes that came before an end or an error.
+async fn fill(source: &mut (impl AsyncRead + Unpin), buffer: &mut Vec<u8>) -> io::Result<bool> {
+    poll_fn(|cx| {
+        while buffer.len() < buffer.capacity() {
+            match pin!(source.read_buf(buffer)).poll(cx)? {
+                Poll::Ready(0) => return Poll::Ready(Ok(false)),
+                Poll::Ready(_) => {}
+                Poll::Pending if buffer.is_empty() => return Poll::Pending,
+                Poll::Pending => break,
+            }
+        }
+        Poll::Ready(Ok(true))
+    })
+    .await
 }
 
 trait ClientReader: AsyncRead + Unpin {
