@@ -237,8 +237,8 @@ impl Running {
             sleep(proxy.limits.drain_delay.unwrap_or_default()).await;
         }
         drop(self.clients);
-        proxy.workers[0].event_loop.turn().await;
         let finish = async {
+            proxy.workers[0].event_loop.turn().await;
             // The clients that were accepted last still need their streams.
             until(|| !proxy.stats.iter().any(Stats::is_connecting)).await;
             // Retiring the links makes the enclaves ask our HTTP clients to leave.

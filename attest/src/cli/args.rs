@@ -31,7 +31,7 @@ pub(super) enum Command {
     Verify(Verify),
     /// Show what a document says, without verifying it
     Inspect {
-        /// A document (raw, hex or base64), or - for standard input
+        /// A document (raw, hex, base64 or in JSON), or - for standard input
         file: PathBuf,
     },
     /// Make an HTTPS request, after attesting the connection
@@ -44,7 +44,7 @@ pub(super) enum Command {
 
 #[derive(clap::Args)]
 pub(super) struct Verify {
-    /// A document (raw, hex or base64), - for standard input, or https://HOST:PORT
+    /// A document (raw, hex, base64 or in JSON), - for standard input, or https://HOST:PORT
     #[arg(value_name = "FILE|URL")]
     pub(super) source: PathBuf,
     /// The nonce that the document must hold [default for a URL: a random one]

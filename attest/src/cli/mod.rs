@@ -2,6 +2,7 @@
 //! connections.
 
 mod args;
+mod document;
 mod failure;
 mod input;
 mod output;
@@ -14,7 +15,6 @@ use std::ffi::OsString;
 use std::path::Path;
 use std::process::ExitCode;
 
-use crate::Document;
 use clap::{CommandFactory, Parser};
 
 use args::{Args, Command};
@@ -40,9 +40,7 @@ pub fn main(args: impl IntoIterator<Item = OsString>) -> ExitCode {
 }
 
 fn inspect(file: &Path, json: bool) -> Result<(), Failure> {
-    let document = crate::encoding::decode(&input::read_document(file)?)
-        .and_then(|bytes| Document::parse_unverified(&bytes))
-        .map_err(|error| Failure::unusable(format!("{}: {error}", file.display())))?;
+    let (_, document) = document::read(file)?;
     Report::Unverified(&document).print(json)
 }
 

@@ -2,13 +2,13 @@ use std::time::SystemTime;
 
 use crate::client::Mode;
 use crate::stream::Attested;
-use crate::{Nonce, NonceError, Refusal, VerifiedDocument, Verifier, encoding};
+use crate::{Nonce, NonceError, VerifiedDocument, Verifier};
 use http::Uri;
 
 use super::args::Verify;
 use super::failure::Failure;
 use super::report::Report;
-use super::{block_on, input};
+use super::{block_on, document};
 
 pub(super) fn run(args: Verify, json: bool) -> Result<(), Failure> {
     let verifier = args.policy.load()?;
@@ -48,9 +48,7 @@ fn file(
     if args.connection.mode() != Mode::Batched {
         return Err(Failure::unusable("--nitriding and --no-batch are for a URL, not a file"));
     }
-    let read = || -> Result<_, Failure> {
-        Ok(encoding::decode(&input::read_document(&args.source)?).map_err(Refusal::from)?)
-    };
+    let read = || document::read(&args.source).map(|(bytes, _)| bytes);
     match nonce {
         nonce if args.archived => Ok(verifier.verify_archived(&read()?, nonce.as_deref())?),
         Some(nonce) => {

@@ -67,6 +67,7 @@ fn pcrs_and_a_root_may_be_given_as_flags() {
     };
 
     verify([0xab; 3], &[&root, &pcr(0, "AB"), &pcr(1, "ab")]).succeeds(&[]);
+    verify([0xab; 3], &[&root, &format!("--pcr=0=0x{}", "ab".repeat(48))]).succeeds(&[]);
     verify([0xab; 3], &[&root, &pcr(0, "ab"), &pcr(1, "cd")]).fails(1, &["PCR1 is abab", "cdcd"]);
     verify([0xab; 3], &[&pcr(0, "ab")]).fails(1, &["refused (root)"]);
     verify([0; 3], &[&root, &pcr(0, "00")]).fails(1, &["--allow-debug"]);
@@ -82,8 +83,46 @@ fn a_refusal_exits_with_1_and_names_its_rule() {
     assert_eq!(stale.json()["rule"], "freshness");
     run(&["verify", DOCUMENT, POLICY, SIMULATED, "--archived", "--nonce=00"])
         .fails(1, &["nonce is 1010"]);
-    Run::new(&["verify", "-", POLICY, SIMULATED, "--archived"], b"what?")
-        .fails(1, &["hex or base64"]);
+}
+
+#[test]
+fn a_document_is_found_in_json() {
+    let expected = run(&["inspect", DOCUMENT]).stdout;
+    let hex = hex::encode(PLAIN);
+    let base64 = BASE64_STANDARD.encode(PLAIN);
+    let signed: Vec<_> = PLAIN.iter().map(|byte| byte.cast_signed()).collect();
+    for json in [
+        format!(r#"{{"attestation": "{hex}"}}"#),
+        format!("\u{feff}\r\n\"{base64}\"\r\n"),
+        format!("\"{}\"", base64.replace('/', r"\/")),
+        format!(r#"{{"nonce": "8444", "data": [{{"doc": "0x{hex}", "copy": "{base64}"}}]}}"#),
+        format!(r#"{{"type": "Buffer", "data": {PLAIN:?}}}"#),
+        format!("{signed:?}"),
+        format!("{:#}", serde_json::json!({ "a": { "b": { "c": { "d": PLAIN } } } })),
+    ] {
+        assert_eq!(Run::new(&["inspect", "-"], json.as_bytes()).stdout, expected, "{json}");
+        Run::new(&["verify", "-", POLICY, SIMULATED, "--archived"], json.as_bytes()).succeeds(&[]);
+    }
+}
+
+#[test]
+fn an_unreadable_document_exits_with_2_and_a_changed_one_with_1() {
+    let verify = |input: &[u8]| Run::new(&["verify", "-", POLICY, SIMULATED, "--archived"], input);
+    let mut changed = PLAIN.to_vec();
+    *changed.last_mut().unwrap() ^= 1;
+    verify(format!("{changed:?}").as_bytes()).fails(1, &["refused (signature)"]);
+    for (input, evidence) in [
+        ("what?".to_owned(), "hex or base64"),
+        (hex::encode(&PLAIN[..500]), "COSE_Sign1"),
+        (format!("{:?}", &PLAIN[..500]), "COSE_Sign1"),
+        (r#"{"error": "busy"}"#.to_owned(), "no document"),
+        (format!("{PLAIN:?}").replace("132", "388"), "no document"),
+        (format!(r#"{{"attestation": "{}""#, hex::encode(PLAIN)), "JSON is damaged"),
+        (format!("[{PLAIN:?}, {changed:?}]"), "2 documents"),
+        ("[".repeat(10_000), "recursion limit"),
+    ] {
+        verify(input.as_bytes()).fails(2, &[evidence]);
+    }
 }
 
 #[test]
@@ -116,7 +155,7 @@ fn unusable_arguments_exit_with_2_and_name_the_fix() {
 
 #[test]
 fn endless_input_is_refused_without_being_read_whole() {
-    run(&["verify", "/dev/zero", POLICY, SIMULATED, "--archived"]).fails(1, &["is over"]);
+    run(&["verify", "/dev/zero", POLICY, SIMULATED, "--archived"]).fails(2, &["is over"]);
     run(&["inspect", "/dev/zero"]).fails(2, &["is over"]);
     run(&["verify", "/dev/null", POLICY, SIMULATED, "--archived", "--root", "/dev/zero"])
         .fails(2, &["/dev/zero", "over 1 MiB"]);

@@ -118,3 +118,62 @@ fn a_mistyped_pcr_beside_measurements_is_refused() {
         assert_says(Policy::parse(&text).unwrap_err(), &["unknown key", key]);
     }
 }
+
+const REPORT: &str = r#"Start building the Enclave Image...
+Using the locally available Docker image...
+Enclave Image successfully created.
+{
+  "Measurements": {
+    "HashAlgorithm": "Sha384 { ... }",
+    "PCR0": "$A",
+    "PCR1": "$B",
+    "PCR2": "$C"
+  }
+}
+"#;
+
+#[test]
+fn what_build_tools_print_gives_one_policy() {
+    for text in [
+        REPORT,
+        &format!("#5 DONE 0.1s\nBuilt: sha256:{}\nEIF Info:\n{REPORT}$ ", "e".repeat(64)),
+        &REPORT.replace(".\n{", ". {"),
+        "$A PCR0\n$B PCR1\n$C PCR2\n",
+        "Writing PCRs\n$A  PCR0\n\n0x$B\tpcr1\n$C PCR2",
+        "# The PCR values of v7\nPCR0=$A\nexport PCR1=\"$B\"\nPCR2 = '$C' # the app\n",
+        "PCR0 $A\nPCR1 $B\nPCR2: $C",
+        "PCR[0]: $A\nPCR 1: $B\nPCR[2] = $C",
+        "accept:\n  - PCR0: 0x$A\n    PCR1: 0x$B\n    PCR2: \"0X$C\"",
+        r#"{"measurements": {"pcr0": "0x$A", "pcr1": "$B", "pcr2": "$C"}}"#,
+    ] {
+        let from_windows = format!("\u{feff}{}", text.replace('\n', "\r\n"));
+        for text in [text, &from_windows] {
+            assert_eq!(Policy::parse(&fill(text)), Ok(expected()), "{text}");
+        }
+    }
+}
+
+#[test]
+fn a_line_that_may_hold_a_pcr_is_never_skipped() {
+    for (text, evidence) in [
+        ("$A PCR0\n$B PRC1", &["line 2", "not understood"][..]),
+        ("$A PCR0\n$B", &["line 2", "not understood"]),
+        ("$A PCR0\n$B PCR1 old", &["line 2", "not understood"]),
+        ("$A PCR0\nPCR1=", &["line 2", "not understood"]),
+        ("$A PCR0\nPCR1 != $B", &["line 2", "not understood"]),
+        ("PCR0=$A\n// PCR1=$B", &["line 2", "not understood"]),
+        ("PCR0=$A PCR1=$B\nPCR2=$C", &["line 1", "not understood"]),
+        ("$A PCR0\nabcd PCR1", &["line 2", "4 hex digits"]),
+        ("$A PCR0\n$C PCR0", &["line 2", "twice"]),
+        ("$A PCR0\n$C PCR32", &["line 2", "PCR32"]),
+        ("$A PCR1\n$C PCR2", &["any code"]),
+        ("accept:\n  - PCR0: $A\n    PCR1=$B", &["line 2", "not understood"]),
+        (&format!("PCR8: $A\n{REPORT}"), &["line 1", "not understood"]),
+        (&format!("{REPORT}$A PCR3\n"), &["line 12", "not understood"]),
+        (&REPORT.replace("PCR1", "PRC1"), &["line 8", "PRC1"]),
+        (&REPORT.repeat(2), &["line 12"]),
+        (r#"{"Measurements": {"PCR0": "$A"}, "measurements": {"PCR0": "$C"}}"#, &["twice"]),
+    ] {
+        assert_says(Policy::parse(&fill(text)).expect_err(text), evidence);
+    }
+}

@@ -13,7 +13,7 @@ use serde::de::{
 };
 use vestibule_manifest::yaml;
 
-use super::{AWS_ROOT, PcrSet, Policy, PolicyError};
+use super::{AWS_ROOT, PcrSet, Policy, PolicyError, printed};
 
 impl Policy {
     /// Reads a policy file. See [`parse`](Self::parse) for what it may hold.
@@ -21,8 +21,8 @@ impl Policy {
         load(path.as_ref(), Self::parse)
     }
 
-    /// Reads a policy in YAML, or the JSON of nitro-cli's `build-enclave`, `describe-eif` or
-    /// `describe-enclaves`.
+    /// Reads a policy in YAML, the output of nitro-cli's `build-enclave`, `describe-eif` or
+    /// `describe-enclaves`, or one PCR to a line, as `HEX PCR0` or `PCR0=HEX`.
     ///
     /// A policy whose `root` would replace AWS's is refused. A simulator's has one, and needs
     /// [`danger::parse_policy`](crate::danger::parse_policy).
@@ -43,13 +43,23 @@ impl Policy {
 }
 
 pub(crate) fn parse_with_root(text: &str) -> Result<Policy, PolicyError> {
-    let contents = yaml::parse(text).map_err(|problem| PolicyError::Syntax(problem.to_string()))?;
-    let contents: Contents = contents.unwrap_or_default();
+    let contents = parse_yaml(text).or_else(|not_yaml| match printed::json_report(text) {
+        Some(json) => parse_yaml(&json?),
+        None => {
+            let set = printed::pcr_lines(text).ok_or(not_yaml)??;
+            Ok(Contents { accepted: vec![set], root: None })
+        }
+    })?;
     let policy = Policy::new(contents.accepted)?;
     match contents.root {
         Some(pem) => policy.with_root(pem.as_bytes()),
         None => Ok(policy),
     }
+}
+
+fn parse_yaml(text: &str) -> Result<Contents, PolicyError> {
+    let contents = yaml::parse(text).map_err(|problem| PolicyError::Syntax(problem.to_string()))?;
+    Ok(contents.unwrap_or_default())
 }
 
 pub(crate) fn load(
@@ -99,7 +109,7 @@ impl<'de> Visitor<'de> for Contents {
     type Value = Self;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("a policy with an `accept` list, or nitro-cli's JSON")
+        f.write_str("a policy with an `accept` list, nitro-cli's JSON, or lines of `PCR0: HEX`")
     }
 
     /// `describe-enclaves` prints a list.
@@ -124,7 +134,12 @@ impl<'de> Visitor<'de> for Contents {
             match key.as_str() {
                 "accept" => listed = Some(map.next_value()?),
                 "root" => self.root = Some(map.next_value()?),
-                "Measurements" => measured = Some(map.next_value()?),
+                "Measurements" | "measurements" if measured.is_none() => {
+                    measured = Some(map.next_value()?);
+                }
+                "Measurements" | "measurements" => {
+                    return Err(A::Error::custom("Measurements is given twice"));
+                }
                 _ => match PcrKey::try_from(key.clone()) {
                     Ok(key) => bare.read_value(key, &mut map)?,
                     // Even beside `Measurements`, this was meant to restrict the policy.

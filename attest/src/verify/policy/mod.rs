@@ -2,6 +2,8 @@
 
 #[cfg(feature = "policy-file")]
 pub(crate) mod file;
+#[cfg(feature = "policy-file")]
+mod printed;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -145,9 +147,10 @@ impl PcrSet {
         }
     }
 
-    /// Adds a PCR that is written in hex, in either case.
+    /// Adds a PCR that is written in hex, in either case, with or without `0x`.
     pub fn with_hex(self, index: u8, value: &str) -> Result<Self, PolicyError> {
         let value = value.trim();
+        let value = value.strip_prefix("0x").or(value.strip_prefix("0X")).unwrap_or(value);
         if let Some(found) = value.chars().find(|digit| !digit.is_ascii_hexdigit()) {
             return Err(PolicyError::PcrNotHex { index, found });
         }
