@@ -1,34 +1,13 @@
 //! Client certificates: who needs one, who learns it, and who never sees it.
 
-use std::sync::LazyLock;
-
-use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use test_support::process::Process;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use vestibule_attest::client::Identity;
 use vestibule_attest::stream::ALPN;
 
+use super::authority::{AUTHORITY, authority, issue};
 use super::fixture::{Service, app, expect_outcome, runtime};
 use super::impostors::{Conduct, Parent, expect_reset};
-
-type Authority = CertifiedIssuer<'static, KeyPair>;
-
-pub(super) static AUTHORITY: LazyLock<Authority> = LazyLock::new(authority);
-
-fn authority() -> Authority {
-    let mut params = CertificateParams::default();
-    params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-    CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap()
-}
-
-/// A certificate and its key in one PEM text.
-fn issue(authority: &Authority, last_year: i32) -> String {
-    let mut params = CertificateParams::new(["client.test".to_owned()]).unwrap();
-    params.distinguished_name.push(DnType::CommonName, "billing");
-    params.not_after = rcgen::date_time_ymd(last_year, 1, 1);
-    let key = KeyPair::generate().unwrap();
-    params.signed_by(&key, authority).unwrap().pem() + &key.serialize_pem()
-}
 
 /// Port 9443 has HTTP and 7000 has bytes. Each requires a certificate, such as `client.pem`.
 fn start() -> Service {

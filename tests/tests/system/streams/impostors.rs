@@ -140,7 +140,7 @@ async fn tap(
 fn own_tls(alpn: &[u8]) -> tokio_rustls::TlsAcceptor {
     let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
     let mut roots = rustls::RootCertStore::empty();
-    roots.add(super::certificates::AUTHORITY.der().clone()).unwrap();
+    roots.add(super::authority::AUTHORITY.der().clone()).unwrap();
     let clients =
         rustls::server::WebPkiClientVerifier::builder_with_provider(roots.into(), provider.clone());
     let key = TlsKey::generate(&["localhost".to_owned()]).unwrap().certified();

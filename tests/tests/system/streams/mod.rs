@@ -1,5 +1,6 @@
 //! Attested streams, from each kind of client to a runtime that is embedded in the test.
 
+mod authority;
 mod certificates;
 mod fixture;
 mod impostors;
