@@ -163,7 +163,9 @@ impl IdentityArgs {
         let key = self.key.as_ref().unwrap_or(cert);
         let identity = Identity::from_pem(&input::read(cert, SMALL)?, &input::read(key, SMALL)?);
         identity.map(|identity| connector.with_identity(identity)).map_err(|error| {
-            Failure::unusable(format!("--cert {} --key {}: {error}", cert.display(), key.display()))
+            let key = self.key.as_ref().map(|key| format!("--key {}", key.display()));
+            let key = key.as_deref().unwrap_or("and no --key");
+            Failure::unusable(format!("--cert {} {key}: {error}", cert.display()))
         })
     }
 }

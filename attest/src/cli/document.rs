@@ -18,8 +18,9 @@ const COSE_TAG: u8 = 0xd2;
 pub(super) fn read(path: &Path) -> Result<(Vec<u8>, Document), Failure> {
     let unusable = |cause| Failure::unusable(format!("{}: {cause}", path.display()));
     let bytes = decode(&input::read(path, SMALL)?).map_err(unusable)?;
-    let document = Document::parse_unverified(&bytes);
-    Ok((bytes, document.map_err(|error| unusable(error.to_string()))?))
+    let document = Document::parse_unverified(&bytes)
+        .map_err(|error| unusable(format!("it is not a whole COSE_Sign1 document ({error})")))?;
+    Ok((bytes, document))
 }
 
 fn decode(file: &[u8]) -> Result<Vec<u8>, String> {
@@ -38,15 +39,23 @@ fn decode(file: &[u8]) -> Result<Vec<u8>, String> {
     }
 }
 
-/// serde_json has bounded the depth.
+/// serde_json bounds the depth, and each level of JSON inside a string doubles its backslashes.
 fn collect(json: &Value, found: &mut BTreeSet<Vec<u8>>) {
     let bytes = match json {
+        // A Lambda's reply has its `body` like this.
+        Value::String(text) if text.starts_with('{') => {
+            return serde_json::from_str(text).iter().for_each(|inner| collect(inner, found));
+        }
         Value::String(text) => encoding::decode(text.as_bytes()).ok(),
         Value::Array(items) => {
             items.iter().for_each(|item| collect(item, found));
             items.iter().map(byte).collect()
         }
-        Value::Object(fields) => return fields.values().for_each(|field| collect(field, found)),
+        Value::Object(fields) => {
+            fields.values().for_each(|field| collect(field, found));
+            // JavaScript writes a Uint8Array as an object whose keys are its indices.
+            (0..fields.len()).map(|index| byte(fields.get(&index.to_string())?)).collect()
+        }
         _ => return,
     };
     found.extend(

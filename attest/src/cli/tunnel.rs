@@ -17,7 +17,7 @@ use super::failure::Failure;
 use super::report::Report;
 use super::{args, output};
 
-/// Each connection takes two. macOS refuses a limit of infinity, which is its hard limit.
+/// Each connection takes up to three. macOS refuses a limit of infinity, which is its hard limit.
 const WANTED_DESCRIPTORS: u64 = 65_536;
 
 /// The log takes a burst of this many lines, and then one for each pause.

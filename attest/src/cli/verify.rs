@@ -19,6 +19,12 @@ pub(super) fn run(args: Verify, json: bool) -> Result<(), Failure> {
             let attested = enclave(url, nonce, &args, verifier)?;
             Report::Verified(&attested.document, attested.ingress).print(json)
         }
+        None if args.source.to_string_lossy().contains(':') && !args.source.exists() => {
+            let source = args.source.display();
+            Err(Failure::unusable(format!(
+                "{source} is no file; for a server, write https://{source}"
+            )))
+        }
         None if args.connection.ingress.is_some() => {
             Err(Failure::unusable("--ingress is for a URL, not a file"))
         }

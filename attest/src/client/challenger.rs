@@ -67,7 +67,7 @@ impl Challenger {
         let request = Request::get(challenge.target()).header(HOST, &self.host).body(Empty::new());
         let request = request.map_err(Error::exchange)?;
         self.sender.ready().await.map_err(Error::exchange)?;
-        let response = self.sender.send_request(request).await.map_err(Error::exchange)?;
+        let response = self.sender.send_request(request).await.map_err(Error::from_request)?;
 
         let (mut head, body) = response.into_parts();
         let body = Limited::new(body, encoding::MAX_INPUT_LEN).collect().await;

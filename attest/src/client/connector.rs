@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep, timeout};
 use super::destination::Destination;
 use super::identity::AttestedKeys;
 use super::{AttestedStream, Challenger, Error, Identity, Mode, danger, tls};
-use crate::stream::{Attested, Intent, Offer, Path};
+use crate::stream::{self, Attested, Intent, Offer, Path};
 use crate::{Nonce, Sha256, Verifier};
 
 /// The pauses between tries on a busy enclave double from the first to the last.
@@ -186,7 +186,14 @@ impl Connector {
                 ));
             }
         };
-        let (mut io, peer) = tls::connect(config, destination, alpn).await?;
+        let (mut io, peer) = match tls::connect(config, destination, alpn).await {
+            Err(Error::Stream(stream::Error::NotOffered)) if self.mode != Mode::Batched => {
+                return Err(Error::Settings(
+                    "the port serves no HTTP/1.1, so it needs an attested stream, which uses batches",
+                ));
+            }
+            connected => connected?,
+        };
         let binding = peer.binding();
         let nonce = nonce.cloned().unwrap_or_else(Nonce::random);
         let path = match self.mode {

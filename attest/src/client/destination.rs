@@ -21,12 +21,15 @@ impl Destination {
         Self::read(uri).map_err(|problem| Error::Uri { uri: uri.to_string(), problem })
     }
 
-    /// Reads `HOST:PORT`, or an `https` URL.
+    /// Reads `HOST:PORT`, or an `https` URL with no path.
     pub(super) fn parse(address: &str) -> Result<Self, Error> {
         let scheme = if address.contains("://") { "" } else { "https://" };
         let uri = format!("{scheme}{address}").parse().map_err(|_| "expected HOST:PORT");
-        uri.and_then(|uri| Self::read(&uri))
-            .map_err(|problem| Error::Uri { uri: address.to_owned(), problem })
+        let read = |uri: Uri| match uri.path_and_query().is_none_or(|path| path == "/") {
+            true => Self::read(&uri),
+            false => Err("a stream has no path, so give only HOST:PORT"),
+        };
+        uri.and_then(read).map_err(|problem| Error::Uri { uri: address.to_owned(), problem })
     }
 
     fn read(uri: &Uri) -> Result<Self, &'static str> {

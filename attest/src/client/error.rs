@@ -88,6 +88,14 @@ impl Error {
         }
     }
 
+    /// hyper's own message for an alert is only "connection error".
+    pub(super) fn from_request(error: hyper::Error) -> Self {
+        match std::error::Error::source(&error).and_then(|cause| alert(cause.downcast_ref()?)) {
+            Some(alert) => Self::Tls(io::Error::other(rustls::Error::AlertReceived(alert))),
+            None => Self::exchange(error),
+        }
+    }
+
     pub(super) fn from_handshake(error: io::Error) -> Self {
         if alert(&error).is_some() { Self::from_session(error) } else { Self::Tls(error) }
     }

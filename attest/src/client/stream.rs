@@ -12,7 +12,8 @@ use crate::VerifiedDocument;
 use crate::stream::{Attested, Ingress, Intent};
 
 const ONLY_HTTP1: &str = "this connection was attested through /attestation, so it carries only \
-                          HTTP/1.1; other protocols need an image with Vestibule 0.2 or later";
+                          HTTP/1.1; other protocols need batches, and an image with Vestibule \
+                          0.2 or later";
 
 /// A TLS connection that ends in an enclave that the policy accepts.
 ///

@@ -30,7 +30,7 @@ pub fn decode(input: &[u8]) -> Result<Vec<u8>, Malformed> {
     }
     let mut text = without_bom(input).to_vec();
     text.retain(|byte| !byte.is_ascii_whitespace());
-    let digits = text.strip_prefix(b"0x").unwrap_or(&text);
+    let digits = text.strip_prefix(b"0x").or(text.strip_prefix(b"0X")).unwrap_or(&text);
     if text.is_empty() {
         Err(Malformed::new(PART, "it is empty"))
     } else if digits.iter().all(u8::is_ascii_hexdigit) {

@@ -98,6 +98,9 @@ fn a_document_is_found_in_json() {
         format!(r#"{{"nonce": "8444", "data": [{{"doc": "0x{hex}", "copy": "{base64}"}}]}}"#),
         format!(r#"{{"type": "Buffer", "data": {PLAIN:?}}}"#),
         format!("{signed:?}"),
+        format!(r#"{{"statusCode": 200, "body": "{{\"document\": \"0X{hex}\"}}"}}"#),
+        serde_json::Value::from_iter((0..).map(|i: u32| i.to_string()).zip(PLAIN.to_vec()))
+            .to_string(),
         format!("{:#}", serde_json::json!({ "a": { "b": { "c": { "d": PLAIN } } } })),
     ] {
         assert_eq!(Run::new(&["inspect", "-"], json.as_bytes()).stdout, expected, "{json}");
@@ -131,6 +134,8 @@ fn unusable_arguments_exit_with_2_and_name_the_fix() {
     for (args, evidence) in [
         (&["verify", DOCUMENT, "--archived"][..], "--policy"),
         (&["verify", DOCUMENT, POLICY, SIMULATED], "--archived"),
+        (&["verify", "a.test:443", POLICY, SIMULATED], "https://a.test:443"),
+        (&["tunnel", "--listen=127.0.0.1:0", "https://a.test/v1", POLICY, SIMULATED], "path"),
         (&["verify", DOCUMENT, POLICY, SIMULATED, "--nonce=0011"], "too short"),
         (&["verify", DOCUMENT, POLICY, SIMULATED, "--nonce=xy", "--archived"], "hex"),
         (&["verify", DOCUMENT, "--archived", &instance_only], "PCR0"),

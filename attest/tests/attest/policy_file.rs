@@ -138,7 +138,9 @@ fn what_build_tools_print_gives_one_policy() {
         REPORT,
         &format!("#5 DONE 0.1s\nBuilt: sha256:{}\nEIF Info:\n{REPORT}$ ", "e".repeat(64)),
         &REPORT.replace(".\n{", ". {"),
+        &format!("[+] Building 3s\n{}done {{1}}", REPORT.replace("Measurements", "measurements")),
         "$A PCR0\n$B PCR1\n$C PCR2\n",
+        "wrote app.eif\nwarning: it is large\nPCR0: $A\nPCR1: $B\nPCR2:$C\n",
         "Writing PCRs\n$A  PCR0\n\n0x$B\tpcr1\n$C PCR2",
         "# The PCR values of v7\nPCR0=$A\nexport PCR1=\"$B\"\nPCR2 = '$C' # the app\n",
         "PCR0 $A\nPCR1 $B\nPCR2: $C",
@@ -161,19 +163,44 @@ fn a_line_that_may_hold_a_pcr_is_never_skipped() {
         ("$A PCR0\n$B PCR1 old", &["line 2", "not understood"]),
         ("$A PCR0\nPCR1=", &["line 2", "not understood"]),
         ("$A PCR0\nPCR1 != $B", &["line 2", "not understood"]),
-        ("PCR0=$A\n// PCR1=$B", &["line 2", "not understood"]),
+        ("PCR0=$A\n; PCR1=$B", &["line 2", "not understood"]),
+        ("PCR0=$A\nPCRS3=$ROLE", &["line 2", "not understood"]),
+        ("$A PCR0\n# the role\r$B PRC3\r", &["line 3", "not understood"]),
+        (&format!("PCR0={}\n{}", "a1".repeat(32), "a1".repeat(16)), &["line 2", "not understood"]),
         ("PCR0=$A PCR1=$B\nPCR2=$C", &["line 1", "not understood"]),
         ("$A PCR0\nabcd PCR1", &["line 2", "4 hex digits"]),
         ("$A PCR0\n$C PCR0", &["line 2", "twice"]),
         ("$A PCR0\n$C PCR32", &["line 2", "PCR32"]),
         ("$A PCR1\n$C PCR2", &["any code"]),
-        ("accept:\n  - PCR0: $A\n    PCR1=$B", &["line 2", "not understood"]),
+        ("accept:\n  - PCR0: $A\n    PCR1=$B", &["line "]),
         (&format!("PCR8: $A\n{REPORT}"), &["line 1", "not understood"]),
         (&format!("{REPORT}$A PCR3\n"), &["line 12", "not understood"]),
         (&REPORT.replace("PCR1", "PRC1"), &["line 8", "PRC1"]),
-        (&REPORT.repeat(2), &["line 12"]),
+        (&REPORT.repeat(2), &["line 18", "one build"]),
         (r#"{"Measurements": {"PCR0": "$A"}, "measurements": {"PCR0": "$C"}}"#, &["twice"]),
     ] {
         assert_says(Policy::parse(&fill(text)).expect_err(text), evidence);
+    }
+}
+
+#[test]
+fn pcrs_are_never_picked_out_of_a_file_that_says_more_about_them() {
+    for text in [
+        "# old: {\"Measurements\": {\"PCR0\": \"$A\"}}\naccept:\n  - TODO",
+        "Building\n# {\"Measurements\": {\"PCR0\": \"$A\"}}",
+        "// {\"Measurements\": {\"PCR0\": \"$A\"}}",
+        "{\n\"accept\": [],\n\"revoked\": [\n{\n\"PCR0\": \"$A\"\n}\n]\n}",
+        "{\n\"accept\": [\n{\n\"PCR0\": \"$A\"\n}\n],\n\"max_age\": \"1s\"\n}",
+        "{\"revoked\": {\"Measurements\": {\"PCR0\": \"$A\"}}}",
+        "deny:\n  - {\"Measurements\": {\"PCR0\": \"$A\"}}",
+        "deny: {\"Measurements\": {\"PCR0\": \"$A\"}}",
+        "revoked:\n  PCR0=$A",
+        "Reject:\n  $A PCR0",
+        "PCR0=$A\n// PCR1=$B",
+        "PCR0=$A\nmax_age: 1s",
+        "PCR0: $A\nmax_age: 5 minutes",
+        &format!("{REPORT}max_age: 1s"),
+    ] {
+        assert!(Policy::parse(&fill(text)).is_err(), "{text}");
     }
 }

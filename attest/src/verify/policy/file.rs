@@ -13,7 +13,8 @@ use serde::de::{
 };
 use vestibule_manifest::yaml;
 
-use super::{AWS_ROOT, PcrSet, Policy, PolicyError, printed};
+use super::printed::Printed;
+use super::{AWS_ROOT, PcrSet, Policy, PolicyError};
 
 impl Policy {
     /// Reads a policy file. See [`parse`](Self::parse) for what it may hold.
@@ -43,12 +44,12 @@ impl Policy {
 }
 
 pub(crate) fn parse_with_root(text: &str) -> Result<Policy, PolicyError> {
-    let contents = parse_yaml(text).or_else(|not_yaml| match printed::json_report(text) {
-        Some(json) => parse_yaml(&json?),
-        None => {
-            let set = printed::pcr_lines(text).ok_or(not_yaml)??;
-            Ok(Contents { accepted: vec![set], root: None })
+    let contents = parse_yaml(text).or_else(|not_yaml| {
+        let printed = Printed::new(text);
+        if let Some(json) = printed.json_report() {
+            return parse_yaml(&json?);
         }
+        Ok(Contents { accepted: vec![printed.pcr_lines().ok_or(not_yaml)??], root: None })
     })?;
     let policy = Policy::new(contents.accepted)?;
     match contents.root {

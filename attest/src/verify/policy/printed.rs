@@ -2,43 +2,86 @@
 //! lines, or one PCR to a line.
 //!
 //! Skipping a PCR would loosen the policy, so a line that may hold one is understood or refused.
+//! Text with keys or lists around its PCRs is not read here at all, since they might say "revoked".
 
 use super::{PcrSet, PolicyError};
 
-/// The JSON object that has `"Measurements"`, on the lines where it was. `None` if there is none.
-pub(super) fn json_report(text: &str) -> Option<Result<String, PolicyError>> {
-    let start = text[..text.find("\"Measurements\"")?].rfind('{')?;
-    let end = start + text[start..].rfind('}')? + 1;
-    let line_breaks = |text: &str| "\n".repeat(text.matches('\n').count());
-    let before = &text[..start];
-    let json = &text[start..end];
-    let around = format!("{before}{}{}", line_breaks(json), &text[end..]);
-    let skipped = significant_lines(&around).try_for_each(|(number, line)| skip(number, line));
-    Some(skipped.map(|()| line_breaks(before) + json))
-}
+/// Text with plain line ends, and with its comment lines left blank.
+pub(super) struct Printed(String);
 
-/// The set that lines such as `HEX PCR0` or `PCR0=HEX` give. `None` if no line is like that.
-pub(super) fn pcr_lines(text: &str) -> Option<Result<PcrSet, PolicyError>> {
-    let is_yaml = |line: &str| line.split_once(':').is_some_and(|(key, _)| index(key).is_some());
-    significant_lines(text).find(|(_, line)| pcr(line).is_some() && !is_yaml(line))?;
-    Some(significant_lines(text).try_fold(PcrSet::new(), |set, (number, line)| {
-        match pcr(line) {
-            Some((index, value)) => (set.with_hex(index, value))
-                .map_err(|error| PolicyError::Syntax(format!("line {number}: {error}"))),
-            None => skip(number, line).map(|()| set),
+impl Printed {
+    pub(super) fn new(text: &str) -> Self {
+        let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
+        let lines = text.split(['\r', '\n']);
+        let lines = lines.map(|line| if line.trim_start().starts_with('#') { "" } else { line });
+        Self(Vec::from_iter(lines).join("\n"))
+    }
+
+    /// The JSON object that has `"Measurements"`, on the lines where it was. `None` if there is none.
+    pub(super) fn json_report(&self) -> Option<Result<String, PolicyError>> {
+        let text = &self.0;
+        let start = text[..text.to_ascii_lowercase().find("\"measurements\"")?].rfind('{')?;
+        let (before, rest) = text.split_at(start);
+        let (json, after) = rest.split_at(object_len(rest)?);
+        let line_breaks = |text: &str| "\n".repeat(text.matches('\n').count());
+        let around = format!("{before}{}{after}", line_breaks(json));
+        let skipped = numbered(&around).try_for_each(|(number, line)| skip(number, line));
+        if skipped.is_ok() && around.lines().any(has_structure) {
+            return None;
         }
-    }))
+        Some(skipped.map(|()| line_breaks(before) + json))
+    }
+
+    /// The set that lines such as `HEX PCR0` or `PCR0=HEX` give. `None` if no line is like that.
+    pub(super) fn pcr_lines(&self) -> Option<Result<PcrSet, PolicyError>> {
+        self.0.lines().find_map(|line| pcr(line.trim()))?;
+        if self.0.lines().any(|line| pcr(line.trim()).is_none() && has_structure(line)) {
+            return None;
+        }
+        Some(numbered(&self.0).try_fold(PcrSet::new(), |set, (number, line)| {
+            match pcr(line) {
+                Some((index, value)) => (set.with_hex(index, value))
+                    .map_err(|error| PolicyError::Syntax(format!("line {number}: {error}"))),
+                None => skip(number, line).map(|()| set),
+            }
+        }))
+    }
 }
 
-/// Each line that is not a comment, with its number.
-fn significant_lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
-    let lines = text.trim_start_matches('\u{feff}').lines().map(str::trim);
-    (1..).zip(lines).filter(|(_, line)| !line.starts_with('#'))
+fn numbered(text: &str) -> impl Iterator<Item = (usize, &str)> {
+    (1..).zip(text.lines().map(str::trim))
+}
+
+/// The length of the object with which `text` begins. The braces in nitro-cli's strings pair up.
+fn object_len(text: &str) -> Option<usize> {
+    let mut depth = 0;
+    let end = text.bytes().position(|byte| {
+        depth += i32::from(byte == b'{') - i32::from(byte == b'}');
+        depth == 0
+    });
+    Some(end? + 1)
+}
+
+/// Whether a line is a part of some YAML or JSON, and not a tool's progress.
+fn has_structure(line: &str) -> bool {
+    let line = line.trim();
+    let is_entry = |(key, value): (&str, &str)| {
+        let value = value.trim();
+        let is_scalar = !value.contains([' ', ':']) || value.starts_with(['[', '{', '"', '\'']);
+        !key.contains(' ') && key != "sha256" && (is_scalar || key.contains('_'))
+    };
+    line.starts_with(['{', '}', ']', '"', '\'', ','])
+        || ["- ", "//", "[{"].iter().any(|start| line.starts_with(start))
+        || ["-", "---", "["].contains(&line)
+        || line.split_once(':').is_some_and(is_entry)
 }
 
 fn pcr(line: &str) -> Option<(u8, &str)> {
     let line = line.split_once(" #").map_or(line, |(line, _comment)| line);
     let line = line.strip_prefix("export ").unwrap_or(line);
+    if line.matches(['"', '\'']).count() % 2 == 1 {
+        return None;
+    }
     let words = line.split([' ', '\t', '=', ':', '"', '\'', '[', ']']);
     let words: Vec<_> = words.filter(|word| !word.is_empty()).take(4).collect();
     match words[..] {
@@ -61,14 +104,17 @@ fn index(name: &str) -> Option<u8> {
 fn skip(number: usize, line: &str) -> Result<(), PolicyError> {
     /// Docker's digests have this many digits, and PCRs more.
     const SHA256_DIGITS: usize = 64;
-    let names_pcr = line.to_ascii_uppercase().replace("PCRS", "").contains("PCR");
-    let has_value =
-        line.split(|c: char| !c.is_ascii_hexdigit()).any(|digits| digits.len() > SHA256_DIGITS);
+    let capitals = line.to_ascii_uppercase();
+    let mut words = capitals.split(|c: char| !c.is_ascii_alphanumeric());
+    let names_pcr = words.any(|word| word.contains("PCR") && word != "PCRS");
+    // A value that was wrapped has its end on a line by itself.
+    let is_value = |digits: &str| digits.len() > SHA256_DIGITS || digits == line;
+    let has_value = !line.is_empty() && line.split(|c: char| !c.is_ascii_hexdigit()).any(is_value);
     match names_pcr || has_value {
         false => Ok(()),
         true => Err(PolicyError::Syntax(format!(
-            "line {number} may hold a PCR, and is not understood: remove it, or write each PCR \
-             in the file as `PCR0: HEX`"
+            "line {number} may hold a PCR, and is not understood: keep one build's PCRs in each \
+             file, as `PCR0: HEX`"
         ))),
     }
 }

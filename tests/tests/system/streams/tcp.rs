@@ -81,6 +81,18 @@ fn after_the_servers_half_close_the_handler_tells_an_end_from_a_reset() {
 }
 
 #[test]
+fn a_cut_after_the_servers_half_close_resets_a_client_whose_bytes_are_lost() {
+    let (mut service, tunnel) = start();
+    let mut connection = greeted(&tunnel, "l");
+    assert_eq!(connection.rest(), (Vec::new(), Ok(())));
+    service.proxy.process.signal(Signal::KILL).unwrap();
+    service.proxy.process.wait().unwrap();
+    connection.send("lost").unwrap();
+    tunnel.0.wait_for_log("was cut").unwrap();
+    assert!(connection.send("more").is_err());
+}
+
+#[test]
 fn a_handler_that_fails_or_panics_resets_its_client() {
     let (_service, tunnel) = start();
     for command in ["?", "p"] {
