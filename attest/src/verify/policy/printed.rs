@@ -70,7 +70,7 @@ fn has_structure(line: &str) -> bool {
         let is_scalar = !value.contains([' ', ':']) || value.starts_with(['[', '{', '"', '\'']);
         !key.contains(' ') && key != "sha256" && (is_scalar || key.contains('_'))
     };
-    line.starts_with(['{', '}', ']', '"', '\'', ','])
+    line.starts_with(['{', '}', ']', '"', '\'', '`', ','])
         || ["- ", "//", "[{"].iter().any(|start| line.starts_with(start))
         || ["-", "---", "["].contains(&line)
         || line.split_once(':').is_some_and(is_entry)
