@@ -59,6 +59,7 @@ pub use format::encoding;
 pub use format::hash::{Sha256, extended_pcr};
 pub use format::malformed::Malformed;
 pub use format::nonce::{Nonce, NonceError};
+pub use format::settings::{SETTINGS_PCR, settings_pcr};
 pub use format::statement::{Purpose, Statement, SyncRole, SyncTerms};
 pub use format::timestamp::Timestamp;
 #[cfg(feature = "policy-file")]

@@ -1,9 +1,9 @@
 # The pod's image: nitro-cli, the proxy and an enclave image. Its context is a folder that holds
-# vestibule-proxy, enclave.eif, enclaver.yaml and launch.sh; see docs/guides/kubernetes.md.
+# vestibule-proxy and enclave.eif; see docs/guides/kubernetes.md.
 
 FROM amazonlinux:2023
-RUN dnf install -y aws-nitro-enclaves-cli jq && dnf clean all
-COPY vestibule-proxy launch.sh /usr/local/bin/
+RUN dnf install -y aws-nitro-enclaves-cli && dnf clean all
+COPY vestibule-proxy /usr/local/bin/
 WORKDIR /enclave
-COPY enclave.eif enclaver.yaml ./
-ENTRYPOINT ["launch.sh"]
+COPY enclave.eif ./
+ENTRYPOINT ["vestibule-proxy", "run", "enclave.eif"]

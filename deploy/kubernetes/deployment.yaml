@@ -42,30 +42,27 @@ spec:
           - name: ndots
             value: "1"
       automountServiceAccountToken: false
-      # More than NOTICE_SECONDS and DRAIN_SECONDS together.
+      # More than --drain-delay, --drain-timeout and 15 s together.
       terminationGracePeriodSeconds: 120
       containers:
         - name: enclave
           image: hello-world-pod
-          # For vestibule-proxy. Never add --create-keys: any restart that found no peer would
-          # start a new lineage.
+          # For `vestibule-proxy run`. Never add --create-keys: any restart that found no peer
+          # would start a new lineage.
           args:
             - --admin=0.0.0.0:9100
             - --log-format=json
+            - --cpu-count=2
+            - --memory=$(ENCLAVE_MEMORY_MIB)
+            - --exit-with-program
+            - --drain-delay=60s
+            - --drain-timeout=30s
           env:
-            - name: ENCLAVE_CID
-              value: "16"
-            - name: ENCLAVE_CPUS
-              value: "2"
             - name: ENCLAVE_MEMORY_MIB
               valueFrom:
                 resourceFieldRef:
                   resource: limits.hugepages-2Mi
                   divisor: 1Mi
-            - name: NOTICE_SECONDS
-              value: "60"
-            - name: DRAIN_SECONDS
-              value: "40"
           ports:
             - name: https
               containerPort: 8443

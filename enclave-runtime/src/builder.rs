@@ -11,11 +11,8 @@ use vestibule_transport::WriteCap;
 use crate::boxed::BoxError;
 use crate::config::Config;
 use crate::platform::Platform;
-use crate::server::TcpHandlers;
-use crate::{App, Error, Limits, Readiness, Runtime, Server, Stream, logs};
-
-/// The environment variable that [`Builder::simulate_from_env`] reads.
-pub const SIMULATE_VARIABLE: &str = "VESTIBULE_SIMULATE";
+use crate::server::Services;
+use crate::{App, Error, Limits, Readiness, Runtime, Server, Stream, failure};
 
 /// Describes a runtime, and starts it. [`builder`](crate::builder()) makes one.
 ///
@@ -25,51 +22,75 @@ pub const SIMULATE_VARIABLE: &str = "VESTIBULE_SIMULATE";
 /// # async fn example(app: axum::Router) -> Result<(), enclave_runtime::Error> {
 /// enclave_runtime::builder()
 ///     .manifest(Manifest::load("/etc/enclaver/enclaver.yaml")?)
-///     .plain(8080)
 ///     .serve(app)
 ///     .await
 /// # }
 /// ```
 #[derive(Clone, Debug, Default)]
 #[must_use]
-pub struct Builder(pub(crate) Config, TcpHandlers);
+pub struct Builder(pub(crate) Config, pub(crate) Services);
 
 impl Builder {
     /// Serves the manifest's ingress ports, in place of port 8443 alone.
     pub fn manifest(self, manifest: Manifest) -> Self {
-        Self(Config { manifest, ..self.0 }, self.1)
+        Self(Config { manifest, ..self.0 }, self.1).watched()
     }
 
     /// Runs without Nitro: Unix sockets in `dir` stand in for VSOCK, and a simulator signs the
     /// documents. `dir/policy.yaml` verifies them, with `--allow-simulated`. Starting fails where
     /// `/dev/nsm` exists.
     pub fn simulate(self, dir: impl Into<PathBuf>) -> Self {
-        Self(Config { platform: Platform::Simulated(dir.into()), ..self.0 }, self.1)
+        Self(Config { platform: Platform::Simulated(dir.into()), ..self.0 }, self.1).watched()
     }
 
     /// Simulates if the variable `VESTIBULE_SIMULATE` names a folder, so that one binary serves
     /// both a laptop and an enclave.
     pub fn simulate_from_env(self) -> Self {
-        match std::env::var_os(SIMULATE_VARIABLE) {
-            Some(dir) if !dir.is_empty() => self.simulate(dir),
-            _ => self,
+        match Platform::from_env() {
+            Some(platform) => Self(Config { platform, ..self.0 }, self.1).watched(),
+            None => self,
         }
     }
 
     /// Pairs real VSOCK with the simulated NSM. Starting fails outside the project's QEMU guests.
     #[doc(hidden)]
     pub fn lab(self, dir: impl Into<PathBuf>) -> Self {
-        Self(Config { platform: Platform::Lab(dir.into()), ..self.0 }, self.1)
+        Self(Config { platform: Platform::Lab(dir.into()), ..self.0 }, self.1).watched()
     }
 
     /// The CID to listen on. By default that is any, or 16 in simulation.
     pub fn cid(self, cid: u32) -> Self {
-        Self(Config { cid: Some(cid), ..self.0 }, self.1)
+        Self(Config { cid: Some(cid), ..self.0 }, self.1).watched()
     }
 
-    /// Serves one ingress port as plain HTTP, which the parent can read and change.
+    /// Serves one ingress port as plain HTTP, which the parent can read and change. Unless the port
+    /// has [a service of its own](Self::port), that is the whole app.
     pub fn plain(mut self, port: u16) -> Self {
         self.0.plain.push(port);
+        self
+    }
+
+    /// Serves `service`, and nothing of the app, on one HTTP ingress.
+    ///
+    /// ```
+    /// use axum::{Router, routing::get};
+    ///
+    /// let status = Router::new().route("/status", get(async || "fine"));
+    /// let builder = enclave_runtime::builder().plain(9100).port(9100, status);
+    /// ```
+    pub fn port(mut self, port: u16, service: impl App) -> Self {
+        self.1.add_http(port, service);
+        self
+    }
+
+    /// Has `render` write the app's metrics in Prometheus's text format, whenever the proxy's
+    /// `/metrics/app` is read. It is called only if the manifest has `metrics: {forward: true}`.
+    ///
+    /// ```
+    /// let builder = enclave_runtime::builder().metrics(|| "signatures_total 7\n".to_owned());
+    /// ```
+    pub fn metrics(mut self, render: impl Fn() -> String + Send + Sync + 'static) -> Self {
+        self.1.set_metrics(render);
         self
     }
 
@@ -91,7 +112,7 @@ impl Builder {
         port: u16,
         handler: impl Fn(Stream) -> F + Send + Sync + 'static,
     ) -> Self {
-        self.1.insert(port, handler);
+        self.1.add_tcp(port, handler);
         self
     }
 
@@ -110,7 +131,8 @@ impl Builder {
         Self(Config { write_cap, ..self.0 }, self.1)
     }
 
-    /// Puts the app's own claim, such as the hash of a key, into every document.
+    /// Puts the app's own claim, such as the hash of a key, into every document. For one that is
+    /// known only after the boot, use [`Attester::set_claim`](crate::Attester::set_claim).
     pub fn claim(self, claim: impl Into<Vec<u8>>) -> Self {
         Self(Config { claim: Some(claim.into()), ..self.0 }, self.1)
     }
@@ -155,7 +177,8 @@ impl Builder {
     ) -> Result<(), Error> {
         let runtime = self.boot()?;
         let app = make_app.await.map_err(|error| Error::App(error.into()));
-        let app = app.inspect_err(|error| logs::report_failure(&error.to_string()))?;
+        let app =
+            app.inspect_err(|error| failure::report_app_failure("the app has failed", error))?;
         runtime.serve(app).await
     }
 
@@ -165,8 +188,16 @@ impl Builder {
     }
 
     /// Starts all but the app, which can then be made with the runtime's
-    /// [egress](Runtime::egress), secrets from KMS or the fleet's state.
+    /// [egress](Runtime::egress), [settings](Runtime::setting), secrets from KMS or the fleet's
+    /// state. If the manifest declares settings or secrets, it blocks until it has them.
     pub fn boot<A: App>(self) -> Result<Runtime<A>, Error> {
-        Runtime::new(&self.0, self.1)
+        let Self(config, services) = self.watched();
+        Runtime::boot(&config, services)
+    }
+
+    /// Has a failure from here on reach the parent, by what is known so far.
+    fn watched(self) -> Self {
+        failure::watch(&self.0);
+        self
     }
 }

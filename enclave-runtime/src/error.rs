@@ -59,6 +59,42 @@ pub enum Error {
         "port {0} has a handler from `.tcp`, but no ingress with `protocol: tcp` in the manifest"
     )]
     NotTcp(u16),
+    /// A service was given for a port that serves no HTTP.
+    #[error("port {0} has a service from `.port`, but no HTTP ingress in the manifest")]
+    NotHttp(u16),
+    /// The manifest forwards metrics, and the app has none.
+    #[error("the manifest has `metrics: {{forward: true}}`: give the runtime some with `.metrics`")]
+    NoMetrics,
+    /// The environment asks for a simulation, and the app has not agreed to that.
+    #[error(
+        "VESTIBULE_SIMULATE is set, but this service has not opted in to simulation: call \
+         `.simulate_from_env()` on its builder"
+    )]
+    NotSimulated,
+    /// What the parent supplied does not suit the manifest.
+    #[error(transparent)]
+    Settings(#[from] vestibule_manifest::SettingsError),
+    /// The app asked for a setting or a secret that the manifest does not declare.
+    #[error("the manifest's `{list}` has no {name}")]
+    Undeclared {
+        /// `settings` or `secrets`.
+        list: &'static str,
+        /// What was asked for.
+        name: String,
+    },
+    /// KMS did not open one of the manifest's `secrets`.
+    #[error(
+        "cannot open the secret {name}, whose encryption context must be \
+         secret={name},pcr16={pcr16}: {cause}"
+    )]
+    Secret {
+        /// Its name.
+        name: String,
+        /// The enclave's PCR16, in hex.
+        pcr16: String,
+        /// What went wrong with each key.
+        cause: String,
+    },
     /// The manifest gives a port a key from a file.
     #[error(
         "port {0} has its TLS key in a file, which whoever has the image can read, so it cannot \

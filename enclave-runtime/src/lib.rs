@@ -26,7 +26,8 @@
 //! |---|---|
 //! | `axum` | axum's `ConnectInfo`, in each request |
 //! | `tonic` | tonic's `remote_addr()`, in each request |
-//! | `kms` | The `kms` module, for the manifest's `kms` and `kms_proxy` blocks |
+//! | `http-proxy` | `Runtime::http_proxy`, through which reqwest and the AWS SDK call out |
+//! | `kms` | The `kms` module, for the manifest's `kms`, `kms_proxy` and `secrets` |
 //! | `sync` | `SharedState`, for the `sync` block |
 //! | `acme` | Public certificates, for the `acme` block; implies `sync` |
 //! | `compat` | enclaver's `api` block and the `nitriding` block; implies `sync` |
@@ -43,12 +44,15 @@
 )]
 
 mod app;
+mod attester;
 mod boxed;
 mod builder;
 mod config;
+mod early_link;
 mod egress;
 mod error;
 mod ext;
+mod failure;
 mod keys;
 mod limits;
 mod logs;
@@ -64,7 +68,7 @@ pub use bytes::Bytes;
 pub use hyper::body::Incoming;
 pub use rustls::Error as TlsError;
 pub use vestibule_attest::PolicyError;
-pub use vestibule_attest::nsm::Error as NsmError;
+pub use vestibule_attest::nsm::{Error as NsmError, Request as DocumentRequest};
 pub use vestibule_attest::server::Error as AttestationError;
 pub use vestibule_manifest::{self as manifest, Manifest};
 pub use vestibule_transport::{
@@ -72,7 +76,8 @@ pub use vestibule_transport::{
 };
 
 pub use self::app::App;
-pub use self::builder::{Builder, SIMULATE_VARIABLE};
+pub use self::attester::Attester;
+pub use self::builder::Builder;
 pub use self::egress::{Connection, Egress, EgressError};
 pub use self::error::Error;
 #[cfg(feature = "sync")]
@@ -81,12 +86,31 @@ pub use self::ext::fleet::{SharedState, Snapshot, StateError, Written};
 pub use self::ext::kms;
 pub use self::limits::Limits;
 pub use self::logs::log_writer;
-pub use self::platform::prepare;
+pub use self::platform::SIMULATE_VARIABLE;
 pub use self::readiness::Readiness;
 pub use self::server::{Client, ClientCertificate, Entrance, Server, Stream};
 pub use self::start::Runtime;
 
 /// Starts describing a runtime. By default it serves attested TLS on port 8443 of a real enclave.
+///
+/// It first [prepares](prepare()) the enclave, so make this call before you make any key.
 pub fn builder() -> Builder {
+    // The boot tries again, and returns the error.
+    let _ = prepare();
     Builder::default()
+}
+
+/// Makes this enclave fit to make keys: it seeds the kernel from the Nitro Secure Module, brings up
+/// loopback, and keeps the clock right from now on. A panic after it reaches the parent.
+///
+/// [`builder`] calls it. Call it yourself, first in `main`, if anything comes before that. Later
+/// calls do nothing, and so does a call on a machine that is no enclave.
+///
+/// ```
+/// enclave_runtime::prepare()?;
+/// # Ok::<(), enclave_runtime::Error>(())
+/// ```
+pub fn prepare() -> Result<(), Error> {
+    failure::watch_unconfigured();
+    if platform::is_enclave() { platform::prepare_enclave() } else { Ok(()) }
 }

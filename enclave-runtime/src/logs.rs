@@ -19,6 +19,7 @@ const MAX_QUEUED: usize = 1024;
 const KEPT_FOR_PANICS: usize = 16;
 
 static FORWARDING: AtomicBool = AtomicBool::new(false);
+static HAS_HAD_READER: AtomicBool = AtomicBool::new(false);
 static QUEUE: Mutex<Queue> = Mutex::new(Queue { records: VecDeque::new(), dropped: 0 });
 static ARRIVAL: Notify = Notify::const_new();
 
@@ -68,26 +69,22 @@ impl Drop for Record {
     }
 }
 
-/// Sends logs and panics to the parent from now on.
+/// Sends logs to the parent from now on.
 pub(crate) fn start_forwarding() {
-    if !FORWARDING.swap(true, Relaxed) {
-        let previous = std::panic::take_hook();
-        std::panic::set_hook(Box::new(move |panic| {
-            report_failure(&panic.to_string());
-            previous(panic);
-        }));
-    }
+    FORWARDING.store(true, Relaxed);
 }
 
-/// Tells the parent of a panic or a failure to start, if logs are forwarded.
-pub fn report_failure(message: &str) {
-    if FORWARDING.load(Relaxed) {
-        push(Message::Panic(message.bytes().take(MAX_RECORD).collect()), MAX_QUEUED);
-    }
+pub(crate) fn is_forwarding() -> bool {
+    FORWARDING.load(Relaxed)
+}
+
+/// Queues a panic, or the reason why a start has failed.
+pub(crate) fn push_failure(message: &str) {
+    push(Message::Panic(message.bytes().take(MAX_RECORD).collect()), MAX_QUEUED);
 }
 
 /// Tells the parent's operator something that holds no secret, whether or not logs are forwarded.
-pub(crate) fn announce(message: &str) {
+pub fn announce(message: &str) {
     if !FORWARDING.load(Relaxed) {
         tracing::info!("{}", message.replace(char::is_control, " "));
     }
@@ -111,12 +108,27 @@ fn push(record: Message, limit: usize) {
 
 /// Waits for a record. It is cancel safe.
 pub(crate) async fn next() -> Message {
+    HAS_HAD_READER.store(true, Relaxed);
     loop {
         if let Some(record) = lock(&QUEUE).records.pop_front() {
             return record;
         }
         ARRIVAL.notified().await;
     }
+}
+
+pub(crate) fn take_all() -> Vec<Message> {
+    lock(&QUEUE).records.drain(..).collect()
+}
+
+/// Whether something has failed, and no parent has ever asked for the logs.
+pub(crate) fn has_unread_failure() -> bool {
+    const STOPPED_BY_USER: [u8; 2] = [130, 143];
+    let is_failure = |record: &Message| match record {
+        Message::Exit(exit) => exit.code() != 0 && !STOPPED_BY_USER.contains(&exit.code()),
+        other => matches!(other, Message::Panic(_)),
+    };
+    !HAS_HAD_READER.load(Relaxed) && lock(&QUEUE).records.iter().any(is_failure)
 }
 
 pub(crate) fn is_empty() -> bool {

@@ -1,17 +1,29 @@
 //! What `vestibule-init` needs beyond the public API. It may change in any release.
 
-use vestibule_manifest::Destination;
+use std::sync::Arc;
+
+use bytes::Bytes;
 use vestibule_transport::Workers;
-use vestibule_transport::link::Stream;
 
 pub use crate::boxed::{BoxError, BoxFuture};
 pub use crate::config::Supervised;
-pub use crate::egress::{destination_of, root_cause};
-pub use crate::ext::loopback;
-pub use crate::logs::{report_exit, report_failure};
-pub use crate::platform::sys::{bring_up, check, interface, page_size};
+pub use crate::egress::root_cause;
+pub use crate::ext::{http_proxy, loopback};
+pub use crate::failure::report_error;
+pub use crate::logs::{announce, report_exit};
+pub use crate::platform::prepare_enclave;
+pub use crate::platform::sys::page_size;
 pub use crate::server::program_address;
-use crate::{Builder, Egress, EgressError, Server};
+use crate::{Builder, Server};
+
+/// As [`Builder::metrics`], for metrics that have to be fetched.
+pub fn fetch_metrics(
+    mut builder: Builder,
+    fetch: impl Fn() -> BoxFuture<Result<Bytes, BoxError>> + Send + Sync + 'static,
+) -> Builder {
+    builder.1.metrics = Some(Arc::new(fetch));
+    builder
+}
 
 /// Has ports that are not attested pass bytes to the program.
 pub fn supervise(mut builder: Builder, supervised: Supervised) -> Builder {
@@ -37,9 +49,4 @@ pub async fn drain_clients(server: &mut Server) {
 /// Waits for the parent to take the last logs, and stops the workers.
 pub async fn stop(server: Server) {
     server.stop().await;
-}
-
-/// As [`Egress::connect`], but dropping the stream before its end resets the connection.
-pub async fn connect(egress: &Egress, destination: &Destination) -> Result<Stream, EgressError> {
-    egress.open(destination, None).await
 }

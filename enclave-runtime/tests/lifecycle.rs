@@ -10,8 +10,9 @@ use enclave_runtime::{Entrance, Manifest};
 const REQUEST: &[u8] = b"GET / HTTP/1.1\r\nhost: a\r\n\r\n";
 
 #[test]
-fn preparing_stops_at_the_missing_device() {
-    let message = enclave_runtime::prepare().unwrap_err().to_string();
+fn outside_an_enclave_preparing_does_nothing_and_booting_stops_at_the_missing_device() {
+    enclave_runtime::prepare().unwrap();
+    let message = enclave_runtime::builder().boot::<axum::Router>().unwrap_err().to_string();
     assert!(message.contains("not a Nitro enclave"), "{message}");
 }
 

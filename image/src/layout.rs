@@ -5,8 +5,8 @@ use std::path::Path;
 use crate::error::EntryFault;
 use crate::tree::Tree;
 
-pub(crate) const MANIFEST_PATH: &str = "/etc/enclaver/enclaver.yaml";
-pub(crate) const SUPERVISOR_PATH: &str = "/sbin/vestibule-init";
+pub(crate) const MANIFEST_PATH: &str = vestibule_manifest::IMAGE_PATH;
+pub(crate) const SUPERVISOR_PATH: &str = vestibule_manifest::supervisor::IMAGE_PATH;
 /// Both inits mount over these, which hides what the image has there.
 pub(crate) const MOUNT_POINTS: [&str; 5] = ["dev", "proc", "run", "sys", "tmp"];
 

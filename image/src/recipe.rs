@@ -38,7 +38,7 @@ pub struct Recipe {
     /// A `vestibule-init` to store at `/sbin/vestibule-init`, and to run the
     /// command under. A program that does not embed the runtime needs it.
     pub supervisor: Option<PathBuf>,
-    /// More of the supervisor's own options, such as `--user=1000:1000`. They are not checked.
+    /// More of the supervisor's own options, such as `--user=1000:1000`.
     pub supervisor_options: Vec<String>,
     /// Signs the image, which gives it a PCR8. Its certificate must be valid now.
     pub signer: Option<Signer>,
@@ -72,6 +72,7 @@ impl Recipe {
                 supervision::check_tls_files(&self.manifest, &rootfs)?;
                 let mut options = supervision::options(&config, &mut rootfs)?;
                 options.extend_from_slice(&self.supervisor_options);
+                supervision::check_options(&options, &rootfs)?;
                 launch.put_under(SUPERVISOR_PATH, options);
             }
             None => warn_of_ignored_settings(&config, observer),

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use vestibule_manifest::supervisor::Options;
 use vestibule_manifest::{Manifest, Tls};
 
 use crate::Arch;
@@ -12,7 +13,7 @@ use crate::layout::{MANIFEST_PATH, SUPERVISOR_PATH, is_hidden, refuse_hidden};
 use crate::program::Dependencies;
 use crate::progress::{Event, Observer};
 use crate::source::Config;
-use crate::tree::{Node, Tree};
+use crate::tree::{Kind, Node, Tree};
 
 const USERS: &str = "/etc/passwd";
 const GROUPS: &str = "/etc/group";
@@ -79,6 +80,28 @@ pub(crate) fn options(config: &Config, rootfs: &mut Tree) -> Result<Vec<String>>
         options.push(format!("--user={user}:{group}"));
     }
     Ok(options)
+}
+
+/// Reads the options as the supervisor will, and refuses those with which no enclave can start.
+pub(crate) fn check_options(options: &[String], rootfs: &Tree) -> Result<()> {
+    const END: [&str; 2] = ["--", "program"];
+    let words = [SUPERVISOR_PATH].into_iter().chain(options.iter().map(String::as_str)).chain(END);
+    let read = Options::read(words).map_err(ErrorKind::SupervisorOptions)?;
+    let is_folder = |path: &Path| match rootfs.follow(path) {
+        Some((_, node)) => matches!(node.kind, Kind::Directory),
+        None => rootfs.resolve(path).is_ok_and(|real| real.parent().is_none()),
+    };
+    let problem = match &read.chdir {
+        _ if read.command.len() > 1 => "`--` is not an option".to_owned(),
+        _ if read.simulate.is_some() => "an enclave cannot --simulate".to_owned(),
+        _ if visible_file(rootfs, &read.manifest).is_none() => {
+            format!("the image has no file {:?} for --manifest", read.manifest)
+        }
+        Some(path) if !is_folder(path) => format!("the image has no folder {path:?} for --chdir"),
+        Some(path) => return refuse_hidden(rootfs, path).map_err(Error::entry(path)),
+        None => return Ok(()),
+    };
+    Err(ErrorKind::SupervisorOptions(problem).into())
 }
 
 fn visible_file<'a>(rootfs: &'a Tree, path: &Path) -> Option<&'a Content> {

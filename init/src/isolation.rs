@@ -6,14 +6,14 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::{fs, io};
 
-use enclave_runtime::supervisor::bring_up;
-use rustix::mount::{MountFlags, MountPropagationFlags, mount, mount_bind, mount_change};
-use rustix::process::{Resource, Rlimit, getegid, geteuid, setrlimit};
+use enclave_runtime::supervisor::prepare_enclave;
+use rustix::mount::{MountFlags, mount, mount_bind};
+use rustix::process::{Resource, Rlimit, setrlimit};
+use vestibule_manifest::supervisor::{Options, SIMULATED_IMAGE_VARIABLE};
+use vestibule_transport::isolation::{bring_up, unshare};
 use vestibule_transport::lab;
 
-use crate::cli::Cli;
 use crate::error::{BoxError, cannot};
-use crate::sys;
 
 const NSM: &str = "/dev/nsm";
 const HOSTS: &str = "127.0.0.1 localhost\n::1 localhost\n";
@@ -37,14 +37,17 @@ const DESCRIPTORS: u64 = 1 << 20;
 pub(crate) enum Isolation {
     /// An enclave, or a guest of the lab.
     OwnMachine,
+    /// Namespaces, among the machine's files.
     Namespaces,
+    /// Namespaces, among the files of an image that `vestibule-proxy run` simulates.
+    SimulatedImage,
 }
 
 impl Isolation {
-    pub(crate) fn enter(cli: &Cli) -> Result<Self, BoxError> {
+    pub(crate) fn enter(cli: &Options) -> Result<Self, BoxError> {
         let isolation = match (&cli.simulate, &cli.lab) {
             (None, None) => {
-                enclave_runtime::prepare()?;
+                prepare_enclave()?;
                 if cli.confines_program() {
                     // The driver opens it to all, and it signs whatever it is asked to.
                     fs::set_permissions(NSM, Permissions::from_mode(0o600))
@@ -58,11 +61,15 @@ impl Isolation {
                 Self::OwnMachine
             }
             (Some(_), _) => {
-                unshare().map_err(cannot(
+                unshare(false, None).and_then(|()| bring_up("lo")).map_err(cannot(
                     "make namespaces (simulation needs root, or user namespaces)",
                 ))?;
-                hide_name_services().map_err(cannot("hide the machine's name services"))?;
-                Self::Namespaces
+                if std::env::var_os(SIMULATED_IMAGE_VARIABLE).is_some() {
+                    Self::SimulatedImage
+                } else {
+                    hide_name_services().map_err(cannot("hide the machine's name services"))?;
+                    Self::Namespaces
+                }
             }
         };
         isolation.raise_limits();
@@ -73,7 +80,7 @@ impl Isolation {
     pub(crate) fn set_resolver(&self, resolv_conf: &str) -> io::Result<()> {
         match self {
             Self::Namespaces => cover(RESOLV_CONF, resolv_conf),
-            Self::OwnMachine => {
+            Self::OwnMachine | Self::SimulatedImage => {
                 fs::create_dir_all("/etc")?;
                 // It may be a link to nowhere.
                 let _ = fs::remove_file(RESOLV_CONF);
@@ -96,21 +103,6 @@ impl Isolation {
             tracing::debug!(%error, "cannot raise the descriptor limit");
         }
     }
-}
-
-fn unshare() -> io::Result<()> {
-    let user = geteuid();
-    let group = getegid().as_raw();
-    sys::unshare(!user.is_root())?;
-    if !user.is_root() {
-        // The program stays who it was. As root it would try to change to users that are not mapped.
-        fs::write("/proc/self/uid_map", format!("{0} {0} 1", user.as_raw()))?;
-        fs::write("/proc/self/setgroups", "deny")?;
-        fs::write("/proc/self/gid_map", format!("{group} {group} 1"))?;
-    }
-    // Or our mounts would show on the machine.
-    mount_change("/", MountPropagationFlags::REC | MountPropagationFlags::PRIVATE)?;
-    bring_up("lo")
 }
 
 /// Leaves DNS as the only way to look up a name. The others lead to the machine's daemons.

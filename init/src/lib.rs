@@ -5,8 +5,6 @@
 //! fit. The library exists so that tests can link the program.
 
 mod boot;
-mod cli;
-mod dialer;
 mod error;
 mod isolation;
 mod reaper;
@@ -18,6 +16,7 @@ use std::ffi::OsString;
 use std::process::ExitCode;
 
 use clap::Parser;
+use vestibule_manifest::supervisor::Options;
 use vestibule_transport::QueuedStderr;
 
 /// Runs the command line. The first argument is the program's name.
@@ -34,7 +33,7 @@ pub fn main(args: impl IntoIterator<Item = OsString>) -> ExitCode {
         Err(refusal) if args.len() < 2 => {
             Err(format!("{refusal}\nTo supervise a program, see --help.").into())
         }
-        Err(_) => supervisor::run(&cli::Cli::parse_from(args)),
+        Err(_) => supervisor::run(&Options::parse_from(args)),
     };
     outcome.map(|exit| exit.code().into()).unwrap_or_else(|error| {
         QueuedStderr::print_last(format_args!("vestibule-init: {error}"));

@@ -9,10 +9,10 @@ use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
-use enclave_runtime::supervisor::{bring_up, check, interface};
 use libc::{Ioctl, c_int, c_short, ifreq};
 use rustix::process::{Signal, set_parent_process_death_signal};
 use socket2::{Domain, Socket, Type};
+use vestibule_transport::isolation::{bring_up, check, interface};
 
 /// `IFF_TUN | IFF_NO_PI`: bare IP packets.
 const BARE_PACKETS: c_short = 0x1001;
@@ -21,31 +21,10 @@ pub(crate) const MTU: u16 = u16::MAX;
 /// A burst of new connections must fit, or their retries cost a second each.
 const QUEUED_PACKETS: c_int = 4096;
 
-/// Leaves the machine's network and mounts, and its users too if `as_new_user`.
-pub(crate) fn unshare(as_new_user: bool) -> io::Result<()> {
-    let user = if as_new_user { libc::CLONE_NEWUSER } else { 0 };
-    // SAFETY: none of these flags affects this process's memory or descriptors.
-    check(unsafe { libc::unshare(libc::CLONE_NEWNET | libc::CLONE_NEWNS | user) })
-}
-
 /// The program is killed if the thread that starts it ends.
 pub(crate) fn tie_to_this_thread(command: &mut Command) {
     // SAFETY: the closure makes one system call, and neither allocates nor locks.
     unsafe { command.pre_exec(|| Ok(set_parent_process_death_signal(Some(Signal::KILL))?)) };
-}
-
-/// The program and all that it starts run under `filter`, and gain nothing from set-user-id files.
-pub(crate) fn confine(command: &mut Command, filter: &'static [libc::sock_filter]) {
-    let confine = move || {
-        let len = filter.len().try_into().map_err(|_| io::ErrorKind::InvalidInput)?;
-        let program = libc::sock_fprog { len, filter: filter.as_ptr().cast_mut() };
-        rustix::thread::set_no_new_privs(true)?;
-        let mode = libc::c_ulong::from(libc::SECCOMP_MODE_FILTER);
-        // SAFETY: the kernel only reads `program` and the `len` instructions that it points to.
-        check(unsafe { libc::prctl(libc::PR_SET_SECCOMP, mode, &raw const program) })
-    };
-    // SAFETY: the closure makes two system calls, and neither allocates nor locks.
-    unsafe { command.pre_exec(confine) };
 }
 
 /// From now on, this thread waits for its turn when it wakes, and interrupts no other.

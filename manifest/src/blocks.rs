@@ -12,6 +12,21 @@ pub struct Nitriding {
     pub wait_for_app: bool,
 }
 
+/// The app's own metrics, which the parent may read.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Metrics {
+    /// The loopback port on which a supervised program serves them.
+    pub port: Option<u16>,
+    /// The path that it serves them under.
+    pub path: String,
+}
+
+impl Metrics {
+    /// The size of the largest page, in bytes.
+    pub const MAX_LEN: usize = 4 << 20;
+}
+
 /// How enclaves find each other, and whom they share their keys with.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]

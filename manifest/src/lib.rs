@@ -35,16 +35,21 @@ mod kms;
 mod load;
 mod manifest;
 mod schema;
+mod settings;
+#[cfg(feature = "supervisor")]
+#[doc(hidden)]
+pub mod supervisor;
 mod validate;
 #[doc(hidden)]
 pub mod yaml;
 
-pub use blocks::{Acme, KeySync, Nitriding, Role, Upgrades};
+pub use blocks::{Acme, KeySync, Metrics, Nitriding, Role, Upgrades};
 pub use egress::{Decision, Destination, Egress, InvalidDestination, InvalidRule, Rule};
 pub use error::Error;
 pub use ingress::{Ingress, Issuer, KeySpec, KeyType, Keyless, Protocol, Tls};
 pub use kms::{InvalidKeyArn, KeyArn, Kms};
 pub use manifest::Manifest;
+pub use settings::{Settings, SettingsError, Supplied};
 
 /// The ALPN name of ACME's challenge. Its handshakes end in the enclave on every kind of TLS port.
 pub const ACME_PROTOCOL: &[u8] = b"acme-tls/1";
@@ -54,6 +59,9 @@ pub const LINK_PORT: u16 = 17010;
 
 /// The ingress port of the proxy and the runtime when they have no manifest.
 pub const DEFAULT_PORT: u16 = 8443;
+
+/// Where an image has its manifest.
+pub const IMAGE_PATH: &str = "/etc/enclaver/enclaver.yaml";
 
 /// The size of the largest manifest, in bytes.
 pub const MAX_SIZE: usize = 1 << 20;

@@ -1,6 +1,6 @@
 //! A valid manifest.
 
-use crate::{Acme, Egress, Error, Ingress, KeySync, Kms, Nitriding};
+use crate::{Acme, Egress, Error, Ingress, KeySync, Kms, Metrics, Nitriding};
 
 /// A manifest that passed every check.
 #[derive(Clone, Debug)]
@@ -8,9 +8,12 @@ pub struct Manifest {
     pub(crate) source: String,
     pub(crate) name: String,
     pub(crate) ingress: Vec<Ingress>,
-    pub(crate) unstated_tls: Option<Error>,
+    pub(crate) unsupervisable: Option<Error>,
     pub(crate) egress: Egress,
     pub(crate) forwards_logs: bool,
+    pub(crate) metrics: Option<Metrics>,
+    pub(crate) settings: Vec<String>,
+    pub(crate) secrets: Vec<String>,
     pub(crate) proxy_port: Option<u16>,
     pub(crate) has_transparent_egress: bool,
     pub(crate) api_port: Option<u16>,
@@ -22,7 +25,8 @@ pub struct Manifest {
 
 impl Manifest {
     /// Refuses the manifest for a supervised program if an ingress says nothing of TLS, unless the manifest
-    /// is enclaver's: one with `target` and `sources`, and none of our additions.
+    /// is enclaver's: one with `target` and `sources`, and none of our additions. It also
+    /// refuses `metrics` with no `port`.
     ///
     /// ```
     /// # use vestibule_manifest::Manifest;
@@ -33,7 +37,7 @@ impl Manifest {
     /// # Ok::<(), vestibule_manifest::Error>(())
     /// ```
     pub fn check_supervised(&self) -> Result<(), Error> {
-        self.unstated_tls.clone().map_or(Ok(()), Err)
+        self.unsupervisable.clone().map_or(Ok(()), Err)
     }
 
     /// The service's name. It is only a label.
@@ -65,6 +69,26 @@ impl Manifest {
     /// Whether the enclave sends its logs and panics to the parent.
     pub fn forwards_logs(&self) -> bool {
         self.forwards_logs
+    }
+
+    /// The `metrics` block, if it lets the parent read the app's metrics.
+    pub fn metrics(&self) -> Option<&Metrics> {
+        self.metrics.as_ref()
+    }
+
+    /// The names whose values the parent supplies at launch, and can read.
+    pub fn settings(&self) -> &[String] {
+        &self.settings
+    }
+
+    /// The names for which the parent supplies KMS ciphertexts.
+    pub fn secrets(&self) -> &[String] {
+        &self.secrets
+    }
+
+    /// Whether it declares a setting or a secret. The enclave then waits for them, and has a PCR16.
+    pub fn has_settings(&self) -> bool {
+        !self.settings.is_empty() || !self.secrets.is_empty()
     }
 
     /// The loopback port of a supervised program's HTTP proxy, if the rules allow any egress.

@@ -30,6 +30,9 @@ pub(crate) struct Document {
     pub(crate) kms_proxy: Option<KmsProxy>,
     pub(crate) api: Option<Api>,
     pub(crate) logs: Option<Logs>,
+    pub(crate) metrics: Option<Spanned<Metrics>>,
+    pub(crate) settings: Option<Vec<Spanned<String>>>,
+    pub(crate) secrets: Option<Vec<Spanned<String>>>,
     pub(crate) nitriding: Option<Spanned<Nitriding>>,
     pub(crate) sync: Option<KeySync>,
     pub(crate) acme: Option<Acme>,
@@ -50,6 +53,14 @@ pub(crate) struct Ingress {
 #[serde(deny_unknown_fields)]
 pub(crate) struct Logs {
     pub(crate) forward: Option<bool>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Metrics {
+    pub(crate) forward: bool,
+    pub(crate) port: Option<Spanned<u16>>,
+    pub(crate) path: Option<Spanned<String>>,
 }
 
 pub(crate) enum TlsSetting {

@@ -23,6 +23,16 @@ pub(crate) enum Error {
     UnusedSendProxy,
     #[error("{}: {problem}", path.display())]
     File { path: PathBuf, problem: String },
+    #[error("{0}: give --settings FILE")]
+    NoSettings(vestibule_manifest::SettingsError),
+    #[error(transparent)]
+    Image(#[from] vestibule_image::Error),
+    #[error("cannot launch the enclave: {0}")]
+    Launch(String),
+    #[error("cannot terminate the enclave: {0}")]
+    Terminate(String),
+    #[error("the proxy did not start")]
+    NoProxy,
     #[error("cannot set up TLS: {0}")]
     Tls(#[from] rustls::Error),
     #[error("--publish names ingress port {port}, and the manifest has only {known:?}")]
@@ -63,7 +73,9 @@ pub(crate) enum Error {
 impl Error {
     pub(crate) fn exit_code(&self) -> ExitCode {
         match self {
-            Self::NotReadyToTakeOver | Self::Drain(_) | Self::NoKeys(_) => ExitCode::FAILURE,
+            Self::NotReadyToTakeOver | Self::Drain(_) | Self::NoKeys(_) | Self::Terminate(_) => {
+                ExitCode::FAILURE
+            }
             _ => ExitCode::from(2),
         }
     }

@@ -4,20 +4,24 @@
 //! `--forward`, as one raw connection each. It makes the enclave's connections out, as far as its
 //! rules permit. It looks inside none of them, unless a port uses keyless TLS.
 //!
-//! The library's only item is [`main`], so that another program can run the proxy as one of its own
+//! The library's only public item is [`main`], so that another program can run the proxy as one of its own
 //! commands.
 
 mod admin;
+mod backoff;
 mod cli;
 mod descriptors;
 mod egress;
 mod error;
 mod gateway;
 mod handover;
+mod in_process;
 mod ingress;
 mod link;
 mod logging;
+mod nitro_cli;
 mod options;
+mod owner;
 mod server;
 mod state;
 mod stats;
@@ -29,6 +33,9 @@ use std::io::Write;
 use std::process::ExitCode;
 
 use vestibule_transport::QueuedStderr;
+
+#[doc(hidden)]
+pub use self::in_process::InProcess;
 
 /// Runs the proxy's command line. The first argument is the program's name.
 ///

@@ -9,21 +9,26 @@ use std::time::Duration;
 use clap::{Args, ValueEnum};
 use ipnet::IpNet;
 use tracing::level_filters::LevelFilter;
-use vestibule_manifest::Manifest;
+use vestibule_manifest::{Manifest, Supplied};
 use vestibule_transport::{ANY_CID, Address, Family, WriteCap};
 
-#[derive(Debug, Args)]
+use crate::error::Error;
+
+#[derive(Clone, Debug, Args)]
 pub(crate) struct Options {
     /// The enclave's manifest [default: one ingress, on port 8443]
     #[arg(long, value_name = "FILE")]
     pub(crate) manifest: Option<PathBuf>,
+    /// Values for the manifest's `settings` and `secrets`, as NAME=VALUE lines
+    #[arg(long, value_name = "FILE")]
+    pub(crate) settings: Option<PathBuf>,
     /// The enclave's CID; repeat it for several [default in simulation: 16]
     #[arg(long, value_name = "N", value_parser = cid())]
     pub(crate) cid: Vec<u32>,
     /// Serve the running enclaves of this name, or with NAME* of this prefix, whatever their CIDs
     #[arg(long, value_name = "NAME")]
     pub(crate) enclave_name: Vec<String>,
-    /// The program that lists enclaves for --enclave-name
+    /// The program that lists enclaves for --enclave-name, and launches them for `run`
     #[arg(long, value_name = "FILE", default_value = "nitro-cli")]
     pub(crate) nitro_cli: PathBuf,
     /// Use Unix sockets in DIR in place of VSOCK
@@ -51,7 +56,7 @@ pub(crate) struct Options {
     #[arg(long)]
     pub(crate) exit_with_program: bool,
     /// Relay raw connections, such as tcp:0.0.0.0:443=vsock:16:8443, and use no links
-    #[arg(long, value_name = "LISTEN=TARGET", num_args = 1.., conflicts_with_all = ["manifest", "cid", "enclave_name", "bind", "publish", "gateway"])]
+    #[arg(long, value_name = "LISTEN=TARGET", num_args = 1.., conflicts_with_all = ["manifest", "settings", "cid", "enclave_name", "bind", "publish", "gateway"])]
     pub(crate) forward: Vec<Forward>,
     /// Begin each connection to a raw target or a TLS backend with a PROXY protocol v2 header
     #[arg(long)]
@@ -87,6 +92,20 @@ pub(crate) struct Options {
 }
 
 impl Options {
+    /// The settings as they are sent, once they are known to suit the manifest.
+    pub(crate) fn load_settings(&self, manifest: &Manifest) -> Result<Option<Vec<u8>>, Error> {
+        let supplied = self.settings.as_ref().map(Supplied::load).transpose()?;
+        // Otherwise the enclaves' own manifests are not known here, and only they can check.
+        if self.manifest.is_some() && self.gateway.is_none() {
+            let checked = supplied.clone().unwrap_or_default().check(manifest);
+            checked.map_err(|error| match self.settings.clone() {
+                Some(path) => Error::File { path, problem: error.to_string() },
+                None => Error::NoSettings(error),
+            })?;
+        }
+        Ok(supplied.map(|supplied| supplied.encode()))
+    }
+
     /// Whether any enclave may be permitted to connect out.
     pub(crate) fn has_egress(&self, manifest: &Manifest) -> bool {
         self.gateway.is_some() || !manifest.egress().is_closed()

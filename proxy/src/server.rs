@@ -1,18 +1,15 @@
 //! The proxy's life cycle: start, take over, serve, drain.
 
 use std::collections::BTreeSet;
-use std::convert::Infallible;
-use std::io::{self, Write};
+use std::io;
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::thread;
 use std::time::Duration;
 
 use rustix::io::Errno;
 use sd_notify::NotifyState;
 use tokio::runtime::Builder;
-use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
@@ -30,6 +27,7 @@ use crate::ingress::keyless::Keyless;
 use crate::ingress::listeners::{self, Role};
 use crate::link::{self, Discovery, LinkPool, Links};
 use crate::options::Options;
+use crate::owner::{Operator, Owner, until};
 use crate::state::Proxy;
 use crate::stats::Stats;
 use crate::worker::Threads;
@@ -43,6 +41,14 @@ const TAKEOVER_WAIT: Duration = Duration::from_secs(5);
 
 pub(crate) fn run(args: &Options) -> Result<ExitCode, Error> {
     logging::start(args);
+    run_for(args, Operator::attach)
+}
+
+/// `attach` is called when the proxy is about to take clients.
+pub(crate) fn run_for<O: Owner>(
+    args: &Options,
+    attach: impl FnOnce(&Arc<Links>) -> io::Result<O>,
+) -> Result<ExitCode, Error> {
     let limit = vestibule_transport::raise_descriptor_limit();
     let explain = |error| match error {
         Error::Workers(cause) | Error::NoRing(cause)
@@ -59,17 +65,18 @@ pub(crate) fn run(args: &Options) -> Result<ExitCode, Error> {
         .map_err(Error::Workers)
         .map_err(explain)?;
     let threads = Threads::start(args).map_err(explain)?;
-    let outcome = runtime.block_on(serve(args, manifest, threads, limit));
+    let outcome = runtime.block_on(serve(args, manifest, threads, limit, attach));
     // A reload may still be waiting for its file, and must not keep the process.
     runtime.shutdown_background();
     outcome
 }
 
-async fn serve(
+async fn serve<O: Owner>(
     args: &Options,
     manifest: Manifest,
     threads: Threads,
     descriptor_limit: u64,
+    attach: impl FnOnce(&Arc<Links>) -> io::Result<O>,
 ) -> Result<ExitCode, Error> {
     let keyless = Arc::new(Keyless::new(args, &manifest)?);
     let roles = listeners::plan(args, &manifest, &keyless)?;
@@ -90,6 +97,7 @@ async fn serve(
         pools: proxy.workers.iter().map(|_| LinkPool::default()).collect(),
         default_workload: Arc::new(Workload::of(&manifest)),
         creates_keys: args.create_keys,
+        settings: args.load_settings(&manifest)?,
         offer_handler: (!keyless.terminators.is_empty()).then(|| keyless.clone() as _),
         exit: watch::Sender::new(None),
     });
@@ -128,22 +136,20 @@ async fn serve(
         timeout(TAKEOVER_WAIT, ready).await.map_err(|_| Error::NotReadyToTakeOver)?;
     }
 
-    let mut signals = Signals::catch().map_err(Error::Signals)?;
-    let hangups = signal(SignalKind::hangup()).map_err(Error::Signals)?;
+    let mut owner = attach(&links).map_err(Error::Signals)?;
     let offer = args.handover.as_ref().map(|path| Offer::new(path, offered));
     let offer = offer.transpose().map_err(handover_failed)?;
     let mut running = Running::start(&links, opened).await.map_err(Error::Workers)?;
     if let Some(predecessor) = predecessor {
         predecessor.confirm().await;
     }
-    running.announce().map_err(Error::Output)?;
+    owner.announce(&running.addresses).map_err(Error::Output)?;
 
     let mut exit = links.exit.subscribe();
     let has_successor = tokio::select! {
         _ = exit.wait_for(Option::is_some), if args.exit_with_program => false,
-        never = reload(&proxy, hangups) => match never {},
         never = keyless.certificates.follow() => match never {},
-        () = signals.next() => false,
+        () = owner.stop_requested() => false,
         () = taken(offer.as_ref()) => true,
         never = discovery.follow(&cids) => match never {},
     };
@@ -165,22 +171,12 @@ async fn serve(
     };
     tokio::select! {
         () = running.drain(&links, has_successor, &cids) => {}
-        () = signals.next() => {}
+        () = owner.stop_requested() => {}
         () = release_admin => {}
     }
     discovery.finish().await;
     let exit = exit.borrow().filter(|_| args.exit_with_program);
     Ok(exit.map_or(ExitCode::SUCCESS, |exit| exit.code().into()))
-}
-
-async fn reload(proxy: &Proxy, mut hangups: Signal) -> Infallible {
-    while hangups.recv().await.is_some() {
-        match &proxy.gateway {
-            Some(gateway) => gateway.reload().await,
-            None => tracing::info!("SIGHUP reloads a gateway file, and there is none"),
-        }
-    }
-    std::future::pending().await
 }
 
 async fn taken(offer: Option<&Offer>) {
@@ -220,15 +216,6 @@ impl Running {
         running.clients.iter_mut().find_map(Job::try_result).map_or(Ok(running), Err)
     }
 
-    /// Nobody has to be listening, on standard output or for systemd.
-    fn announce(&self) -> io::Result<()> {
-        let announcement = format!("{}ready\n", self.addresses);
-        // A full pipe must not keep this thread from its signals.
-        thread::Builder::new().spawn(move || io::stdout().write_all(announcement.as_bytes()))?;
-        let _ = sd_notify::notify(false, &[NotifyState::Ready]);
-        Ok(())
-    }
-
     async fn drain(self, links: &Links, has_successor: bool, cids: &watch::Sender<BTreeSet<u32>>) {
         let Links { proxy, pools, .. } = links;
         tracing::info!(connections = proxy.open_connections(), has_successor, "draining");
@@ -256,28 +243,6 @@ impl Running {
         };
         if timeout(proxy.limits.drain_timeout, finish).await.is_err() {
             tracing::warn!(connections = proxy.open_connections(), "the drain's time is up");
-        }
-    }
-}
-
-async fn until(condition: impl Fn() -> bool) {
-    while !condition() {
-        sleep(Duration::from_millis(10)).await;
-    }
-}
-
-/// SIGTERM and SIGINT.
-struct Signals(Signal, Signal);
-
-impl Signals {
-    fn catch() -> io::Result<Self> {
-        Ok(Self(signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?))
-    }
-
-    async fn next(&mut self) {
-        tokio::select! {
-            _ = self.0.recv() => {}
-            _ = self.1.recv() => {}
         }
     }
 }

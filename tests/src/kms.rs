@@ -17,6 +17,10 @@ pub(crate) async fn answer_calls(args: impl Iterator<Item = OsString>) -> ExitCo
     let kms = runtime.kms().expect("a `kms` block");
     println!("ready");
     for line in std::io::stdin().lines().map_while(Result::ok) {
+        if let Some(name) = line.strip_prefix("secret ") {
+            println!("ok {}", hex::encode(runtime.secret(name).expect("a secret").expose()));
+            continue;
+        }
         match call(&kms, &line.split(' ').collect::<Vec<_>>()).await {
             Ok(results) => println!("ok {}", results.join(" ")),
             Err(error) => println!("error {error}"),

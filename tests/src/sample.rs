@@ -44,6 +44,23 @@ pub(crate) async fn fail_to_start(args: impl Iterator<Item = OsString>) -> ExitC
     runtime.serve_with(make_app).await.map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
 }
 
+/// `early DIR MANIFEST HOW`: an app that gives up before it has booted, or before it has served.
+pub(crate) fn fail_before_boot(args: impl Iterator<Item = OsString>) -> ExitCode {
+    let [_, dir, manifest, how] = &args.collect::<Vec<_>>()[..] else { return ExitCode::from(2) };
+    let manifest = Manifest::load(manifest).expect("a manifest");
+    let builder = enclave_runtime::builder().simulate(dir).manifest(manifest);
+    assert!(how != "panic", "the password is swordfish");
+    drop(builder.boot::<Router>());
+    ExitCode::FAILURE
+}
+
+/// `signer MANIFEST`: the example.
+#[tokio::main(flavor = "current_thread")]
+pub(crate) async fn sign(mut args: impl Iterator<Item = OsString>) -> ExitCode {
+    signer::run(args.nth(1).and_then(|path| path.into_string().ok())).await.expect("it serves");
+    ExitCode::SUCCESS
+}
+
 pub(crate) fn app() -> Router {
     Router::new()
         .route("/whoami", get(whoami))

@@ -43,6 +43,8 @@ mod counters;
 #[cfg(feature = "event-loop")]
 pub mod event_loop;
 #[doc(hidden)]
+pub mod isolation;
+#[doc(hidden)]
 pub mod lab;
 pub mod link;
 mod lock;

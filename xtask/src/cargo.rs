@@ -7,8 +7,8 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result};
 use test_support::process::output;
 
-const PROGRAMS: [&str; 4] =
-    ["--workspace", "--bins", "--exclude=xtask", "--exclude=vestibule-tests"];
+const PROGRAMS: [&str; 5] =
+    ["--workspace", "--bins", "--exclude=signer", "--exclude=xtask", "--exclude=vestibule-tests"];
 
 /// The executables of one build, by target name.
 #[derive(Debug)]

@@ -1,5 +1,6 @@
 //! A document, laid out for people or as JSON.
 
+use crate::format::settings::MARKER_PCR;
 use crate::stream::Ingress;
 use crate::{Assurance, Document, Purpose, Statement, VerifiedDocument};
 use serde_json::{Map, Value, json};
@@ -118,7 +119,8 @@ impl Report<'_> {
         row("timestamp", document.timestamp().to_string());
         for (index, value) in document.pcrs() {
             // Most are unused, and zero.
-            if *index < 3 || value.iter().any(|&byte| byte != 0) {
+            let is_marker = *index == MARKER_PCR && document.has_settings();
+            if *index < 3 || (value.iter().any(|&byte| byte != 0) && !is_marker) {
                 row(&format!("PCR{index}"), hex::encode(value));
             }
         }
@@ -165,6 +167,7 @@ fn fields(statement: Statement) -> Vec<(&'static str, Value)> {
         }
         _ => {}
     }
+    fields.extend(statement.has_settings.then(|| ("settings", true.into())));
     fields.extend(statement.claim.map(|claim| ("claim", hex::encode(claim).into())));
     fields
 }

@@ -8,6 +8,8 @@ use minicbor::data::Type;
 use super::cbor::{Reader, required};
 use super::certificate::Certificate;
 use super::cose::{self, Envelope};
+use super::hash::extended_pcr;
+use super::settings::{MARKER, MARKER_PCR};
 use crate::{CertificateFault, CertificateSummary, Malformed, Statement, Timestamp};
 
 /// PCR indices are below this.
@@ -68,6 +70,12 @@ impl Document {
     pub fn is_debug(&self) -> bool {
         // Debug mode leaves PCR3 and PCR4 set, so "all PCRs are zero" would miss it.
         self.pcr(0).is_none_or(is_zero)
+    }
+
+    /// Whether the enclave took settings from its parent, which [PCR16](crate::SETTINGS_PCR) measures.
+    pub fn has_settings(&self) -> bool {
+        self.pcr(MARKER_PCR).is_some_and(|marker| marker == extended_pcr(MARKER))
+            || matches!(self.statement(), Ok(Some(Statement { has_settings: true, .. })))
     }
 
     /// The enclave's `public_key` field. It is opaque: often it is not DER, or not a key.

@@ -12,6 +12,7 @@ pub(crate) mod malformed;
 pub(crate) mod nonce;
 #[cfg(any(feature = "client", feature = "server"))]
 pub(crate) mod protocol;
+pub(crate) mod settings;
 pub(crate) mod statement;
 pub(crate) mod stream;
 pub(crate) mod timestamp;

@@ -15,8 +15,10 @@ const PART: &str = "statement in user_data";
 pub struct Statement {
     /// What the document was made for. It is good for nothing else.
     pub purpose: Purpose,
-    /// Bytes that the app chose at start-up, such as the hash of its configuration.
+    /// Bytes that the app chose, such as the hash of a key.
     pub claim: Option<Vec<u8>>,
+    /// Whether the enclave took settings from its parent. Verifiers that predate this refuse it.
+    pub has_settings: bool,
 }
 
 /// What a document was made for.
@@ -115,6 +117,7 @@ impl Statement {
         let mut version = None;
         let mut purpose = None;
         let mut claim = None;
+        let mut has_settings = false;
         let mut fields = Fields::default();
         let mut unknown = None;
         Reader::whole(PART, map, |reader| {
@@ -130,6 +133,7 @@ impl Statement {
                     "release" => fields.release = Some(reader.read(PART, Decoder::u32)?),
                     "state" => fields.state = Some(reader.read(PART, Decoder::u64)?),
                     "claim" => claim = Some(reader.bytes(PART, 0, Self::MAX_CLAIM_LEN)?.to_vec()),
+                    "settings" => has_settings = reader.read(PART, Decoder::bool)?,
                     // Reported last: a newer version or purpose is the more useful thing to say.
                     _ => unknown = Some(reader.read(PART, Decoder::skip).map(|()| name)?),
                 }
@@ -151,7 +155,7 @@ impl Statement {
         };
         match unknown {
             Some(name) => refuse(format!("unknown field {name:?}")),
-            None => Ok(Some(Self { purpose, claim })),
+            None => Ok(Some(Self { purpose, claim, has_settings })),
         }
     }
 
@@ -164,7 +168,9 @@ impl Statement {
             Purpose::Sync(_) => 4,
         };
         let map = cbor::encode(|out| {
-            out.map(2 + own_fields + u64::from(self.claim.is_some()))?;
+            out.map(
+                2 + own_fields + u64::from(self.claim.is_some()) + u64::from(self.has_settings),
+            )?;
             out.str("v")?.u64(VERSION)?;
             out.str("purpose")?.str(self.purpose.name())?;
             match self.purpose {
@@ -178,6 +184,9 @@ impl Statement {
                     out.str("role")?.str(role)?.str("transcript")?.bytes(&transcript.0)?;
                     out.str("release")?.u32(release)?.str("state")?.u64(state)?;
                 }
+            }
+            if self.has_settings {
+                out.str("settings")?.bool(true)?;
             }
             match &self.claim {
                 Some(claim) => out.str("claim")?.bytes(claim)?.ok(),

@@ -6,6 +6,7 @@ use std::path::Path;
 use aws_nitro_enclaves_nsm_api::{api, driver};
 
 use super::{Error, Request};
+use crate::extended_pcr;
 
 pub(super) const PATH: &str = "/dev/nsm";
 
@@ -32,6 +33,27 @@ impl Device {
             api::Response::Attestation { document } => Ok(document),
             other => Err(Error::Device(format!("{other:?}"))),
         }
+    }
+
+    /// The value is read after the lock, so nothing else can have gone into it at any time.
+    pub(super) fn extend_and_lock(&self, pcr: u8, data: &[u8]) -> Result<(), Error> {
+        let index = pcr.into();
+        let call = |request| driver::nsm_process_request(self.0.as_raw_fd(), request);
+        let expect = |is_locked, value: [u8; 48]| match call(api::Request::DescribePCR { index }) {
+            api::Response::DescribePCR { lock, data } if lock == is_locked && data == value => {
+                Ok(())
+            }
+            api::Response::DescribePCR { .. } => Err(Error::PcrInUse(pcr)),
+            other => Err(Error::Device(format!("{other:?}"))),
+        };
+        expect(false, [0; 48])?;
+        let extend = api::Request::ExtendPCR { index, data: data.to_vec() };
+        for request in [extend, api::Request::LockPCR { index }] {
+            if let api::Response::Error(code) = call(request) {
+                return Err(Error::Device(format!("{code:?}")));
+            }
+        }
+        expect(true, extended_pcr(data))
     }
 
     /// The device chooses how much each reply holds.

@@ -22,13 +22,18 @@ use std::path::{Path, PathBuf};
 pub use measured::Measured;
 
 use crate::format::document::MAX_FIELD_LEN;
-use crate::{Document, Timestamp};
+use crate::format::hash::sha384;
+use crate::format::settings::{MARKER, MARKER_PCR};
+use crate::{Document, SETTINGS_PCR, Timestamp};
 use device::Device;
 use simulator::Simulator;
 
 /// The device, or its simulator.
 #[derive(Debug)]
-pub struct Nsm(Backend);
+pub struct Nsm {
+    backend: Backend,
+    has_settings: bool,
+}
 
 #[derive(Debug)]
 enum Backend {
@@ -50,7 +55,10 @@ pub struct Request {
 impl Nsm {
     /// Opens `/dev/nsm`, which only an enclave has.
     pub fn open() -> Result<Self, Error> {
-        Ok(Self(Backend::Device(Device::open(Path::new(device::PATH))?)))
+        Ok(Self {
+            backend: Backend::Device(Device::open(Path::new(device::PATH))?),
+            has_settings: false,
+        })
     }
 
     /// Starts a simulator that signs documents of the real shape, at the device's pace, under a
@@ -61,12 +69,30 @@ impl Nsm {
     /// so that a real enclave never serves simulated documents.
     pub fn simulate(dir: &Path, measured: &Measured) -> Result<Self, Error> {
         let simulator = Simulator::start(dir, measured, Path::new(device::PATH))?;
-        Ok(Self(Backend::Simulator(Box::new(simulator))))
+        Ok(Self { backend: Backend::Simulator(Box::new(simulator)), has_settings: false })
     }
 
     /// Whether this is the simulator.
     pub fn is_simulated(&self) -> bool {
-        matches!(self.0, Backend::Simulator(_))
+        matches!(self.backend, Backend::Simulator(_))
+    }
+
+    /// Measures the canonical `encoding` of the enclave's settings into [PCR16](SETTINGS_PCR), and
+    /// locks that. It fails if the PCR has been used. Call it before any document leaves the enclave.
+    pub fn lock_settings(&mut self, encoding: &[u8]) -> Result<(), Error> {
+        for (index, data) in [(MARKER_PCR, MARKER), (SETTINGS_PCR, &sha384(encoding))] {
+            match &mut self.backend {
+                Backend::Device(device) => device.extend_and_lock(index, data)?,
+                Backend::Simulator(simulator) => simulator.extend_and_lock(index, data)?,
+            }
+        }
+        self.has_settings = true;
+        Ok(())
+    }
+
+    /// Whether [`lock_settings`](Self::lock_settings) has been called.
+    pub fn has_settings(&self) -> bool {
+        self.has_settings
     }
 
     /// Makes a COSE_Sign1 document. It blocks for about 1.1 ms, so keep it off async executors.
@@ -77,7 +103,7 @@ impl Nsm {
                 return Err(Error::FieldTooLong { field, len });
             }
         }
-        match &mut self.0 {
+        match &mut self.backend {
             Backend::Device(device) => device.attest(request),
             Backend::Simulator(simulator) => simulator.attest(&request),
         }
@@ -91,7 +117,7 @@ impl Nsm {
 
     /// Fills `bytes` from the hypervisor's random number generator, or in simulation the system's.
     pub fn fill_random(&mut self, bytes: &mut [u8]) -> Result<(), Error> {
-        match &self.0 {
+        match &self.backend {
             Backend::Device(device) => device.fill_random(bytes),
             Backend::Simulator(_) => aws_lc_rs::rand::fill(bytes).map_err(Error::simulator_failed),
         }
@@ -140,6 +166,9 @@ pub enum Error {
         /// Its length.
         len: usize,
     },
+    /// This PCR has been extended or locked before.
+    #[error("cannot measure the settings: something else in the enclave has used PCR{0}")]
+    PcrInUse(u8),
     /// The device gave this answer in place of what was asked for.
     #[error("the NSM failed: {0}")]
     Device(String),

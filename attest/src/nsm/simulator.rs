@@ -1,7 +1,8 @@
+use std::collections::BTreeMap;
 use std::fs::{self, Permissions};
 use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::thread;
 use std::time::{Duration, Instant, SystemTime};
 
@@ -14,7 +15,7 @@ use super::measured::Pcr;
 use super::{Error, Measured, Request};
 use crate::format::cbor;
 use crate::format::cose::{self, Envelope};
-use crate::{Sha256, Timestamp, extended_pcr};
+use crate::{SETTINGS_PCR, Sha256, Timestamp, extended_pcr};
 
 /// What the device is reported to take for a document.
 const PACE: Duration = Duration::from_micros(1100);
@@ -27,7 +28,9 @@ pub(super) struct Simulator {
     authority: Authority,
     credentials: Credentials,
     module_id: String,
-    pcrs: [Pcr; 16],
+    /// Those that are locked.
+    pcrs: BTreeMap<u8, Pcr>,
+    dir: PathBuf,
     overslept: Duration,
 }
 
@@ -56,14 +59,29 @@ impl Simulator {
 
         publish(dir, "instance-id", &format!("{instance}\n"))?;
         publish(dir, "root.pem", &authority.root_pem)?;
-        publish(dir, "policy.yaml", &policy_text(&authority.root_pem, &pcrs[..3]))?;
-        Ok(Self {
+        let simulator = Self {
             credentials: authority.issue(&module_id, now)?,
             authority,
             module_id,
-            pcrs,
+            pcrs: (0..).zip(pcrs).collect(),
+            dir: dir.to_owned(),
             overslept: Duration::ZERO,
-        })
+        };
+        simulator.publish_policy()?;
+        Ok(simulator)
+    }
+
+    pub(super) fn extend_and_lock(&mut self, index: u8, data: &[u8]) -> Result<(), Error> {
+        if self.pcrs.contains_key(&index) {
+            return Err(Error::PcrInUse(index));
+        }
+        self.pcrs.insert(index, extended_pcr(data));
+        self.publish_policy()
+    }
+
+    fn publish_policy(&self) -> Result<(), Error> {
+        let pinned = self.pcrs.iter().filter(|&(&index, _)| index < 3 || index == SETTINGS_PCR);
+        publish(&self.dir, "policy.yaml", &policy_text(&self.authority.root_pem, pinned))
     }
 
     pub(super) fn attest(&mut self, request: &Request) -> Result<Vec<u8>, Error> {
@@ -96,7 +114,7 @@ impl Simulator {
             out.str("digest")?.str("SHA384")?;
             out.str("timestamp")?.u64(now.unix_millis())?;
             out.str("pcrs")?.map(self.pcrs.len() as u64)?;
-            for (index, pcr) in (0..).zip(&self.pcrs) {
+            for (&index, pcr) in &self.pcrs {
                 out.u8(index)?.bytes(pcr)?;
             }
             out.str("certificate")?.bytes(leaf)?;
@@ -149,14 +167,14 @@ fn staged(dir: &Path, text: &str, mode: u32) -> io::Result<NamedTempFile> {
     Ok(file)
 }
 
-fn policy_text(root_pem: &str, pcrs: &[Pcr]) -> String {
+fn policy_text<'a>(root_pem: &str, pcrs: impl Iterator<Item = (&'a u8, &'a Pcr)>) -> String {
     let mut text =
         "# A simulated enclave. This root replaces AWS's, so the policy proves nothing.\n\
                     root: |\n"
             .to_owned();
     text.extend(root_pem.lines().map(|line| format!("  {line}\n")));
     text.push_str("accept:\n");
-    for (index, pcr) in pcrs.iter().enumerate() {
+    for (&index, pcr) in pcrs {
         let lead = if index == 0 { '-' } else { ' ' };
         text.push_str(&format!("  {lead} PCR{index}: \"{}\"\n", hex::encode(pcr)));
     }

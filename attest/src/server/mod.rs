@@ -59,10 +59,18 @@ impl Endpoint {
     ///
     /// `claim` goes into every document that [`respond`](Self::respond) serves.
     pub fn start(nsm: Nsm, claim: Option<Vec<u8>>) -> Result<Self, Error> {
-        match claim.as_ref().map_or(0, Vec::len) {
-            len if len > Statement::MAX_CLAIM_LEN => Err(Error::ClaimTooLong(len)),
-            _ => Ok(Self { signer: Arc::new(Signer::start(nsm, claim)?) }),
+        let endpoint = Self { signer: Arc::new(Signer::start(nsm)?) };
+        claim.map(|claim| endpoint.set_claim(claim)).transpose()?;
+        Ok(endpoint)
+    }
+
+    /// Replaces the claim, for the documents that are asked for from now on.
+    pub fn set_claim(&self, claim: Vec<u8>) -> Result<(), Error> {
+        if claim.len() > Statement::MAX_CLAIM_LEN {
+            return Err(Error::ClaimTooLong(claim.len()));
         }
+        self.signer.set_claim(claim);
+        Ok(())
     }
 
     /// How many requests wait for the NSM.

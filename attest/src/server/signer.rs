@@ -16,7 +16,8 @@ use crate::{Nonce, Proof, Purpose, Sha256, Statement};
 pub(super) struct Signer(Arc<Shared>);
 
 struct Shared {
-    claim: Option<Vec<u8>>,
+    claim: Mutex<Option<Vec<u8>>>,
+    has_settings: bool,
     state: Mutex<State>,
     wake: Condvar,
 }
@@ -48,13 +49,17 @@ struct Batch {
 }
 
 impl Signer {
-    pub(super) fn start(nsm: Nsm, claim: Option<Vec<u8>>) -> Result<Self, Error> {
+    pub(super) fn start(nsm: Nsm) -> Result<Self, Error> {
         let state = Mutex::new(State { queue: Some(FairQueue::new()), idle: false });
-        let shared = Arc::new(Shared { claim, state, wake: Condvar::new() });
+        let shared = Arc::new(Shared::new(state, nsm.has_settings()));
         let worker = Worker { nsm, shared: Arc::clone(&shared) };
         let thread = thread::Builder::new().name("nsm".to_owned());
         thread.spawn(|| worker.run()).map_err(Error::Thread)?;
         Ok(Self(shared))
+    }
+
+    pub(super) fn set_claim(&self, claim: Vec<u8>) {
+        *self.0.claim() = Some(claim);
     }
 
     pub(super) fn queued(&self) -> usize {
@@ -111,6 +116,14 @@ impl fmt::Debug for Signer {
 }
 
 impl Shared {
+    fn new(state: Mutex<State>, has_settings: bool) -> Self {
+        Self { claim: Mutex::default(), has_settings, state, wake: Condvar::new() }
+    }
+
+    fn claim(&self) -> MutexGuard<'_, Option<Vec<u8>>> {
+        self.claim.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
     fn state(&self) -> MutexGuard<'_, State> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -132,9 +145,11 @@ impl Shared {
     }
 
     fn request(&self, purpose: Purpose, nonce: Option<&Nonce>) -> Request {
+        let statement =
+            Statement { purpose, claim: self.claim().clone(), has_settings: self.has_settings };
         Request {
             nonce: nonce.map(|nonce| nonce.as_bytes().to_vec()),
-            user_data: Some(Statement { purpose, claim: self.claim.clone() }.encode()),
+            user_data: Some(statement.encode()),
             public_key: None,
         }
     }
@@ -199,7 +214,7 @@ mod tests {
         let leaf = || Leaf { hash: Sha256([0; 32]), reply: oneshot::channel().0 };
         while queue.push_leaf(leaf()).is_ok() {}
         let state = Mutex::new(State { queue: Some(queue), idle: false });
-        let signer = Signer(Arc::new(Shared { claim: None, state, wake: Condvar::new() }));
+        let signer = Signer(Arc::new(Shared::new(state, false)));
         let endpoint = Endpoint { signer: Arc::new(signer) };
 
         let mut stream = tokio::io::join(&b"\0\x07\0\0\x10sixteen bytes..."[..], Vec::new());

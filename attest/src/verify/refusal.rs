@@ -1,5 +1,5 @@
 use super::root::AWS_ROOT;
-use crate::{CertificateFault, CertificateSummary, Malformed, Sha256, Timestamp};
+use crate::{CertificateFault, CertificateSummary, Malformed, SETTINGS_PCR, Sha256, Timestamp};
 
 /// Why a document was not accepted: the rule, and the evidence.
 ///
@@ -79,7 +79,8 @@ pub enum Refusal {
 
     /// No accepted set of PCRs matches. This is the first difference from the nearest one.
     #[error(
-        "PCR{index} is {}, expected {}{}",
+        "PCR{index}{} is {}, expected {}{}",
+        if *index == SETTINGS_PCR { ", which measures the settings," } else { "" },
         bytes(actual.as_deref()), hex::encode(expected), nearest(*set, *sets)
     )]
     Pcr {
@@ -93,6 +94,17 @@ pub enum Refusal {
         set: usize,
         /// How many sets the policy accepts.
         sets: usize,
+    },
+
+    /// The enclave took settings from its parent, and the policy says nothing of them.
+    #[error(
+        "the enclave took settings from its parent (PCR16 is {}), and the policy does not pin them: \
+         make one with `vestibule-image policy IMAGE --settings FILE`, or add `settings: any`",
+        bytes(actual.as_deref())
+    )]
+    Settings {
+        /// The document's PCR16.
+        actual: Option<Vec<u8>>,
     },
 
     /// The document answers another challenge.
@@ -167,6 +179,7 @@ impl Refusal {
             Self::Stale { .. } | Self::Future { .. } => "freshness",
             Self::Debug => "debug",
             Self::Pcr { .. } => "pcr",
+            Self::Settings { .. } => "settings",
             Self::Nonce { .. } => "nonce",
             Self::Purpose { .. } => "purpose",
             Self::Unbound | Self::Binding { .. } => "binding",

@@ -68,8 +68,11 @@ async fn a_caller_chooses_the_nonce_and_nothing_else() {
     assert_eq!(response.headers()["content-type"], "application/cbor");
     assert_eq!(response.headers()["cache-control"], "no-store");
     let document = Document::parse_unverified(response.body()).unwrap();
-    let statement =
-        Statement { purpose: Purpose::Https { key: None }, claim: Some(b"claim".into()) };
+    let statement = Statement {
+        purpose: Purpose::Https { key: None },
+        claim: Some(b"claim".into()),
+        has_settings: false,
+    };
     assert_eq!(document.statement(), Ok(Some(statement)));
     assert_eq!(document.public_key(), None);
 }
@@ -126,7 +129,9 @@ async fn the_enclaves_own_requests_cannot_pose_as_a_statement() {
     let document = endpoint.attest(with(b"mine".to_vec())).await.unwrap();
     assert_eq!(Document::parse_unverified(&document).unwrap().user_data().unwrap(), b"mine");
 
-    let posing = Statement { purpose: Purpose::Https { key: None }, claim: None }.encode();
+    let posing =
+        Statement { purpose: Purpose::Https { key: None }, claim: None, has_settings: false }
+            .encode();
     assert!(matches!(endpoint.attest(with(posing)).await, Err(Error::ReservedPrefix)));
     assert!(matches!(endpoint.attest(with(vec![0; 1025])).await, Err(Error::Nsm(_))));
 }

@@ -9,7 +9,9 @@ use crate::support::forge::{Draft, Forge, IMAGE, bytes, made, nonce, pcr_set};
 const LATER: Duration = Duration::from_secs(10);
 
 fn stating(forge: &Forge, purpose: Purpose) -> Draft<'_> {
-    forge.draft().set("user_data", bytes(&Statement { purpose, claim: None }.encode()))
+    forge
+        .draft()
+        .set("user_data", bytes(&Statement { purpose, claim: None, has_settings: false }.encode()))
 }
 
 fn with_a_bad_signature(mut document: Vec<u8>) -> Vec<u8> {

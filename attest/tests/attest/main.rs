@@ -11,6 +11,7 @@ mod link;
 mod policy;
 mod policy_file;
 mod real_documents;
+mod settings;
 mod simulator;
 mod stream;
 mod support;

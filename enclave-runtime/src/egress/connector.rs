@@ -92,6 +92,11 @@ impl Egress {
         Ok(self.request(destination, &header).await?.1)
     }
 
+    /// Waits until a proxy has linked for the first time, however late that is.
+    pub(crate) async fn first_link(&self) {
+        self.0.links.first_link().await;
+    }
+
     pub(crate) fn rules(&self) -> &vestibule_manifest::Egress {
         &self.0.rules
     }
@@ -128,7 +133,7 @@ impl Egress {
 }
 
 /// Where a URL leads. Without a port, `https` and `wss` mean 443, and all else 80.
-pub fn destination_of(uri: &Uri) -> Result<Destination, InvalidDestination> {
+pub(crate) fn destination_of(uri: &Uri) -> Result<Destination, InvalidDestination> {
     let authority = uri.authority().map_or("", |authority| authority.as_str());
     let host = uri.host().unwrap_or_default();
     // `Uri::port` would read a port that is out of range as no port at all.

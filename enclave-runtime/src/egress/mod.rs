@@ -9,7 +9,8 @@ mod pool;
 use std::iter;
 
 pub use self::connection::Connection;
-pub use self::connector::{Egress, EgressError, destination_of};
+pub(crate) use self::connector::destination_of;
+pub use self::connector::{Egress, EgressError};
 
 /// The innermost cause of an error, since hyper's own messages say little more than "error".
 pub fn root_cause<'a>(

@@ -13,25 +13,26 @@ use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
-use vestibule_transport::{Network, Workers};
+use vestibule_transport::{Address, Network, Workers};
 
 use crate::Error;
 
 /// A body that is passed on, or one of our own.
 pub type Body = Either<Incoming, Full<Bytes>>;
 
-/// Serves HTTP/1.1 on `127.0.0.1:port` for as long as the workers run.
+/// Serves HTTP/1.1 on `127.0.0.1:port` for as long as the workers run, and returns its address.
 ///
 /// It has no time-outs, since its only client is the program that it serves.
 pub fn serve<F>(
     threads: &Workers,
     port: u16,
     respond: impl Fn(Request<Incoming>) -> F + Send + Sync + 'static,
-) -> Result<(), Error>
+) -> Result<Address, Error>
 where
     F: Future<Output = Response<Body>> + Send + 'static,
 {
     let listener = Network::real().listen(&SocketAddr::from((Ipv4Addr::LOCALHOST, port)).into())?;
+    let address = listener.address().clone();
     let respond = Arc::new(respond);
     let serving = threads.serve(listener, move |_, client| {
         let respond = respond.clone();
@@ -51,7 +52,7 @@ where
             }
         }
     });
-    serving.map(drop).map_err(Error::cannot("accept on a loopback port"))
+    serving.map(|_| address).map_err(Error::cannot("accept on a loopback port"))
 }
 
 /// A whole body of at most `limit` bytes, or the response that refuses it.

@@ -7,9 +7,11 @@
 mod compat;
 #[cfg(feature = "sync")]
 pub(crate) mod fleet;
+#[cfg(feature = "http-proxy")]
+pub mod http_proxy;
 #[cfg(feature = "kms")]
 pub mod kms;
-#[cfg(any(feature = "compat", feature = "kms"))]
+#[cfg(any(feature = "compat", feature = "http-proxy", feature = "kms"))]
 pub mod loopback;
 
 use std::sync::Arc;

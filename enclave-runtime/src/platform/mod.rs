@@ -8,12 +8,17 @@ pub(crate) mod sys;
 
 use std::path::{Path, PathBuf};
 
+use vestibule_attest::nsm::Nsm;
 use vestibule_transport::{ANY_CID, Network, SIMULATED_CID, lab};
 
 pub(crate) use self::identity::Identity;
-pub use self::prepare::prepare;
+pub(crate) use self::prepare::is_enclave;
+pub use self::prepare::prepare_enclave;
 pub(crate) use self::simulation::measure;
 use crate::Error;
+
+/// The environment variable that [`simulate_from_env`](crate::Builder::simulate_from_env) reads.
+pub const SIMULATE_VARIABLE: &str = "VESTIBULE_SIMULATE";
 
 #[derive(Clone, Debug, Default)]
 pub(crate) enum Platform {
@@ -25,6 +30,20 @@ pub(crate) enum Platform {
 }
 
 impl Platform {
+    /// The simulation that the environment asks for.
+    pub(crate) fn from_env() -> Option<Self> {
+        let dir = std::env::var_os(SIMULATE_VARIABLE).filter(|dir| !dir.is_empty())?;
+        Some(Self::Simulated(dir.into()))
+    }
+
+    pub(crate) fn prepare(&self) -> Result<(), Error> {
+        match self {
+            Self::Nitro if !is_enclave() && Self::from_env().is_some() => Err(Error::NotSimulated),
+            Self::Nitro => prepare_enclave(),
+            Self::Simulated(_) | Self::Lab(_) => Ok(()),
+        }
+    }
+
     /// The simulated NSM's folder.
     pub(crate) fn simulation(&self) -> Option<&Path> {
         match self {
@@ -40,7 +59,7 @@ impl Platform {
     /// Fails, before any socket is opened, unless this machine is the platform that was asked for.
     pub(crate) fn open_network(&self) -> Result<Network, Error> {
         match self {
-            Self::Nitro => prepare()?,
+            Self::Nitro => drop(Nsm::open()?),
             Self::Simulated(dir) => return Ok(Network::simulated(dir)),
             Self::Lab(_) => lab::require_guest()?,
         }

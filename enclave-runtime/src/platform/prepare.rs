@@ -1,9 +1,11 @@
 //! What a new enclave lacks, under either init: entropy, loopback and the right time.
 
 use std::io::ErrorKind::PermissionDenied;
+use std::path::Path;
 use std::sync::Mutex;
 
 use vestibule_attest::nsm::Nsm;
+use vestibule_transport::isolation::bring_up;
 use vestibule_transport::lock;
 
 use super::{clock, sys};
@@ -11,24 +13,20 @@ use crate::Error;
 
 const HARDWARE_RNG: &str = "/sys/class/misc/hw_random/rng_current";
 
-/// Makes this enclave fit to make keys and to serve: it seeds the kernel from the NSM, brings up
-/// loopback, and keeps the clock to the NSM's from now on.
-///
-/// A runtime calls this when it starts, unless it simulates. Call it yourself before you make a key
-/// of your own; later calls do nothing. Outside an enclave it fails, and changes nothing.
-///
-/// ```no_run
-/// enclave_runtime::prepare()?;
-/// # Ok::<(), enclave_runtime::Error>(())
-/// ```
-pub fn prepare() -> Result<(), Error> {
+pub(crate) fn is_enclave() -> bool {
+    Path::new("/dev/nsm").exists()
+}
+
+/// Seeds the kernel from the NSM, brings up loopback, and keeps the clock to the NSM's from now on.
+/// Later calls do nothing. Outside an enclave it fails, and changes nothing.
+pub fn prepare_enclave() -> Result<(), Error> {
     static DONE: Mutex<bool> = Mutex::new(false);
     let mut done = lock(&DONE);
     if !*done {
         // Only an enclave has the device, so no other machine gets past this line.
         let mut nsm = Nsm::open()?;
         seed(&mut nsm)?;
-        sys::bring_up("lo").map_err(Error::cannot("bring up loopback"))?;
+        bring_up("lo").map_err(Error::cannot("bring up loopback"))?;
         clock::follow_nsm(nsm)?;
         *done = true;
     }

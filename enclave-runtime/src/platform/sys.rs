@@ -4,16 +4,15 @@
 use std::fs::File;
 use std::io;
 use std::os::fd::AsRawFd;
-use std::os::unix::net::UnixDatagram;
 
-use libc::{c_int, c_short};
+use libc::c_int;
+use vestibule_transport::isolation::check;
 
 /// As much as the kernel's input pool has ever held.
 pub(crate) const SEED_LEN: usize = 512;
 
 const RNDADDENTROPY: libc::Ioctl = 0x4008_5203;
 const RNDRESEEDCRNG: libc::Ioctl = 0x5207;
-const IFF_UP: c_short = 1;
 
 /// Mixes `seed` into the kernel's pool and credits it. If the kernel can be made to reseed, the
 /// next `getrandom` depends on it.
@@ -42,33 +41,6 @@ fn unless_unknown_request(error: io::Error) -> io::Result<()> {
     }
 }
 
-/// A blank request about the interface `name`.
-pub fn interface(name: &str) -> libc::ifreq {
-    // SAFETY: `ifreq` is plain data, for which all zeros is a value.
-    let mut request: libc::ifreq = unsafe { std::mem::zeroed() };
-    for (slot, byte) in request.ifr_name[..libc::IFNAMSIZ - 1].iter_mut().zip(name.bytes()) {
-        *slot = libc::c_char::from_ne_bytes([byte]);
-    }
-    request
-}
-
-/// Brings an interface up. That needs no privilege if it is up already.
-pub fn bring_up(name: &str) -> io::Result<()> {
-    // A socket of any family takes these requests.
-    let socket = UnixDatagram::unbound()?;
-    let mut request = interface(name);
-    // SAFETY: the request reads the name from one `ifreq`, and writes the flags into it.
-    check(unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCGIFFLAGS as _, &raw mut request) })?;
-    // SAFETY: the kernel has just written this field of the union.
-    let flags = unsafe { request.ifr_ifru.ifru_flags };
-    if flags & IFF_UP != 0 {
-        return Ok(());
-    }
-    request.ifr_ifru.ifru_flags = flags | IFF_UP;
-    // SAFETY: the request reads one `ifreq`.
-    check(unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS as _, &raw const request) })
-}
-
 /// Has the clock gain `micros` gradually, in place of whatever it had yet to gain.
 pub(crate) fn slew_clock(micros: i64) -> io::Result<()> {
     // SAFETY: `timex` is plain data, for which all zeros is a value.
@@ -83,11 +55,6 @@ pub(crate) fn slew_clock(micros: i64) -> io::Result<()> {
 pub(crate) fn at_exit(handler: extern "C" fn()) {
     // SAFETY: `handler` is a function of this program, so it is valid for as long as the process.
     unsafe { libc::atexit(handler) };
-}
-
-/// Turns the -1 of a C call into the error that `errno` names.
-pub fn check(result: c_int) -> io::Result<()> {
-    if result < 0 { Err(io::Error::last_os_error()) } else { Ok(()) }
 }
 
 /// The bytes in a page of memory. rustix's own way to find that crashes under valgrind.

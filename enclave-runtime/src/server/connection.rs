@@ -19,6 +19,7 @@ use vestibule_transport::{Socket, lock, proxy_protocol};
 use super::client::{Client, Peer};
 use super::passthrough::{Passthrough, Relayed};
 use super::ports::Service;
+use super::services::PortApp;
 use super::session::TlsSession;
 use super::state::{State, WorkerMetrics};
 use super::stream::Stream;
@@ -199,11 +200,11 @@ impl<A: App> Worker<A> {
         peer: Peer,
         port: u16,
     ) -> Result<(), BoxError> {
-        let handlers = self.state.tcp_handlers.get().ok_or("the app has not started")?;
+        let services = self.state.services.get().ok_or("the app has not started")?;
         tracker.mark_upgraded();
         // The dropped stream's clean end is a task that has yet to run, and this makes it fail.
         let abort = |_: &_| _ = tracker.shut_down(Shutdown::Abort);
-        Ok(handlers.serve(port, Stream::new(io, peer)).await.inspect_err(abort)?)
+        Ok(services.tcp[&port](Stream::new(io, peer)).await.inspect_err(abort)?)
     }
 
     /// A relay has time-outs of its own and holds no memory, so it needs a permit and no tracker.
@@ -222,7 +223,9 @@ impl<A: App> Worker<A> {
         peer: Peer,
         session: Session,
     ) -> Result<(), BoxError> {
-        let app = lock(&self.app).clone().ok_or("the app has not started")?;
+        let own = self.state.services.get().map(|services| services.own_app(peer.client.port));
+        let app = own.and_then(|own| own.or_else(|| lock(&self.app).clone().map(PortApp::Main)));
+        let app = app.ok_or("the app has not started")?;
         let service = hyper::service::service_fn(move |request| {
             self.metrics().requests.fetch_add(1, Relaxed);
             request::answer(request, &app, &self.state.hooks, &session, &peer, tracker)

@@ -19,6 +19,8 @@ const STATUS_PERIOD: Duration = Duration::from_secs(1);
 /// A parent that does not read its answers holds up only its own requests.
 const QUEUED_ANSWERS: usize = 64;
 
+const OTHER_SETTINGS: &str = "this proxy's settings are ignored: the enclave keeps what it started with until it is restarted";
+
 /// What the parent has subscribed to.
 #[derive(Default)]
 struct Subscriptions {
@@ -49,6 +51,7 @@ async fn listen(
     // Each is granted once, which bounds what a parent can make us hold or ask of the NSM.
     let mut may_add = true;
     let mut may_challenge = true;
+    let mut may_compare = true;
     while let Some(message) = Message::read(reader).await? {
         match message {
             Message::SendLogs => subscriptions.logs.notify_one(),
@@ -64,6 +67,11 @@ async fn listen(
                 let document =
                     state.endpoint.attest_link(&nonce).await.map_err(io::Error::other)?;
                 let _ = answer.send(Message::Document(document.into())).await;
+            }
+            Message::Settings(sent)
+                if std::mem::take(&mut may_compare) && sent != state.settings =>
+            {
+                let _ = answer.send(Message::Log(OTHER_SETTINGS.into())).await;
             }
             Message::Sign(request) => {
                 let slot = state.health.keys.iter().find(|slot| slot.port == request.port);

@@ -1,25 +1,31 @@
-//! The enclave's end of a link. Each stream on it is one client, but for the control stream.
+//! The enclave's end of a link. Each stream on it is one client, but for control and metrics.
 
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
 
+use tokio::io::AsyncWriteExt;
 use tokio::sync::Semaphore;
 use tokio::task::JoinError;
+use tokio::time::timeout;
 use vestibule_transport::link::{self, Link, LinkError, Role, Stream};
-use vestibule_transport::protocol::StreamHeader::{self, Control, Ingress};
+use vestibule_transport::protocol::StreamHeader::{self, Control, Ingress, Metrics};
 use vestibule_transport::{Listener, Serving, Socket, Workers};
 
 use super::connection::Worker;
 use super::control;
 use super::health::Phase;
 use super::open_links::OpenLink;
+use super::state::State;
 use crate::App;
 use crate::boxed::BoxError;
 use crate::limits::{Gate, Tracker};
 
 /// Enough for two proxies of 128 workers, one taking over from the other.
 const MAX_LINKS: usize = 256;
+
+const SCRAPE_TIME: Duration = Duration::from_secs(5);
 
 /// How far a new stream has got past the limit on connections.
 enum Entry {
@@ -118,7 +124,10 @@ async fn serve_stream<A: App>(
         (Control, Entry::First { link, .. }) => {
             return Ok(Box::pin(control::serve(&worker.state, &link, stream)).await?);
         }
-        _ => return Err("a parent opens one control stream, first, and then only ingress".into()),
+        (Metrics, Entry::Admitted(_tracker)) => {
+            return Box::pin(timeout(SCRAPE_TIME, send_metrics(&worker.state, stream))).await?;
+        }
+        _ => return Err("a parent opens one control stream, first, and then only its own".into()),
     };
     // A relay or a handler of bytes notices a cut by itself, after it has read what did arrive.
     let carries_bytes = worker.state.ports.carries_bytes(port);
@@ -129,6 +138,15 @@ async fn serve_stream<A: App>(
         // With half-close allowed, hyper would not notice until the app next wrote.
         () = watch.aborted(), if !carries_bytes => Err("the stream was cut".into()),
     }
+}
+
+async fn send_metrics(state: &State, mut stream: Stream) -> Result<(), BoxError> {
+    let source = state.services.get().and_then(|services| services.metrics.as_ref());
+    let source = source.ok_or("the manifest forwards no metrics")?;
+    let _turn = state.scrape.lock().await;
+    stream.write_all(&source().await?).await?;
+    stream.shutdown().await?;
+    Ok(())
 }
 
 #[cfg(test)]

@@ -21,7 +21,7 @@ pub enum Entrance {
 }
 
 pub(crate) struct Listeners {
-    pub(super) links: Listener,
+    pub(crate) links: Listener,
     pub(super) clients: Vec<ClientListener>,
 }
 

@@ -12,6 +12,7 @@ mod open_links;
 mod passthrough;
 mod ports;
 mod request;
+mod services;
 mod session;
 mod state;
 mod stream;
@@ -34,10 +35,10 @@ pub use self::listeners::Entrance;
 pub(crate) use self::listeners::Listeners;
 pub use self::passthrough::program_address;
 pub(crate) use self::ports::Ports;
+pub(crate) use self::services::Services;
 pub(crate) use self::state::State;
 pub use self::stream::Stream;
-pub(crate) use self::stream::TcpHandlers;
-use crate::{App, Error};
+use crate::{App, Error, failure};
 
 /// The windows of the parent's streams may grow into an eighth of the memory, up to this. It is used
 /// only while the app is behind.
@@ -84,10 +85,15 @@ impl<A: App> Starting<A> {
         Ok(Self { server, workers, clients: bound.clients })
     }
 
-    pub(crate) fn serve(self, app: A, handlers: TcpHandlers) -> Result<Server, Error> {
+    pub(crate) fn threads(&self) -> &Workers {
+        self.server.threads()
+    }
+
+    pub(crate) fn serve(self, app: A, services: Services) -> Result<Server, Error> {
         let Self { mut server, workers, clients } = self;
-        handlers.check(server.state.ports.tcp())?;
-        server.state.tcp_handlers.get_or_init(|| handlers);
+        let services = services.check(&server.state.ports, server.state.forwards_metrics);
+        let services = services.inspect_err(failure::report_error)?;
+        server.state.services.get_or_init(|| services);
         workers.iter().for_each(|worker| *lock(&worker.app) = Some(app.clone()));
         for ClientListener { listener, port, has_proxy_header } in clients {
             let workers = workers.clone();
@@ -97,6 +103,7 @@ impl<A: App> Starting<A> {
             server.listeners.push(serving.map_err(Error::cannot("accept clients"))?);
         }
         server.state.health.advance(Phase::Serving);
+        failure::mark_serving();
         Ok(server)
     }
 }
@@ -161,6 +168,7 @@ impl Server {
 impl Drop for Server {
     fn drop(&mut self) {
         if let Some(threads) = self.threads.take() {
+            failure::report_unserved();
             drop(drain::stop(self.state.clone(), threads));
         }
     }

@@ -67,9 +67,11 @@ impl Ports {
         self.0.get(&port)
     }
 
-    /// The ports with `protocol: tcp`.
-    pub(super) fn tcp(&self) -> impl Iterator<Item = u16> + Clone {
-        self.0.iter().filter(|(_, port)| port.protocol == Protocol::Tcp).map(|(&number, _)| number)
+    /// The ingress ports with this `protocol`.
+    pub(super) fn serving(&self, protocol: Protocol) -> impl Iterator<Item = u16> {
+        let ingress =
+            self.0.iter().filter(|(_, port)| !matches!(port.service, Service::Extension(_)));
+        ingress.filter(move |(_, port)| port.protocol == protocol).map(|(&number, _)| number)
     }
 
     pub(super) fn carries_bytes(&self, port: u16) -> bool {

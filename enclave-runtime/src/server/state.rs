@@ -13,7 +13,7 @@ use super::health::Health;
 use super::hooks::Hooks;
 use super::open_links::OpenLinks;
 use super::ports::Ports;
-use super::stream::TcpHandlers;
+use super::services::Services;
 use crate::config::Config;
 use crate::limits::{Limiter, guard};
 use crate::{Egress, logs};
@@ -28,7 +28,12 @@ pub(crate) struct State {
     pub(super) health: Arc<Health>,
     pub(super) hooks: Hooks,
     /// Set with the app.
-    pub(super) tcp_handlers: OnceLock<TcpHandlers>,
+    pub(super) services: OnceLock<Services>,
+    pub(super) forwards_metrics: bool,
+    /// Held while the app's metrics are sent, so that a parent can make us hold only one page.
+    pub(super) scrape: tokio::sync::Mutex<()>,
+    /// As the parent sent them at the start.
+    pub(crate) settings: Vec<u8>,
     pub(super) limiter: Arc<Limiter>,
     pub(super) links: Arc<OpenLinks>,
     pub(super) workers: Vec<WorkerMetrics>,
@@ -74,7 +79,10 @@ impl State {
             egress,
             health,
             hooks,
-            tcp_handlers: OnceLock::new(),
+            services: OnceLock::new(),
+            forwards_metrics: config.manifest.metrics().is_some(),
+            scrape: tokio::sync::Mutex::default(),
+            settings: Vec::new(),
             limiter: Arc::new(Limiter::new(config.limits, workers)),
             links: Arc::default(),
             workers: std::iter::repeat_with(WorkerMetrics::default).take(workers).collect(),

@@ -1,17 +1,14 @@
 //! Ports with `protocol: tcp`: a client's stream, and the app's handlers for them.
 
-use std::collections::BTreeMap;
 use std::fmt;
 use std::io::{self, IoSlice};
 use std::pin::Pin;
-use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 use super::client::{Client, ClientCertificate, Peer};
-use crate::Error;
-use crate::boxed::{BoxFuture, Io};
+use crate::boxed::Io;
 
 /// A client's bytes inside attested TLS, on a port with `protocol: tcp`.
 ///
@@ -84,40 +81,5 @@ impl AsyncWrite for Stream {
 impl fmt::Debug for Stream {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Stream").field("client", &self.peer.client).finish_non_exhaustive()
-    }
-}
-
-type Handler = Arc<dyn Fn(Stream) -> BoxFuture<io::Result<()>> + Send + Sync>;
-
-#[derive(Clone, Default)]
-pub(crate) struct TcpHandlers(BTreeMap<u16, Handler>);
-
-impl TcpHandlers {
-    pub(crate) fn insert<F: Future<Output = io::Result<()>> + Send + 'static>(
-        &mut self,
-        port: u16,
-        handler: impl Fn(Stream) -> F + Send + Sync + 'static,
-    ) {
-        self.0.insert(port, Arc::new(move |stream| Box::pin(handler(stream))));
-    }
-
-    /// Checks that there is one for each of `ports`, and for no other.
-    pub(super) fn check(&self, ports: impl Iterator<Item = u16> + Clone) -> Result<(), Error> {
-        if let Some(port) = ports.clone().find(|port| !self.0.contains_key(port)) {
-            return Err(Error::NoTcpHandler(port));
-        }
-        let unused = self.0.keys().find(|&&port| !ports.clone().any(|known| known == port));
-        unused.map_or(Ok(()), |&port| Err(Error::NotTcp(port)))
-    }
-
-    /// `port` must be one of those that were [checked](Self::check).
-    pub(super) fn serve(&self, port: u16, stream: Stream) -> BoxFuture<io::Result<()>> {
-        self.0[&port](stream)
-    }
-}
-
-impl fmt::Debug for TcpHandlers {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_set().entries(self.0.keys()).finish()
     }
 }

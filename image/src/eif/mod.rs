@@ -12,5 +12,17 @@ mod write;
 
 pub use pcr::Measurements;
 pub use read::measure;
+pub(crate) use read::read;
 pub use signature::Signer;
 pub(crate) use write::{Sections, write};
+
+/// The least memory with which nitro-cli launches an image of `len` bytes: four times that, and
+/// never under 64 MiB, in pages of 2 MiB.
+///
+/// ```
+/// assert_eq!(vestibule_image::least_memory_mib(10 << 20), 64);
+/// assert_eq!(vestibule_image::least_memory_mib((100 << 20) + 1), 402);
+/// ```
+pub fn least_memory_mib(len: u64) -> u64 {
+    len.div_ceil(1 << 18).max(64).next_multiple_of(2)
+}

@@ -19,6 +19,8 @@ pub struct Measurements {
     pub(super) pcr2: Pcr,
     /// The signer's certificate, if the image is signed.
     pub(super) pcr8: Option<Pcr>,
+    /// The settings, if they are known.
+    pub(super) pcr16: Option<Pcr>,
     /// The dates of that certificate.
     pub validity: Option<Validity>,
 }
@@ -28,14 +30,21 @@ pub struct Measurements {
 pub(super) struct Pcr(pub(super) [u8; 48]);
 
 impl Measurements {
-    /// Each PCR that the image has, with its index.
-    fn iter(&self) -> impl Iterator<Item = (u8, Pcr)> {
+    /// Adds the PCR of settings that have this canonical encoding, if there are any.
+    #[must_use]
+    pub fn with_settings(self, encoding: Option<&[u8]>) -> Self {
+        Self { pcr16: encoding.map(Pcr::of), ..self }
+    }
+
+    /// Each PCR's index, and its value, which prints as hex.
+    pub fn iter(&self) -> impl Iterator<Item = (u8, impl fmt::Display + use<>)> {
         let always = [(0, self.pcr0), (1, self.pcr1), (2, self.pcr2)];
-        always.into_iter().chain(self.pcr8.map(|pcr| (8, pcr)))
+        let optional = [self.pcr8.map(|pcr| (8, pcr)), self.pcr16.map(|pcr| (16, pcr))];
+        always.into_iter().chain(optional.into_iter().flatten())
     }
 
     /// A policy for `vestibule-attest` that accepts this image and no other.
-    pub(crate) fn policy(&self) -> String {
+    pub fn policy(&self) -> String {
         let pcrs: Vec<_> =
             self.iter().map(|(index, pcr)| format!("PCR{index}: \"{pcr}\"")).collect();
         format!("accept:\n  - {}\n", pcrs.join("\n    "))
@@ -107,6 +116,6 @@ impl PcrHasher {
     /// The measurements of an unsigned image that ends here.
     pub(super) fn measurements(&self) -> Measurements {
         let [pcr0, pcr1, pcr2] = self.hashes.clone().map(|hash| Pcr::extended(hash.finish()));
-        Measurements { pcr0, pcr1, pcr2, pcr8: None, validity: None }
+        Measurements { pcr0, pcr1, pcr2, pcr8: None, pcr16: None, validity: None }
     }
 }

@@ -7,13 +7,18 @@ use super::pcr::PcrHasher;
 use super::{Measurements, signature};
 use crate::content::Content;
 use crate::error::{Corrupt, Error, ErrorKind, Result};
-use crate::progress::Event;
+use crate::progress::{Event, Observer};
 
 /// Checks the image at `path`, and computes the PCRs that an enclave will have if it boots it.
 ///
 /// PCR8 is given only if the signature is the certificate's, over this image's PCR0. The
 /// certificate's dates are reported, and not checked.
 pub fn measure(path: &Path, observer: &mut dyn FnMut(Event<'_>)) -> Result<Measurements> {
+    Ok(read(path, observer)?.0)
+}
+
+/// As [`measure`], with the image's ramdisks.
+pub(crate) fn read(path: &Path, observer: Observer<'_>) -> Result<(Measurements, Vec<Content>)> {
     let refuse = |fault| Error(ErrorKind::Corrupt { path: path.to_owned(), fault });
     let file = Content::of_file(path)?;
     let start = file.read_at(0, HEADER_LEN as u64)?;
@@ -26,6 +31,7 @@ pub fn measure(path: &Path, observer: &mut dyn FnMut(Event<'_>)) -> Result<Measu
     let mut offset = HEADER_LEN as u64;
     let mut sections = Vec::new();
     let mut signed = None;
+    let mut ramdisks = Vec::new();
     let mut next = |len| {
         let part = file.slice(offset, len).expect("the header accounts for the file's length");
         offset += len;
@@ -47,6 +53,7 @@ pub fn measure(path: &Path, observer: &mut dyn FnMut(Event<'_>)) -> Result<Measu
         if section == Section::Signature {
             signed = Some(body.read_at(0, signature::MAX_LEN as u64 + 1)?);
         }
+        ramdisks.extend((section == Section::Ramdisk).then_some(body));
         sections.push(section);
     }
 
@@ -58,7 +65,7 @@ pub fn measure(path: &Path, observer: &mut dyn FnMut(Event<'_>)) -> Result<Measu
     let measurements = pcrs.measurements();
     let signer = signed.map(|section| signature::verify(&section, measurements.pcr0)).transpose();
     let (pcr8, validity) = signer.map_err(|fault| refuse(Corrupt::Signature(fault)))?.unzip();
-    Ok(Measurements { pcr8, validity, ..measurements })
+    Ok((Measurements { pcr8, validity, ..measurements }, ramdisks))
 }
 
 fn read_header(start: &[u8], actual: u64) -> Result<Header, Corrupt> {

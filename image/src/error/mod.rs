@@ -51,6 +51,8 @@ pub(crate) enum ErrorKind {
     /// The supervisor would refuse the manifest.
     #[error(transparent)]
     Manifest(vestibule_manifest::Error),
+    #[error("the supervisor would refuse its options: {0}")]
+    SupervisorOptions(String),
     #[error("the manifest's port {port} needs {path:?}, which the enclave would not have")]
     TlsFile { port: u16, path: PathBuf },
     #[error("the archive's USER names {name:?}, which is not in its {table}")]

@@ -14,18 +14,18 @@ use crate::progress::{Event, Observer};
 const MAX_UNPACKED: u64 = 64 << 30;
 
 /// Unpacks the parts of one archive, up to a limit on their sum.
-pub(super) struct Unpacker<'a> {
+pub(crate) struct Unpacker<'a> {
     scratch: &'a Path,
     remaining: u64,
 }
 
 impl<'a> Unpacker<'a> {
-    pub(super) fn new(scratch: &'a Path) -> Self {
+    pub(crate) fn new(scratch: &'a Path) -> Self {
         Self { scratch, remaining: MAX_UNPACKED }
     }
 
     /// The plain bytes of `content`, which is returned as it is if it is not compressed.
-    pub(super) fn unpack(
+    pub(crate) fn unpack(
         &mut self,
         content: &Content,
         name: &str,

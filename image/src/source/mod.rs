@@ -11,6 +11,7 @@ use std::path::Path;
 
 use serde::Deserialize;
 
+pub(crate) use self::compression::Unpacker;
 use crate::Arch;
 use crate::content::Content;
 use crate::error::{ArchiveFault, Error, ErrorKind, Result};

@@ -7,6 +7,7 @@ mod external_tools;
 mod measuring;
 mod outputs;
 mod programs;
+mod settings;
 mod signing;
 mod supervising;
 mod support;

@@ -99,3 +99,27 @@ fn a_port_that_says_nothing_of_tls_is_refused_and_enclavers_are_named() {
     let warnings = fixture.build(SUPERVISE).passed().stderr;
     assert!(warnings.contains("port 80 has no TLS") && warnings.contains("port 81"), "{warnings}");
 }
+
+#[test]
+fn an_option_that_the_supervisor_would_refuse_is_refused() {
+    let fixture = Fixture::new();
+    let build = |option| fixture.build(&format!("--supervisor-option={option} {SUPERVISE}"));
+    for (option, cause) in [
+        ("--usr=1000", "'--usr'"),
+        ("--user=1000", "two numbers"),
+        ("--workers=0", "--workers"),
+        ("--write-cap=1", "--write-cap"),
+        ("--drain-timeout", "--drain-timeout"),
+        ("--help", "only print"),
+        ("--", "not an option"),
+        ("--simulate=/a", "cannot --simulate"),
+        ("--chdir=/srv", "no folder \"/srv\""),
+        ("--chdir=/app", "no folder \"/app\""),
+        ("--manifest=/a.yaml", "no file \"/a.yaml\""),
+    ] {
+        build(option).failed(2, cause);
+    }
+    for option in ["--chdir=/", "--chdir=/etc", "--chdir=/tmp", "--write-cap=512"] {
+        build(option).passed();
+    }
+}

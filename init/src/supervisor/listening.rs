@@ -2,15 +2,17 @@
 
 use std::convert::Infallible;
 use std::os::unix::net::UnixDatagram;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use enclave_runtime::Readiness;
-use enclave_runtime::supervisor::program_address;
+use enclave_runtime::supervisor::{announce, program_address};
 use vestibule_manifest::Manifest;
 use vestibule_transport::Address;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(5);
 const LONGEST_PAUSE: Duration = Duration::from_millis(500);
+/// After this long, the parent is told what is awaited.
+const SLOW_START: Duration = Duration::from_secs(2);
 
 /// One port is enough, since a program may open its others much later, or never.
 pub(super) async fn set_ready_when_it_listens(
@@ -22,7 +24,12 @@ pub(super) async fn set_ready_when_it_listens(
     // Such a program says when it is ready, and may want no more of us than `/enclave/attestation`.
     let says_so_itself = manifest.nitriding().is_some_and(|block| block.wait_for_app);
     let mut pause = FIRST_PAUSE;
+    let mut unannounced_since = Some(Instant::now());
     while !says_so_itself && !addresses.is_empty() && !addresses.iter().any(has_listener) {
+        if unannounced_since.take_if(|start| start.elapsed() >= SLOW_START).is_some() {
+            let places = Vec::from_iter(addresses.iter().map(Address::to_string)).join(" or ");
+            announce(&format!("waiting for the program to listen on {places}"));
+        }
         tokio::time::sleep(pause).await;
         pause = LONGEST_PAUSE.min(pause + pause / 8);
     }

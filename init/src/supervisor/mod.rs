@@ -1,33 +1,32 @@
 //! The supervisor, which puts a program that embeds nothing behind the runtime.
 
-mod headers;
-mod http_proxy;
 mod listening;
 mod memory;
+mod metrics;
 mod origin;
 mod program;
 mod reverse_proxy;
-mod seccomp;
 mod tcp;
 mod upstream;
+mod variables;
 
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
-use enclave_runtime::supervisor::{self as runtime, Supervised, loopback};
-use enclave_runtime::{Builder, Limits, Readiness, Server};
+use enclave_runtime::supervisor::http_proxy::{self, Dialer};
+use enclave_runtime::supervisor::{self as runtime, Supervised};
+use enclave_runtime::{Builder, Limits, Readiness, Server, WriteCap};
 use rustix::process::Signal;
 use tokio::time::timeout;
 use vestibule_manifest::Manifest;
+use vestibule_manifest::supervisor::Options;
 use vestibule_transport::Workers;
 use vestibule_transport::protocol::control::Exit;
 
 use self::program::{Launch, Program};
 use self::reverse_proxy::ReverseProxy;
-use crate::cli::Cli;
-use crate::dialer::Dialer;
 use crate::error::BoxError;
 use crate::isolation::Isolation;
 use crate::{sys, transparent};
@@ -36,51 +35,78 @@ use crate::{sys, transparent};
 const GRACE: Duration = Duration::from_secs(10);
 
 /// Runs the program to its end.
-pub(crate) fn run(cli: &Cli) -> Result<Exit, BoxError> {
+pub(crate) fn run(cli: &Options) -> Result<Exit, BoxError> {
     let _ = tracing_subscriber::fmt()
         .with_max_level(cli.log_level)
         .with_target(false)
         .with_writer(enclave_runtime::log_writer)
         .try_init();
+    let program_memory = Arc::<AtomicU64>::default();
+    let (builder, manifest, launch, isolation) =
+        set_up(cli, program_memory.clone()).inspect_err(runtime::report_error)?;
+    supervise(builder, &manifest, launch, &isolation, &program_memory)
+}
+
+/// The builder learns the platform and the manifest first, so that errors can reach the parent.
+fn set_up(
+    cli: &Options,
+    memory: Arc<AtomicU64>,
+) -> Result<(Builder, Manifest, Launch<'_>, Isolation), BoxError> {
+    let mut builder = enclave_runtime::builder();
+    builder = cli.simulate.iter().fold(builder, Builder::simulate);
+    builder = cli.lab.iter().fold(builder, Builder::lab);
+    builder = cli.cid.into_iter().fold(builder, Builder::cid);
     let manifest = Manifest::load(&cli.manifest)?;
+    builder = builder.manifest(manifest.clone());
     manifest.check_supervised()?;
     let launch = Launch::find(cli)?;
     let isolation = Isolation::enter(cli)?;
-    supervise(cli, &manifest, launch, &isolation)
+
+    let mut limits = Limits::default();
+    limits.drain_timeout = cli.drain_timeout;
+    builder = builder.limits(limits);
+    builder = cli.workers.into_iter().fold(builder, Builder::workers);
+    builder = builder.write_cap(cli.write_cap.map(WriteCap::new).transpose()?.unwrap_or_default());
+    builder = metrics::add_source(tcp::add_handlers(builder, &manifest), &manifest);
+    let is_measured = matches!(isolation, Isolation::Namespaces) || cli.lab.is_some();
+    let supervised = Supervised {
+        manifest_dir: cli.manifest.parent().unwrap_or(Path::new("")).to_owned(),
+        measured: if is_measured { launch.measured()? } else { Vec::new() },
+        memory,
+    };
+    Ok((runtime::supervise(builder, supervised), manifest, launch, isolation))
 }
 
 #[tokio::main(flavor = "current_thread")]
 async fn supervise(
-    cli: &Cli,
+    builder: Builder,
     manifest: &Manifest,
     launch: Launch<'_>,
     isolation: &Isolation,
+    program_memory: &AtomicU64,
 ) -> Result<Exit, BoxError> {
     let readiness = Readiness::new(false);
-    let program_memory = Arc::<AtomicU64>::default();
-    let builder = builder(cli, manifest, &launch, program_memory.clone())?;
     let booted = builder.readiness(readiness.clone()).boot()?;
     let dialer = Dialer::new(booted.egress());
+    let variables = variables::of(manifest, &booted).inspect_err(runtime::report_error)?;
     let mut server = booted.start(ReverseProxy::new(manifest))?;
     let workers = runtime::workers(&server);
     use_batch_scheduling(workers);
     let start = || -> Result<_, BoxError> {
         if let Some(port) = manifest.proxy_port() {
-            let dialer = dialer.clone();
-            let respond = move |request| http_proxy::respond(dialer.clone(), request);
-            loopback::serve(workers, port, respond)?;
+            http_proxy::serve(workers, port, dialer.clone())?;
         }
         if manifest.has_transparent_egress() {
             transparent::start(&dialer, manifest.egress(), workers, isolation)?;
         }
-        launch.start(manifest)
+        launch.start(manifest, variables)
     };
-    let mut program = start().inspect_err(|error| runtime::report_failure(&error.to_string()))?;
+    let mut program = start().inspect_err(runtime::report_error)?;
 
     let exit = tokio::select! {
         exit = wait_for_exit(&mut program, &mut server, &readiness) => exit?,
         never = listening::set_ready_when_it_listens(manifest, &readiness) => match never {},
-        never = memory::follow(&program_memory) => match never {},
+        never = memory::follow(program_memory) => match never {},
     };
     tracing::debug!("{exit}");
     program.clean_up().await;
@@ -92,30 +118,6 @@ async fn supervise(
     runtime::report_exit(exit);
     runtime::stop(server).await;
     Ok(exit)
-}
-
-fn builder(
-    cli: &Cli,
-    manifest: &Manifest,
-    launch: &Launch<'_>,
-    memory: Arc<AtomicU64>,
-) -> Result<Builder, BoxError> {
-    let mut limits = Limits::default();
-    limits.drain_timeout = cli.drain_timeout;
-    let mut builder = enclave_runtime::builder().manifest(manifest.clone());
-    builder = builder.write_cap(cli.write_cap).limits(limits);
-    builder = cli.simulate.iter().fold(builder, Builder::simulate);
-    builder = cli.lab.iter().fold(builder, Builder::lab);
-    builder = cli.cid.into_iter().fold(builder, Builder::cid);
-    builder = cli.workers.into_iter().fold(builder, Builder::workers);
-
-    let is_simulated = cli.simulate.is_some() || cli.lab.is_some();
-    let supervised = Supervised {
-        manifest_dir: cli.manifest.parent().unwrap_or(Path::new("")).to_owned(),
-        measured: if is_simulated { launch.measured()? } else { Vec::new() },
-        memory,
-    };
-    Ok(runtime::supervise(tcp::add_handlers(builder, manifest), supervised))
 }
 
 /// The workers share their cores with the program. If each of its replies woke one at once, every

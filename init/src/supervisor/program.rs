@@ -10,7 +10,7 @@ use std::process::Command;
 use std::time::Duration;
 use std::{env, thread};
 
-use enclave_runtime::Readiness;
+use enclave_runtime::{Readiness, SIMULATE_VARIABLE};
 use rustix::fs::{Access, access};
 use rustix::process::{self, Pid, Signal};
 use rustix::termios::tcgetpgrp;
@@ -18,10 +18,10 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::timeout;
 use vestibule_manifest::Manifest;
+use vestibule_manifest::supervisor::Options;
+use vestibule_transport::isolation::deny_vsock;
 use vestibule_transport::protocol::control::{Exit, MAX_RECORD};
 
-use super::seccomp;
-use crate::cli::Cli;
 use crate::error::{BoxError, cannot};
 use crate::reaper::reap_until;
 use crate::sys;
@@ -52,7 +52,7 @@ const LAST_OUTPUT_TIME: Duration = Duration::from_secs(1);
 /// A program that exists.
 pub(super) struct Launch<'a> {
     path: PathBuf,
-    cli: &'a Cli,
+    cli: &'a Options,
     folder: PathBuf,
 }
 
@@ -67,7 +67,7 @@ pub(super) struct Program {
 }
 
 impl<'a> Launch<'a> {
-    pub(super) fn find(cli: &'a Cli) -> Result<Self, BoxError> {
+    pub(super) fn find(cli: &'a Options) -> Result<Self, BoxError> {
         let folder = cli.chdir.as_deref().unwrap_or(Path::new("."));
         let folder = folder.canonicalize().map_err(cannot(format_args!("start in {folder:?}")))?;
         let name = Path::new(&cli.command[0]);
@@ -91,15 +91,26 @@ impl<'a> Launch<'a> {
         Ok([file].into_iter().chain(words).collect())
     }
 
-    pub(super) fn start(self, manifest: &Manifest) -> Result<Program, BoxError> {
+    pub(super) fn start(
+        self,
+        manifest: &Manifest,
+        variables: Vec<(String, OsString)>,
+    ) -> Result<Program, BoxError> {
         let mut command = Command::new(&self.path);
-        command.arg0(&self.cli.command[0]).args(&self.cli.command[1..]).envs(variables(manifest));
+        command.arg0(&self.cli.command[0]).args(&self.cli.command[1..]);
+        // These were for the supervisor, and a real enclave has none of them.
+        for (name, _) in env::vars_os() {
+            if name.as_encoded_bytes().starts_with(SIMULATE_VARIABLE.as_bytes()) {
+                command.env_remove(name);
+            }
+        }
+        command.envs(variables);
         command.current_dir(&self.folder);
         if let Some((user, group)) = self.cli.user {
             command.uid(user).gid(group);
         }
         if self.cli.confines_program() {
-            sys::confine(&mut command, &seccomp::FILTER);
+            deny_vsock(&mut command);
         }
         let shares_terminal = tcgetpgrp(io::stdin()) == Ok(process::getpgrp());
         if !shares_terminal {
@@ -168,23 +179,6 @@ impl Program {
     pub(super) async fn interruption(&mut self) {
         while !matches!(self.signals.recv().await, Some(Signal::INT | Signal::TERM) | None) {}
     }
-}
-
-/// The variables that enclaver sets, and the one by which current AWS SDKs find KMS.
-fn variables(manifest: &Manifest) -> Vec<(&'static str, String)> {
-    let mut variables = Vec::new();
-    let mut set = |names: &[&'static str], value: String| {
-        variables.extend(names.iter().map(|&name| (name, value.clone())));
-    };
-    if let Some(port) = manifest.proxy_port() {
-        let names = ["http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY"];
-        set(&names, format!("http://127.0.0.1:{port}/"));
-        set(&["no_proxy", "NO_PROXY"], "localhost,127.0.0.1".to_owned());
-    }
-    if let Some(port) = manifest.kms().and_then(|kms| kms.proxy_port) {
-        set(&["AWS_KMS_ENDPOINT", "AWS_ENDPOINT_URL_KMS"], format!("http://127.0.0.1:{port}"));
-    }
-    variables
 }
 
 fn catch_signals() -> io::Result<mpsc::Receiver<Signal>> {

@@ -5,6 +5,7 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
+use enclave_runtime::supervisor::http_proxy::hop;
 use enclave_runtime::supervisor::loopback;
 use enclave_runtime::supervisor::{BoxFuture, program_address, root_cause};
 use enclave_runtime::{Client, ClientCertificate};
@@ -12,15 +13,13 @@ use http::header::{CONTENT_TYPE, COOKIE, EXPECT, HOST, UPGRADE};
 use http::uri::{Authority, Scheme};
 use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode, Uri, Version};
 use hyper::body::Incoming;
-use hyper::upgrade::{self, OnUpgrade};
-use hyper_util::rt::TokioIo;
+use hyper::upgrade;
 use tower_service::Service;
 use vestibule_manifest::Manifest;
-use vestibule_transport::relay::Relay;
-use vestibule_transport::{Address, Counters, Truncation, bridge};
+use vestibule_transport::Address;
 
+use super::origin;
 use super::upstream::{self, Download};
-use super::{headers, origin};
 use crate::error::BoxError;
 
 /// For a request that names none.
@@ -52,8 +51,8 @@ impl ReverseProxy {
         if matches!(program, Address::Unix(_)) && leaves_http_and_websocket(&response) {
             return Ok(text(StatusCode::BAD_GATEWAY, UPGRADE_NEEDS_TCP));
         }
-        join_upgrades(upgrade, &mut response);
-        headers::pass_on(response.headers_mut())?;
+        hop::join_upgrades(upgrade, &mut response);
+        hop::pass_on(response.headers_mut())?;
         *response.version_mut() = Version::HTTP_11;
         Ok(response)
     }
@@ -86,7 +85,7 @@ fn text(status: StatusCode, message: &str) -> Response<Download> {
 /// gRPC goes on as HTTP/2, and all else as HTTP/1.1, which every server speaks.
 fn rewrite(request: &mut Request<Incoming>, client: Client) -> Result<(), BoxError> {
     let is_grpc = request.version() == Version::HTTP_2 && is_grpc(request.headers());
-    headers::pass_on_request(request)?;
+    hop::pass_on_request(request)?;
     request.headers_mut().remove(EXPECT);
     origin::set(request.headers_mut(), client.address);
     if let Some(certificate) = request.extensions_mut().remove::<ClientCertificate>() {
@@ -131,19 +130,4 @@ fn leaves_http_and_websocket(response: &Response<Download>) -> bool {
     let is_websocket = |name: &HeaderValue| name.as_bytes().eq_ignore_ascii_case(b"websocket");
     response.status() == StatusCode::SWITCHING_PROTOCOLS
         && !response.headers().get(UPGRADE).is_some_and(is_websocket)
-}
-
-/// If `response` switches protocols, copies between the two connections from then on.
-pub(super) fn join_upgrades<B>(client: OnUpgrade, response: &mut Response<B>) {
-    if response.status() == StatusCode::SWITCHING_PROTOCOLS {
-        let server = upgrade::on(response);
-        tokio::spawn(async {
-            let Ok((client, server)) = tokio::try_join!(client, server) else { return };
-            let counters = Counters::default();
-            let limits = Relay::new(&counters);
-            // After an error, dropping them resets both.
-            let _ = bridge(TokioIo::new(client), TokioIo::new(server), Truncation::Abort, &limits)
-                .await;
-        });
-    }
 }

@@ -23,6 +23,7 @@ use std::net::{Ipv4Addr, SocketAddrV4};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use enclave_runtime::supervisor::http_proxy::Dialer;
 use tokio::runtime::Handle;
 use tokio::sync::oneshot;
 use tokio::time::timeout;
@@ -32,7 +33,6 @@ use vestibule_transport::{BareSocket, Workers, lock};
 use self::listeners::Listeners;
 use self::names::Names;
 use self::packet::{Packet, Segment};
-use crate::dialer::Dialer;
 use crate::error::{BoxError, cannot};
 use crate::isolation::Isolation;
 use crate::sys;

@@ -7,8 +7,16 @@ use crate::schema::{Document, Egress, Ingress, TlsSetting};
 pub(super) fn is_enclavers(document: &Document) -> bool {
     let Document { target, sources, ingress, egress, kms, logs, nitriding, sync, acme, .. } =
         document;
-    let added =
-        [kms.is_some(), logs.is_some(), nitriding.is_some(), sync.is_some(), acme.is_some()];
+    let added = [
+        kms.is_some(),
+        logs.is_some(),
+        nitriding.is_some(),
+        sync.is_some(),
+        acme.is_some(),
+        document.metrics.is_some(),
+        document.settings.is_some(),
+        document.secrets.is_some(),
+    ];
     target.is_some()
         && sources.is_some()
         && !added.contains(&true)

@@ -6,14 +6,18 @@ mod fleet;
 mod ingress;
 mod kms;
 mod ports;
+mod settings;
 mod value;
+
+use std::collections::BTreeSet;
 
 use serde_saphyr::Spanned;
 
 use self::ports::Ports;
 use self::value::{located, parse_each, problem};
 use crate::error::{Error, Problem};
-use crate::{Egress, Manifest, Nitriding, Rule, schema};
+use crate::host::Invalid;
+use crate::{Egress, Manifest, Metrics, Nitriding, Rule, schema};
 
 /// enclaver's default.
 const DEFAULT_PROXY_PORT: u16 = 10_000;
@@ -55,17 +59,25 @@ pub(crate) fn manifest(
     let ingress = ingress.collect::<Result<Vec<_>, _>>()?;
     attested::check(&entries, &ingress)?;
     let unstated_tls = unstated_tls(&entries).filter(|_| !is_enclavers);
+    let metrics = document.metrics.filter(|block| block.value.forward);
+    let unsupervisable = unstated_tls.or_else(|| unstated_metrics_port(metrics.as_ref()?));
+    let secrets = document.secrets.unwrap_or_default();
+    settings::check_keys(&secrets, kms.as_ref())?;
+    let mut names = BTreeSet::new();
 
     Ok(Manifest {
         source: source.to_owned(),
         name: name.value,
         ingress,
-        unstated_tls: unstated_tls.map(|problem| Error::new(origin, problem)),
+        unsupervisable: unsupervisable.map(|problem| Error::new(origin, problem)),
         has_transparent_egress: !egress.is_closed()
             && block.and_then(|block| block.value.transparent).unwrap_or(true),
         egress,
         proxy_port,
         forwards_logs: document.logs.and_then(|logs| logs.forward).unwrap_or(false),
+        metrics: metrics.map(|block| self::metrics(block.value, &ports)).transpose()?,
+        settings: settings::names(&document.settings.unwrap_or_default(), "settings", &mut names)?,
+        secrets: settings::names(&secrets, "secrets", &mut names)?,
         api_port,
         kms,
         nitriding,
@@ -84,6 +96,27 @@ fn unstated_tls(entries: &[schema::Ingress]) -> Option<Problem> {
         port.value
     );
     Some(problem(port, &format!("ingress[{index}]"), message))
+}
+
+fn unstated_metrics_port(block: &Spanned<schema::Metrics>) -> Option<Problem> {
+    let message = "give the `port` on which the supervised program serves its metrics";
+    block.value.port.is_none().then(|| problem(block, "metrics", message))
+}
+
+fn metrics(block: schema::Metrics, ports: &Ports) -> Result<Metrics, Problem> {
+    if let Some(port) = &block.port {
+        let checked = match port.value {
+            0 => Err(Invalid::Port.to_string()),
+            number => ports.check_reachable(number),
+        };
+        checked.map_err(|why| problem(port, "metrics.port", why))?;
+    }
+    let is_path = |path: &str| path.starts_with('/') && path.bytes().all(|b| b.is_ascii_graphic());
+    if let Some(path) = block.path.as_ref().filter(|path| !is_path(&path.value)) {
+        return Err(problem(path, "metrics.path", "expected a path such as /metrics"));
+    }
+    let path = block.path.map_or("/metrics".to_owned(), |path| path.value);
+    Ok(Metrics { port: block.port.map(|port| port.value), path })
 }
 
 /// The rules, and the port of the HTTP proxy if they allow anything.

@@ -6,6 +6,7 @@ mod ingress;
 mod kms;
 mod refusals;
 mod schema;
+mod settings;
 
 use vestibule_manifest::{Error, Manifest};
 

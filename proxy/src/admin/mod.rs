@@ -1,5 +1,6 @@
 //! `/healthz`, `/readyz` and `/metrics`.
 
+mod app_metrics;
 mod listener;
 mod metrics;
 
@@ -9,6 +10,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http::header::{ALLOW, CONTENT_TYPE};
+use http::request::Parts;
 use http::{Method, Request, Response, StatusCode};
 use http_body_util::Full;
 use hyper::body::Incoming;
@@ -20,6 +22,7 @@ use vestibule_transport::{Acceptor, Socket};
 use crate::link::Links;
 
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+const PROMETHEUS: &str = "text/plain; version=0.0.4; charset=utf-8";
 
 /// A connection serves one request, within this time.
 const TIMEOUT: Duration = Duration::from_secs(5);
@@ -56,17 +59,17 @@ async fn respond_if_running(
     for worker in &links.proxy.workers {
         worker.turn().await;
     }
-    respond(&request, links)
+    respond(request.into_parts().0, links).await
 }
 
-fn respond<B>(request: &Request<B>, links: &Arc<Links>) -> http::Result<Response<Full<Bytes>>> {
+async fn respond(request: Parts, links: &Arc<Links>) -> http::Result<Response<Full<Bytes>>> {
     let text = |status| Response::builder().status(status).header(CONTENT_TYPE, "text/plain");
-    if !matches!(*request.method(), Method::GET | Method::HEAD) {
+    if !matches!(request.method, Method::GET | Method::HEAD) {
         return text(StatusCode::METHOD_NOT_ALLOWED)
             .header(ALLOW, "GET, HEAD")
             .body("use GET\n".into());
     }
-    match request.uri().path() {
+    match request.uri.path() {
         "/healthz" => text(StatusCode::OK).body("ok\n".into()),
         "/readyz" => match links.check_ready() {
             Err(reason) => text(StatusCode::SERVICE_UNAVAILABLE).body(format!("{reason}\n").into()),
@@ -76,6 +79,13 @@ fn respond<B>(request: &Request<B>, links: &Arc<Links>) -> http::Result<Response
             Ok(page) => Response::builder().header(CONTENT_TYPE, OPEN_METRICS).body(page.into()),
             Err(error) => text(StatusCode::INTERNAL_SERVER_ERROR).body(error.to_string().into()),
         },
-        _ => text(StatusCode::NOT_FOUND).body("try /healthz, /readyz or /metrics\n".into()),
+        "/metrics/app" => {
+            match app_metrics::fetch(links, request.uri.query().unwrap_or("")).await {
+                Ok(page) => Response::builder().header(CONTENT_TYPE, PROMETHEUS).body(page.into()),
+                Err((status, reason)) => text(status).body(format!("{reason}\n").into()),
+            }
+        }
+        _ => text(StatusCode::NOT_FOUND)
+            .body("try /healthz, /readyz, /metrics or /metrics/app\n".into()),
     }
 }

@@ -8,8 +8,9 @@ use vestibule_transport::protocol::control::Message;
 use super::request::{self, Target};
 use crate::error::Error;
 
-pub(super) fn run(target: &Target) -> Result<(), Error> {
-    request::send(target, Message::CreateKeys, until_it_has_keys).map_err(Error::NoKeys)
+#[tokio::main(flavor = "current_thread")]
+pub(super) async fn run(target: &Target) -> Result<(), Error> {
+    request::send(target, Message::CreateKeys, until_it_has_keys).await.map_err(Error::NoKeys)
 }
 
 async fn until_it_has_keys(stream: &mut Stream) -> io::Result<()> {

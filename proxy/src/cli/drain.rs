@@ -8,8 +8,13 @@ use vestibule_transport::protocol::control::{Message, Metric};
 use super::request::{self, Target};
 use crate::error::Error;
 
-pub(super) fn run(target: &Target) -> Result<(), Error> {
-    request::send(target, Message::Drain, until_stopped).map_err(Error::Drain)
+#[tokio::main(flavor = "current_thread")]
+pub(super) async fn run(target: &Target) -> Result<(), Error> {
+    drain(target).await
+}
+
+pub(super) async fn drain(target: &Target) -> Result<(), Error> {
+    request::send(target, Message::Drain, until_stopped).await.map_err(Error::Drain)
 }
 
 /// The enclave ends the stream cleanly when it has stopped serving.

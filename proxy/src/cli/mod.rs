@@ -4,6 +4,7 @@ mod check;
 mod create_keys;
 mod drain;
 mod request;
+mod run;
 mod vsock_proxy;
 
 use std::ffi::OsString;
@@ -15,6 +16,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 
 use self::check::Check;
 use self::request::Target;
+use self::run::Run;
 use self::vsock_proxy::VsockProxy;
 use crate::error::Error;
 use crate::options::Options;
@@ -32,6 +34,8 @@ struct Cli {
 
 #[derive(Debug, Subcommand)]
 enum Command {
+    /// Runs an image behind a proxy, on Nitro or in simulation, or simulates a command
+    Run(Box<Run>),
     /// Says whether a manifest is valid, and what its egress rules permit. Uses no network
     Check(Check),
     /// Asks an enclave to finish its open connections and stop, and waits until it has
@@ -44,6 +48,11 @@ enum Command {
     Completions { shell: clap_complete::Shell },
 }
 
+/// The options of a proxy that serves, from its flags alone.
+pub(crate) fn options(flags: Vec<OsString>) -> Result<Options, clap::Error> {
+    Ok(Cli::try_parse_from(["vestibule-proxy".into()].into_iter().chain(flags))?.options)
+}
+
 pub(crate) fn run(mut args: Vec<OsString>) -> Result<ExitCode, Error> {
     // A symlink of this name stands in for AWS's program in existing units and scripts.
     if args.first().is_some_and(|name| Path::new(name).ends_with(vsock_proxy::NAME)) {
@@ -53,6 +62,7 @@ pub(crate) fn run(mut args: Vec<OsString>) -> Result<ExitCode, Error> {
     match cli.command {
         None => return server::run(&cli.options),
         Some(Command::VsockProxy(args)) => return server::run(&args.translate()?),
+        Some(Command::Run(args)) => return run::run(&args),
         Some(Command::Check(args)) => return check::run(&args),
         Some(Command::Drain(target)) => drain::run(&target)?,
         Some(Command::CreateKeys(target)) => create_keys::run(&target)?,

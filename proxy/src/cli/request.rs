@@ -19,17 +19,16 @@ const BUDGET: usize = 1024 * 1024;
 pub(super) struct Target {
     /// The enclave's CID [default in simulation: 16]
     #[arg(long, value_name = "N", value_parser = cid(), required_unless_present = "simulate")]
-    cid: Option<u32>,
+    pub(super) cid: Option<u32>,
     /// Use Unix sockets in DIR in place of VSOCK
     #[arg(long, value_name = "DIR")]
-    simulate: Option<PathBuf>,
+    pub(super) simulate: Option<PathBuf>,
     /// Exit with 1 if the enclave has not done it by then
     #[arg(long, value_name = "TIME", default_value = "60s", value_parser = time_limit)]
-    timeout: Duration,
+    pub(super) timeout: Duration,
 }
 
 /// Sends `request` on a control stream, and then lets `wait` read the stream.
-#[tokio::main(flavor = "current_thread")]
 pub(super) async fn send(
     target: &Target,
     request: Message,

@@ -14,6 +14,7 @@ use super::Gateway;
 use super::allowlist::Evidence;
 use super::audit::{Audit, Subject, UNLISTED, Verdict};
 use super::workload::{Authorization, Workload};
+use crate::logging::printable;
 
 const CHALLENGE_TIMEOUT: Duration = Duration::from_secs(5);
 /// Bounds the queue of documents that a broken enclave can build up by reconnecting.
@@ -54,10 +55,12 @@ impl<'a> Admission<'a> {
         let Some(gateway) = self.gateway else { return Ok(()) };
         let nonce = Nonce::random();
         Message::Challenge(nonce.as_bytes().to_vec()).write(control).await?;
+        let mut failure = None;
         let answer = async {
             loop {
                 match Message::read(control).await?.ok_or(io::ErrorKind::UnexpectedEof)? {
                     Message::Document(document) => return io::Result::Ok(document),
+                    Message::Panic(reason) => failure = Some(printable(&reason)),
                     _ => tokio::task::coop::consume_budget().await,
                 }
             }
@@ -66,6 +69,9 @@ impl<'a> Admission<'a> {
             self.record(UNLISTED, Verdict::Denied, "the enclave did not answer the challenge");
             return Err(io::ErrorKind::TimedOut.into());
         };
+        if let (Err(_), Some(reason)) = (&document, failure) {
+            self.record(UNLISTED, Verdict::Denied, format_args!("it failed to start: {reason}"));
+        }
         let evidence = Evidence { document: document?, nonce, received: SystemTime::now() };
         let evidence = Arc::new(evidence);
         let Ok(identified) = timeout(CHECK_TIMEOUT, gateway.identify(evidence.clone())).await

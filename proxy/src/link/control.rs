@@ -61,6 +61,10 @@ impl Control<'_> {
     async fn run(&self) -> io::Result<()> {
         let mut stream =
             self.link.open(&StreamHeader::Control.encode()).map_err(io::Error::other)?;
+        // An enclave that waits for them can answer no challenge.
+        if let Some(settings) = &self.links.settings {
+            Message::Settings(settings.clone()).write(&mut stream).await?;
+        }
         self.admission.challenge(&mut stream).await?;
         let (reader, writer) = tokio::io::split(stream);
         tokio::select! {

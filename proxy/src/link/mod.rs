@@ -39,6 +39,8 @@ pub(crate) struct Links {
     /// What each enclave is taken for, if there is no gateway.
     pub(crate) default_workload: Arc<Workload>,
     pub(crate) creates_keys: bool,
+    /// As they are sent.
+    pub(crate) settings: Option<Vec<u8>>,
     /// Enclaves are asked to offer their keys only if this is set.
     pub(crate) offer_handler: Option<Arc<dyn OfferHandler>>,
     /// How a supervised program last ended.

@@ -4,8 +4,10 @@ pub mod client;
 pub mod http2;
 pub mod namespace;
 pub mod nginx;
+pub mod parent;
 pub mod pebble;
 pub mod port;
+pub mod postgres;
 pub mod process;
 pub mod stalled;
 

@@ -66,6 +66,11 @@ impl Process {
         Ok(address.with_context(|| format!("no TCP {role} among {:?}", self.listeners))?.parse()?)
     }
 
+    /// The rest of the line that it printed before `ready`, and that begins with `word`.
+    pub fn announced(&self, word: &str) -> Option<&str> {
+        Some(&self.listeners.iter().find(|(first, _)| first == word)?.1)
+    }
+
     /// The process id.
     pub fn id(&self) -> u32 {
         self.child.id()

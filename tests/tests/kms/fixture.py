@@ -73,7 +73,11 @@ class KmsTestCase(TestCase):
         return server.port
 
     def start_parent(self, endpoints: dict[str, str] | None = None, **kms: object) -> None:
-        """Writes the manifest, with `kms` added to the block of that name, and starts the proxy."""
+        self.write_manifest(endpoints, **kms)
+        self.start_proxy()
+
+    def write_manifest(self, endpoints: dict[str, str] | None = None, **kms: object) -> None:
+        """`kms` is added to the block of that name."""
         metadata, endpoint = f"host:{self.metadata_port}", f"host:{self.kms_port}"
         manifest = {
             "version": "v1",
@@ -87,9 +91,11 @@ class KmsTestCase(TestCase):
             "ingress": [{"listen_port": 8443, "tls": {"self_signed": ["localhost"]}}],
         }
         self.manifest.write_text(json.dumps(manifest))
+
+    def start_proxy(self, *more: str | Path) -> None:
         # An enclave that is short of CPU must not be taken for a frozen one.
         flags = ["--publish=0:8443", "--admin=127.0.0.1:0", "--link-timeout=10m"]
-        self.start(*self.command("proxy"), *flags)
+        self.start(*self.command("proxy"), *flags, *more)
 
     def start_enclave(self, endpoints: dict[str, str] | None = None, **kms: object) -> "KMSClient":
         self.start_parent(endpoints, **kms)

@@ -39,3 +39,9 @@ fn boto3_outlasts_credentials_and_is_told_of_a_wrong_set_up() {
 fn boto3_agrees_with_the_rust_api_and_the_key_policy() {
     run("test_api");
 }
+
+#[test]
+#[ignore = "needs namespaces, openssl, and Python with boto3, cbor2 and cryptography"]
+fn secrets_open_only_under_their_name_their_settings_and_a_listed_key() {
+    run("test_secrets");
+}

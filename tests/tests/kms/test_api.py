@@ -91,13 +91,21 @@ class KeyPolicy(TestCase):
         self.assertEqual(actions("DenyOtherRecipients"), attested)
         # The actions that take grant tokens are those that use the key, and two that read it.
         others = taking("GrantTokens") - attested - {"DescribeKey", "GetPublicKey"}
-        self.assertLessEqual(others | {"Encrypt", "ReEncrypt"}, actions("DenyWhatCannotBeAttested"))
+        denied = actions("DenyWhatCannotBeAttested")
+        self.assertLessEqual(others - {"Encrypt"} | {"ReEncrypt"}, denied)
+        self.assertEqual(actions("DenyOtherSettings"), attested)
+        self.assertEqual(actions("DenyEncryptToOthers"), {"Encrypt"})
+        self.assertEqual(actions("AllowMakingSecrets") - denied, {"Encrypt"})
+        administrator = statements["AllowMakingSecrets"]["Principal"]["AWS"]
+        pcr16 = {"kms:RecipientAttestation:PCR16": "PCR16_OF_THE_SETTINGS"}
         self.assertFalse(actions("AllowAdministration") & (attested | others))
 
         allowed = statements["AllowTheEnclave"]["Condition"]["StringEqualsIgnoreCase"]
         self.assertEqual([*allowed], ["kms:RecipientAttestation:ImageSha384"])
         for sid, condition in [
             ("DenyOtherRecipients", {"StringNotEqualsIgnoreCase": allowed}),
+            ("DenyOtherSettings", {"StringNotEqualsIgnoreCase": pcr16}),
+            ("DenyEncryptToOthers", {"ArnNotEquals": {"aws:PrincipalArn": administrator}}),
             ("DenyWhatCannotBeAttested", None),
         ]:
             rule = [statements[sid].get(part) for part in ["Effect", "Principal", "Condition"]]

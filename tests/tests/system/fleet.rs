@@ -355,3 +355,20 @@ fn certificates_are_renewed_under_load_whichever_enclave_the_ca_reaches() {
     let accounts = logs.split("accounturi=").skip(1).filter_map(|rest| rest.split(';').next());
     assert_eq!(accounts.collect::<BTreeSet<_>>().len(), 1);
 }
+
+#[test]
+fn only_peers_with_equal_settings_get_the_keys() {
+    let fleet = Fleet::new("settings: [REGION]\n");
+    let start = |index, region: &str, flags: &[&str]| {
+        fleet.simulation.write(region, &format!("REGION={region}"));
+        let settings = format!("--settings={}", fleet.simulation.file(region).display());
+        let proxy = fleet.proxy(index, &[flags, &[&settings]].concat());
+        Member { _enclave: Process::start(&mut fleet.enclave_command(index)).unwrap(), proxy }
+    };
+    let first = start(0, "east", &["--create-keys"]);
+    first.proxy.wait_until_ready(true);
+    let other = start(1, "west", &[]);
+    first._enclave.wait_for_log("PCR16, which measures the settings").unwrap();
+    start(2, "east", &[]).proxy.wait_until_ready(true);
+    assert!(!other.proxy.is_ready());
+}

@@ -11,12 +11,12 @@ use crate::clients::{attested_get, check_websocket_echo};
 use crate::common::{Proxy, vestibule};
 use crate::simulation::Simulation;
 
-fn blocks<'a>(page: &'a str, language: &str) -> Vec<&'a str> {
+pub(crate) fn blocks<'a>(page: &'a str, language: &str) -> Vec<&'a str> {
     page.split("```").filter_map(|block| block.strip_prefix(language)?.strip_prefix('\n')).collect()
 }
 
 /// Builds a crate from a page's TOML, and from its Rust blocks as `files`. Returns the build folder.
-fn build(simulation: &Simulation, name: &str, page: &str, files: &[&str]) -> PathBuf {
+pub(crate) fn build(simulation: &Simulation, name: &str, page: &str, files: &[&str]) -> PathBuf {
     let workspace = Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap();
     let project = simulation.file(name);
     std::os::unix::fs::symlink(workspace, simulation.file("vestibule")).unwrap();

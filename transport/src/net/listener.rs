@@ -107,6 +107,11 @@ impl Listener {
         Ok(self.socket.try_clone()?.into())
     }
 
+    /// A second listener on this socket. A Unix socket's file stays the first one's.
+    pub fn try_clone(&self) -> io::Result<Self> {
+        Self::new(self.socket.try_clone()?, None, &self.address, self.options)
+    }
+
     /// Moves the listener onto the current tokio runtime.
     pub fn register(self) -> io::Result<Acceptor> {
         sys::register(self, Interest::READABLE).map(Acceptor)

@@ -17,6 +17,7 @@ const PURPOSE_TLV: u8 = 0xE0;
 const CONTROL: u8 = 1;
 const CONNECT: u8 = 2;
 const LOOK_UP: u8 = 3;
+const METRICS: u8 = 4;
 
 /// What a stream is for. Whoever opens it says so: it is no proof.
 ///
@@ -38,6 +39,8 @@ pub enum StreamHeader {
     },
     /// The link's [`control`](super::control) stream.
     Control,
+    /// From the parent: write the app's metrics and end the stream, or else reset it.
+    Metrics,
     /// From the enclave: an [`egress`](super::egress) connection.
     Connect {
         /// `HOST:PORT`.
@@ -75,6 +78,7 @@ impl StreamHeader {
                 return proxy_protocol::encode(client, (Ipv4Addr::UNSPECIFIED, port).into());
             }
             Self::Control => (CONTROL, String::new()),
+            Self::Metrics => (METRICS, String::new()),
             Self::Connect { destination, address: None } => (CONNECT, destination.clone()),
             Self::Connect { destination, address: Some(address) } => {
                 (CONNECT, format!("{destination} {address}"))
@@ -93,6 +97,7 @@ impl StreamHeader {
         let text = |bytes| str::from_utf8(bytes).map_err(|_| HeaderError::Malformed);
         match value {
             [CONTROL] => Ok(Self::Control),
+            [METRICS] => Ok(Self::Metrics),
             [CONNECT, rest @ ..] => {
                 let rest = text(rest)?;
                 let (destination, address) = rest.split_once(' ').unzip();
@@ -191,6 +196,7 @@ mod tests {
         let destination = || "db.example:5432".to_owned();
         for header in [
             StreamHeader::Control,
+            StreamHeader::Metrics,
             StreamHeader::Connect { destination: destination(), address: None },
             StreamHeader::Connect { destination: destination(), address: "::1".parse().ok() },
             StreamHeader::LookUp { destination: destination() },

@@ -1,23 +1,21 @@
-//! The launch script, with the Deployment's arguments and variables, the real proxy, simulated
-//! enclaves and a stand-in for nitro-cli. Addresses are on loopback, and the notice is short.
+//! `vestibule-proxy run`, with the Deployment's arguments, simulated enclaves and a
+//! stand-in for nitro-cli. Addresses are on loopback, and the notice is short.
 
 use std::fs;
 use std::net::{Ipv4Addr, SocketAddr};
-use std::os::unix::fs::symlink;
-use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
-use rustix::process::{Pid, kill_process, kill_process_group, test_kill_process};
+use rustix::process::kill_process;
 use tempfile::TempDir;
 use test_support::client::{self, Connection};
+use test_support::parent::{self, NitroCli};
 use test_support::process::{Process, Signal, output, wait_for};
 use vestibule_manifest::Manifest;
 
+use super::free_ports;
 use super::wiring::Objects;
-use super::{free_ports, source};
-use crate::cargo::workspace;
 
 pub(super) fn check(programs: &Path, objects: &Objects, manifest: &Manifest) -> Result<()> {
     let fleet = Fleet::new(programs, objects, manifest)?;
@@ -38,13 +36,14 @@ pub(super) fn check(programs: &Path, objects: &Objects, manifest: &Manifest) -> 
     println!("simulated: SIGTERM fails /readyz, serves on, and lets an open request finish");
 
     // No peer is left, so only the same enclave can be ready again.
-    let proxy = second.pid("proxy")?;
+    let proxy = parent::proxy_of(&second.run)?;
     kill_process(proxy, Signal::KILL)?;
-    second.wait_for("a new proxy", || second.pid("proxy").ok().filter(|&pid| pid != proxy))?;
+    second
+        .wait_for("a new proxy", || parent::proxy_of(&second.run).ok().filter(|&it| it != proxy))?;
     second.wait_until("/readyz", 200)?;
     println!("simulated: a dead proxy is replaced, and the enclave keeps the keys");
 
-    kill_process(second.pid("enclave")?, Signal::KILL)?;
+    kill_process(second.nitro_cli.enclave().context("no enclave runs")?, Signal::KILL)?;
     second.expect_exit(1)?;
     fleet.launch(0, &["--no-such-option"])?.expect_exit(2)?;
     println!("simulated: a dead enclave ends the container, and so do unusable arguments");
@@ -52,7 +51,7 @@ pub(super) fn check(programs: &Path, objects: &Objects, manifest: &Manifest) -> 
 }
 
 fn shut_down(pod: &mut Pod) -> Result<()> {
-    pod.script.signal(Signal::TERM)?;
+    pod.run.signal(Signal::TERM)?;
     pod.wait_until("/readyz", 503)?;
     let mut late = Connection::open(pod.ingress)?;
     ensure!(late.get("/hello-world")?.status == 200, "a client was refused during the notice");
@@ -64,7 +63,7 @@ fn shut_down(pod: &mut Pod) -> Result<()> {
     pod.expect_exit(0)
 }
 
-/// What the pods share: the stand-ins, a simulation and a manifest whose peers are on loopback.
+/// What the pods share: an allocator, a simulation and a manifest whose peers are on loopback.
 struct Fleet<'a> {
     programs: &'a Path,
     objects: &'a Objects,
@@ -79,10 +78,7 @@ struct Fleet<'a> {
 impl<'a> Fleet<'a> {
     fn new(programs: &'a Path, objects: &'a Objects, manifest: &Manifest) -> Result<Self> {
         let dir = tempfile::tempdir()?;
-        for program in ["nitro-cli", "vestibule-proxy"] {
-            let stand_in = workspace().join(format!("xtask/src/kubernetes/{program}.sh"));
-            symlink(stand_in, dir.path().join(program))?;
-        }
+        parent::allocate(dir.path(), 512, "1,3")?;
         let [a, b, c, d, e, f] = free_ports()?;
         let sync = manifest.sync().context("enclaver.yaml has no `sync` block")?;
         let sync_port = sync.listen_port;
@@ -103,25 +99,34 @@ impl<'a> Fleet<'a> {
         let [ingress, sync, admin] =
             self.published[index].map(|port| SocketAddr::from((Ipv4Addr::LOCALHOST, port)));
 
-        let mut script = Command::new(source().join("launch.sh"));
-        script.args(self.objects.args().filter(|arg| !arg.starts_with("--admin="))).args(more);
-        script.arg(format!("--admin={admin}"));
-        script.arg(format!("--publish={}:{}", ingress.port(), self.ingress_port));
-        script.arg(format!("--publish={}:{}", sync.port(), self.sync_port));
-        script.envs(self.objects.variables());
-        script.env("ENCLAVE_CID", cid.to_string()).env("NOTICE_SECONDS", "3");
-        script.env("PATH", format!("{}:{}", self.dir.path().display(), std::env::var("PATH")?));
-        script.env("PROGRAMS", self.programs).env("SIMULATION", self.dir.path());
-        script.env("INGRESS", self.ingress_port.to_string());
-        let script = Process::spawn(script.current_dir(&dir).process_group(0))?;
-        Ok(Pod { script, dir, cid, ingress, admin })
+        parent::build_image(&mut Command::new(self.programs.join("vestibule-image")), dir.path())?;
+        let mut enclave = Command::new(self.programs.join("hello-world"));
+        enclave
+            .args(["--workers=1", "--manifest=enclaver.yaml", "--simulate"])
+            .arg(self.dir.path());
+        let nitro_cli =
+            NitroCli::new(dir.path(), enclave.arg(format!("--plain={}", self.ingress_port)))?;
+
+        let mut run = Command::new(self.programs.join("vestibule-proxy"));
+        run.args(["run", "enclave.eif", "--drain-delay=3s", "--simulated-parent"])
+            .arg(self.dir.path());
+        let is_replaced =
+            |arg: &&str| arg.starts_with("--admin=") || arg.starts_with("--drain-delay=");
+        let args = self.objects.args().filter(|arg| !is_replaced(arg));
+        run.args(args.map(|arg| arg.replace("$(ENCLAVE_MEMORY_MIB)", "512"))).args(more);
+        run.args([format!("--admin={admin}"), format!("--cid={cid}")]);
+        run.arg(format!("--publish={}:{}", ingress.port(), self.ingress_port));
+        run.arg(format!("--publish={}:{}", sync.port(), self.sync_port));
+        let run = Process::spawn(run.arg("--nitro-cli").arg(nitro_cli.path()).current_dir(&dir))?;
+        Ok(Pod { run, nitro_cli, _dir: dir, cid, ingress, admin })
     }
 }
 
-/// The script and all that it started, which end together as a container's processes do.
+/// `run` and all that it started, which end together as a container's processes do.
 struct Pod {
-    script: Process,
-    dir: TempDir,
+    run: Process,
+    nitro_cli: NitroCli,
+    _dir: TempDir,
     cid: usize,
     ingress: SocketAddr,
     admin: SocketAddr,
@@ -137,35 +142,20 @@ impl Pod {
         client::metric(self.admin, &format!("links_ready{{cid=\"{}\"}}", self.cid))
     }
 
-    fn pid(&self, name: &str) -> Result<Pid> {
-        let text = fs::read_to_string(self.dir.path().join(format!("{name}.pid")))?;
-        Pid::from_raw(text.trim().parse()?).context("no process has the id 0")
-    }
-
     fn wait_until(&self, path: &str, status: u16) -> Result<()> {
         let look = || (self.status(path) == Some(status)).then_some(());
         self.wait_for(&format!("{status} from {path}"), look)
     }
 
     fn wait_for<T>(&self, what: &str, look: impl FnMut() -> Option<T>) -> Result<T> {
-        wait_for(what, look).with_context(|| self.script.log())
+        wait_for(what, look).with_context(|| self.run.log())
     }
 
     fn expect_exit(&mut self, code: i32) -> Result<()> {
-        let status = self.script.wait().with_context(|| self.script.log())?;
-        ensure!(status.code() == Some(code), "{status}, not {code}:\n{}", self.script.log());
-        for name in ["enclave", "proxy"] {
-            let pid = self.pid(name)?;
-            self.wait_for(&format!("the {name} to end"), || test_kill_process(pid).err())?;
-        }
+        let status = self.run.wait().with_context(|| self.run.log())?;
+        ensure!(status.code() == Some(code), "{status}, not {code}:\n{}", self.run.log());
+        ensure!(self.nitro_cli.enclave().is_none(), "the enclave has outlived its container");
+        ensure!(self.status("/healthz").is_none(), "the proxy has outlived its container");
         Ok(())
-    }
-}
-
-impl Drop for Pod {
-    fn drop(&mut self) {
-        if let Some(group) = Pid::from_raw(self.script.id().cast_signed()) {
-            let _ = kill_process_group(group, Signal::KILL);
-        }
     }
 }

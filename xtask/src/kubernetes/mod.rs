@@ -1,4 +1,4 @@
-//! `deploy/kubernetes` against a real control plane, and its launch script in simulation.
+//! `deploy/kubernetes` against a real control plane, and its container's command in simulation.
 
 mod cluster;
 mod disruptions;
@@ -33,13 +33,13 @@ const FAULTS: [(&str, &str, &str); 9] = [
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Options {
-    /// Take vestibule-proxy, and a hello-world with key sync, from here [default: build them]
+    /// Take vestibule-proxy, vestibule-image and a hello-world with key sync, from here [default: build them]
     #[arg(long, value_name = "DIR")]
     programs: Option<PathBuf>,
 }
 
 pub(crate) fn run(options: &Options) -> Result<()> {
-    packages::require(&[("jq", "jq"), ("openssl", "openssl")])?;
+    packages::require(&[("busybox", "busybox-static"), ("openssl", "openssl")])?;
     let programs = match &options.programs {
         Some(dir) => dir.canonicalize().with_context(|| format!("no {}", dir.display()))?,
         None => Built::release()?.path("vestibule-proxy")?.with_file_name(""),

@@ -29,7 +29,7 @@ impl Objects {
             !self.args().any(|arg| arg == "--create-keys"),
             "with --create-keys, any restart could start a new lineage"
         );
-        let shutdown = self.number("NOTICE_SECONDS")? + self.number("DRAIN_SECONDS")?;
+        let shutdown = self.seconds("--drain-delay=")? + self.seconds("--drain-timeout=")? + 15;
         let grace = &self.pod["spec"]["terminationGracePeriodSeconds"];
         ensure!(
             grace.as_u64() > Some(shutdown),
@@ -107,17 +107,9 @@ impl Objects {
         items(&self.container()["args"]).map(text)
     }
 
-    /// The container's variables. A resource's value is left as the resource's name.
-    pub(super) fn variables(&self) -> impl Iterator<Item = (&str, &str)> {
-        items(&self.container()["env"]).map(|variable| {
-            let resource = &variable["valueFrom"]["resourceFieldRef"]["resource"];
-            (text(&variable["name"]), text(variable.get("value").unwrap_or(resource)))
-        })
-    }
-
-    fn number(&self, variable: &str) -> Result<u64> {
-        let found = self.variables().find(|&(name, _)| name == variable);
-        found.and_then(|(_, value)| value.parse().ok()).context(format!("{variable} is no number"))
+    fn seconds(&self, flag: &str) -> Result<u64> {
+        let found = self.args().find_map(|arg| arg.strip_prefix(flag)?.strip_suffix('s'));
+        found.and_then(|value| value.parse().ok()).context(format!("{flag} has no seconds"))
     }
 
     /// The container's port of this name or number.

@@ -49,9 +49,13 @@ pub(crate) fn parse_with_root(text: &str) -> Result<Policy, PolicyError> {
         if let Some(json) = printed.json_report() {
             return parse_yaml(&json?);
         }
-        Ok(Contents { accepted: vec![printed.pcr_lines().ok_or(not_yaml)??], root: None })
+        Ok(Contents {
+            accepted: vec![printed.pcr_lines().ok_or(not_yaml)??],
+            ..Contents::default()
+        })
     })?;
     let policy = Policy::new(contents.accepted)?;
+    let policy = if contents.settings.is_some() { policy.with_any_settings() } else { policy };
     match contents.root {
         Some(pem) => policy.with_root(pem.as_bytes()),
         None => Ok(policy),
@@ -98,6 +102,21 @@ pub enum PolicyFileError {
 struct Contents {
     accepted: Vec<PcrSet>,
     root: Option<String>,
+    settings: Option<Any>,
+}
+
+/// The one value of the key `settings`.
+#[derive(Deserialize)]
+#[serde(try_from = "String")]
+struct Any;
+
+impl TryFrom<String> for Any {
+    type Error = &'static str;
+
+    fn try_from(word: String) -> Result<Self, Self::Error> {
+        let is_any = word.eq_ignore_ascii_case("any");
+        is_any.then_some(Self).ok_or("write `settings: any`, or pin the settings as PCR16")
+    }
 }
 
 impl<'de> Deserialize<'de> for Contents {
@@ -135,6 +154,7 @@ impl<'de> Visitor<'de> for Contents {
             match key.as_str() {
                 "accept" => listed = Some(map.next_value()?),
                 "root" => self.root = Some(map.next_value()?),
+                "settings" => self.settings = Some(map.next_value()?),
                 "Measurements" | "measurements" if measured.is_none() => {
                     measured = Some(map.next_value()?);
                 }
@@ -157,7 +177,7 @@ impl<'de> Visitor<'de> for Contents {
         // nitro-cli prints much beside its measurements. Anywhere else, a stray key is a mistake.
         if let (Some(key), None) = (unknown, &measured) {
             return Err(A::Error::custom(format!(
-                "unknown key {key:?} (expected accept, root, Measurements or PCR0 to PCR31)"
+                "unknown key {key:?} (expected accept, root, settings, Measurements or PCR0 to PCR31)"
             )));
         }
         self.accepted = match (listed, measured, bare.0 != PcrSet::new()) {
@@ -192,6 +212,7 @@ impl Pcrs {
     ) -> Result<(), A::Error> {
         match key {
             PcrKey::HashAlgorithm => drop(map.next_value::<IgnoredAny>()?),
+            PcrKey::Settings => self.0.takes_any_settings = map.next_value().map(|Any| true)?,
             PcrKey::Index(index) => {
                 self.0 =
                     map.next_value_seed(PcrValue { set: std::mem::take(&mut self.0), index })?;
@@ -229,6 +250,7 @@ enum PcrKey {
     Index(u8),
     /// nitro-cli prints it among the PCRs.
     HashAlgorithm,
+    Settings,
 }
 
 impl TryFrom<String> for PcrKey {
@@ -238,6 +260,7 @@ impl TryFrom<String> for PcrKey {
         match key.to_ascii_uppercase().strip_prefix("PCR").map(str::parse) {
             Some(Ok(index)) => Ok(Self::Index(index)),
             _ if key == "HashAlgorithm" => Ok(Self::HashAlgorithm),
+            _ if key == "settings" => Ok(Self::Settings),
             _ => Err(format!("unknown key {key:?} (expected PCR0 to PCR31)")),
         }
     }

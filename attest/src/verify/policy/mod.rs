@@ -17,7 +17,7 @@ use super::root::AWS_ROOT;
 use crate::format::certificate::Certificate;
 use crate::format::document::{PCR_COUNT, PCR_LENGTHS, is_zero};
 use crate::format::encoding::without_bom;
-use crate::{Document, Refusal, Sha256, Timestamp};
+use crate::{Document, Refusal, SETTINGS_PCR, Sha256, Timestamp};
 
 /// Which enclaves to accept.
 ///
@@ -77,6 +77,13 @@ impl Policy {
         Self { clock_skew, ..self }
     }
 
+    /// Also accepts an enclave with settings that no set pins. Its parent then chooses them freely.
+    #[must_use]
+    pub fn with_any_settings(mut self) -> Self {
+        self.accepted.iter_mut().for_each(|set| set.takes_any_settings = true);
+        self
+    }
+
     pub(crate) fn with_root(self, pem: &[u8]) -> Result<Self, PolicyError> {
         let roots: Vec<_> = CertificateDer::pem_slice_iter(without_bom(pem))
             .collect::<Result<_, _>>()
@@ -109,9 +116,12 @@ impl Policy {
             return Err(Refusal::Debug);
         }
         let (set, nearest) = (self.accepted.iter().enumerate())
-            .min_by_key(|(_, set)| set.differences(document).count())
+            .min_by_key(|(_, set)| (set.differences(document).count(), set.ignores_settings()))
             .expect("a policy has at least one set");
         match nearest.differences(document).next() {
+            None if nearest.ignores_settings() && document.has_settings() => {
+                Err(Refusal::Settings { actual: document.pcr(SETTINGS_PCR).map(<[u8]>::to_vec) })
+            }
             None => Ok(()),
             Some((index, expected)) => Err(Refusal::Pcr {
                 index,
@@ -124,9 +134,13 @@ impl Policy {
     }
 }
 
-/// PCR values that must all match. PCRs that it does not name may have any value.
+/// PCR values that must all match. PCRs that it does not name may have any value, but an enclave
+/// that has settings needs a set with PCR16.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct PcrSet(BTreeMap<u8, Vec<u8>>);
+pub struct PcrSet {
+    pcrs: BTreeMap<u8, Vec<u8>>,
+    takes_any_settings: bool,
+}
 
 impl PcrSet {
     /// A set that names no PCR yet.
@@ -140,7 +154,7 @@ impl PcrSet {
             Err(PolicyError::PcrIndex(index))
         } else if !PCR_LENGTHS.contains(&value.len()) {
             Err(PolicyError::PcrLength { index, digits: 2 * value.len() })
-        } else if self.0.insert(index, value.to_vec()).is_some() {
+        } else if self.pcrs.insert(index, value.to_vec()).is_some() {
             Err(PolicyError::PcrRepeated(index))
         } else {
             Ok(self)
@@ -161,11 +175,15 @@ impl PcrSet {
     fn pins_code(&self) -> bool {
         // Every unsigned image has a PCR8 of zeros. A PCR0 of zeros matches only debug enclaves,
         // which have a switch of their own.
-        self.0.contains_key(&0) || self.0.get(&8).is_some_and(|signer| !is_zero(signer))
+        self.pcrs.contains_key(&0) || self.pcrs.get(&8).is_some_and(|signer| !is_zero(signer))
+    }
+
+    fn ignores_settings(&self) -> bool {
+        !self.takes_any_settings && !self.pcrs.contains_key(&SETTINGS_PCR)
     }
 
     fn differences(&self, document: &Document) -> impl Iterator<Item = (u8, &[u8])> {
-        let pcrs = self.0.iter().map(|(&index, value)| (index, value.as_slice()));
+        let pcrs = self.pcrs.iter().map(|(&index, value)| (index, value.as_slice()));
         pcrs.filter(|&(index, value)| document.pcr(index) != Some(value))
     }
 }

@@ -50,6 +50,7 @@ pub(super) fn start(
     ));
     let port = block.internal_port;
     loopback::serve(handle.threads, port, move |request| respond(nitriding.clone(), request))
+        .map(drop)
 }
 
 impl Nitriding {

@@ -59,6 +59,7 @@ impl Client {
                 return Err(Error::Denied(destination.clone(), decision));
             }
         }
+        self.egress.first_link().await;
         let late = |_| Err(Error::Unreachable(format!("no reply in {TIME_LIMIT:?}")));
         timeout(TIME_LIMIT, self.exchange(call)).await.unwrap_or_else(late)
     }

@@ -26,6 +26,7 @@ mod envelope;
 mod error;
 mod fields;
 mod key;
+mod launch;
 mod pin;
 mod proxy;
 mod recipient;
@@ -44,6 +45,7 @@ use self::client::Client;
 pub use self::error::{Error, ServiceError};
 use self::fields::Fields;
 pub use self::key::{DataKey, DataKeyPair, Key};
+pub(crate) use self::launch::open_secrets;
 pub use self::secret::Secret;
 use super::{Extensions, Handle, loopback};
 use crate::server::Hooks;
@@ -64,6 +66,7 @@ pub(super) fn start(
     extensions.insert(Kms(client.clone()));
     let Some(port) = settings.proxy_port else { return Ok(()) };
     loopback::serve(handle.threads, port, move |request| proxy::respond(client.clone(), request))
+        .map(drop)
 }
 
 impl Kms {

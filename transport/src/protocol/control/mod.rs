@@ -37,7 +37,7 @@ pub enum Message {
     Status(Status),
     /// From the enclave: one log record, which may hold any bytes.
     Log(Vec<u8>),
-    /// From the enclave: a panic's message.
+    /// From the enclave: a panic's message, or why it has failed to start.
     Panic(Vec<u8>),
     /// From the parent: send logs on this stream, if the manifest allows it.
     SendLogs,
@@ -61,6 +61,8 @@ pub enum Message {
     Signature(Vec<u8>),
     /// From the parent: if no peer has the fleet's keys, create them.
     CreateKeys,
+    /// From the parent, before all else: values for the manifest's `settings` and `secrets`.
+    Settings(Vec<u8>),
     /// A type from a later version.
     Unknown(u8),
 }
@@ -121,6 +123,7 @@ impl Message {
             12 => Self::Sign(SignRequest::decode(&body)?),
             13 => Self::Signature(body),
             14 => Self::CreateKeys,
+            15 => Self::Settings(body),
             kind => Self::Unknown(kind),
         })
     }
@@ -143,6 +146,7 @@ impl Message {
             Self::Sign(request) => (12, &request.encode()),
             Self::Signature(signature) => (13, signature),
             Self::CreateKeys => (14, &[]),
+            Self::Settings(values) => (15, values),
             Self::Unknown(kind) => (*kind, &[]),
         };
         record::write(stream, kind, body).await
@@ -176,6 +180,7 @@ mod tests {
             }),
             Message::Sign(SignRequest { port: 443, key: [2; 32], scheme: 7, message: b"e".into() }),
             Message::Signature(Vec::new()),
+            Message::Settings(b"A=f\0".into()),
             Message::Unknown(99),
         ] {
             let mut wire = Vec::new();

@@ -7,7 +7,8 @@ use std::time::SystemTime;
 use bytes::Bytes;
 use vestibule_attest::server::Endpoint;
 use vestibule_attest::{
-    Nonce, PcrSet, Policy, Refusal, Sha256, SyncRole, SyncTerms, Verifier, danger, extended_pcr,
+    Nonce, PcrSet, Policy, Refusal, SETTINGS_PCR, Sha256, SyncRole, SyncTerms, Verifier, danger,
+    extended_pcr,
 };
 use vestibule_manifest::{KeySync, Role};
 use vestibule_transport::lock;
@@ -112,7 +113,8 @@ impl Drop for Transfer<'_> {
     }
 }
 
-/// Our own image, or any of the signer's, under the fleet's role. Never a debug enclave.
+/// Our own image, or any of the signer's, under the fleet's role and with our settings. Never a
+/// debug enclave.
 fn policy(block: &KeySync, identity: &Identity) -> Result<Policy, Error> {
     // PCR3 is zero if the parent has no IAM role.
     let role = identity.document.pcr(ROLE_PCR).filter(|pcr| pcr.iter().any(|&byte| byte != 0));
@@ -120,6 +122,11 @@ fn policy(block: &KeySync, identity: &Identity) -> Result<Policy, Error> {
         Role::Own => PcrSet::new().with(ROLE_PCR, role.ok_or(Error::NoRole)?)?,
         Role::Named(arn) => PcrSet::new().with(ROLE_PCR, &extended_pcr(arn.as_bytes()))?,
         Role::Any => PcrSet::new(),
+    };
+    // Without settings of our own, the policy refuses a peer that has any.
+    let base = match identity.document.has_settings() {
+        true => base.with(SETTINGS_PCR, identity.document.pcr(SETTINGS_PCR).unwrap_or_default())?,
+        false => base,
     };
     let signed = block.upgrades.as_ref().map(|upgrades| base.clone().with(8, &upgrades.signer));
     let sets =

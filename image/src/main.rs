@@ -1,0 +1,5 @@
+//! The `vestibule-image` program.
+
+fn main() -> std::process::ExitCode {
+    vestibule_image::main(std::env::args_os())
+}

@@ -1,0 +1,37 @@
+//! Fetches the program's own metrics, for the parent. The request holds nothing of the parent's.
+
+use std::net::Ipv4Addr;
+
+use bytes::Bytes;
+use enclave_runtime::{Builder, supervisor};
+use http::header::HOST;
+use http::{Request, StatusCode};
+use http_body_util::{BodyExt, Empty, Limited};
+use hyper::client::conn::http1;
+use hyper_util::rt::TokioIo;
+use tokio::net::TcpStream;
+use vestibule_manifest::{Manifest, Metrics};
+
+use crate::error::BoxError;
+
+pub(super) fn add_source(builder: Builder, manifest: &Manifest) -> Builder {
+    let Some(Metrics { port: Some(port), path, .. }) = manifest.metrics().cloned() else {
+        return builder;
+    };
+    supervisor::fetch_metrics(builder, move || Box::pin(fetch(port, path.clone())))
+}
+
+async fn fetch(port: u16, path: String) -> Result<Bytes, BoxError> {
+    let socket = TcpStream::connect((Ipv4Addr::LOCALHOST, port)).await?;
+    let (mut sender, connection) = http1::handshake(TokioIo::new(socket)).await?;
+    let request = Request::get(path).header(HOST, "localhost").body(Empty::<Bytes>::new())?;
+    let read = async move {
+        let response = sender.send_request(request).await?;
+        // An error page may say more than the manifest lets out.
+        if response.status() != StatusCode::OK {
+            return Err(format!("the program answered {}", response.status()).into());
+        }
+        Ok(Limited::new(response.into_body(), Metrics::MAX_LEN).collect().await?.to_bytes())
+    };
+    tokio::join!(read, connection).0
+}
