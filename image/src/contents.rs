@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
-use vestibule_manifest::Manifest;
+use vestibule_manifest::{Manifest, supervisor};
 
 use crate::content::Content;
 use crate::cpio::{self, Entry};
@@ -75,6 +75,12 @@ impl Contents {
             Ok(Manifest::parse(&text, &origin).map_err(ErrorKind::Manifest)?)
         };
         file.map(parse).transpose()
+    }
+
+    /// The supervisor's options, if that is what the image starts.
+    pub fn supervisor(&self) -> Option<supervisor::Options> {
+        self.command.first().filter(|name| Path::new(name).ends_with("vestibule-init"))?;
+        supervisor::Options::read(&self.command).ok()
     }
 
     /// Writes the program's files into the empty folder `root`, but for devices.

@@ -55,11 +55,18 @@ const PROBE: &str = "echo $(id -u):$(id -g) $(pwd) $COLOUR ${FROM_THE_SHELL-unse
 fn check_a_supervised_image(prefix: &str) {
     let workspace = workspace();
     workspace.write("rootfs/probe", PROBE);
+    let config = serde_json::json!({
+        "os": "linux",
+        "architecture": if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" },
+        "config": {"User": "1000:1001", "WorkingDir": "/srv"},
+        "rootfs": {"type": "layers", "diff_ids": ["sha256:DIGEST"]},
+    });
+    workspace.write("config.json", &config.to_string());
     workspace.shell(&format!(
         "mkdir rootfs/srv; echo for all >rootfs/srv/public
          echo for root >rootfs/srv/private; chmod 600 rootfs/srv/private
          tar -C rootfs --owner 0 --group 0 -cf layer.tar .
-         echo '{{\"architecture\": \"amd64\", \"config\": {{\"User\": \"1000:1001\", \"WorkingDir\": \"/srv\"}}}}' >config.json
+         sed -i s/DIGEST/$(sha256sum layer.tar | cut -c-64)/ config.json
          echo '[{{\"Config\": \"config.json\", \"Layers\": [\"layer.tar\"]}}]' >manifest.json
          rm -r rootfs; tar -cf rootfs manifest.json config.json layer.tar
          {BUILD} --env COLOUR=red --supervise -- busybox sh /probe"

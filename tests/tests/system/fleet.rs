@@ -368,7 +368,7 @@ fn only_peers_with_equal_settings_get_the_keys() {
     let first = start(0, "east", &["--create-keys"]);
     first.proxy.wait_until_ready(true);
     let other = start(1, "west", &[]);
-    first._enclave.wait_for_log("PCR16, which measures the settings").unwrap();
+    first.proxy.wait_for_log("PCR16, which measures the settings");
     start(2, "east", &[]).proxy.wait_until_ready(true);
     assert!(!other.proxy.is_ready());
 }

@@ -97,6 +97,11 @@ async fn keep_enclave(
             status = platform.ended() => status,
             () = signals.next() => return stop(run, platform, proxy, signals).await,
         };
+        if run.simulation().is_none() && !*proxy.has_served.borrow() {
+            tracing::warn!(
+                "it was never ready; if no reason is logged, try it with --simulate DIR"
+            );
+        }
         if run.options.exit_with_program || run.simulation().is_some() {
             tracing::info!(status, "the enclave has ended");
             return Ok(End::Died(status));

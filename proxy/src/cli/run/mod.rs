@@ -43,6 +43,11 @@ pub(super) fn run(run: &Run) -> Result<ExitCode, Error> {
     };
     match (run.simulation(), &image) {
         (None, Some(image)) => launcher::keep(run, &manifest, Nitro::new(run, image)),
-        _ => launcher::keep(run, &manifest, Simulation::new(run)?),
+        _ => {
+            let contents = image.as_ref().map(Image::contents).transpose()?;
+            let is_supervised =
+                run.supervise.is_some() || contents.is_some_and(|it| it.supervisor().is_some());
+            launcher::keep(run, &manifest, Simulation::new(run, is_supervised)?)
+        }
     }
 }

@@ -11,9 +11,9 @@ use std::process::{Command, ExitCode, Stdio};
 
 use rustix::io::retry_on_intr;
 use rustix::mount::{MountFlags, mount};
-use rustix::process::{Pid, WaitOptions, geteuid, wait};
+use rustix::process::{Pid, WaitOptions, geteuid, setsid, wait};
 use vestibule_image::{Contents, Image, Owners};
-use vestibule_manifest::supervisor::{self, SIMULATED_IMAGE_VARIABLE};
+use vestibule_manifest::supervisor::SIMULATED_IMAGE_VARIABLE;
 use vestibule_transport::isolation::{bring_up, check, deny_vsock, unshare};
 
 use super::args::{Run, Subject};
@@ -43,8 +43,7 @@ pub(super) fn enter(run: &Run) -> Result<ExitCode, Error> {
         Subject::Image(path) => {
             let image = Image::open(path, &mut |_| {})?;
             let contents = image.contents()?;
-            let (user, group) =
-                supervisor_options(&contents).and_then(|it| it.user).unwrap_or((0, 0));
+            let (user, group) = contents.supervisor().and_then(|it| it.user).unwrap_or((0, 0));
             let owners =
                 if geteuid().is_root() { Owners::Kept } else { Owners::Viewer { user, group } };
             if let Some(init) = become_init(Some((user, group)))? {
@@ -55,7 +54,9 @@ pub(super) fn enter(run: &Run) -> Result<ExitCode, Error> {
         }
     };
     program.envs(env::var_os(ROLE_VARIABLE).map(|role| (ROLE_VARIABLE, role)));
-    deny_vsock(program.stdin(Stdio::null()));
+    // As under AWS's init, it has a session of its own, and one console for all its output.
+    setsid().map_err(cannot("start a session"))?;
+    deny_vsock(program.stdin(Stdio::null()).stdout(io::stderr()));
     let child = program.spawn().map_err(|error| {
         let name = program.get_program();
         let hint = if Path::new(name).is_file() { " (is its loader there?)" } else { "" };
@@ -128,7 +129,7 @@ fn image_command(image: &Image, contents: &Contents) -> Result<Command, Error> {
     let folders = INIT_PATH.iter().filter(|_| !name.contains('/'));
     let found = folders.map(|folder| Path::new(folder).join(name)).find(|path| path.is_file());
     let mut command = Command::new(found.unwrap_or(PathBuf::from("/").join(name)));
-    if supervisor_options(contents).is_some() {
+    if contents.supervisor().is_some() {
         command.args(["--simulate", rootfs::SIMULATION]);
     }
     let pcrs = image.measurements.iter().map(|(index, pcr)| format!("{index}={pcr},"));
@@ -136,12 +137,6 @@ fn image_command(image: &Image, contents: &Contents) -> Result<Command, Error> {
     command.env(SIMULATE_VARIABLE, rootfs::SIMULATION).env(SIMULATED_IMAGE_VARIABLE, "1");
     command.env(PCRS_VARIABLE, String::from_iter(pcrs));
     Ok(command)
-}
-
-/// `None` unless the image's command is the supervisor.
-fn supervisor_options(Contents { command, .. }: &Contents) -> Option<supervisor::Options> {
-    command.first().filter(|name| Path::new(name).ends_with("vestibule-init"))?;
-    supervisor::Options::read(command).ok()
 }
 
 fn cannot<E: std::fmt::Display>(action: &str) -> impl FnOnce(E) -> Error {

@@ -27,6 +27,7 @@ pub(super) struct Simulation<'a> {
     _lock: File,
     /// When an earlier simulator wrote its policy.
     old_policy: Option<SystemTime>,
+    is_supervised: bool,
     advise_at: Option<Instant>,
     sandbox: Option<Child>,
     /// The sandbox ends when this closes, so it cannot outlive us.
@@ -34,14 +35,22 @@ pub(super) struct Simulation<'a> {
 }
 
 impl<'a> Simulation<'a> {
-    pub(super) fn new(run: &'a Run) -> Result<Self, Error> {
+    pub(super) fn new(run: &'a Run, is_supervised: bool) -> Result<Self, Error> {
         let dir = run.simulation().expect("a command requires --simulate");
         let unusable = |problem: String| Error::File { path: dir.to_owned(), problem };
         let lock = fs::create_dir_all(dir).and_then(|()| File::open(dir));
         let lock = lock.map_err(|error| unusable(error.to_string()))?;
         lock.try_lock().map_err(|_| unusable("another `run` uses this folder".to_owned()))?;
         let old_policy = policy_time(dir);
-        Ok(Self { dir, _lock: lock, old_policy, advise_at: None, sandbox: None, input: None })
+        Ok(Self {
+            dir,
+            _lock: lock,
+            old_policy,
+            is_supervised,
+            advise_at: None,
+            sandbox: None,
+            input: None,
+        })
     }
 
     fn advise(&mut self, how_long: &str) {
@@ -59,7 +68,7 @@ impl Platform for Simulation<'_> {
     async fn launch(&mut self) -> Result<(), String> {
         let started = Role::Sandbox.command().and_then(|mut it| it.stdin(Stdio::piped()).spawn());
         self.input = self.sandbox.insert(started.map_err(|error| error.to_string())?).stdin.take();
-        self.advise_at = Some(Instant::now() + SLOW_START);
+        self.advise_at = (!self.is_supervised).then(|| Instant::now() + SLOW_START);
         Ok(())
     }
 
