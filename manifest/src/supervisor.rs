@@ -68,6 +68,7 @@ impl Options {
             true => {
                 let text = error.to_string();
                 let lines = text.lines().map(str::trim).filter(|line| !line.is_empty());
+                let lines = lines.filter(|line| !line.starts_with("tip: to pass"));
                 let reason = lines.take_while(|line| {
                     !["Usage", "For more"].iter().any(|end| line.starts_with(end))
                 });

@@ -8,6 +8,7 @@ use std::thread::{self, JoinHandle};
 
 use tokio::sync::SetOnce;
 
+use crate::inputs::Inputs;
 use crate::link::Links;
 use crate::owner::{Owner, until};
 use crate::{cli, server};
@@ -31,13 +32,16 @@ impl InProcess {
     /// Takes the program's flags, and returns once it listens.
     pub fn start(flags: Vec<OsString>) -> Result<Self, String> {
         let options = cli::options(flags).map_err(|error| error.to_string())?;
+        let inputs = Inputs::load(&options, None).map_err(|error| error.to_string())?;
         let stop = Arc::<SetOnce<()>>::default();
         let (started, start) = mpsc::channel();
         let attach = {
             let stop = stop.clone();
             move |links: &Arc<Links>| Ok(Caller { links: links.clone(), started, stop })
         };
-        let run = move || server::run_for(&options, attach).map(drop).map_err(|it| it.to_string());
+        let run = move || {
+            server::run_for(&options, inputs, attach).map(drop).map_err(|it| it.to_string())
+        };
         let thread = thread::Builder::new().spawn(run).map_err(|error| error.to_string())?;
         match start.recv() {
             Ok((listeners, links)) => Ok(Self { listeners, links, stop, thread: Some(thread) }),

@@ -17,6 +17,7 @@ mod gateway;
 mod handover;
 mod in_process;
 mod ingress;
+mod inputs;
 mod link;
 mod logging;
 mod nitro_cli;

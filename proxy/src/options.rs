@@ -9,10 +9,8 @@ use std::time::Duration;
 use clap::{Args, ValueEnum};
 use ipnet::IpNet;
 use tracing::level_filters::LevelFilter;
-use vestibule_manifest::{Manifest, Supplied};
+use vestibule_manifest::Manifest;
 use vestibule_transport::{ANY_CID, Address, Family, WriteCap};
-
-use crate::error::Error;
 
 #[derive(Clone, Debug, Args)]
 pub(crate) struct Options {
@@ -92,20 +90,6 @@ pub(crate) struct Options {
 }
 
 impl Options {
-    /// The settings as they are sent, once they are known to suit the manifest.
-    pub(crate) fn load_settings(&self, manifest: &Manifest) -> Result<Option<Vec<u8>>, Error> {
-        let supplied = self.settings.as_ref().map(Supplied::load).transpose()?;
-        // Otherwise the enclaves' own manifests are not known here, and only they can check.
-        if self.manifest.is_some() && self.gateway.is_none() {
-            let checked = supplied.clone().unwrap_or_default().check(manifest);
-            checked.map_err(|error| match self.settings.clone() {
-                Some(path) => Error::File { path, problem: error.to_string() },
-                None => Error::NoSettings(error),
-            })?;
-        }
-        Ok(supplied.map(|supplied| supplied.encode()))
-    }
-
     /// Whether any enclave may be permitted to connect out.
     pub(crate) fn has_egress(&self, manifest: &Manifest) -> bool {
         self.gateway.is_some() || !manifest.egress().is_closed()

@@ -14,6 +14,9 @@ pub(crate) trait Owner {
     /// `listeners` has a `ROLE ADDRESS` line for each.
     fn announce(&mut self, listeners: &str) -> io::Result<()>;
 
+    /// Another proxy has taken the listeners over.
+    fn replaced(&mut self) {}
+
     /// The first request starts the drain, and the second ends it.
     async fn stop_requested(&mut self);
 }

@@ -13,7 +13,6 @@ use tokio::runtime::Builder;
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
-use vestibule_manifest::Manifest;
 use vestibule_transport::event_loop::Job;
 use vestibule_transport::link::Budget;
 use vestibule_transport::{Address, Listener};
@@ -25,6 +24,7 @@ use crate::handover::{Offer, Predecessor};
 use crate::ingress::connection;
 use crate::ingress::keyless::Keyless;
 use crate::ingress::listeners::{self, Role};
+use crate::inputs::Inputs;
 use crate::link::{self, Discovery, LinkPool, Links};
 use crate::options::Options;
 use crate::owner::{Operator, Owner, until};
@@ -41,12 +41,13 @@ const TAKEOVER_WAIT: Duration = Duration::from_secs(5);
 
 pub(crate) fn run(args: &Options) -> Result<ExitCode, Error> {
     logging::start(args);
-    run_for(args, Operator::attach)
+    run_for(args, Inputs::load(args, None)?, Operator::attach)
 }
 
 /// `attach` is called when the proxy is about to take clients.
 pub(crate) fn run_for<O: Owner>(
     args: &Options,
+    inputs: Inputs,
     attach: impl FnOnce(&Arc<Links>) -> io::Result<O>,
 ) -> Result<ExitCode, Error> {
     let limit = vestibule_transport::raise_descriptor_limit();
@@ -58,14 +59,13 @@ pub(crate) fn run_for<O: Owner>(
         }
         error => error,
     };
-    let manifest = args.manifest.as_ref().map(Manifest::load).transpose()?.unwrap_or_default();
     let runtime = Builder::new_current_thread()
         .enable_all()
         .build()
         .map_err(Error::Workers)
         .map_err(explain)?;
     let threads = Threads::start(args).map_err(explain)?;
-    let outcome = runtime.block_on(serve(args, manifest, threads, limit, attach));
+    let outcome = runtime.block_on(serve(args, inputs, threads, limit, attach));
     // A reload may still be waiting for its file, and must not keep the process.
     runtime.shutdown_background();
     outcome
@@ -73,7 +73,7 @@ pub(crate) fn run_for<O: Owner>(
 
 async fn serve<O: Owner>(
     args: &Options,
-    manifest: Manifest,
+    Inputs { manifest, settings }: Inputs,
     threads: Threads,
     descriptor_limit: u64,
     attach: impl FnOnce(&Arc<Links>) -> io::Result<O>,
@@ -97,7 +97,7 @@ async fn serve<O: Owner>(
         pools: proxy.workers.iter().map(|_| LinkPool::default()).collect(),
         default_workload: Arc::new(Workload::of(&manifest)),
         creates_keys: args.create_keys,
-        settings: args.load_settings(&manifest)?,
+        settings,
         offer_handler: (!keyless.terminators.is_empty()).then(|| keyless.clone() as _),
         exit: watch::Sender::new(None),
     });
@@ -154,6 +154,9 @@ async fn serve<O: Owner>(
         never = discovery.follow(&cids) => match never {},
     };
     let _ = sd_notify::notify(false, &[NotifyState::Stopping]);
+    if has_successor {
+        owner.replaced();
+    }
     // With no successor the admin port stays, to say that we are draining, until one comes for it.
     let admin_address = args.admin.filter(|_| !has_successor).map(Address::from);
     let offer = offer.and_then(|offer| offer.only(&admin_address?.to_string()));

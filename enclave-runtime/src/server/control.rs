@@ -21,6 +21,9 @@ const QUEUED_ANSWERS: usize = 64;
 
 const OTHER_SETTINGS: &str = "this proxy's settings are ignored: the enclave keeps what it started with until it is restarted";
 
+const NO_SETTINGS: &str = "this proxy's settings are ignored: the manifest that the enclave's runtime \
+                           was given declares none";
+
 /// What the parent has subscribed to.
 #[derive(Default)]
 struct Subscriptions {
@@ -71,7 +74,8 @@ async fn listen(
             Message::Settings(sent)
                 if std::mem::take(&mut may_compare) && sent != state.settings =>
             {
-                let _ = answer.send(Message::Log(OTHER_SETTINGS.into())).await;
+                let reason = if state.settings.is_empty() { NO_SETTINGS } else { OTHER_SETTINGS };
+                let _ = answer.send(Message::Log(reason.into())).await;
             }
             Message::Sign(request) => {
                 let slot = state.health.keys.iter().find(|slot| slot.port == request.port);

@@ -17,6 +17,8 @@ use crate::platform::sys;
 
 /// How long a runtime that stops waits for the parent to take its last logs and replies.
 const LINGER_TIME: Duration = Duration::from_secs(3);
+/// The end of that time is kept for ending the control streams, even if nobody takes the logs.
+const CLOSING_TIME: Duration = Duration::from_millis(500);
 const POLL_PERIOD: Duration = Duration::from_millis(10);
 
 /// The threads that are stopping a server. The process joins them as it exits, so that the reason
@@ -73,15 +75,15 @@ pub(super) fn stop(state: Arc<State>, threads: Workers) -> oneshot::Receiver<()>
 
 fn linger(state: &State) {
     let start = Instant::now();
-    let wait_until = |done: &dyn Fn() -> bool| {
-        while !done() && start.elapsed() < LINGER_TIME {
+    let wait_until = |limit, done: &dyn Fn() -> bool| {
+        while !done() && start.elapsed() < limit {
             thread::sleep(POLL_PERIOD);
         }
     };
-    wait_until(&logs::is_empty);
+    wait_until(LINGER_TIME - CLOSING_TIME, &logs::is_empty);
     state.health.advance(Phase::Stopped);
     // The parent ends a control stream only after it has read all that came before our end.
-    wait_until(&|| !state.links.has_control_streams());
+    wait_until(LINGER_TIME, &|| !state.links.has_control_streams());
 }
 
 /// If no thread can be started, `work` is dropped, which stops the workers at once.

@@ -41,7 +41,9 @@ pub async fn start(builder: Builder) -> Result<Server, Error> {
     attester.set_claim(key.public.clone())?;
     let request = DocumentRequest { public_key: Some(key.public.clone()), ..Default::default() };
     let document = attester.document(request).await?;
-    let public = Router::new().route("/document", get(async || document));
+    let public = Router::new()
+        .route("/", get(async || "the signer's key is in /document\n"))
+        .route("/document", get(async || document));
 
     let grpc = Routes::new(SignerServer::from_arc(key.clone())).into_axum_router();
     let app = grpc.route("/sign", post(sign).with_state(key.clone()));

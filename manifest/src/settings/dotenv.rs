@@ -6,8 +6,7 @@ use super::is_name;
 use crate::error::Problem;
 
 const BLANKS: [char; 2] = [' ', '\t'];
-const NOT_EXPANDED: &str =
-    "`${...}` is not expanded: write the value out, or put it in single quotes to keep it as it is";
+const NOT_EXPANDED: &str = "variables and commands are not expanded: write the value out, or put it in single quotes to keep it as it is";
 
 pub(super) fn parse(text: &str) -> Result<BTreeMap<String, String>, Problem> {
     let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
@@ -51,9 +50,21 @@ fn value<'a>(rest: &'a str, later: impl Iterator<Item = &'a str>) -> Result<Stri
         _ => {
             let comment = rest.match_indices('#').find(|&(at, _)| rest[..at].ends_with(BLANKS));
             let value = comment.map_or(rest, |(at, _)| &rest[..at]).trim();
-            if value.contains("${") { Err(NOT_EXPANDED) } else { Ok(value.to_owned()) }
+            if value.match_indices('$').any(|(at, _)| is_expansion(&value[..at], &value[at + 1..]))
+            {
+                Err(NOT_EXPANDED)
+            } else {
+                Ok(value.to_owned())
+            }
         }
     }
+}
+
+/// Whether a `$` between these is meant for a shell. One inside a word is not, as in a password.
+fn is_expansion(before: &str, after: &str) -> bool {
+    let begins_word = !before.ends_with(|last: char| last.is_alphanumeric() || last == '$');
+    after.starts_with(['{', '('])
+        || (begins_word && after.starts_with(|c: char| c.is_ascii_uppercase()))
 }
 
 fn quoted<'a>(quote: char, lines: impl Iterator<Item = &'a str>) -> Result<String, &'static str> {
@@ -68,7 +79,7 @@ fn quoted<'a>(quote: char, lines: impl Iterator<Item = &'a str>) -> Result<Strin
                     return is_last.then_some(value).ok_or("text follows the closing quote");
                 }
                 _ if quote == '\'' => value.push(character),
-                '$' if rest.as_str().starts_with('{') => return Err(NOT_EXPANDED),
+                '$' if is_expansion(&value, rest.as_str()) => return Err(NOT_EXPANDED),
                 '\\' => match rest.next() {
                     Some('n') => value.push('\n'),
                     Some('r') => value.push('\r'),

@@ -49,6 +49,8 @@ fn a_line_that_is_unclear_is_named_and_its_value_is_not() {
         ("A=hunter2\n\nA=1", "app.env:3: A: it is set twice"),
         ("A=${HOME}/hunter2", "not expanded"),
         ("A=\"${HOME}/hunter2\"", "not expanded"),
+        ("A=$HOME/hunter2", "not expanded"),
+        ("A=\"x:$(cat hunter2)\"", "not expanded"),
         ("A=\u{201c}hunter2\u{201d}", "curly quote"),
         ("A=hunter2\0B=1", "zero byte"),
         (&format!("A={}", "hunter2".repeat(5000)), "over 32768 bytes"),

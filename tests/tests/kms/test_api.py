@@ -96,6 +96,9 @@ class KeyPolicy(TestCase):
         self.assertEqual(actions("DenyOtherSettings"), attested)
         self.assertEqual(actions("DenyEncryptToOthers"), {"Encrypt"})
         self.assertEqual(actions("AllowMakingSecrets") - denied, {"Encrypt"})
+        # Whatever else can make a ciphertext under a context must not use that of the secrets.
+        makers = taking("EncryptionContext") - denied - {"Decrypt", "Encrypt"}
+        self.assertEqual(actions("DenyGeneratedSecrets"), makers)
         administrator = statements["AllowMakingSecrets"]["Principal"]["AWS"]
         pcr16 = {"kms:RecipientAttestation:PCR16": "PCR16_OF_THE_SETTINGS"}
         self.assertFalse(actions("AllowAdministration") & (attested | others))
@@ -106,6 +109,7 @@ class KeyPolicy(TestCase):
             ("DenyOtherRecipients", {"StringNotEqualsIgnoreCase": allowed}),
             ("DenyOtherSettings", {"StringNotEqualsIgnoreCase": pcr16}),
             ("DenyEncryptToOthers", {"ArnNotEquals": {"aws:PrincipalArn": administrator}}),
+            ("DenyGeneratedSecrets", {"Null": {"kms:EncryptionContext:secret": "false"}}),
             ("DenyWhatCannotBeAttested", None),
         ]:
             rule = [statements[sid].get(part) for part in ["Effect", "Principal", "Condition"]]

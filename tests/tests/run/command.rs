@@ -56,14 +56,23 @@ fn a_command_has_no_network_and_none_of_the_shells_variables_and_its_status_is_o
         count.unwrap().trim().parse::<u32>().unwrap()
     };
     let ours = filters(&fs::read_to_string("/proc/self/status").unwrap());
-    let script = format!("env; cat /proc/self/status; curl -sm5 {}", outside.local_addr().unwrap());
+    let script = format!(
+        "env; ls -l /proc/self/fd; cat /proc/self/status; curl -sm5 {}",
+        outside.local_addr().unwrap()
+    );
     for (flag, variable) in [("", "VESTIBULE_SIMULATE="), ("--supervise", "REGION=north east")] {
-        let line = format!("{RUN} --settings a.env {flag} -e ASKED=1 -- sh -c '{script}'");
+        let line = format!("{RUN} --settings a.env {flag} -e ASKED=1 -- sh -c '{script}' 7<a.env");
         let text = workspace.expect(&line, 7, variable);
         assert!(text.contains("ASKED=1") && !text.contains("FROM_THE_SHELL"), "{text}");
+        assert!(!text.contains("a.env"), "a descriptor of the shell's is open: {text}");
         assert_eq!(filters(&text), ours + 1, "VSOCK is not denied");
         assert_eq!(text.contains("simulate_from_env()"), flag.is_empty(), "{text}");
     }
+    workspace.expect(
+        &format!("vestibule-proxy run --simulate {} -- true", "a".repeat(99)),
+        2,
+        "too long",
+    );
     workspace.expect(&format!("{RUN} -- true"), 2, "no value for REGION");
     workspace.expect(&format!("{RUN} --settings a.env -- absent"), 2, "cannot start \"absent\"");
 }

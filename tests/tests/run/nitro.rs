@@ -108,10 +108,50 @@ fn the_enclave_outlives_its_proxy_and_even_run_itself() {
     drop(parent.start(""));
     wait_until("the proxy to end", || get(parent.admin.address, "/healthz").is_err()).unwrap();
     parent.workspace.shell("sed -i 's/\"PCR0\": \"/&ff/' measurements.json");
-    parent.workspace.expect(&parent.line(""), 2, "has CID 16: give another --cid");
+    parent.workspace.expect(&parent.line(""), 2, "has CID 16, with another image");
     parent.workspace.expect(&parent.line("--cid 17"), 2, "raise `cpu_count` by 2");
     assert_eq!(parent.nitro_cli.enclave(), Some(enclave));
     assert_eq!(parent.nitro_cli.calls("run-enclave").len(), 1);
+}
+
+#[test]
+#[ignore = "needs busybox"]
+fn no_other_run_and_no_edit_changes_which_settings_are_served() {
+    let parent = Parent::serving();
+    let workspace = &parent.workspace;
+    workspace.shell("printf '\\nsettings: [A]' >>enclaver.yaml; echo A=1 >a.env; echo A=2 >b.env");
+    let flags = |file| format!("--manifest enclaver.yaml --settings {file}");
+    let run = parent.start(&flags("a.env"));
+    let enclave = parent.nitro_cli.enclave();
+    workspace.expect(&parent.line(&flags("b.env")), 2, "another `run` keeps the enclave");
+
+    workspace.shell("echo NEW=1 >>a.env");
+    kill_process(parent::proxy_of(&run).unwrap(), Signal::KILL).unwrap();
+    run.wait_for_log("starting another").unwrap();
+    parent.wait_for_readiness(200);
+
+    drop(run);
+    wait_until("the proxy to end", || get(parent.admin.address, "/healthz").is_err()).unwrap();
+    workspace.expect(&parent.line(&flags("b.env")), 2, "other settings");
+    assert_eq!(parent.nitro_cli.enclave(), enclave);
+}
+
+#[test]
+#[ignore = "needs busybox"]
+fn a_proxy_that_stops_is_replaced_and_one_that_has_handed_over_is_not() {
+    let parent = Parent::serving();
+    let run = parent.start("--handover handover");
+    kill_process(parent::proxy_of(&run).unwrap(), Signal::TERM).unwrap();
+    run.wait_for_log("starting another").unwrap();
+    parent.wait_for_readiness(200);
+
+    let publish = format!("--publish {}:80", parent.ingress.address.port());
+    let line = format!(
+        "vestibule-proxy --simulate . --manifest enclaver.yaml --handover handover {publish}"
+    );
+    let _successor = parent.workspace.start(&line);
+    run.wait_for_log("another proxy has taken over").unwrap();
+    assert_eq!(get(parent.ingress.address, "/hello-world").unwrap().status, 200);
 }
 
 #[test]

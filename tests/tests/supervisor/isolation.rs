@@ -49,9 +49,9 @@ fn simulation_needs_no_root() {
     // The usual mode, which a machine without udev lacks. Only this test's namespace sees it.
     testbed.shell("mount -t tmpfs tmpfs /dev/net; mknod -m 666 /dev/net/tun c 10 200");
     // The build's folder may be closed to other users.
-    testbed.shell(&format!("touch init; mount --bind '{TEST_BINARY}' init"));
+    testbed.shell(&format!("touch subject; mount --bind '{TEST_BINARY}' subject"));
     let mut command = testbed.command("setpriv");
-    command.args(["--reuid=1234", "--regid=1234", "--clear-groups", "./init"]);
+    command.args(["--reuid=1234", "--regid=1234", "--clear-groups", "./subject"]);
     let script = "exec 3<>/dev/tcp/a.test/80; echo I am $UID >&3";
     command.args(testbed.vestibule("init").get_args()).args(["--", "bash", "-ec", script]);
     let server = remote_server(80);
@@ -59,5 +59,5 @@ fn simulation_needs_no_root() {
     let mut enclave = Process::spawn(&mut command).unwrap();
     expect(&mut accept(&server), "I am 1234\n");
     assert!(enclave.wait().unwrap().success());
-    testbed.shell("umount init");
+    testbed.shell("umount subject");
 }

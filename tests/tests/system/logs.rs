@@ -148,3 +148,12 @@ fn no_log_holds_a_body_or_a_header() {
         assert!(process.log().contains("draining") && !process.log().contains("secret"));
     }
 }
+
+#[test]
+fn logs_that_no_proxy_takes_do_not_fail_a_drain() {
+    let simulation = Simulation::with_manifest(FORWARD);
+    let enclave = simulation.enclave("sample");
+    get(enclave.tcp("direct").unwrap(), "/log/1").unwrap();
+    let drained = vestibule("proxy").args(["drain", "--simulate"]).arg(simulation.dir()).status();
+    assert!(drained.unwrap().success());
+}

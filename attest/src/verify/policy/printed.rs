@@ -4,22 +4,33 @@
 //! Skipping a PCR would loosen the policy, so a line that may hold one is understood or refused.
 //! Text with keys or lists around its PCRs is not read here at all, since they might say "revoked".
 
+use std::collections::BTreeMap;
+
+use serde::de::IgnoredAny;
+use vestibule_manifest::yaml;
+
 use super::{PcrSet, PolicyError};
 
 /// Text with plain line ends, and with its comment lines left blank.
-pub(super) struct Printed(String);
+pub(super) struct Printed {
+    text: String,
+    /// Then each line has a meaning, and none may be skipped.
+    is_yaml_map: bool,
+}
 
 impl Printed {
     pub(super) fn new(text: &str) -> Self {
         let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
         let lines = text.split(['\r', '\n']);
         let lines = lines.map(|line| if line.trim_start().starts_with('#') { "" } else { line });
-        Self(Vec::from_iter(lines).join("\n"))
+        let text = Vec::from_iter(lines).join("\n");
+        let is_yaml_map = matches!(yaml::parse::<BTreeMap<String, IgnoredAny>>(&text), Ok(Some(_)));
+        Self { text, is_yaml_map }
     }
 
     /// The JSON object that has `"Measurements"`, on the lines where it was. `None` if there is none.
     pub(super) fn json_report(&self) -> Option<Result<String, PolicyError>> {
-        let text = &self.0;
+        let text = Some(&self.text).filter(|_| !self.is_yaml_map)?;
         let start = text[..text.to_ascii_lowercase().find("\"measurements\"")?].rfind('{')?;
         let (before, rest) = text.split_at(start);
         let (json, after) = rest.split_at(object_len(rest)?);
@@ -34,11 +45,15 @@ impl Printed {
 
     /// The set that lines such as `HEX PCR0` or `PCR0=HEX` give. `None` if no line is like that.
     pub(super) fn pcr_lines(&self) -> Option<Result<PcrSet, PolicyError>> {
-        self.0.lines().find_map(|line| pcr(line.trim()))?;
-        if self.0.lines().any(|line| pcr(line.trim()).is_none() && has_structure(line)) {
+        self.text.lines().find_map(|line| pcr(line.trim()))?;
+        let mut others =
+            self.text.lines().filter(|line| !line.trim().is_empty() && pcr(line.trim()).is_none());
+        if others
+            .any(|line| self.is_yaml_map || (has_structure(line) && skip(0, line.trim()).is_ok()))
+        {
             return None;
         }
-        Some(numbered(&self.0).try_fold(PcrSet::new(), |set, (number, line)| {
+        Some(numbered(&self.text).try_fold(PcrSet::new(), |set, (number, line)| {
             match pcr(line) {
                 Some((index, value)) => (set.with_hex(index, value))
                     .map_err(|error| PolicyError::Syntax(format!("line {number}: {error}"))),
@@ -62,17 +77,24 @@ fn object_len(text: &str) -> Option<usize> {
     Some(end? + 1)
 }
 
-/// Whether a line is a part of some YAML or JSON, and not a tool's progress.
+/// Whether a line is a part of some YAML, JSON, TOML or markup, and not a tool's progress.
 fn has_structure(line: &str) -> bool {
     let line = line.trim();
+    let is_word = |text: &str| {
+        !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
+    };
     let is_entry = |(key, value): (&str, &str)| {
         let value = value.trim();
         let is_scalar = !value.contains([' ', ':']) || value.starts_with(['[', '{', '"', '\'']);
         !key.contains(' ') && key != "sha256" && (is_scalar || key.contains('_'))
     };
     line.starts_with(['{', '}', ']', '"', '\'', '`', ','])
-        || ["- ", "//", "[{"].iter().any(|start| line.starts_with(start))
+        || ["- ", "//", "/*", "<!--", "~~~", "[{"].iter().any(|start| line.starts_with(start))
         || ["-", "---", "["].contains(&line)
+        || (line.starts_with('[') && line.ends_with(']'))
+        || line
+            .split_once('=')
+            .is_some_and(|(key, _)| is_word(key.trim_start_matches("export ").trim()))
         || line.split_once(':').is_some_and(is_entry)
 }
 

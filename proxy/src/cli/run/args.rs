@@ -99,18 +99,20 @@ pub(super) enum Role {
 }
 
 impl Role {
-    pub(super) fn current() -> Option<Self> {
+    /// This process's role, if it has one. It then leaves the terminal's session, so that Ctrl-C
+    /// reaches only `run`, and no write to the terminal can stop it.
+    pub(super) fn take() -> Option<Self> {
         let name = env::var(ROLE_VARIABLE).ok()?;
+        let _ = rustix::process::setsid();
         [Self::Proxy, Self::Sandbox].into_iter().find(|role| format!("{role:?}") == name)
     }
 
-    /// It has a process group of its own, so that Ctrl-C reaches only `run`.
     pub(super) fn command(self) -> io::Result<Command> {
         // Asked for once: after an upgrade has replaced the file, the kernel no longer names it.
         static PROGRAM: LazyLock<Option<PathBuf>> = LazyLock::new(|| env::current_exe().ok());
         let mut command = Command::new(PROGRAM.as_ref().ok_or(io::ErrorKind::NotFound)?);
         command.args(env::args_os().skip(1)).env(ROLE_VARIABLE, format!("{self:?}"));
-        command.env_remove("NOTIFY_SOCKET").process_group(0);
+        command.env_remove("NOTIFY_SOCKET");
         Ok(command)
     }
 }

@@ -19,6 +19,7 @@ use crate::backoff::Backoff;
 use crate::cli::drain::drain;
 use crate::cli::request::Target;
 use crate::error::Error;
+use crate::inputs::Inputs;
 use crate::owner::{Signals, print_unblocked};
 
 /// After its drain, a supervised program has ten seconds to exit, and then its last logs go out.
@@ -45,16 +46,16 @@ enum End {
 #[tokio::main(flavor = "current_thread")]
 pub(super) async fn keep(
     run: &Run,
-    manifest: &Manifest,
+    inputs: &Inputs,
     mut platform: impl Platform,
 ) -> Result<ExitCode, Error> {
     let mut signals = Signals::catch().map_err(Error::Signals)?;
     let proxy = ChildProxy::default();
-    let mut proxy_ended = pin!(proxy.keep(run, manifest));
+    let mut proxy_ended = pin!(proxy.keep(inputs));
     let mut is_proxy_gone = false;
     let end = {
         let mut enclaves = pin!(keep_enclave(run, &mut platform, &proxy, &mut signals));
-        let mut beside = pin!(announce_and_reload(run, manifest, &proxy));
+        let mut beside = pin!(announce_and_reload(run, &inputs.manifest, &proxy));
         loop {
             tokio::select! {
                 biased;

@@ -5,6 +5,7 @@
 
 mod allocator;
 mod args;
+mod cid_lock;
 mod example;
 mod launcher;
 mod nitro;
@@ -16,38 +17,38 @@ mod simulation;
 use std::process::ExitCode;
 
 use vestibule_image::Image;
-use vestibule_manifest::Manifest;
 
 pub(super) use self::args::Run;
 use self::args::{Role, Subject};
 use self::nitro::Nitro;
 use self::simulation::Simulation;
 use crate::error::Error;
+use crate::inputs::Inputs;
 use crate::logging;
 
 pub(super) fn run(run: &Run) -> Result<ExitCode, Error> {
     run.check()?;
-    match Role::current() {
+    match Role::take() {
         Some(Role::Proxy) => return proxy::serve(run),
         Some(Role::Sandbox) => return sandbox::enter(run),
         None => logging::start(&run.options),
     }
-    let image = match run.subject() {
-        Subject::Image(path) => Some(Image::open(path, &mut |_| {})?),
-        Subject::Command(_) => None,
+    let Subject::Image(path) = run.subject() else {
+        let inputs = Inputs::load(&run.options, None)?;
+        return launcher::keep(run, &inputs, Simulation::new(run, run.supervise.is_some())?);
     };
-    let manifest = match (&run.options.manifest, &image) {
-        (Some(path), _) => Manifest::load(path)?,
-        (None, Some(image)) => image.contents()?.manifest()?.unwrap_or_default(),
-        (None, None) => Manifest::default(),
-    };
-    match (run.simulation(), &image) {
-        (None, Some(image)) => launcher::keep(run, &manifest, Nitro::new(run, image)),
-        _ => {
-            let contents = image.as_ref().map(Image::contents).transpose()?;
-            let is_supervised =
-                run.supervise.is_some() || contents.is_some_and(|it| it.supervisor().is_some());
-            launcher::keep(run, &manifest, Simulation::new(run, is_supervised)?)
-        }
+    let image = Image::open(path, &mut |_| {})?;
+    if run.simulation().is_some() {
+        let contents = image.contents()?;
+        let inputs = Inputs::load(&run.options, contents.manifest()?)?;
+        return launcher::keep(
+            run,
+            &inputs,
+            Simulation::new(run, contents.supervisor().is_some())?,
+        );
     }
+    // nitro-cli's ramdisks take a temporary file to read, which --manifest spares.
+    let manifest = run.options.manifest.is_none().then(|| image.contents()?.manifest());
+    let inputs = Inputs::load(&run.options, manifest.transpose()?.flatten())?;
+    launcher::keep(run, &inputs, Nitro::new(run, path, &image, &inputs).map_err(Error::Launch)?)
 }

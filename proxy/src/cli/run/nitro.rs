@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 use std::os::fd::AsFd;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use rustix::process::{Pid, PidfdFlags, WaitId, WaitIdOptions, pidfd_open, waitid};
@@ -11,8 +11,10 @@ use tokio::time::timeout;
 use vestibule_image::{Image, least_memory_mib};
 
 use super::allocator::{Allocator, Resources};
-use super::args::{Run, Subject};
+use super::args::Run;
+use super::cid_lock::CidLock;
 use super::launcher::Platform;
+use crate::inputs::Inputs;
 use crate::nitro_cli::{Enclave, NitroCli};
 
 /// An enclave that has drained ends by itself, and nitro-cli fails on one that is just ending.
@@ -20,40 +22,54 @@ const ENDING_TIME: Duration = Duration::from_secs(1);
 
 pub(super) struct Nitro<'a> {
     run: &'a Run,
+    path: &'a Path,
     image: &'a Image,
+    settings: &'a [u8],
+    sysfs: PathBuf,
     nitro_cli: NitroCli,
+    lock: CidLock,
     /// The enclave's id, and its process's pidfd, which turns readable as a pipe would.
     running: Option<(String, Receiver)>,
 }
 
 impl<'a> Nitro<'a> {
-    pub(super) fn new(run: &'a Run, image: &'a Image) -> Self {
-        Self { run, image, nitro_cli: NitroCli::new(run.options.nitro_cli.clone()), running: None }
+    pub(super) fn new(
+        run: &'a Run,
+        path: &'a Path,
+        image: &'a Image,
+        inputs: &'a Inputs,
+    ) -> Result<Self, String> {
+        let sysfs = run.simulated_parent.as_deref().unwrap_or(Path::new("/")).join("sys");
+        // First, since a machine that is no parent lacks nitro-cli too.
+        Allocator::read(&sysfs, 0)?;
+        let nitro_cli = NitroCli::new(run.options.nitro_cli.clone());
+        let lock =
+            CidLock::take(run.simulated_parent.as_ref().unwrap_or(&nitro_cli.sockets), run.cid())?;
+        let settings = inputs.settings.as_deref().unwrap_or_default();
+        Ok(Self { run, path, image, settings, sysfs, nitro_cli, lock, running: None })
     }
 
-    /// Takes over an enclave of this image that an earlier `run` has left, or else starts one.
+    /// Takes over an enclave that a killed `run` has left with this image and these settings, or else starts one.
     async fn adopt_or_start(&mut self) -> Result<Enclave, String> {
-        let Subject::Image(path) = self.run.subject() else {
-            unreachable!("a command is simulated")
-        };
-        let sysfs = self.run.simulated_parent.as_deref().unwrap_or(Path::new("/")).join("sys");
-        // Before nitro-cli, which a machine that is no parent lacks too.
-        Allocator::read(&sysfs, 0)?;
+        let path = self.path;
         let enclaves = self.nitro_cli.describe_enclaves().await?;
         let busy_cpus = enclaves.iter().map(|enclave| enclave.cpus).sum();
         let cid = self.run.cid();
         match enclaves.into_iter().find(|enclave| enclave.cid == cid) {
-            Some(found) if found.is_running() && self.is_our_image(&found) => {
-                tracing::warn!("this image already runs as CID {cid}, and keeps its settings");
+            Some(found) if found.is_running() && self.is_ours(&found) => {
+                tracing::info!(cid, "adopting the enclave that is running");
                 return Ok(found);
             }
             Some(Enclave { id, .. }) => {
-                return Err(format!("the enclave {id:?} has CID {cid}: give another --cid"));
+                return Err(format!(
+                    "the enclave {id:?} has CID {cid}, with another image or other settings: \
+                     terminate it, or give another --cid"
+                ));
             }
             None => {}
         }
         let least = least_memory_mib(path.metadata().map_err(|error| error.to_string())?.len());
-        let Resources { memory_mib, cpus } = Allocator::read(&sysfs, busy_cpus)?.choose(
+        let Resources { memory_mib, cpus } = Allocator::read(&self.sysfs, busy_cpus)?.choose(
             least,
             self.run.memory,
             self.run.cpu_count,
@@ -68,14 +84,16 @@ impl<'a> Nitro<'a> {
             options.extend(["--enclave-name".into(), name.into()]);
         }
         tracing::info!(cid, memory_mib, cpus, "launching the enclave");
+        self.lock.remember(self.settings).map_err(|error| error.to_string())?;
         self.nitro_cli.run_enclave(&options).await
     }
 
-    fn is_our_image(&self, enclave: &Enclave) -> bool {
+    fn is_ours(&self, enclave: &Enclave) -> bool {
         let mut ours = self.image.measurements.iter();
-        ours.all(|(index, pcr)| {
-            enclave.measurements.get(&format!("PCR{index}")) == Some(&pcr.to_string())
-        })
+        self.lock.remembers(self.settings)
+            && ours.all(|(index, pcr)| {
+                enclave.measurements.get(&format!("PCR{index}")) == Some(&pcr.to_string())
+            })
     }
 }
 

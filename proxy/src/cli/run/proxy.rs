@@ -1,8 +1,8 @@
 //! The proxy as a child of `run`, from both sides.
 //!
-//! It reads its manifest from standard input. On standard output it prints its listeners and
-//! `ready`, then `serving` once an enclave is ready, and `exit N` for each program that ends.
-//! SIGUSR1 fails its `/readyz`, and changes nothing else.
+//! It reads its inputs from standard input. On standard output it prints its listeners and
+//! `ready`, then `serving` once an enclave is ready, `exit N` for each program that ends, and
+//! `replaced` after a handover. SIGUSR1 fails its `/readyz`, and changes nothing else.
 
 use std::cell::Cell;
 use std::fs::File;
@@ -17,11 +17,11 @@ use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{SetOnce, watch};
 use tokio::time::sleep;
-use vestibule_manifest::Manifest;
 
 use super::args::{Role, Run};
 use crate::backoff::Backoff;
 use crate::error::Error;
+use crate::inputs::Inputs;
 use crate::link::Links;
 use crate::options::{Limits, Options};
 use crate::owner::{Operator, Owner, until};
@@ -31,7 +31,6 @@ pub(super) fn serve(run: &Run) -> Result<ExitCode, Error> {
     // An orphan would keep the ports from the next `run`.
     let _ = set_parent_process_death_signal(Some(Signal::KILL));
     let options = Options {
-        manifest: Some("-".into()),
         cid: vec![run.cid()],
         enclave_name: Vec::new(),
         simulate: run.sockets(),
@@ -40,7 +39,8 @@ pub(super) fn serve(run: &Run) -> Result<ExitCode, Error> {
         ..run.options.clone()
     };
     logging::start(&options);
-    server::run_for(&options, |links| Ok(Launcher(Operator::attach(links)?, links.clone())))
+    let inputs = Inputs::from_json(io::stdin())?;
+    server::run_for(&options, inputs, |links| Ok(Launcher(Operator::attach(links)?, links.clone())))
 }
 
 /// `run`, as its proxy sees it.
@@ -72,6 +72,10 @@ impl Owner for Launcher {
         Ok(())
     }
 
+    fn replaced(&mut self) {
+        let _ = writeln!(io::stdout(), "replaced");
+    }
+
     async fn stop_requested(&mut self) {
         self.0.stop_requested().await;
     }
@@ -86,22 +90,23 @@ pub(super) struct ChildProxy {
     pub(super) has_served: watch::Sender<bool>,
     /// The status with which a supervised program last ended.
     pub(super) program_status: Cell<Option<u8>>,
+    is_replaced: Cell<bool>,
     running: Cell<Option<Pid>>,
     is_stopping: SetOnce<()>,
 }
 
 impl ChildProxy {
     /// Keeps a proxy running until [`stop`](Self::stop). Only the first one's start can fail it.
-    pub(super) async fn keep(&self, run: &Run, manifest: &Manifest) -> Result<(), Error> {
+    pub(super) async fn keep(&self, inputs: &Inputs) -> Result<(), Error> {
         let mut backoff = Backoff::default();
         loop {
-            let ended = self.run_once(manifest).await;
+            let ended = self.run_once(inputs).await;
             let reason = ended.as_ref().map_or_else(ToString::to_string, ToString::to_string);
             match ended {
                 _ if self.is_stopping.initialized() => return Ok(()),
                 Err(error) if !self.listeners.initialized() => return Err(Error::Workers(error)),
                 _ if !self.listeners.initialized() => return Err(Error::NoProxy),
-                Ok(status) if status.success() && run.options.handover.is_some() => {
+                _ if self.is_replaced.get() => {
                     tracing::info!("another proxy has taken over, and the enclave keeps running");
                     return Ok(());
                 }
@@ -124,9 +129,9 @@ impl ChildProxy {
         let _ = self.running.get().map(|process| kill_process(process, signal));
     }
 
-    async fn run_once(&self, manifest: &Manifest) -> io::Result<ExitStatus> {
-        let mut text = File::from(memfd_create("manifest", MemfdFlags::CLOEXEC)?);
-        text.write_all(manifest.source())?;
+    async fn run_once(&self, inputs: &Inputs) -> io::Result<ExitStatus> {
+        let mut text = File::from(memfd_create("inputs", MemfdFlags::CLOEXEC)?);
+        text.write_all(&inputs.to_json()?)?;
         text.rewind()?;
         let mut child = Role::Proxy.command()?.stdin(text).stdout(Stdio::piped()).spawn()?;
         self.running.set(child.id().and_then(|id| Pid::from_raw(id.cast_signed())));
@@ -137,6 +142,7 @@ impl ChildProxy {
             match (line.as_str(), line.strip_prefix("exit ")) {
                 ("ready", _) => drop(self.listeners.set(listeners.clone())),
                 ("serving", _) => drop(self.has_served.send_replace(true)),
+                ("replaced", _) => self.is_replaced.set(true),
                 (_, Some(status)) => self.program_status.set(status.parse().ok()),
                 _ => listeners += &format!("{line}\n"),
             }

@@ -77,6 +77,9 @@ fn become_init(ids: Option<(u32, u32)>) -> Result<Option<Pid>, Error> {
     unshare(true, ids)
         .and_then(|()| bring_up("lo"))
         .map_err(cannot("make namespaces (that needs root, or user namespaces)"))?;
+    // The shell's descriptors are not for the program. Before Linux 5.11 they stay open.
+    // SAFETY: with this flag the call closes nothing until an exec, and it takes no pointer.
+    unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, libc::CLOSE_RANGE_CLOEXEC) };
     // SAFETY: the process has one thread, so the child inherits no lock that is held.
     let id = unsafe { libc::fork() };
     check(id).map_err(cannot("fork"))?;

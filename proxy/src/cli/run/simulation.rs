@@ -1,6 +1,7 @@
 //! A simulated enclave, as `run` sees its sandbox.
 
 use std::fs::{self, File};
+use std::os::unix::net::SocketAddr;
 use std::path::Path;
 use std::process::Stdio;
 use std::time::{Duration, SystemTime};
@@ -18,8 +19,8 @@ const EXIT_TIME: Duration = Duration::from_secs(1);
 /// After this long, a program with no runtime gets the advice that it would get at its end.
 const SLOW_START: Duration = Duration::from_secs(10);
 
-const ADVICE: &str = "a program that embeds enclave-runtime must opt in with `simulate_from_env()`, \
-                      and any other needs --supervise";
+const ADVICE: &str = "unless an error above says why, it embeds enclave-runtime and has not opted in \
+                      with `simulate_from_env()`, or it embeds nothing and needs --supervise";
 
 pub(super) struct Simulation<'a> {
     dir: &'a Path,
@@ -38,6 +39,8 @@ impl<'a> Simulation<'a> {
     pub(super) fn new(run: &'a Run, is_supervised: bool) -> Result<Self, Error> {
         let dir = run.simulation().expect("a command requires --simulate");
         let unusable = |problem: String| Error::File { path: dir.to_owned(), problem };
+        SocketAddr::from_pathname(dir.join("16-17010.sock"))
+            .map_err(|_| unusable("this path is too long to hold Unix sockets".to_owned()))?;
         let lock = fs::create_dir_all(dir).and_then(|()| File::open(dir));
         let lock = lock.map_err(|error| unusable(error.to_string()))?;
         lock.try_lock().map_err(|_| unusable("another `run` uses this folder".to_owned()))?;
