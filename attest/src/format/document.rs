@@ -75,7 +75,6 @@ impl Document {
     /// Whether the enclave took settings from its parent, which [PCR16](crate::SETTINGS_PCR) measures.
     pub fn has_settings(&self) -> bool {
         self.pcr(MARKER_PCR).is_some_and(|marker| marker == extended_pcr(MARKER))
-            || matches!(self.statement(), Ok(Some(Statement { has_settings: true, .. })))
     }
 
     /// The enclave's `public_key` field. It is opaque: often it is not DER, or not a key.

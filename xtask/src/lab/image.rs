@@ -57,6 +57,15 @@ impl Image {
         self.dir.path().join("image.policy.yaml")
     }
 
+    /// What `vestibule-image policy` pins for these settings.
+    pub(super) fn pcr16(&self, lab: &Lab, settings: &str) -> Result<String> {
+        std::fs::write(self.dir.path().join("lab.env"), settings)?;
+        let mut policy = Command::new(lab.built.path("vestibule-image")?);
+        policy.args(["policy", "--json", "image.eif", "--settings", "lab.env"]);
+        let printed: Value = serde_json::from_str(&output(policy.current_dir(&self.dir))?)?;
+        Ok(printed["Measurements"]["PCR16"].as_str().context("no PCR16")?.to_owned())
+    }
+
     /// Boots it beside a parent that answers the heartbeat, as nitro-cli would, and runs `script`.
     pub(super) fn boot(&self, lab: &Lab, parent: Initramfs, script: &str) -> Result<Pair> {
         parent.add_installed(&["socat"])?;

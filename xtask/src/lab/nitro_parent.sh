@@ -15,13 +15,16 @@ curl -kfsS -o document -D headers -w '%{certs}' "$url/attestation?nonce=$NONCE" 
 sed -n 's/^date: //p' headers >reply-date
 
 echo "== QEMU does not sign, so verify must refuse"
-for source in document "$url"; do
+expect_refusal() { # SOURCE STATUS
     status=0
-    vestibule-attest verify "$source" --nonce "$NONCE" --policy /policy.yaml 2>refusal || status=$?
+    vestibule-attest verify "$1" --nonce "$NONCE" --policy /policy.yaml 2>refusal || status=$?
     cat refusal
-    test "$status" = 1
-    grep -q '^refused.*ES384' refusal
-done
+    test "$status" = "$2"
+    grep -q ES384 refusal
+}
+expect_refusal "$url" 1
+# As a file, it is no well-formed document.
+expect_refusal document 2
 
 for file in document certificate reply-date; do
     echo "evidence $file $(xxd -p "$file" | tr -d '\n')"

@@ -17,7 +17,9 @@ ingress:
   - {listen_port: 8443, forward_to: 8081, tls: {self_signed: [localhost]}}
 egress: {allow: ['host:8000']}
 logs: {forward: true}
+settings: [GREETING]
 ";
+const SETTINGS: &str = "GREETING='two words'";
 
 /// The enclave fetches a file by both kinds of egress, and the parent gets it on both ingresses.
 /// `files` has busybox, and the libraries that the supervisor needs.
@@ -34,7 +36,10 @@ pub(super) fn run(lab: &Lab, init: &Path, files: &Initramfs) -> Result<Pair> {
     parent.add_built(lab, &["vestibule-proxy"])?;
     parent.add_installed(&["curl"])?;
     parent.add_file("/enclaver.yaml", MANIFEST.as_bytes())?;
-    let mut pair = image.boot(lab, parent, include_str!("supervised_parent.sh"))?;
+    parent.add_file("/lab.env", SETTINGS.as_bytes())?;
+    let pcr16 = image.pcr16(lab, SETTINGS)?;
+    let script = format!("PCR16={pcr16}\n{}", include_str!("supervised_parent.sh"));
+    let mut pair = image.boot(lab, parent, &script)?;
     pair.wait_for(Side::Parent, PASSED)?;
     pair.wait_for_stop(Side::Enclave)?;
     Ok(pair)

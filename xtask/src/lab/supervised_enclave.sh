@@ -7,6 +7,7 @@ cd /tmp || exit
 PATH=/tmp/bin:/bin
 
 test "$(id -u)" = 1000
+test "$GREETING" = "two words"
 test -c /dev/nsm
 if cat /dev/nsm 2>refusal; then exit 1; fi
 grep -q "can't open.*Permission denied" refusal
