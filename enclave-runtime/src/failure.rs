@@ -20,7 +20,7 @@ const PROXY_WAIT: Duration = Duration::from_secs(60);
 /// A simulation that forwards no logs has printed its error, and waits only for a running proxy.
 const SIMULATED_WAIT: Duration = Duration::from_millis(500);
 
-static START: Mutex<Start> = Mutex::new(Start { parent: None, stage: Stage::Starting });
+static START: Mutex<Start> = Mutex::new(Start { parent: None, stage: Stage::Unknown });
 
 struct Start {
     parent: Option<Parent>,
@@ -29,6 +29,8 @@ struct Start {
 
 #[derive(Clone, Copy, PartialEq)]
 enum Stage {
+    /// The process may be a tool that only prepares the enclave.
+    Unknown,
     Starting,
     Failed,
     Serving,
@@ -72,6 +74,14 @@ fn set_parent(parent: Parent) {
     });
 }
 
+/// From now on, an exit without having served is a failure.
+pub(crate) fn mark_starting() {
+    let mut start = lock(&START);
+    if start.stage == Stage::Unknown {
+        start.stage = Stage::Starting;
+    }
+}
+
 /// From now on, only a manifest that forwards logs has the parent told of a panic.
 pub(crate) fn mark_serving() {
     lock(&START).stage = Stage::Serving;
@@ -81,7 +91,7 @@ pub(crate) fn mark_serving() {
 pub fn report_error(error: &impl Display) {
     logs::push_failure(&error.to_string());
     let mut start = lock(&START);
-    if start.stage == Stage::Starting {
+    if start.stage != Stage::Serving {
         start.stage = Stage::Failed;
     }
     // The proxy does not make it, and the exit takes a missing folder for a test that is over.

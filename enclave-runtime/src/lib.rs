@@ -97,6 +97,7 @@ pub use self::start::Runtime;
 pub fn builder() -> Builder {
     // The boot tries again, and returns the error.
     let _ = prepare();
+    failure::mark_starting();
     Builder::default()
 }
 

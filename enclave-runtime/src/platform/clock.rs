@@ -18,12 +18,10 @@ const INTERVAL: Duration = Duration::from_secs(60);
 const MAX_SLEW_MILLIS: i64 = 1000;
 
 /// Corrects the clock now, and then once a minute for as long as the process lives.
-pub(super) fn follow_nsm(mut nsm: Nsm) -> Result<(), Error> {
+/// Returns whether this process may do that.
+pub(super) fn follow_nsm(mut nsm: Nsm) -> Result<bool, Error> {
     match correct(&mut nsm) {
-        Err(Error::Prepare { cause, .. }) if cause.kind() == PermissionDenied => {
-            tracing::warn!("the clock will drift: this process may not set it");
-            return Ok(());
-        }
+        Err(Error::Prepare { cause, .. }) if cause.kind() == PermissionDenied => return Ok(false),
         outcome => outcome?,
     }
     let follow = move || {
@@ -35,7 +33,7 @@ pub(super) fn follow_nsm(mut nsm: Nsm) -> Result<(), Error> {
         }
     };
     let thread = thread::Builder::new().name("clock".into()).spawn(follow);
-    thread.map(drop).map_err(Error::cannot("start the clock's thread"))
+    thread.map(|_| true).map_err(Error::cannot("start the clock's thread"))
 }
 
 fn correct(nsm: &mut Nsm) -> Result<(), Error> {

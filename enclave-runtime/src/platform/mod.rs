@@ -39,7 +39,7 @@ impl Platform {
     pub(crate) fn prepare(&self) -> Result<(), Error> {
         match self {
             Self::Nitro if !is_enclave() && Self::from_env().is_some() => Err(Error::NotSimulated),
-            Self::Nitro => prepare_enclave(),
+            Self::Nitro => prepare_enclave().inspect(|()| prepare::warn_of_drift()),
             Self::Simulated(_) | Self::Lab(_) => Ok(()),
         }
     }

@@ -13,6 +13,9 @@ use crate::Error;
 
 const HARDWARE_RNG: &str = "/sys/class/misc/hw_random/rng_current";
 
+/// Set once the enclave is prepared.
+static KEEPS_CLOCK: Mutex<Option<bool>> = Mutex::new(None);
+
 pub(crate) fn is_enclave() -> bool {
     Path::new("/dev/nsm").exists()
 }
@@ -20,17 +23,22 @@ pub(crate) fn is_enclave() -> bool {
 /// Seeds the kernel from the NSM, brings up loopback, and keeps the clock to the NSM's from now on.
 /// Later calls do nothing. Outside an enclave it fails, and changes nothing.
 pub fn prepare_enclave() -> Result<(), Error> {
-    static DONE: Mutex<bool> = Mutex::new(false);
-    let mut done = lock(&DONE);
-    if !*done {
+    let mut keeps_clock = lock(&KEEPS_CLOCK);
+    if keeps_clock.is_none() {
         // Only an enclave has the device, so no other machine gets past this line.
         let mut nsm = Nsm::open()?;
         seed(&mut nsm)?;
         bring_up("lo").map_err(Error::cannot("bring up loopback"))?;
-        clock::follow_nsm(nsm)?;
-        *done = true;
+        *keeps_clock = Some(clock::follow_nsm(nsm)?);
     }
     Ok(())
+}
+
+/// For the boot, since preparing may come before the app has set its logs up.
+pub(super) fn warn_of_drift() {
+    if *lock(&KEEPS_CLOCK) == Some(false) {
+        tracing::warn!("the clock will drift: this process may not set it");
+    }
 }
 
 fn seed(nsm: &mut Nsm) -> Result<(), Error> {
