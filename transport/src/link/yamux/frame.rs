@@ -106,6 +106,8 @@ impl Decoder {
     }
 
     /// Takes the next piece off the front of `input`. `None` asks for more input.
+    // Inlined, so that the session's loop over pieces does not depend on how the crate is split.
+    #[inline]
     pub(super) fn next<'a>(
         &mut self,
         input: &mut &'a [u8],
