@@ -11,7 +11,7 @@ use vestibule_transport::{Address, Family};
 use super::Cli;
 use crate::error::Error;
 use crate::options::{Forward, Options};
-use crate::yaml;
+use crate::{logging, yaml};
 
 /// The name under which the program is this subcommand.
 pub(super) const NAME: &str = "vsock-proxy";
@@ -47,29 +47,48 @@ pub(super) struct VsockProxy {
 
 #[derive(Deserialize)]
 struct Config {
-    allowlist: Option<Vec<Entry>>,
+    allowlist: Option<Vec<Option<Entry>>>,
 }
 
 #[derive(Deserialize)]
 struct Entry {
-    address: String,
-    port: u16,
+    address: Option<String>,
+    port: Option<u16>,
+}
+
+impl Config {
+    /// The hosts that are listed with `port`. A blank entry permits nothing, so it is only a warning.
+    fn hosts(self, port: u16) -> Vec<String> {
+        let mut hosts = Vec::new();
+        for (index, entry) in self.allowlist.into_iter().flatten().enumerate() {
+            match entry.and_then(|entry| entry.address.zip(entry.port)) {
+                Some((host, listed)) if !host.trim().is_empty() => {
+                    hosts.extend((listed == port).then_some(host));
+                }
+                _ => {
+                    tracing::warn!("skipping allowlist[{index}], which lacks an address or a port")
+                }
+            }
+        }
+        hosts
+    }
 }
 
 impl VsockProxy {
     /// The options that do the same, if the allowlist permits them.
     pub(super) fn translate(self) -> Result<Options, Error> {
         let family = self.ipv4.then_some(Family::V4).or(self.ipv6.then_some(Family::V6));
-        let config: Config = yaml::load(&self.config)?;
+        let defaults = Cli::parse_from([NAME]).options;
+        logging::start(&defaults);
         let host = self.remote_addr;
         let port = self.remote_port;
-        let entries = config.allowlist.iter().flatten().filter(|entry| entry.port == port);
-        let is_named = entries.clone().any(|entry| entry.address.eq_ignore_ascii_case(&host));
+        let listed = yaml::load::<Config>(&self.config)?.hosts(port);
+        let is_named = listed.iter().any(|name| name.eq_ignore_ascii_case(&host));
         // Only the address that was found in the list is dialled, whatever the name means later.
         let listed_address = || {
             let first = addresses(&host, family).next()?;
-            let is_listed = |entry: &Entry| addresses(&entry.address, family).any(|ip| ip == first);
-            entries.clone().any(is_listed).then(|| first.to_string())
+            let is_listed = |name: &String| addresses(name, family).any(|ip| ip == first);
+            listed.iter().any(is_listed).then(|| first.to_string())
         };
         let Some(host) = is_named.then(|| host.clone()).or_else(listed_address) else {
             let problem = format!("the allowlist does not list {host:?} with port {port}");
@@ -77,7 +96,7 @@ impl VsockProxy {
         };
         let listen = Address::Vsock { cid: PARENT_CID, port: self.local_port };
         let forward = vec![Forward { listen, target: Address::Tcp { host, port } }];
-        Ok(Options { forward, family, simulate: self.simulate, ..Cli::parse_from([NAME]).options })
+        Ok(Options { forward, family, simulate: self.simulate, ..defaults })
     }
 }
 

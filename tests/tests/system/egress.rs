@@ -139,7 +139,11 @@ fn a_request_can_still_call_out_while_either_side_drains() {
 fn vsock_proxys_arguments_and_allowlist_work() {
     let simulation = Simulation::new();
     let port = pong().to_string();
-    let list = format!("\u{feff}allowlist:\r\n- {{address: localhost, port: {port}, note: x}}\r\n");
+    let list = format!(
+        "\u{feff}allowlist:\r\n- {{address: localhost, port: {port}, note: x}}\r\n\
+         - {{address: , port: {port}}}\r\n- {{address: ' ', port: {port}}}\r\n\
+         - {{address: '', port: {port}}}\r\n- {{address: 127.0.0.2, port: }}\r\n-\r\n"
+    );
     simulation.write("allowlist.yaml", &list);
     let start = |host: &str, port: &str| {
         let mut command = vestibule("proxy");
@@ -149,7 +153,10 @@ fn vsock_proxys_arguments_and_allowlist_work() {
         )
     };
     for host in ["localhost", "127.0.0.1"] {
-        let _proxy = start(host, &port).unwrap();
+        let proxy = start(host, &port).unwrap();
+        for index in 1..=5 {
+            proxy.wait_for_log(&format!("skipping allowlist[{index}]")).unwrap();
+        }
         let connect = || UnixStream::connect(simulation.file("3-8000.sock")).unwrap();
         let _idle = connect();
         let mut socket = connect();
@@ -157,7 +164,7 @@ fn vsock_proxys_arguments_and_allowlist_work() {
         socket.shutdown(std::net::Shutdown::Write).unwrap();
         assert_eq!(std::io::read_to_string(socket).unwrap(), "pong");
     }
-    for (host, port) in [("localhost", "1"), ("127.0.0.2", &port)] {
+    for (host, port) in [("localhost", "1"), ("127.0.0.2", &port), ("", &port)] {
         assert!(start(host, port).unwrap_err().to_string().contains("does not list"));
     }
 }
