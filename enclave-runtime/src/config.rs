@@ -35,6 +35,15 @@ pub struct Supervised {
     pub manifest_dir: PathBuf,
     /// What a simulated NSM measures of the program.
     pub measured: Vec<Vec<u8>>,
-    /// The program's resident memory in bytes, which the supervisor keeps current.
-    pub memory: Arc<AtomicU64>,
+    /// The supervisor keeps these current.
+    pub metrics: Arc<ProgramMetrics>,
+}
+
+/// What the parent is told of a supervised program.
+#[derive(Debug, Default)]
+pub struct ProgramMetrics {
+    /// Its resident memory in bytes.
+    pub memory: AtomicU64,
+    /// The requests that got 502 in place of its reply.
+    pub bad_gateways: AtomicU64,
 }

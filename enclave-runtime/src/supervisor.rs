@@ -6,14 +6,14 @@ use bytes::Bytes;
 use vestibule_transport::Workers;
 
 pub use crate::boxed::{BoxError, BoxFuture};
-pub use crate::config::Supervised;
+pub use crate::config::{ProgramMetrics, Supervised};
 pub use crate::egress::root_cause;
 pub use crate::ext::{http_proxy, loopback};
 pub use crate::failure::report_error;
 pub use crate::logs::{announce, report_exit};
 pub use crate::platform::prepare_enclave;
 pub use crate::platform::sys::page_size;
-pub use crate::server::program_address;
+pub use crate::server::ProgramAddress;
 use crate::{Builder, Server};
 
 /// As [`Builder::metrics`], for metrics that have to be fetched.

@@ -13,8 +13,9 @@ use vestibule_attest::encoding::without_bom;
 use vestibule_manifest::{Ingress, Tls, file};
 use vestibule_transport::link::Stream;
 use vestibule_transport::relay::{Relay, RelayError};
-use vestibule_transport::{Address, Network, Socket, Truncation, bridge};
+use vestibule_transport::{Socket, Truncation, bridge};
 
+use super::program_address::ProgramAddress;
 use crate::boxed::BoxError;
 use crate::limits::ClientSocket;
 use crate::{Error, keys};
@@ -23,7 +24,7 @@ use crate::{Error, keys};
 const ENCLAVER_KEYS: &str = "/etc/enclaver/tls/server";
 
 pub(super) struct Passthrough {
-    program: Address,
+    program: ProgramAddress,
     /// Its key is from the image, so no document binds it.
     tls: Option<TlsAcceptor>,
 }
@@ -61,7 +62,7 @@ impl Passthrough {
             }
             _ => None,
         };
-        Ok(Self { program: program_address(ingress), tls })
+        Ok(Self { program: ProgramAddress::of(ingress), tls })
     }
 
     pub(super) async fn serve(
@@ -70,14 +71,13 @@ impl Passthrough {
         relay: Relay<'_>,
         handshake_timeout: Duration,
     ) -> Result<(), BoxError> {
-        let network = Network::real();
         let Some(acceptor) = &self.tls else {
-            let program = Box::pin(network.connect(&self.program)).await?;
+            let program = Box::pin(self.program.connect()).await?;
             return Ok(client.relay(relay, &program).await?);
         };
         Box::pin(async {
             let client = timeout(handshake_timeout, acceptor.accept(client)).await??;
-            let mut program = network.connect(&self.program).await?;
+            let mut program = self.program.connect().await?;
             program.reset_unless_finished()?;
             let bridged = bridge(client, &mut program, Truncation::Abort, &relay).await;
             let Err(error) = bridged else { return Ok(()) };
@@ -86,11 +86,6 @@ impl Passthrough {
         })
         .await
     }
-}
-
-/// Where a supervised program takes the clients of an ingress.
-pub fn program_address(ingress: &Ingress) -> Address {
-    ingress.forward_to.parse().expect("the manifest has checked it")
 }
 
 fn load(key_file: &Path, cert_file: &Path) -> Result<TlsAcceptor, Error> {

@@ -14,7 +14,7 @@ use super::hooks::Hooks;
 use super::open_links::OpenLinks;
 use super::ports::Ports;
 use super::services::Services;
-use crate::config::Config;
+use crate::config::{Config, ProgramMetrics};
 use crate::limits::{Limiter, guard};
 use crate::{Egress, logs};
 
@@ -38,7 +38,7 @@ pub(crate) struct State {
     pub(super) links: Arc<OpenLinks>,
     pub(super) workers: Vec<WorkerMetrics>,
     pub(super) is_supervisor: bool,
-    program_memory: Arc<AtomicU64>,
+    program: Arc<ProgramMetrics>,
     /// Clients' sockets have lower numbers than this.
     client_descriptors: u64,
     /// Set when raw and direct connections should drain. Each link has a flag of its own.
@@ -87,11 +87,7 @@ impl State {
             links: Arc::default(),
             workers: std::iter::repeat_with(WorkerMetrics::default).take(workers).collect(),
             is_supervisor: config.supervised.is_some(),
-            program_memory: config
-                .supervised
-                .as_ref()
-                .map(|it| it.memory.clone())
-                .unwrap_or_default(),
+            program: config.supervised.as_ref().map(|it| it.metrics.clone()).unwrap_or_default(),
             client_descriptors: descriptors - SPARE_DESCRIPTORS.min(descriptors / 4),
             closing: Arc::default(),
             undrained: 0.into(),
@@ -139,10 +135,11 @@ impl State {
             Metric::Shed => limits.shed.load(Relaxed),
             Metric::NsmQueue => self.endpoint.queued() as u64,
             Metric::MemoryUsed => {
-                limits.memory_used.load(Relaxed) + self.program_memory.load(Relaxed)
+                limits.memory_used.load(Relaxed) + self.program.memory.load(Relaxed)
             }
             Metric::MemoryAvailable => limits.memory_available.load(Relaxed),
             Metric::LogsDropped => logs::dropped(),
+            Metric::BadGateways => self.program.bad_gateways.load(Relaxed),
         });
         status.full = self.limiter.report_full();
         status.lacks_keys = self.health.lacks_keys();

@@ -1,11 +1,12 @@
 //! Noticing that the program listens, without connecting to it: a probe would be its first client.
 
 use std::convert::Infallible;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::os::unix::net::UnixDatagram;
 use std::time::{Duration, Instant};
 
 use enclave_runtime::Readiness;
-use enclave_runtime::supervisor::{announce, program_address};
+use enclave_runtime::supervisor::{ProgramAddress, announce};
 use vestibule_manifest::Manifest;
 use vestibule_transport::Address;
 
@@ -20,7 +21,7 @@ pub(super) async fn set_ready_when_it_listens(
     readiness: &Readiness,
 ) -> Infallible {
     let inside = manifest.ingress().iter().filter(|ingress| ingress.keyless().is_none());
-    let addresses: Vec<_> = inside.map(program_address).collect();
+    let addresses: Vec<_> = inside.map(|it| ProgramAddress::of(it).get().clone()).collect();
     // Such a program says when it is ready, and may want no more of us than `/enclave/attestation`.
     let says_so_itself = manifest.nitriding().is_some_and(|block| block.wait_for_app);
     let mut pause = FIRST_PAUSE;
@@ -54,8 +55,19 @@ fn lists(table: &str, port: u16) -> bool {
     let port = format!(":{port:04X}");
     table.lines().any(|line| {
         let mut fields = line.split_whitespace();
-        fields.nth(1).is_some_and(|local| local.ends_with(&port))
+        fields.nth(1).is_some_and(|local| local.strip_suffix(&port).is_some_and(is_reached))
             && fields.nth(1) == Some(LISTENING)
+    })
+}
+
+/// Whether our connections get to a listener on this address, which the kernel prints as 32-bit words.
+fn is_reached(hex: &str) -> bool {
+    let word = |index: usize| u32::from_str_radix(hex.get(index * 8..)?.get(..8)?, 16).ok();
+    let bytes = Vec::from_iter((0..4).map_while(word).flat_map(u32::to_ne_bytes));
+    let ipv4 = <[u8; 4]>::try_from(&*bytes).map(IpAddr::from);
+    let address = ipv4.or_else(|_| <[u8; 16]>::try_from(&*bytes).map(IpAddr::from));
+    address.map(|address| address.to_canonical()).is_ok_and(|address| {
+        address.is_unspecified() || address == Ipv4Addr::LOCALHOST || address == Ipv6Addr::LOCALHOST
     })
 }
 
@@ -69,6 +81,9 @@ mod tests {
         let client = std::net::TcpStream::connect(listener.local_addr().unwrap()).unwrap();
         assert!(has_listener(&listener.local_addr().unwrap().into()));
         assert!(!has_listener(&client.local_addr().unwrap().into()));
+
+        let elsewhere = std::net::TcpListener::bind("127.0.0.2:0").unwrap();
+        assert!(!has_listener(&elsewhere.local_addr().unwrap().into()));
 
         let dir = tempfile::tempdir().unwrap();
         let path = dir.path().join("socket");

@@ -1,15 +1,13 @@
 //! Fetches the program's own metrics, for the parent. The request holds nothing of the parent's.
 
-use std::net::Ipv4Addr;
-
 use bytes::Bytes;
-use enclave_runtime::{Builder, supervisor};
+use enclave_runtime::Builder;
+use enclave_runtime::supervisor::{self, ProgramAddress};
 use http::header::HOST;
 use http::{Request, StatusCode};
 use http_body_util::{BodyExt, Empty, Limited};
 use hyper::client::conn::http1;
 use hyper_util::rt::TokioIo;
-use tokio::net::TcpStream;
 use vestibule_manifest::{Manifest, Metrics};
 
 use crate::error::BoxError;
@@ -18,11 +16,12 @@ pub(super) fn add_source(builder: Builder, manifest: &Manifest) -> Builder {
     let Some(Metrics { port: Some(port), path, .. }) = manifest.metrics().cloned() else {
         return builder;
     };
-    supervisor::fetch_metrics(builder, move || Box::pin(fetch(port, path.clone())))
+    let program = ProgramAddress::port(port);
+    supervisor::fetch_metrics(builder, move || Box::pin(fetch(program.clone(), path.clone())))
 }
 
-async fn fetch(port: u16, path: String) -> Result<Bytes, BoxError> {
-    let socket = TcpStream::connect((Ipv4Addr::LOCALHOST, port)).await?;
+async fn fetch(program: ProgramAddress, path: String) -> Result<Bytes, BoxError> {
+    let socket = program.connect().await?;
     let (mut sender, connection) = http1::handshake(TokioIo::new(socket)).await?;
     let request = Request::get(path).header(HOST, "localhost").body(Empty::<Bytes>::new())?;
     let read = async move {

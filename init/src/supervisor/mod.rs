@@ -12,11 +12,10 @@ mod variables;
 
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
 use enclave_runtime::supervisor::http_proxy::{self, Dialer};
-use enclave_runtime::supervisor::{self as runtime, Supervised};
+use enclave_runtime::supervisor::{self as runtime, ProgramMetrics, Supervised};
 use enclave_runtime::{Builder, Limits, Readiness, Server, WriteCap};
 use rustix::process::Signal;
 use tokio::time::timeout;
@@ -41,16 +40,16 @@ pub(crate) fn run(cli: &Options) -> Result<Exit, BoxError> {
         .with_target(false)
         .with_writer(enclave_runtime::log_writer)
         .try_init();
-    let program_memory = Arc::<AtomicU64>::default();
+    let program_metrics = Arc::<ProgramMetrics>::default();
     let (builder, manifest, launch, isolation) =
-        set_up(cli, program_memory.clone()).inspect_err(runtime::report_error)?;
-    supervise(builder, &manifest, launch, &isolation, &program_memory)
+        set_up(cli, program_metrics.clone()).inspect_err(runtime::report_error)?;
+    supervise(builder, &manifest, launch, &isolation, &program_metrics)
 }
 
 /// The builder learns the platform and the manifest first, so that errors can reach the parent.
 fn set_up(
     cli: &Options,
-    memory: Arc<AtomicU64>,
+    program_metrics: Arc<ProgramMetrics>,
 ) -> Result<(Builder, Manifest, Launch<'_>, Isolation), BoxError> {
     let mut builder = enclave_runtime::builder();
     builder = cli.simulate.iter().fold(builder, Builder::simulate);
@@ -72,7 +71,7 @@ fn set_up(
     let supervised = Supervised {
         manifest_dir: cli.manifest.parent().unwrap_or(Path::new("")).to_owned(),
         measured: if is_measured { launch.measured()? } else { Vec::new() },
-        memory,
+        metrics: program_metrics,
     };
     Ok((runtime::supervise(builder, supervised), manifest, launch, isolation))
 }
@@ -83,13 +82,13 @@ async fn supervise(
     manifest: &Manifest,
     launch: Launch<'_>,
     isolation: &Isolation,
-    program_memory: &AtomicU64,
+    program_metrics: &Arc<ProgramMetrics>,
 ) -> Result<Exit, BoxError> {
     let readiness = Readiness::new(false);
     let booted = builder.readiness(readiness.clone()).boot()?;
     let dialer = Dialer::new(booted.egress());
     let variables = variables::of(manifest, &booted).inspect_err(runtime::report_error)?;
-    let mut server = booted.start(ReverseProxy::new(manifest))?;
+    let mut server = booted.start(ReverseProxy::new(manifest, program_metrics.clone()))?;
     let workers = runtime::workers(&server);
     use_batch_scheduling(workers);
     let start = || -> Result<_, BoxError> {
@@ -106,7 +105,7 @@ async fn supervise(
     let exit = tokio::select! {
         exit = wait_for_exit(&mut program, &mut server, &readiness) => exit?,
         never = listening::set_ready_when_it_listens(manifest, &readiness) => match never {},
-        never = memory::follow(program_memory) => match never {},
+        never = memory::follow(&program_metrics.memory) => match never {},
     };
     tracing::debug!("{exit}");
     program.clean_up().await;

@@ -2,12 +2,15 @@
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
-use std::sync::Arc;
+use std::fmt::Display;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll};
+use std::time::Instant;
 
 use enclave_runtime::supervisor::http_proxy::hop;
 use enclave_runtime::supervisor::loopback;
-use enclave_runtime::supervisor::{BoxFuture, program_address, root_cause};
+use enclave_runtime::supervisor::{BoxFuture, ProgramAddress, ProgramMetrics, root_cause};
 use enclave_runtime::{Client, ClientCertificate};
 use http::header::{CONTENT_TYPE, COOKIE, EXPECT, HOST, UPGRADE};
 use http::uri::{Authority, Scheme};
@@ -16,7 +19,7 @@ use hyper::body::Incoming;
 use hyper::upgrade;
 use tower_service::Service;
 use vestibule_manifest::Manifest;
-use vestibule_transport::Address;
+use vestibule_transport::{Address, RateLimiter, lock};
 
 use super::origin;
 use super::upstream::{self, Download};
@@ -29,27 +32,55 @@ const DEFAULT_HOST: &str = "localhost";
 const UPGRADE_NEEDS_TCP: &str = "a Unix socket cannot show the program a cut, so an upgrade other \
                                  than WebSocket needs a port as the manifest's `forward_to`";
 
-/// Knows where the program takes each ingress's clients.
+/// Of the replies of 502, this many a second are logged.
+const LOGGED_PER_SECOND: u32 = 5;
+
 #[derive(Clone)]
-pub(super) struct ReverseProxy(Arc<BTreeMap<u16, Address>>);
+pub(super) struct ReverseProxy(Arc<Shared>);
+
+struct Shared {
+    /// By ingress port.
+    programs: BTreeMap<u16, ProgramAddress>,
+    metrics: Arc<ProgramMetrics>,
+    log_limit: Mutex<RateLimiter>,
+}
 
 impl ReverseProxy {
-    pub(super) fn new(manifest: &Manifest) -> Self {
+    pub(super) fn new(manifest: &Manifest, metrics: Arc<ProgramMetrics>) -> Self {
         let ingress = manifest.ingress().iter();
-        Self(Arc::new(ingress.map(|entry| (entry.listen_port, program_address(entry))).collect()))
+        let programs = ingress.map(|it| (it.listen_port, ProgramAddress::of(it))).collect();
+        let log_limit = RateLimiter::new(LOGGED_PER_SECOND, Instant::now()).into();
+        Self(Arc::new(Shared { programs, metrics, log_limit }))
     }
 
-    async fn forward(self, mut request: Request<Incoming>) -> Result<Response<Download>, BoxError> {
+    /// Counts and logs a 502. The cause holds nothing of the request or of the reply.
+    fn bad_gateway(
+        &self,
+        port: Option<u16>,
+        cause: &dyn Display,
+        message: &str,
+    ) -> Response<Download> {
+        self.0.metrics.bad_gateways.fetch_add(1, Relaxed);
+        if lock(&self.0.log_limit).try_acquire(1, Instant::now()) {
+            tracing::warn!(port, %cause, "answering with 502");
+        }
+        text(StatusCode::BAD_GATEWAY, message)
+    }
+
+    async fn forward(
+        &self,
+        mut request: Request<Incoming>,
+    ) -> Result<Response<Download>, BoxError> {
         let client = *request.extensions().get::<Client>().ok_or("the request has no client")?;
         let port = client.port.ok_or("the request has no ingress")?;
         if request.method() == Method::CONNECT || rewrite(&mut request, client).is_err() {
             return Ok(text(StatusCode::BAD_REQUEST, "this request cannot be passed on"));
         }
         let upgrade = upgrade::on(&mut request);
-        let program = &self.0[&port];
+        let program = &self.0.programs[&port];
         let mut response = upstream::send(port, program, request).await?;
-        if matches!(program, Address::Unix(_)) && leaves_http_and_websocket(&response) {
-            return Ok(text(StatusCode::BAD_GATEWAY, UPGRADE_NEEDS_TCP));
+        if matches!(program.get(), Address::Unix(_)) && leaves_http_and_websocket(&response) {
+            return Ok(self.bad_gateway(client.port, &UPGRADE_NEEDS_TCP, UPGRADE_NEEDS_TCP));
         }
         hop::join_upgrades(upgrade, &mut response);
         hop::pass_on(response.headers_mut())?;
@@ -69,10 +100,10 @@ impl Service<Request<Incoming>> for ReverseProxy {
 
     fn call(&mut self, request: Request<Incoming>) -> Self::Future {
         let proxy = self.clone();
-        Box::pin(async {
+        let port = request.extensions().get::<Client>().and_then(|client| client.port);
+        Box::pin(async move {
             Ok(proxy.forward(request).await.unwrap_or_else(|error| {
-                tracing::debug!(error = %root_cause(&*error), "the program gave no reply");
-                text(StatusCode::BAD_GATEWAY, "the program gave no reply")
+                proxy.bad_gateway(port, &root_cause(&*error), "the program gave no reply")
             }))
         })
     }

@@ -2,22 +2,22 @@
 
 use std::io;
 
-use enclave_runtime::supervisor::program_address;
+use enclave_runtime::supervisor::ProgramAddress;
 use enclave_runtime::{Builder, Stream};
 use vestibule_manifest::{Manifest, Protocol};
 use vestibule_transport::relay::Relay;
-use vestibule_transport::{Address, Counters, Network, Truncation, bridge};
+use vestibule_transport::{Counters, Truncation, bridge};
 
 pub(super) fn add_handlers(builder: Builder, manifest: &Manifest) -> Builder {
     let ports = manifest.ingress().iter().filter(|ingress| ingress.protocol == Protocol::Tcp);
     ports.fold(builder, |builder, ingress| {
-        let program = program_address(ingress);
+        let program = ProgramAddress::of(ingress);
         builder.tcp(ingress.listen_port, move |client| forward(client, program.clone()))
     })
 }
 
-async fn forward(client: Stream, program: Address) -> io::Result<()> {
-    let mut program = Network::real().connect(&program).await.map_err(io::Error::other)?;
+async fn forward(client: Stream, program: ProgramAddress) -> io::Result<()> {
+    let mut program = program.connect().await.map_err(io::Error::other)?;
     program.reset_unless_finished()?;
     let counters = Counters::default();
     let limits = Relay::new(&counters);

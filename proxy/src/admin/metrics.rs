@@ -156,6 +156,7 @@ fn describe(metric: Metric) -> (&'static str, &'static str, MetricType) {
             ("memory_available_bytes", "Memory that it could still use.", Gauge)
         }
         Metric::LogsDropped => ("logs_dropped", "Log records that it could not queue.", Counter),
+        Metric::BadGateways => ("bad_gateways", "The supervisor's replies of 502.", Counter),
     }
 }
 

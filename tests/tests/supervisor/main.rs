@@ -7,6 +7,7 @@
 #[path = "../common/mod.rs"]
 mod common;
 
+mod bad_gateway;
 mod http_proxy;
 mod isolation;
 mod loopback;

@@ -9,9 +9,9 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::task::{Context, Poll, Wake, Waker};
 
 use atomic_waker::AtomicWaker;
+use enclave_runtime::supervisor::ProgramAddress;
 use hyper::client::conn::http1::{self, SendRequest};
 use tokio::task::coop::unconstrained;
-use vestibule_transport::Address;
 
 use super::socket::{Upload, Uploading, Upstream};
 use crate::error::BoxError;
@@ -42,7 +42,7 @@ struct Signal {
 }
 
 impl Connection {
-    pub(super) async fn open(program: &Address) -> Result<Self, BoxError> {
+    pub(super) async fn open(program: &ProgramAddress) -> Result<Self, BoxError> {
         let uploading = Uploading::default();
         let (sender, future) =
             http1::handshake(Upstream::connect(program, uploading.clone()).await?).await?;

@@ -4,14 +4,13 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::task::{Context, Poll};
 
-use enclave_runtime::supervisor::BoxFuture;
+use enclave_runtime::supervisor::{BoxFuture, ProgramAddress};
 use http::{Request, Uri};
 use hyper::body::Incoming;
 use hyper_util::client::legacy::connect::{Connected, Connection};
 use hyper_util::client::legacy::{Client, ResponseFuture};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use tower_service::Service;
-use vestibule_transport::Address;
 
 use super::pool::POOL_TIME;
 use super::socket::{Upload, Uploading, Upstream};
@@ -27,7 +26,11 @@ thread_local! {
         const { RefCell::new(BTreeMap::new()) };
 }
 
-pub(super) fn send(port: u16, program: &Address, request: Request<Incoming>) -> ResponseFuture {
+pub(super) fn send(
+    port: u16,
+    program: &ProgramAddress,
+    request: Request<Incoming>,
+) -> ResponseFuture {
     let build = || {
         let mut client = Client::builder(TokioExecutor::new());
         client.pool_timer(TokioTimer::new()).pool_idle_timeout(POOL_TIME);
@@ -35,13 +38,13 @@ pub(super) fn send(port: u16, program: &Address, request: Request<Incoming>) -> 
         client.http2_initial_stream_window_size(CALL_WINDOW);
         client.http2_only(true).build(Connector(program.clone()))
     };
-    let request = request.map(|body| Upload { body, uploading: None });
+    let request = request.map(Upload::new);
     CLIENTS.with_borrow_mut(|clients| clients.entry(port).or_insert_with(build).request(request))
 }
 
 /// Connects to the program, whatever the URL.
 #[derive(Clone)]
-struct Connector(Address);
+struct Connector(ProgramAddress);
 
 impl Service<Uri> for Connector {
     type Response = TokioIo<Upstream>;

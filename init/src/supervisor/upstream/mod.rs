@@ -9,11 +9,10 @@ use std::pin::Pin;
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
-use enclave_runtime::supervisor::loopback;
+use enclave_runtime::supervisor::{ProgramAddress, loopback};
 use http::{Request, Response, Version};
 use http_body_util::Either;
 use hyper::body::{Body, Frame, Incoming, SizeHint};
-use vestibule_transport::Address;
 
 use self::pool::Lease;
 use crate::error::BoxError;
@@ -28,7 +27,7 @@ pub(super) struct Download {
 /// Sends a request of the ingress `port` to `program`, in the request's own version of HTTP.
 pub(super) async fn send(
     port: u16,
-    program: &Address,
+    program: &ProgramAddress,
     request: Request<Incoming>,
 ) -> Result<Response<Download>, BoxError> {
     let (response, lease) = match request.version() {

@@ -6,19 +6,21 @@ use std::future::poll_fn;
 use std::pin::pin;
 use std::time::Duration;
 
+use enclave_runtime::supervisor::ProgramAddress;
 use http::{Request, Response, StatusCode};
 use hyper::body::Incoming;
 use tokio::runtime::Handle;
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep};
-use vestibule_transport::Address;
 
 use super::connection::Connection;
 use super::socket::Upload;
 use crate::error::BoxError;
 
-/// Shorter than any common server's own limit, so that we never write to a connection as it closes.
+/// Shorter than common servers' own limits, so that we seldom write to a connection as it closes.
 pub(super) const POOL_TIME: Duration = Duration::from_secs(1);
+/// The same for a request that would be lost with its connection. Under load, none is idle this long.
+const UNREPEATABLE_POOL_TIME: Duration = Duration::from_millis(10);
 
 thread_local! {
     /// By ingress port.
@@ -54,40 +56,46 @@ pub(super) struct Lease {
 /// Returns the response, with the lease whose connection must be run for its body.
 pub(super) async fn send(
     port: u16,
-    program: &Address,
+    program: &ProgramAddress,
     request: Request<Incoming>,
 ) -> Result<(Response<Incoming>, Option<Lease>), BoxError> {
-    let mut request = Some(request.map(|body| Upload { body, uploading: None }));
-    loop {
-        let mut connection = match with_pool(port, Pool::take_idle) {
-            Some(connection) => connection,
-            None => with_pool(port, |pool| pool.connect(port, program.clone())).await??,
+    let mut request = request.map(Upload::new);
+    let is_repeatable = request.method().is_safe() && request.body().is_whole();
+    let longest_idle = if is_repeatable { POOL_TIME } else { UNREPEATABLE_POOL_TIME };
+    let mut connection = match with_pool(port, |pool| pool.take_idle(longest_idle)) {
+        Some(connection) => connection,
+        None => with_pool(port, |pool| pool.connect(port, program.clone())).await??,
+    };
+    let response = loop {
+        let copy = (is_repeatable && connection.is_reused).then(|| copy_head(&request));
+        let upload = request.body_mut();
+        upload.uploading = (!upload.is_whole()).then(|| connection.uploading.begin());
+        let mut answered = pin!(connection.sender.try_send_request(request));
+        let answered = poll_fn(|cx| connection.run_until(cx, |cx| answered.as_mut().poll(cx)));
+        let mut failure = match answered.await {
+            Ok(response) => break response,
+            Err(failure) => failure,
         };
-        let answered = {
-            let mut request = request.take().expect("a request that is sent again has come back");
-            let upload = request.body_mut();
-            upload.uploading = (!upload.is_whole()).then(|| connection.uploading.begin());
-            connection.sender.try_send_request(request)
-        };
-        let mut answered = pin!(answered);
-        match poll_fn(|cx| connection.run_until(cx, |cx| answered.as_mut().poll(cx))).await {
-            Ok(response)
-                if connection.uploading.get()
-                    || response.status() == StatusCode::SWITCHING_PROTOCOLS =>
-            {
-                connection.detach();
-                return Ok((response, None));
-            }
-            Ok(response) => {
-                return Ok((response, Some(Lease { port, connection: Some(connection) })));
-            }
-            // The program had closed it, and none of the request was sent.
-            Err(mut error) => match error.take_message().filter(|_| connection.is_reused) {
-                Some(unsent) => request = Some(unsent),
-                None => return Err(error.into_error().into()),
-            },
-        }
+        let unsent = failure.take_message().filter(|_| connection.is_reused);
+        let error = failure.into_error();
+        request = unsent.or(copy.filter(|_| !error.is_parse())).ok_or(error)?;
+        // Its other idle connections may be closing too. A failure on a new one is final, so a
+        // request that crashes the program does so at most twice.
+        *connection = Box::pin(Connection::open(program)).await?;
+    };
+    if connection.uploading.get() || response.status() == StatusCode::SWITCHING_PROTOCOLS {
+        connection.detach();
+        return Ok((response, None));
     }
+    Ok((response, Some(Lease { port, connection: Some(connection) })))
+}
+
+fn copy_head(request: &Request<Upload>) -> Request<Upload> {
+    let mut copy = Request::new(Upload::default());
+    *copy.method_mut() = request.method().clone();
+    *copy.uri_mut() = request.uri().clone();
+    *copy.headers_mut() = request.headers().clone();
+    copy
 }
 
 fn with_pool<T>(port: u16, work: impl FnOnce(&mut Pool) -> T) -> T {
@@ -95,13 +103,13 @@ fn with_pool<T>(port: u16, work: impl FnOnce(&mut Pool) -> T) -> T {
 }
 
 impl Pool {
-    fn take_idle(&mut self) -> Option<Box<Connection>> {
+    fn take_idle(&mut self, longest_idle: Duration) -> Option<Box<Connection>> {
         std::iter::from_fn(|| self.idle.pop()).find_map(|Idle { mut connection, since }| {
-            (since.elapsed() < POOL_TIME && connection.is_ready()).then_some(connection)
+            (since.elapsed() < longest_idle && connection.is_ready()).then_some(connection)
         })
     }
 
-    fn connect(&mut self, port: u16, program: Address) -> oneshot::Receiver<Opened> {
+    fn connect(&mut self, port: u16, program: ProgramAddress) -> oneshot::Receiver<Opened> {
         let (waiter, opened) = oneshot::channel();
         self.waiting.push_back(waiter);
         self.connecting += 1;

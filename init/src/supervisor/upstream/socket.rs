@@ -8,10 +8,11 @@ use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
+use enclave_runtime::supervisor::ProgramAddress;
 use hyper::body::{Body, Frame, Incoming, SizeHint};
 use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
-use vestibule_transport::{Address, Network, Socket};
+use vestibule_transport::Socket;
 
 use crate::error::BoxError;
 use crate::supervisor::origin;
@@ -30,18 +31,20 @@ const READING: u8 = 1;
 /// hyper has all of the body, and has yet to write some.
 const BUFFERED: u8 = 2;
 
+#[derive(Default)]
 pub(super) struct Upload {
-    pub(super) body: Incoming,
+    /// `None` in the copy of a request that has no body.
+    body: Option<Incoming>,
     /// That of its socket, unless HTTP/2 can tell the program of a cut.
     pub(super) uploading: Option<Uploading>,
 }
 
 impl Upstream {
     pub(super) async fn connect(
-        program: &Address,
+        program: &ProgramAddress,
         uploading: Uploading,
     ) -> Result<TokioIo<Self>, BoxError> {
-        let socket = Network::real().connect(program).await?;
+        let socket = program.connect().await?;
         socket.reset_unless_finished()?;
         Ok(TokioIo::new(Self { socket, uploading }))
     }
@@ -65,9 +68,13 @@ impl Uploading {
 }
 
 impl Upload {
+    pub(super) fn new(body: Incoming) -> Self {
+        Self { body: Some(body), uploading: None }
+    }
+
     /// hyper asks for no more once a body has its declared length, though HTTP/2 may end it later.
     pub(super) fn is_whole(&self) -> bool {
-        self.body.is_end_stream() || self.body.size_hint().exact() == Some(0)
+        self.is_end_stream() || self.size_hint().exact() == Some(0)
     }
 }
 
@@ -79,7 +86,8 @@ impl Body for Upload {
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
-        let mut frame = ready!(Pin::new(&mut self.body).poll_frame(cx)).transpose()?;
+        let Some(body) = &mut self.body else { return Poll::Ready(None) };
+        let mut frame = ready!(Pin::new(body).poll_frame(cx)).transpose()?;
         // Some servers add trailers to the headers.
         if let Some(trailers) = frame.as_mut().and_then(Frame::trailers_mut) {
             origin::remove_claims(trailers);
@@ -91,11 +99,11 @@ impl Body for Upload {
     }
 
     fn is_end_stream(&self) -> bool {
-        self.body.is_end_stream()
+        self.body.as_ref().is_none_or(Body::is_end_stream)
     }
 
     fn size_hint(&self) -> SizeHint {
-        self.body.size_hint()
+        self.body.as_ref().map_or(SizeHint::with_exact(0), Body::size_hint)
     }
 }
 

@@ -33,11 +33,13 @@ pub enum Metric {
     MemoryAvailable,
     /// Log records dropped because the parent was slow.
     LogsDropped,
+    /// Requests that the supervisor answered with 502.
+    BadGateways,
 }
 
 impl Metric {
     /// Every metric, in order.
-    pub const ALL: [Self; 9] = [
+    pub const ALL: [Self; 10] = [
         Self::Requests,
         Self::Connections,
         Self::Refused,
@@ -47,6 +49,7 @@ impl Metric {
         Self::MemoryUsed,
         Self::MemoryAvailable,
         Self::LogsDropped,
+        Self::BadGateways,
     ];
 }
 
