@@ -100,10 +100,9 @@ async fn any_number_of_idle_connections_end_cleanly() {
     let (listener, _enclave, _proxy) = testbed.serve(8080);
     let program = thread::spawn(move || {
         let mut clients: Vec<_> = (0..400).map(|_| accept(&listener)).collect();
-        for client in &mut clients {
-            client.read_head().unwrap();
-            client.send(NO_CONTENT).unwrap();
-        }
+        // An early reply would free its connection for a request that still waits for its own.
+        clients.iter_mut().for_each(|client| drop(client.read_head().unwrap()));
+        clients.iter().for_each(|client| client.send(NO_CONTENT).unwrap());
         clients.iter_mut().for_each(|client| assert_eq!(client.rest(), (Vec::new(), Ok(()))));
     });
     tokio::join!(burst(100), burst(100), burst(100), burst(100));
