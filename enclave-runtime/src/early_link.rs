@@ -46,7 +46,12 @@ pub(crate) fn receive_settings(listener: Listener) -> io::Result<Vec<u8>> {
 }
 
 /// Blocks until a parent has taken the queued logs, for up to `wait`, or until a signal.
-pub(crate) fn send_logs(listener: Listener, wait: Duration) -> io::Result<()> {
+/// `announce` is called once a signal would end the wait.
+pub(crate) fn send_logs(
+    listener: Listener,
+    wait: Duration,
+    announce: impl FnOnce() + Send,
+) -> io::Result<()> {
     let step = |message| match message {
         // A gateway asks for nothing else until it has a document, which it will never get.
         Message::SendLogs | Message::Challenge(_) => {
@@ -57,6 +62,7 @@ pub(crate) fn send_logs(listener: Listener, wait: Duration) -> io::Result<()> {
     block_on(async {
         let mut terminate = signal(SignalKind::terminate())?;
         let mut interrupt = signal(SignalKind::interrupt())?;
+        announce();
         tokio::select! {
             sent = serve(listener, step) => return sent.map(drop),
             () = sleep(wait) => {}

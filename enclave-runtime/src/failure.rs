@@ -142,8 +142,9 @@ extern "C" fn wait_for_parent() {
     let Ok(Ok(listener)) = platform.open_network().map(|network| network.listen(&address)) else {
         return;
     };
-    if wait == PROXY_WAIT {
-        QueuedStderr::print_last(format_args!("waiting up to {wait:?} to tell a proxy why"));
-    }
-    let _ = early_link::send_logs(listener, wait);
+    let _ = early_link::send_logs(listener, wait, || {
+        if wait == PROXY_WAIT {
+            QueuedStderr::print_last(format_args!("waiting up to {wait:?} to tell a proxy why"));
+        }
+    });
 }
