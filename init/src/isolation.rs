@@ -9,7 +9,8 @@ use std::{fs, io};
 use enclave_runtime::supervisor::prepare_enclave;
 use rustix::mount::{MountFlags, mount, mount_bind};
 use rustix::process::{Resource, Rlimit, setrlimit};
-use vestibule_manifest::supervisor::{Options, SIMULATED_IMAGE_VARIABLE};
+use vestibule_manifest::simulation;
+use vestibule_manifest::supervisor::Options;
 use vestibule_transport::isolation::{bring_up, unshare};
 use vestibule_transport::lab;
 
@@ -64,7 +65,7 @@ impl Isolation {
                 unshare(false, None).and_then(|()| bring_up("lo")).map_err(cannot(
                     "make namespaces (simulation needs root, or user namespaces)",
                 ))?;
-                if std::env::var_os(SIMULATED_IMAGE_VARIABLE).is_some() {
+                if std::env::var_os(simulation::IMAGE_VARIABLE).is_some() {
                     Self::SimulatedImage
                 } else {
                     hide_name_services().map_err(cannot("hide the machine's name services"))?;

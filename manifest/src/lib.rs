@@ -36,6 +36,8 @@ mod load;
 mod manifest;
 mod schema;
 mod settings;
+#[doc(hidden)]
+pub mod simulation;
 #[cfg(feature = "supervisor")]
 #[doc(hidden)]
 pub mod supervisor;

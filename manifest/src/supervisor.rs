@@ -12,9 +12,6 @@ use tracing::level_filters::LevelFilter;
 /// Where an image has the supervisor.
 pub const IMAGE_PATH: &str = "/sbin/vestibule-init";
 
-/// Set where a simulation's root is an image's own files, and not the machine's.
-pub const SIMULATED_IMAGE_VARIABLE: &str = "VESTIBULE_SIMULATED_IMAGE";
-
 /// Runs any program in an AWS Nitro Enclave, with the manifest's ingress and egress.
 ///
 /// With no arguments, as process 1 of an image from `vestibule-image`, it boots the enclave instead.

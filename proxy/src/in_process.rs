@@ -10,7 +10,7 @@ use tokio::sync::SetOnce;
 
 use crate::inputs::Inputs;
 use crate::link::Links;
-use crate::owner::{Owner, until};
+use crate::owner::{Owner, address_of, until};
 use crate::{cli, server};
 
 /// A running proxy. It catches no signal and prints nothing. Dropping it resets its clients.
@@ -51,8 +51,7 @@ impl InProcess {
 
     /// Where it listens for `role`, such as `ingress:8443`.
     pub fn address(&self, role: &str) -> Option<SocketAddr> {
-        let find = |line: &str| line.strip_prefix(role)?.strip_prefix(" tcp:")?.parse().ok();
-        self.listeners.lines().find_map(find)
+        address_of(&self.listeners, role)
     }
 
     /// Waits until an enclave is ready.

@@ -1,6 +1,7 @@
 //! Whoever runs a proxy: it hears where the proxy listens, and says when to stop.
 
 use std::io::{self, Write};
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
@@ -19,6 +20,11 @@ pub(crate) trait Owner {
 
     /// The first request starts the drain, and the second ends it.
     async fn stop_requested(&mut self);
+}
+
+/// The TCP address that `listeners` has for `role`, such as `ingress:8443`.
+pub(crate) fn address_of(listeners: &str, role: &str) -> Option<SocketAddr> {
+    listeners.lines().find_map(|line| line.strip_prefix(role)?.strip_prefix(" tcp:")?.parse().ok())
 }
 
 /// The operator of a proxy that is a process of its own: signals, standard output and systemd.

@@ -18,7 +18,7 @@ pub(crate) use self::simulation::measure;
 use crate::Error;
 
 /// The environment variable that [`simulate_from_env`](crate::Builder::simulate_from_env) reads.
-pub const SIMULATE_VARIABLE: &str = "VESTIBULE_SIMULATE";
+pub const SIMULATE_VARIABLE: &str = vestibule_manifest::simulation::DIR_VARIABLE;
 
 #[derive(Clone, Debug, Default)]
 pub(crate) enum Platform {

@@ -1,11 +1,7 @@
 //! A simulated enclave's PCRs.
 
 use vestibule_attest::nsm::{self, Measured};
-
-/// `INDEX=HEX` pairs, between commas, that replace a simulated enclave's PCRs.
-const PCRS_VARIABLE: &str = "VESTIBULE_SIMULATED_PCRS";
-/// The ARN of a simulated parent's IAM role. If it is empty, the parent has none.
-const ROLE_VARIABLE: &str = "VESTIBULE_SIMULATED_ROLE";
+use vestibule_manifest::simulation::{PCRS_VARIABLE, ROLE_VARIABLE};
 
 /// A simulator measures this executable, the manifest and the parts of a supervised `program`.
 pub(crate) fn measure<'a>(

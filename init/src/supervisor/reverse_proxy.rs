@@ -70,8 +70,9 @@ impl ReverseProxy {
     async fn forward(
         &self,
         mut request: Request<Incoming>,
+        client: Option<Client>,
     ) -> Result<Response<Download>, BoxError> {
-        let client = *request.extensions().get::<Client>().ok_or("the request has no client")?;
+        let client = client.ok_or("the request has no client")?;
         let port = client.port.ok_or("the request has no ingress")?;
         if request.method() == Method::CONNECT || rewrite(&mut request, client).is_err() {
             return Ok(text(StatusCode::BAD_REQUEST, "this request cannot be passed on"));
@@ -100,9 +101,10 @@ impl Service<Request<Incoming>> for ReverseProxy {
 
     fn call(&mut self, request: Request<Incoming>) -> Self::Future {
         let proxy = self.clone();
-        let port = request.extensions().get::<Client>().and_then(|client| client.port);
+        let client = request.extensions().get::<Client>().copied();
         Box::pin(async move {
-            Ok(proxy.forward(request).await.unwrap_or_else(|error| {
+            Ok(proxy.forward(request, client).await.unwrap_or_else(|error| {
+                let port = client.and_then(|client| client.port);
                 proxy.bad_gateway(port, &root_cause(&*error), "the program gave no reply")
             }))
         })

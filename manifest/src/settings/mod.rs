@@ -120,10 +120,6 @@ impl Supplied {
             false => Err(SettingsError::Names { undeclared: rest.into_keys().collect(), missing }),
         }
     }
-
-    fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.0.iter().map(|(name, value)| (name.as_str(), value.as_str()))
-    }
 }
 
 /// It shows the names alone.
@@ -139,14 +135,9 @@ impl Settings {
         self.values.0.get(name).map(String::as_str)
     }
 
-    /// Each of the manifest's `settings`, with its value.
-    pub fn values(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.values.iter()
-    }
-
     /// Each of the manifest's `secrets`, with its ciphertext in base64.
     pub fn ciphertexts(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.ciphertexts.iter()
+        self.ciphertexts.0.iter().map(|(name, value)| (name.as_str(), value.as_str()))
     }
 
     /// The bytes with whose SHA-384 hash PCR16 is extended. They leave the secrets out.

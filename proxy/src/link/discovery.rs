@@ -7,7 +7,7 @@
 use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::ffi::OsString;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::{Duration, SystemTime};
 use std::{fs, io};
 
@@ -28,7 +28,6 @@ const MAX_BACKOFF: Duration = Duration::from_secs(30);
 /// The source of the CIDs to serve.
 pub(crate) struct Discovery<'a> {
     args: &'a Options,
-    sockets: PathBuf,
     nitro_cli: NitroCli,
     /// The folder as it was before the last call, if it could be read.
     seen: Option<Snapshot>,
@@ -40,19 +39,18 @@ pub(crate) struct Discovery<'a> {
 impl<'a> Discovery<'a> {
     pub(crate) fn new(args: &'a Options) -> Self {
         let nitro_cli = NitroCli::new(args.nitro_cli.clone());
-        let sockets = nitro_cli.sockets.clone();
-        Self { args, sockets, nitro_cli, seen: None, retry_at: None, backoff: MIN_BACKOFF }
+        Self { args, nitro_cli, seen: None, retry_at: None, backoff: MIN_BACKOFF }
     }
 
     /// The CIDs to serve at the start. A proxy that only forwards has none.
     pub(crate) async fn enclaves(&mut self) -> Result<BTreeSet<u32>, Error> {
         let args = self.args;
         if !args.enclave_name.is_empty() {
-            if let Err(error) = Snapshot::of(&self.sockets) {
+            if let Err(error) = Snapshot::of(&self.nitro_cli.sockets) {
                 tracing::warn!(
                     "cannot watch {:?} ({error}), so new enclaves are found up to {MAX_BACKOFF:?} \
                      late: set {SOCKETS_VARIABLE} to nitro-cli's folder of sockets",
-                    self.sockets
+                    self.nitro_cli.sockets
                 );
             }
             self.retry_at = Some(Instant::now());
@@ -109,10 +107,11 @@ impl<'a> Discovery<'a> {
     /// nitro-cli deletes a socket that is bound and not yet listening, which ends its enclave. So
     /// the moment at which a socket appears is the worst one to ask.
     async fn wait_until_due(&mut self) {
-        let mut snapshot = Snapshot::of(&self.sockets).ok();
+        let mut snapshot = Snapshot::of(&self.nitro_cli.sockets).ok();
         loop {
             sleep(PERIOD).await;
-            let earlier = std::mem::replace(&mut snapshot, Snapshot::of(&self.sockets).ok());
+            let earlier =
+                std::mem::replace(&mut snapshot, Snapshot::of(&self.nitro_cli.sockets).ok());
             if snapshot != earlier {
                 continue;
             }

@@ -36,6 +36,11 @@ pub(crate) async fn connect_attested(dir: &Path, address: SocketAddr) -> TokioIo
     TokioIo::new(Connector::new(policy(dir)).connect(&uri).await.unwrap())
 }
 
+/// The code blocks of a Markdown page that are in `language`.
+pub(crate) fn blocks<'a>(page: &'a str, language: &str) -> Vec<&'a str> {
+    page.split("```").filter_map(|block| block.strip_prefix(language)?.strip_prefix('\n')).collect()
+}
+
 /// A running `vestibule-proxy`.
 pub(crate) struct Proxy {
     pub(crate) process: Process,

@@ -6,14 +6,14 @@ use test_support::client::Connection;
 use test_support::namespace;
 use test_support::postgres::Postgres;
 
+use crate::common::blocks;
 use crate::workspace::Workspace;
 
 fn example<const N: usize>(name: &str, guide: &'static str) -> (Workspace, [&'static str; N]) {
     let workspace = Workspace::new("");
     let source = concat!(env!("CARGO_MANIFEST_DIR"), "/../examples");
     workspace.shell(&format!("find '{source}/{name}' -maxdepth 1 -type f -exec cp -t . {{}} +"));
-    let blocks = guide.split("```").filter_map(|block| block.strip_prefix("sh\n"));
-    (workspace, Vec::from_iter(blocks).try_into().unwrap())
+    (workspace, blocks(guide, "sh").try_into().unwrap())
 }
 
 #[test]

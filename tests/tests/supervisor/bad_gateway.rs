@@ -12,9 +12,8 @@ use vestibule_attest::client::Connector;
 
 use crate::common::policy;
 use crate::testbed::{Testbed, accept, has_no_client, local, request_head};
-use crate::upstream::{connect_http2, testbed};
+use crate::upstream::{NO_CONTENT, connect_http2, testbed};
 
-const NO_CONTENT: &str = "HTTP/1.1 204 No Content\r\n\r\n";
 const COUNT: &str = r#"enclave_bad_gateways_total{cid="16"}"#;
 
 /// The status of each request, all sent on one connection, and so through one worker's pool.

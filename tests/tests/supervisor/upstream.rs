@@ -17,7 +17,7 @@ use vestibule_attest::client::danger::trust_anyone;
 use crate::common::connect_attested;
 use crate::testbed::{Testbed, accept, local};
 
-const NO_CONTENT: &str = "HTTP/1.1 204 No Content\r\n\r\n";
+pub(crate) const NO_CONTENT: &str = "HTTP/1.1 204 No Content\r\n\r\n";
 
 pub(crate) fn testbed(forward_to: &str) -> Testbed {
     Testbed::new(&format!(

@@ -6,8 +6,8 @@ use test_support::namespace;
 use test_support::postgres::Postgres;
 use test_support::process::{Process, output, shell};
 
-use crate::common::vestibule;
-use crate::readme::{blocks, build};
+use crate::common::{blocks, vestibule};
+use crate::readme::build;
 use crate::simulation::Simulation;
 
 const MAIN: &str = r#"

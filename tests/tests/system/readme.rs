@@ -8,12 +8,8 @@ use test_support::namespace;
 use test_support::process::{Process, output};
 
 use crate::clients::{attested_get, check_websocket_echo};
-use crate::common::{Proxy, vestibule};
+use crate::common::{Proxy, blocks, vestibule};
 use crate::simulation::Simulation;
-
-pub(crate) fn blocks<'a>(page: &'a str, language: &str) -> Vec<&'a str> {
-    page.split("```").filter_map(|block| block.strip_prefix(language)?.strip_prefix('\n')).collect()
-}
 
 /// Builds a crate from a page's TOML, and from its Rust blocks as `files`. Returns the build folder.
 pub(crate) fn build(simulation: &Simulation, name: &str, page: &str, files: &[&str]) -> PathBuf {

@@ -1,18 +1,18 @@
 //! The command that makes a verified request to a simulated enclave.
 
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::Ipv4Addr;
 use std::path::Path;
 
 use vestibule_manifest::{Ingress, Manifest, Protocol};
+
+use crate::owner::address_of;
 
 /// A line for a shell. It is for a port that needs no client certificate, if there is one.
 pub(super) fn command(dir: &Path, manifest: &Manifest, listeners: &str) -> Option<String> {
     let needs_certificate = |it: &&Ingress| it.key().is_some_and(|key| key.client_ca.is_some());
     let attested = manifest.ingress().iter().filter(|ingress| is_attested(ingress));
     let ingress = attested.clone().min_by_key(needs_certificate)?;
-    let role = format!("ingress:{} tcp:", ingress.listen_port);
-    let address = listeners.lines().find_map(|line| line.strip_prefix(&role))?;
-    let mut address: SocketAddr = address.parse().ok()?;
+    let mut address = address_of(listeners, &format!("ingress:{}", ingress.listen_port))?;
     if address.ip().is_unspecified() {
         address.set_ip(Ipv4Addr::LOCALHOST.into());
     }

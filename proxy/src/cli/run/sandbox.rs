@@ -13,16 +13,12 @@ use rustix::io::retry_on_intr;
 use rustix::mount::{MountFlags, mount};
 use rustix::process::{Pid, WaitOptions, geteuid, setsid, wait};
 use vestibule_image::{Contents, Image, Owners};
-use vestibule_manifest::supervisor::SIMULATED_IMAGE_VARIABLE;
+use vestibule_manifest::simulation::{DIR_VARIABLE, IMAGE_VARIABLE, PCRS_VARIABLE, ROLE_VARIABLE};
 use vestibule_transport::isolation::{bring_up, check, deny_vsock, unshare};
 
 use super::args::{Run, Subject};
 use super::rootfs;
 use crate::error::Error;
-
-const SIMULATE_VARIABLE: &str = "VESTIBULE_SIMULATE";
-const PCRS_VARIABLE: &str = "VESTIBULE_SIMULATED_PCRS";
-const ROLE_VARIABLE: &str = "VESTIBULE_SIMULATED_ROLE";
 
 /// Where AWS's init looks for a program, whatever the image's `PATH`.
 const INIT_PATH: [&str; 4] = ["/sbin", "/usr/sbin", "/bin", "/usr/bin"];
@@ -122,7 +118,7 @@ fn command(run: &Run, words: &[OsString], dir: &Path) -> Result<Command, Error> 
         }
     };
     let kept = ["PATH", PCRS_VARIABLE].into_iter().filter_map(|it| Some((it, env::var_os(it)?)));
-    command.env_clear().envs(kept).envs(run.env.iter().cloned()).env(SIMULATE_VARIABLE, dir);
+    command.env_clear().envs(kept).envs(run.env.iter().cloned()).env(DIR_VARIABLE, dir);
     Ok(command)
 }
 
@@ -137,7 +133,7 @@ fn image_command(image: &Image, contents: &Contents) -> Result<Command, Error> {
     }
     let pcrs = image.measurements.iter().map(|(index, pcr)| format!("{index}={pcr},"));
     command.args(arguments).env_clear().envs(contents.variables.iter().cloned());
-    command.env(SIMULATE_VARIABLE, rootfs::SIMULATION).env(SIMULATED_IMAGE_VARIABLE, "1");
+    command.env(DIR_VARIABLE, rootfs::SIMULATION).env(IMAGE_VARIABLE, "1");
     command.env(PCRS_VARIABLE, String::from_iter(pcrs));
     Ok(command)
 }

@@ -8,6 +8,8 @@ use std::time::{Duration, SystemTime};
 
 use tokio::process::{Child, ChildStdin};
 use tokio::time::{Instant, timeout, timeout_at};
+use vestibule_manifest::LINK_PORT;
+use vestibule_transport::SIMULATED_CID;
 
 use super::args::{Role, Run};
 use super::launcher::Platform;
@@ -39,7 +41,7 @@ impl<'a> Simulation<'a> {
     pub(super) fn new(run: &'a Run, is_supervised: bool) -> Result<Self, Error> {
         let dir = run.simulation().expect("a command requires --simulate");
         let unusable = |problem: String| Error::File { path: dir.to_owned(), problem };
-        SocketAddr::from_pathname(dir.join("16-17010.sock"))
+        SocketAddr::from_pathname(dir.join(format!("{SIMULATED_CID}-{LINK_PORT}.sock")))
             .map_err(|_| unusable("this path is too long to hold Unix sockets".to_owned()))?;
         let lock = fs::create_dir_all(dir).and_then(|()| File::open(dir));
         let lock = lock.map_err(|error| unusable(error.to_string()))?;
@@ -100,7 +102,7 @@ impl Drop for Simulation<'_> {
         let files = fs::read_dir(self.dir).into_iter().flatten().flatten().map(|file| file.path());
         let is_socket = |path: &Path| {
             let name = path.file_name().unwrap_or_default().to_string_lossy();
-            name.starts_with("16-") && name.ends_with(".sock")
+            name.starts_with(&format!("{SIMULATED_CID}-")) && name.ends_with(".sock")
         };
         files.filter(|path| is_socket(path) && self.sandbox.is_some()).for_each(|path| {
             let _ = fs::remove_file(path);
