@@ -5,15 +5,16 @@ use std::sync::Arc;
 use bytes::Bytes;
 use vestibule_transport::Workers;
 
-pub use crate::boxed::{BoxError, BoxFuture};
+pub use crate::boxed::{BoxError, BoxFuture, Io};
 pub use crate::config::{ProgramMetrics, Supervised};
 pub use crate::egress::root_cause;
 pub use crate::ext::{http_proxy, loopback};
 pub use crate::failure::report_error;
+pub use crate::limits::InFlight;
 pub use crate::logs::{announce, report_exit};
 pub use crate::platform::prepare_enclave;
 pub use crate::platform::sys::page_size;
-pub use crate::server::ProgramAddress;
+pub use crate::server::{HttpConnection, ProgramAddress};
 use crate::{Builder, Server};
 
 /// As [`Builder::metrics`], for metrics that have to be fetched.
@@ -22,6 +23,21 @@ pub fn fetch_metrics(
     fetch: impl Fn() -> BoxFuture<Result<Bytes, BoxError>> + Send + Sync + 'static,
 ) -> Builder {
     builder.1.metrics = Some(Arc::new(fetch));
+    builder
+}
+
+/// Gives every HTTP connection to `serve`, which returns it if it turns out to be HTTP/2.
+///
+/// While a request waits for its reply, `serve` has to flush whenever it is woken. That is how a
+/// client that has left is noticed.
+pub fn serve_http1(
+    mut builder: Builder,
+    serve: impl Fn(Box<dyn Io>, HttpConnection) -> BoxFuture<Result<Option<Box<dyn Io>>, BoxError>>
+    + Send
+    + Sync
+    + 'static,
+) -> Builder {
+    builder.1.http1_server = Some(Arc::new(serve));
     builder
 }
 

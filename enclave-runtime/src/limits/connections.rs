@@ -144,6 +144,7 @@ impl Limiter {
             lock(&self.workers[worker].0).retain_mut(|(tracker, timeouts)| {
                 let Some(tracker) = tracker.upgrade() else { return false };
                 tracker.review_output();
+                tracker.schedule_client_check();
                 if let Some(how) = timeouts.observe(tracker.activity(), SWEEP_PERIOD, &self.limits)
                     && tracker.shut_down(how)
                     && how == Shutdown::Abort

@@ -11,9 +11,10 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use vestibule_transport::link::Stream;
 use vestibule_transport::{Kind, Socket};
 
-use super::{Gate, Shutdown, Tracker};
+use super::{Gate, Shutdown, Tracker, departure};
 
-pub(crate) const ABORTED: &str = "the connection was cut by a time-out, or to free memory";
+pub(crate) const ABORTED: &str =
+    "the connection was cut: it timed out, its client left, or memory ran out";
 
 /// What a read is charged beyond its bytes, for the buffers and the state that it makes TLS and
 /// hyper allocate.
@@ -26,6 +27,9 @@ pub(crate) trait ClientSocket: AsyncRead + AsyncWrite + Unpin + Send + 'static {
 
     /// Whether input that arrives after a close would destroy output that is still on its way.
     fn must_linger(&self) -> bool;
+
+    /// Whether the client has sent its FIN. It may fail once the client is gone.
+    fn has_client_finished(&self) -> io::Result<bool>;
 }
 
 impl ClientSocket for Stream {
@@ -37,6 +41,10 @@ impl ClientSocket for Stream {
 
     fn must_linger(&self) -> bool {
         false
+    }
+
+    fn has_client_finished(&self) -> io::Result<bool> {
+        Ok(self.watch().has_peer_finished())
     }
 }
 
@@ -50,6 +58,10 @@ impl ClientSocket for Socket {
     fn must_linger(&self) -> bool {
         self.kind() == Kind::Tcp
     }
+
+    fn has_client_finished(&self) -> io::Result<bool> {
+        self.has_peer_finished()
+    }
 }
 
 pub(crate) struct Metered<T: ClientSocket> {
@@ -57,6 +69,8 @@ pub(crate) struct Metered<T: ClientSocket> {
     tracker: Arc<Tracker>,
     read_gate: Gate,
     is_shut_down: bool,
+    /// It has been written to since its client's FIN.
+    is_probed: bool,
     /// An app that takes over an upgraded connection ends it by dropping it, as it would a socket.
     /// The supervisor drops one only when the program's end has been cut.
     drop_ends_upgrade: bool,
@@ -70,7 +84,8 @@ impl<T: ClientSocket> Drop for Metered<T> {
 
 impl<T: ClientSocket> Metered<T> {
     pub(crate) fn new(io: T, tracker: Arc<Tracker>, drop_ends_upgrade: bool) -> Self {
-        Self { io, tracker, read_gate: Gate::default(), is_shut_down: false, drop_ends_upgrade }
+        let read_gate = Gate::default();
+        Self { io, tracker, read_gate, is_shut_down: false, is_probed: false, drop_ends_upgrade }
     }
 
     pub(crate) fn tracker(&self) -> &Tracker {
@@ -84,6 +99,16 @@ impl<T: ClientSocket> Metered<T> {
             && self.tracker.is_upgraded()
             && self.tracker.shutdown() != Some(Shutdown::Abort)
             && !std::thread::panicking()
+    }
+
+    /// Looks for the client's [`departure`], if that is due. `probe` queues a message that the
+    /// client will ignore, or says that there is none.
+    pub(crate) fn check_client(&mut self, probe: impl FnOnce() -> bool) -> io::Result<()> {
+        if self.tracker.take_client_check() && self.io.has_client_finished()? && !self.is_probed {
+            self.is_probed = probe();
+            departure::follow_up(&self.tracker, self.is_probed);
+        }
+        Ok(())
     }
 
     /// After an upgrade no task of ours is left to end the connection, so the app's reads and writes fail.
@@ -155,7 +180,9 @@ impl<T: ClientSocket> AsyncWrite for Metered<T> {
         self.io.is_write_vectored()
     }
 
+    /// An HTTP/1 server flushes whenever its task is woken.
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.check_client(|| false)?;
         Pin::new(&mut self.io).poll_flush(cx)
     }
 

@@ -7,6 +7,7 @@
 
 mod budget;
 mod connections;
+mod departure;
 pub(crate) mod guard;
 mod meminfo;
 mod metered;
@@ -21,7 +22,7 @@ use std::time::Duration;
 pub(crate) use self::budget::Gate;
 pub(crate) use self::connections::Limiter;
 pub(crate) use self::metered::{ABORTED, ClientSocket, Metered};
-pub(crate) use self::output::InFlight;
+pub use self::output::InFlight;
 pub(crate) use self::shedding::FullLink;
 pub(crate) use self::timeouts::Shutdown;
 pub(crate) use self::tracker::Tracker;

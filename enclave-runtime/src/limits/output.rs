@@ -18,14 +18,15 @@ const FRAME_OVERHEAD: u64 = 256;
 const MOST_SHARED: usize = 256 * 1024;
 
 /// A request, from its head until the last of its response has been produced.
-pub(crate) struct InFlight {
+#[allow(missing_debug_implementations)]
+pub struct InFlight {
     tracker: Arc<Tracker>,
     gate: Gate,
 }
 
 pin_project! {
     /// A response's body, which is charged for as it is produced.
-    pub(crate) struct MeteredBody<B> {
+    pub struct MeteredBody<B> {
         #[pin]
         body: B,
         request: InFlight,
@@ -34,20 +35,21 @@ pin_project! {
 }
 
 /// A frame's bytes, which count for their connection until hyper has written them.
-pub(crate) struct Unsent {
+#[derive(Debug)]
+pub struct Unsent {
     bytes: Bytes,
     weight: u64,
     tracker: Arc<Tracker>,
 }
 
 impl InFlight {
-    pub(crate) fn begin<B>(tracker: &Arc<Tracker>, request: &http::Request<B>) -> Self {
-        tracker.begin_request(request.version(), request.headers().len());
+    pub(crate) fn begin(tracker: &Arc<Tracker>, version: http::Version, headers: usize) -> Self {
+        tracker.begin_request(version, headers);
         Self { tracker: tracker.clone(), gate: Gate::default() }
     }
 
     /// Whether the client should be told to go elsewhere after this request.
-    pub(crate) fn is_last(&self) -> bool {
+    pub fn is_last(&self) -> bool {
         self.tracker.is_closing()
     }
 
@@ -69,7 +71,8 @@ impl InFlight {
         self.tracker.account.poll_ready(&mut self.gate, cx)
     }
 
-    pub(crate) fn meter<B>(self, body: B) -> MeteredBody<B> {
+    /// The request lasts as long as the result.
+    pub fn meter<B>(self, body: B) -> MeteredBody<B> {
         MeteredBody { body, request: self, has_begun: false }
     }
 }

@@ -59,6 +59,8 @@ pub(crate) struct Tracker {
     requests: AtomicU64,
     http2: AtomicBool,
     upgraded: AtomicBool,
+    /// The connection's task is to look whether its client is still there.
+    client_check_due: AtomicBool,
     shutdown: AtomicU8,
     /// The task that reads, which is the connection's own until an upgrade.
     pub(super) reader: AtomicWaker,
@@ -89,6 +91,7 @@ impl Tracker {
             requests: 0.into(),
             http2: false.into(),
             upgraded: false.into(),
+            client_check_due: false.into(),
             shutdown: 0.into(),
             reader: AtomicWaker::new(),
             writer: AtomicWaker::new(),
@@ -129,6 +132,24 @@ impl Tracker {
         self.upgraded.load(Relaxed)
     }
 
+    /// Whether an HTTP/1 request is being served and no write waits. Nothing reads its socket then.
+    pub(super) fn waits_for_app(&self) -> bool {
+        self.requests.load(Relaxed) > 0
+            && !(self.write_blocked.load(Relaxed) || self.is_http2() || self.is_upgraded())
+    }
+
+    /// Wakes the connection's task for that check, unless its link can tell that there is no need.
+    pub(super) fn schedule_client_check(&self) {
+        if self.waits_for_app() && self.stream.as_ref().is_none_or(StreamWatch::has_peer_finished) {
+            self.client_check_due.store(true, Relaxed);
+            self.reader.wake();
+        }
+    }
+
+    pub(super) fn take_client_check(&self) -> bool {
+        self.client_check_due.load(Relaxed) && self.client_check_due.swap(false, Relaxed)
+    }
+
     /// Tells the connection to end, and says whether it had yet to be told so.
     pub(crate) fn shut_down(&self, how: Shutdown) -> bool {
         let is_new = self.shutdown.fetch_max(how as u8, Release) < how as u8;
@@ -139,7 +160,7 @@ impl Tracker {
         is_new
     }
 
-    pub(super) fn shutdown(&self) -> Option<Shutdown> {
+    pub(crate) fn shutdown(&self) -> Option<Shutdown> {
         let shutdown = self.shutdown.load(Acquire);
         [Shutdown::Graceful, Shutdown::Abort].into_iter().find(|&known| known as u8 == shutdown)
     }

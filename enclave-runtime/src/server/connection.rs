@@ -3,7 +3,7 @@
 use std::future::poll_fn;
 use std::net::SocketAddr;
 use std::pin::pin;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
 use std::task::Poll;
 
@@ -17,12 +17,13 @@ use vestibule_transport::relay::Relay;
 use vestibule_transport::{Socket, lock, proxy_protocol};
 
 use super::client::{Client, Peer};
+use super::http_connection::HttpConnection;
 use super::passthrough::{Passthrough, Relayed};
 use super::ports::Service;
-use super::services::PortApp;
 use super::session::TlsSession;
-use super::state::{State, WorkerMetrics};
+use super::state::State;
 use super::stream::Stream;
+use super::worker_metrics::WorkerMetrics;
 use super::{request, tls};
 use crate::App;
 use crate::boxed::{BoxError, Io};
@@ -49,7 +50,7 @@ impl<A: App> Worker<A> {
     pub(super) fn new(state: Arc<State>, index: usize, budget: Budget) -> Self {
         let header_size = state.limiter.limits.header_size.max(SMALLEST_HEADER_SIZE);
         let mut http = auto::Builder::new(TokioExecutor::new());
-        // The time-outs are ours: see `limits`.
+        // The time-outs are ours, and so is telling a half-close from a departure: see `limits`.
         http.http1().header_read_timeout(None).half_close(true).max_buf_size(header_size as usize);
         http.http2()
             .max_header_list_size(header_size)
@@ -61,7 +62,7 @@ impl<A: App> Worker<A> {
         Self { state, index, app: Mutex::new(None), http, link }
     }
 
-    fn metrics(&self) -> &WorkerMetrics {
+    fn metrics(&self) -> &Arc<WorkerMetrics> {
         &self.state.workers[self.index]
     }
 
@@ -140,16 +141,8 @@ impl<A: App> Worker<A> {
         let protocol = ingress.map(|ingress| ingress.protocol).unwrap_or_default();
         // Boxed, or every plain connection's future would be as large as a TLS session.
         Box::pin(async {
-            let aborted = poll_fn(|cx| match tracker.watch_shutdown(cx.waker()) {
-                Some(Shutdown::Abort) => Poll::Ready(()),
-                _ => Poll::Pending,
-            });
-            let open = self.open(io, slot, protocol, client);
-            let opened = tokio::select! {
-                biased;
-                opened = self.state.limiter.handshake(open) => opened??,
-                () = aborted => return Err(ABORTED.into()),
-            };
+            let open = self.state.limiter.handshake(self.open(io, slot, protocol, client));
+            let opened = unless_aborted(&tracker, open).await???;
             let Some((io, peer, session)) = opened else { return Ok(()) };
             match protocol {
                 Protocol::Http => self.serve_http(io, &tracker, peer, session).await,
@@ -223,28 +216,63 @@ impl<A: App> Worker<A> {
         peer: Peer,
         session: Session,
     ) -> Result<(), BoxError> {
-        let own = self.state.services.get().map(|services| services.own_app(peer.client.port));
-        let app = own.and_then(|own| own.or_else(|| lock(&self.app).clone().map(PortApp::Main)));
-        let app = app.ok_or("the app has not started")?;
-        let service = hyper::service::service_fn(move |request| {
-            self.metrics().requests.fetch_add(1, Relaxed);
-            request::answer(request, &app, &self.state.hooks, &session, &peer, tracker)
-        });
-        let mut connection =
-            pin!(self.http.serve_connection_with_upgrades(TokioIo::new(io), service));
-        let mut is_closing = false;
-        poll_fn(|cx| {
-            match tracker.watch_shutdown(cx.waker()) {
-                Some(Shutdown::Abort) => return Poll::Ready(Err(ABORTED.into())),
-                Some(Shutdown::Graceful) if !std::mem::replace(&mut is_closing, true) => {
-                    connection.as_mut().graceful_shutdown()
-                }
-                _ => {}
+        let connection = HttpConnection {
+            hooks: self.state.hooks.clone(),
+            metrics: self.metrics().clone(),
+            tracker: tracker.clone(),
+            peer,
+            session,
+        };
+        let not_started = "the app has not started";
+        let services = self.state.services.get().ok_or(not_started)?;
+        let app = || lock(&self.app).clone().ok_or(not_started);
+        // Each of the rarer ways is boxed, or every connection's future would have room for it.
+        if let Some(server) = &services.http1_server {
+            let served = server(Box::new(io), connection.clone());
+            if let Some(http2) = unless_aborted(tracker, served).await?? {
+                Box::pin(self.serve_app(http2, app()?, &connection)).await?;
             }
-            connection.as_mut().poll(cx)
-        })
-        .await?;
+        } else if let Some(own) = services.own_app(connection.client().port) {
+            Box::pin(self.serve_app(Box::new(io) as Box<dyn Io>, own, &connection)).await?;
+        } else {
+            self.serve_app(io, app()?, &connection).await?;
+        }
         tracker.mark_upgraded();
         Ok(())
     }
+
+    async fn serve_app(
+        &self,
+        io: impl Io,
+        app: impl App,
+        connection: &HttpConnection,
+    ) -> Result<(), BoxError> {
+        let service =
+            hyper::service::service_fn(move |request| request::answer(request, &app, connection));
+        let mut serving = pin!(self.http.serve_connection_with_upgrades(TokioIo::new(io), service));
+        let mut is_closing = false;
+        poll_fn(|cx| {
+            match connection.tracker.watch_shutdown(cx.waker()) {
+                Some(Shutdown::Abort) => return Poll::Ready(Err(ABORTED.into())),
+                Some(Shutdown::Graceful) if !std::mem::replace(&mut is_closing, true) => {
+                    serving.as_mut().graceful_shutdown()
+                }
+                _ => {}
+            }
+            serving.as_mut().poll(cx)
+        })
+        .await
+    }
+}
+
+async fn unless_aborted<T>(
+    tracker: &Tracker,
+    work: impl Future<Output = T>,
+) -> Result<T, BoxError> {
+    let mut work = pin!(work);
+    poll_fn(|cx| match tracker.watch_shutdown(cx.waker()) {
+        Some(Shutdown::Abort) => Poll::Ready(Err(ABORTED.into())),
+        _ => work.as_mut().poll(cx).map(Ok),
+    })
+    .await
 }

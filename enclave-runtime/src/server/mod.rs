@@ -6,6 +6,7 @@ mod control;
 mod drain;
 mod health;
 mod hooks;
+mod http_connection;
 mod links;
 mod listeners;
 mod open_links;
@@ -18,6 +19,7 @@ mod session;
 mod state;
 mod stream;
 mod tls;
+mod worker_metrics;
 
 use std::fmt;
 use std::sync::Arc;
@@ -31,6 +33,8 @@ use self::connection::Worker;
 use self::health::Phase;
 pub(crate) use self::health::{Health, Hold, Reason};
 pub(crate) use self::hooks::Hooks;
+#[cfg(feature = "__supervisor")]
+pub use self::http_connection::HttpConnection;
 use self::listeners::ClientListener;
 pub use self::listeners::Entrance;
 pub(crate) use self::listeners::Listeners;

@@ -1,22 +1,18 @@
 //! One request: to one of the runtime's own routes, or to the app.
 
-use std::future::{self, poll_fn};
+use std::future::poll_fn;
 use std::pin::pin;
-use std::sync::Arc;
 use std::task::ready;
 
-use bytes::{Buf, Bytes};
-use http::header::{CONNECTION, CONTENT_TYPE};
+use bytes::Buf;
+use http::header::CONNECTION;
 use http::{HeaderValue, Request, Response, StatusCode, Version};
 use http_body_util::{BodyExt, Either, Full};
 use hyper::body::{Body, Incoming};
-use vestibule_attest::server::{PATH, Session};
 
-use super::client::Peer;
-use super::hooks::Hooks;
+use super::http_connection::HttpConnection;
 use crate::App;
-use crate::boxed::{BoxError, BoxFuture};
-use crate::limits::{InFlight, Tracker};
+use crate::boxed::BoxError;
 
 /// A named type, since a boxed error here defeats the compiler's proof that our tasks are `Send`.
 #[derive(Debug, thiserror::Error)]
@@ -26,20 +22,16 @@ pub(super) struct AppError(BoxError);
 pub(super) fn answer<A: App>(
     mut request: Request<Incoming>,
     app: &A,
-    hooks: &Hooks,
-    session: &Session,
-    peer: &Peer,
-    tracker: &Arc<Tracker>,
+    connection: &HttpConnection,
 ) -> impl Future<
     Output = Result<Response<impl Body<Data: Buf + Send, Error = AppError> + use<A>>, AppError>,
 > + use<A> {
     let version = request.version();
-    let mut in_flight = InFlight::begin(tracker, &request);
-    let destination = match hooks.routes.iter().find(|(path, _)| *path == request.uri().path()) {
-        _ if peer.needs_certificate && request.uri().path() != PATH => Either::Right(forbidden()),
-        Some((_, route)) => Either::Right(route(request.into_parts().0, session.clone())),
+    let mut in_flight = connection.begin_request(version, request.headers().len());
+    let destination = match connection.own_route(request.uri().path().as_bytes()) {
+        Some(route) => Either::Right(route(request.into_parts().0)),
         None => {
-            peer.add_to(request.extensions_mut());
+            connection.peer.add_to(request.extensions_mut());
             Either::Left(app.clone().respond(request))
         }
     };
@@ -64,11 +56,4 @@ pub(super) fn answer<A: App>(
         }
         Ok(response.map(|body| in_flight.meter(body.map_err(AppError))))
     }
-}
-
-fn forbidden() -> BoxFuture<Response<Bytes>> {
-    let mut response = Response::new("this port requires a client certificate\n".into());
-    *response.status_mut() = StatusCode::FORBIDDEN;
-    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("text/plain"));
-    Box::pin(future::ready(response))
 }

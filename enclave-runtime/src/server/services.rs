@@ -6,15 +6,16 @@ use std::{fmt, io};
 
 use bytes::Bytes;
 use http::{Request, Response};
+use http_body_util::BodyExt;
 use http_body_util::combinators::UnsyncBoxBody;
-use http_body_util::{BodyExt, Either};
 use hyper::body::Incoming;
 use vestibule_manifest::Protocol;
 use vestibule_transport::lock;
 
+use super::http_connection::HttpConnection;
 use super::ports::Ports;
 use super::stream::Stream;
-use crate::boxed::{BoxError, BoxFuture};
+use crate::boxed::{BoxError, BoxFuture, Io};
 use crate::{App, Error};
 
 type BoxBody = UnsyncBoxBody<Bytes, BoxError>;
@@ -22,20 +23,25 @@ type HttpHandler =
     Arc<dyn Fn(Request<Incoming>) -> BoxFuture<Result<Response<BoxBody>, BoxError>> + Send + Sync>;
 type TcpHandler = Arc<dyn Fn(Stream) -> BoxFuture<io::Result<()>> + Send + Sync>;
 type MetricsSource = Arc<dyn Fn() -> BoxFuture<Result<Bytes, BoxError>> + Send + Sync>;
+/// Returns the connection if it turns out to be HTTP/2, which is for the app.
+type Http1Server = Arc<
+    dyn Fn(Box<dyn Io>, HttpConnection) -> BoxFuture<Result<Option<Box<dyn Io>>, BoxError>>
+        + Send
+        + Sync,
+>;
 
 #[derive(Clone, Default)]
 pub(crate) struct Services {
     http: BTreeMap<u16, HttpHandler>,
     pub(super) tcp: BTreeMap<u16, TcpHandler>,
     pub(crate) metrics: Option<MetricsSource>,
+    /// The supervisor's, which reads HTTP/1 in hyper's place.
+    pub(crate) http1_server: Option<Http1Server>,
 }
 
-/// The service of one port.
+/// The service of a port that has one of its own.
 #[derive(Clone)]
-pub(super) enum PortApp<A> {
-    Main(A),
-    Own(HttpHandler),
-}
+pub(super) struct PortApp(HttpHandler);
 
 impl Services {
     pub(crate) fn add_http(&mut self, port: u16, app: impl App) {
@@ -60,8 +66,8 @@ impl Services {
         self.metrics = Some(Arc::new(move || Box::pin(std::future::ready(Ok(render().into())))));
     }
 
-    pub(super) fn own_app<A>(&self, port: Option<u16>) -> Option<PortApp<A>> {
-        self.http.get(&port?).cloned().map(PortApp::Own)
+    pub(super) fn own_app(&self, port: Option<u16>) -> Option<PortApp> {
+        self.http.get(&port?).cloned().map(PortApp)
     }
 
     /// Checks them against the manifest, and drops metrics that it does not let out.
@@ -92,14 +98,14 @@ where
     body.map_err(Into::into).boxed_unsync()
 }
 
-impl<A: App> App for PortApp<A> {
-    type Body = Either<A::Body, BoxBody>;
+impl App for PortApp {
+    type Body = BoxBody;
 
-    async fn respond(self, request: Request<Incoming>) -> Result<Response<Self::Body>, BoxError> {
-        Ok(match self {
-            Self::Main(app) => app.respond(request).await?.map(Either::Left),
-            Self::Own(handler) => handler(request).await?.map(Either::Right),
-        })
+    fn respond(
+        self,
+        request: Request<Incoming>,
+    ) -> impl Future<Output = Result<Response<BoxBody>, BoxError>> + Send {
+        self.0(request)
     }
 }
 

@@ -7,13 +7,14 @@ use std::{io, thread};
 
 use vestibule_attest::server::{self as attestation, Endpoint};
 use vestibule_transport::protocol::control::{Metric, Status};
-use vestibule_transport::{Counters, Socket, Workers};
+use vestibule_transport::{Socket, Workers};
 
 use super::health::Health;
 use super::hooks::Hooks;
 use super::open_links::OpenLinks;
 use super::ports::Ports;
 use super::services::Services;
+use super::worker_metrics::WorkerMetrics;
 use crate::config::{Config, ProgramMetrics};
 use crate::limits::{Limiter, guard};
 use crate::{Egress, logs};
@@ -26,7 +27,7 @@ pub(crate) struct State {
     pub(super) endpoint: Endpoint,
     pub(super) egress: Egress,
     pub(super) health: Arc<Health>,
-    pub(super) hooks: Hooks,
+    pub(super) hooks: Arc<Hooks>,
     /// Set with the app.
     pub(super) services: OnceLock<Services>,
     pub(super) forwards_metrics: bool,
@@ -36,7 +37,7 @@ pub(crate) struct State {
     pub(crate) settings: Vec<u8>,
     pub(super) limiter: Arc<Limiter>,
     pub(super) links: Arc<OpenLinks>,
-    pub(super) workers: Vec<WorkerMetrics>,
+    pub(super) workers: Vec<Arc<WorkerMetrics>>,
     pub(super) is_supervisor: bool,
     program: Arc<ProgramMetrics>,
     /// Clients' sockets have lower numbers than this.
@@ -45,13 +46,6 @@ pub(crate) struct State {
     pub(super) closing: Arc<AtomicBool>,
     /// The connections that were open when a drain's time ran out, or when the server stopped.
     pub(super) undrained: AtomicU64,
-}
-
-#[derive(Default)]
-#[repr(align(128))] // No two workers write to one cache line.
-pub(super) struct WorkerMetrics {
-    pub(super) requests: AtomicU64,
-    pub(super) transport: Arc<Counters>,
 }
 
 impl State {
@@ -78,14 +72,14 @@ impl State {
             endpoint,
             egress,
             health,
-            hooks,
+            hooks: Arc::new(hooks),
             services: OnceLock::new(),
             forwards_metrics: config.manifest.metrics().is_some(),
             scrape: tokio::sync::Mutex::default(),
             settings: Vec::new(),
             limiter: Arc::new(Limiter::new(config.limits, workers)),
             links: Arc::default(),
-            workers: std::iter::repeat_with(WorkerMetrics::default).take(workers).collect(),
+            workers: std::iter::repeat_with(Arc::default).take(workers).collect(),
             is_supervisor: config.supervised.is_some(),
             program: config.supervised.as_ref().map(|it| it.metrics.clone()).unwrap_or_default(),
             client_descriptors: descriptors - SPARE_DESCRIPTORS.min(descriptors / 4),

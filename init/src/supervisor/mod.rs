@@ -3,11 +3,9 @@
 mod listening;
 mod memory;
 mod metrics;
-mod origin;
 mod program;
 mod reverse_proxy;
 mod tcp;
-mod upstream;
 mod variables;
 
 use std::path::Path;
@@ -25,7 +23,6 @@ use vestibule_transport::Workers;
 use vestibule_transport::protocol::control::Exit;
 
 use self::program::{Launch, Program};
-use self::reverse_proxy::ReverseProxy;
 use crate::error::BoxError;
 use crate::isolation::Isolation;
 use crate::{sys, transparent};
@@ -85,10 +82,11 @@ async fn supervise(
     program_metrics: &Arc<ProgramMetrics>,
 ) -> Result<Exit, BoxError> {
     let readiness = Readiness::new(false);
+    let (builder, app) = reverse_proxy::add_to(builder, manifest, program_metrics.clone());
     let booted = builder.readiness(readiness.clone()).boot()?;
     let dialer = Dialer::new(booted.egress());
     let variables = variables::of(manifest, &booted).inspect_err(runtime::report_error)?;
-    let mut server = booted.start(ReverseProxy::new(manifest, program_metrics.clone()))?;
+    let mut server = booted.start(app)?;
     let workers = runtime::workers(&server);
     use_batch_scheduling(workers);
     let start = || -> Result<_, BoxError> {

@@ -1,6 +1,8 @@
 //! What the suites share: the programs under test, a proxy's admin port, and an attested client.
 #![allow(dead_code, reason = "each suite uses a part")]
 
+mod tls_client;
+
 use std::net::SocketAddr;
 use std::path::Path;
 use std::process::Command;
@@ -10,6 +12,9 @@ use test_support::client::{Reply, get, metric};
 use test_support::process::{Process, wait_for, wait_until};
 use vestibule_attest::client::{AttestedStream, Connector};
 use vestibule_attest::{Policy, danger};
+
+#[allow(unused_imports, reason = "each suite uses a part")]
+pub(crate) use self::tls_client::TlsClient;
 
 /// The program in `tests/src`, which has each program under test as a subcommand.
 pub(crate) const TEST_BINARY: &str = env!("CARGO_BIN_EXE_subject");

@@ -8,10 +8,12 @@
 mod common;
 
 mod bad_gateway;
+mod early_end;
 mod http_proxy;
 mod isolation;
 mod loopback;
 mod memory;
+mod messages;
 mod passthrough;
 mod process;
 mod reverse_proxy;

@@ -20,7 +20,7 @@ fn the_memory_gauge_counts_the_program_and_what_it_has_started() {
 #[tokio::test]
 #[ignore = "needs namespaces"]
 async fn memory_is_given_back_after_a_burst_of_slow_requests() {
-    const CONNECTIONS: usize = 30;
+    const CONNECTIONS: usize = 50;
     const STREAMS: usize = 100;
     let testbed = testbed("8080");
     let (listener, enclave, _proxy) = testbed.serve(8080);

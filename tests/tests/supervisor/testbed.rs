@@ -12,7 +12,7 @@ use test_support::client::{Connection, pattern, sha256};
 use test_support::namespace;
 use test_support::process::{Process, output, raise_descriptor_limit, wait_for};
 
-use crate::common::{Proxy, TEST_BINARY};
+use crate::common::{Proxy, TEST_BINARY, TlsClient};
 
 /// Only the parent knows these names.
 const HOSTS: &str = "192.0.2.10 a.test b.test\n192.0.2.20 denied.test";
@@ -180,4 +180,9 @@ pub(crate) fn remote_server(port: u16) -> TcpListener {
 pub(crate) fn has_no_client(listener: &TcpListener) -> bool {
     listener.set_nonblocking(true).unwrap();
     listener.accept().is_err()
+}
+
+/// A client of port 443 that has sent `bytes`.
+pub(crate) fn sending(bytes: impl AsRef<[u8]>) -> TlsClient {
+    TlsClient::sending(local(443), bytes)
 }

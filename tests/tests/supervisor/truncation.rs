@@ -2,23 +2,19 @@
 
 use std::io::ErrorKind::ConnectionReset;
 use std::io::{BufRead, BufReader, Read, Write};
-use std::net::{Shutdown, TcpListener, TcpStream};
+use std::net::{Shutdown, TcpListener};
 use std::os::unix::net::UnixListener;
-use std::sync::Arc;
 
-use rustls::{ClientConnection, StreamOwned};
 use test_support::client::Connection;
 use test_support::process::Process;
-use vestibule_attest::client::danger::trust_anyone;
 
-use crate::common::TEST_BINARY;
-use crate::testbed::{Enclave, Testbed, accept, expect, local, request_head};
+use crate::common::{TEST_BINARY, TlsClient};
+use crate::testbed::{Enclave, Testbed, accept, expect, request_head, sending};
+use crate::upstream::HTTP2_OPENING;
 
 const ATTESTED: &str =
     "ingress: [{listen_port: 443, forward_to: 8080, tls: {self_signed: [localhost]}}]";
 const UPGRADE: &str = "connection: upgrade\r\nupgrade: bytes\r\n\r\n";
-
-struct Client(StreamOwned<ClientConnection, TcpStream>);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Ending {
@@ -28,37 +24,11 @@ enum Ending {
     Reset,
 }
 
-impl Client {
-    fn sending(text: &str) -> Self {
-        let session =
-            ClientConnection::new(Arc::new(trust_anyone()), "localhost".try_into().unwrap());
-        let socket = Connection::open(local(443)).unwrap().0.into_inner();
-        let mut client = Self(StreamOwned::new(session.unwrap(), socket));
-        client.send(text);
-        client
-    }
-
-    fn send(&mut self, text: &str) {
-        self.0.write_all(text.as_bytes()).and_then(|()| self.0.flush()).unwrap();
-    }
-
-    fn read_until(&mut self, end: &str) -> String {
-        let mut text = Vec::new();
-        while !text.ends_with(end.as_bytes()) {
-            let mut byte = [0];
-            self.0.read_exact(&mut byte).unwrap();
-            text.push(byte[0]);
-        }
-        String::from_utf8(text).unwrap()
-    }
-
+impl TlsClient {
     /// Ends its direction, and says what the program then reads.
     fn end(mut self, ending: Ending, program: &mut Connection) -> Result<(), std::io::ErrorKind> {
         match ending {
-            Ending::CloseNotify => {
-                self.0.conn.send_close_notify();
-                self.0.flush().unwrap();
-            }
+            Ending::CloseNotify => self.close_notify(),
             Ending::Truncation => self.0.sock.shutdown(Shutdown::Write).unwrap(),
             Ending::Reset => Connection(BufReader::new(self.0.sock)).abort(),
         }
@@ -66,7 +36,7 @@ impl Client {
     }
 }
 
-fn check_each_ending(mut connect: impl FnMut() -> (Client, Connection)) {
+fn check_each_ending(mut connect: impl FnMut() -> (TlsClient, Connection)) {
     for ending in [Ending::CloseNotify, Ending::Truncation, Ending::Reset] {
         let (mut client, mut program) = connect();
         client.send("the first half");
@@ -76,8 +46,8 @@ fn check_each_ending(mut connect: impl FnMut() -> (Client, Connection)) {
     }
 }
 
-fn upgrade(listener: &TcpListener) -> (Client, Connection) {
-    let mut client = Client::sending(&format!("GET / HTTP/1.1\r\nhost: a\r\n{UPGRADE}"));
+fn upgrade(listener: &TcpListener) -> (TlsClient, Connection) {
+    let mut client = sending(format!("GET / HTTP/1.1\r\nhost: a\r\n{UPGRADE}"));
     let mut program = accept(listener);
     request_head(&mut program);
     program.send(format!("HTTP/1.1 101 Switching Protocols\r\n{UPGRADE}")).unwrap();
@@ -92,7 +62,7 @@ fn bytes_inside_tls_end_cleanly_only_after_a_close_notify() {
         Testbed::new("ingress: [{listen_port: 443, tls: {key_file: key, cert_file: cert}}]");
     testbed.shell("openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=a -keyout key -out cert");
     let (listener, _enclave, _proxy) = testbed.serve(443);
-    check_each_ending(|| (Client::sending(""), accept(&listener)));
+    check_each_ending(|| (sending(""), accept(&listener)));
 }
 
 #[test]
@@ -124,7 +94,7 @@ fn an_upload_that_is_cut_is_reset_and_a_whole_one_is_not() {
         let begin = || {
             let head =
                 format!("POST / HTTP/1.1\r\nhost: a\r\ntrailer: x-real-ip, x-sum\r\n{framing}");
-            let client = Client::sending(&format!("{head}\r\n\r\n{half}"));
+            let client = sending(format!("{head}\r\n\r\n{half}"));
             let mut program = accept(&listener);
             request_head(&mut program);
             expect(&mut program, half);
@@ -151,7 +121,7 @@ fn a_unix_socket_takes_no_upgrade_but_websocket_which_shows_its_own_end() {
     let _proxy = testbed.ready_proxy();
     for (protocol, end) in [("WebSocket", "101 Switching Protocols"), ("bytes", "`forward_to`")] {
         let upgrade = UPGRADE.replace("bytes", protocol);
-        let mut client = Client::sending(&format!("GET / HTTP/1.1\r\nhost: a\r\n{upgrade}"));
+        let mut client = sending(format!("GET / HTTP/1.1\r\nhost: a\r\n{upgrade}"));
         let mut program = BufReader::new(listener.accept().unwrap().0);
         assert!(program.by_ref().lines().any(|line| line.unwrap().is_empty()));
         write!(program.get_mut(), "HTTP/1.1 101 Switching Protocols\r\n{upgrade}").unwrap();
@@ -171,7 +141,7 @@ fn a_drain_whose_deadline_cuts_an_event_stream_says_so() {
     testbed.wait_for_file("started");
     let listener = enclave.listen(8080);
     let _proxy = testbed.ready_proxy();
-    let mut client = Client::sending("GET /events HTTP/1.1\r\nhost: a\r\n\r\n");
+    let mut client = sending("GET /events HTTP/1.1\r\nhost: a\r\n\r\n");
     let mut program = accept(&listener);
     request_head(&mut program);
     program.send("HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n5\r\nevent\r\n").unwrap();
@@ -186,4 +156,29 @@ fn a_drain_whose_deadline_cuts_an_event_stream_says_so() {
     testbed.write("closed", "");
     assert_eq!(drain.wait().unwrap().code(), Some(1));
     assert!(drain.log().contains("deadline, and cut 1 connection"), "{}", drain.log());
+}
+
+#[test]
+#[ignore = "needs namespaces"]
+fn an_http2_upload_is_whole_at_its_length_however_its_stream_ends() {
+    // POST / with a length of 8, and half of that.
+    const BEGUN: &[u8] =
+        b"\0\0\x07\x01\x04\0\0\0\x01\x83\x87\x84\x0f\x0d\x018\0\0\x04\0\0\0\0\0\x01half";
+    const REST_WITH_NO_END: &[u8] = b"\0\0\x04\0\0\0\0\0\x01rest";
+    const RESET_WITH_NO_ERROR: &[u8] = b"\0\0\x04\x03\0\0\0\0\x01\0\0\0\0";
+    let testbed = Testbed::new(ATTESTED);
+    let (listener, _enclave, _proxy) = testbed.serve(8080);
+    for (then, wanted) in [
+        (REST_WITH_NO_END, (b"rest".to_vec(), Ok(()))),
+        (RESET_WITH_NO_ERROR, (Vec::new(), Err(ConnectionReset))),
+    ] {
+        let mut client = sending([HTTP2_OPENING.as_bytes(), BEGUN].concat());
+        let mut program = accept(&listener);
+        request_head(&mut program);
+        expect(&mut program, "half");
+        program.send("HTTP/1.1 200 OK\r\ncontent-length: 5\r\n\r\nearly").unwrap();
+        client.read_until("early");
+        client.send(then);
+        assert_eq!(program.rest(), wanted);
+    }
 }

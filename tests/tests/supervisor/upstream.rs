@@ -18,6 +18,8 @@ use crate::common::connect_attested;
 use crate::testbed::{Testbed, accept, local};
 
 pub(crate) const NO_CONTENT: &str = "HTTP/1.1 204 No Content\r\n\r\n";
+/// The preface, and empty settings.
+pub(crate) const HTTP2_OPENING: &str = "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0";
 
 pub(crate) fn testbed(forward_to: &str) -> Testbed {
     Testbed::new(&format!(

@@ -6,6 +6,7 @@ use test_support::client::{Connection, get};
 use test_support::process::wait_until;
 
 use crate::clients::{attested_get, check_websocket_echo, open_websocket};
+use crate::common::TlsClient;
 use crate::simulation::Simulation;
 
 #[test]
@@ -74,4 +75,35 @@ fn a_client_that_resets_cancels_its_request() {
         connection.abort();
         wait_until("the request to be cancelled", || sleepers("0")).unwrap();
     }
+}
+
+#[test]
+fn a_client_that_closes_cancels_its_request_on_every_path() {
+    let (simulation, enclave, links) = Simulation::start("sample");
+    let raw = simulation.forwarder(16, &[]);
+    let sleepers = |count| get(links.plain(), "/sleepers").unwrap().text() == count;
+    let request = "GET /sleep/1000000 HTTP/1.1\r\n\r\n";
+    let plain = [links.plain(), raw.plain(), enclave.tcp("direct").unwrap()].map(|address| {
+        let connection = Connection::open(address).unwrap();
+        connection.send(request).unwrap();
+        connection
+    });
+    let raw_tls = simulation.forwarder_to("16:8443", &[]);
+    let tls =
+        [links.tls(), raw_tls.plain()].map(|it| [it; 2].map(|it| TlsClient::sending(it, request)));
+    wait_until("the requests to arrive", || sleepers("7")).unwrap();
+    drop(plain);
+    for [first, second] in tls {
+        first.close(false);
+        second.close(true);
+    }
+    wait_until("the requests to be cancelled", || sleepers("0")).unwrap();
+}
+
+#[test]
+fn a_tls_client_that_only_half_closes_gets_a_slow_reply() {
+    let (_simulation, _enclave, proxy) = Simulation::start("sample");
+    let mut client = TlsClient::sending(proxy.tls(), "GET /sleep/2000 HTTP/1.1\r\n\r\n");
+    client.half_close();
+    assert!(client.rest().unwrap().ends_with("awake"));
 }

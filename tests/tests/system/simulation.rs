@@ -133,7 +133,11 @@ impl Simulation {
 
     /// A proxy with one raw route, to an enclave's plain port.
     pub(crate) fn forwarder(&self, cid: u32, flags: &[&str]) -> Proxy {
-        let route = format!("--forward=tcp:127.0.0.1:0=vsock:{cid}:8080");
+        self.forwarder_to(&format!("{cid}:8080"), flags)
+    }
+
+    pub(crate) fn forwarder_to(&self, cid_and_port: &str, flags: &[&str]) -> Proxy {
+        let route = format!("--forward=tcp:127.0.0.1:0=vsock:{cid_and_port}");
         Proxy::start(self.command("proxy").args([&route, "--admin=127.0.0.1:0"]).args(flags))
     }
 }

@@ -103,6 +103,11 @@ impl StreamWatch {
         self.shared.lock().session.find(self.id).map_or(0, |state| state.unread())
     }
 
+    /// Whether the peer has ended its direction cleanly, however much of its input is unread.
+    pub fn has_peer_finished(&self) -> bool {
+        self.shared.lock().session.find(self.id).is_some_and(|state| state.received_end)
+    }
+
     /// Waits until the peer resets the stream or its link ends. After the stream has been dropped,
     /// it waits for ever.
     pub async fn aborted(&mut self) {

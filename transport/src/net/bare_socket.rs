@@ -133,6 +133,20 @@ impl BareSocket {
         rustix::event::poll(&mut watched, Some(&Timespec::default())) != Ok(0)
     }
 
+    /// Whether the peer has ended its direction, however much of its input is unread. It fails
+    /// once the peer is known to take no more either.
+    pub fn has_peer_finished(&self) -> io::Result<bool> {
+        let mut watched = [PollFd::new(self, PollFlags::RDHUP)];
+        if rustix::event::poll(&mut watched, Some(&Timespec::default())) != Ok(1) {
+            return Ok(false);
+        }
+        // VSOCK shows a peer's close only to a write.
+        match self.try_send(&[]) {
+            Err(error) if error.kind() != io::ErrorKind::WouldBlock => Err(error),
+            _ => Ok(true),
+        }
+    }
+
     /// Whether the next read would find a clean end. VSOCK cannot tell on Linux 4.14.
     pub(crate) fn try_has_ended(&self) -> io::Result<bool> {
         if self.kind() == Kind::Vsock {

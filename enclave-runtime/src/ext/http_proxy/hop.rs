@@ -1,6 +1,6 @@
 //! What a proxy has to do to a message that it passes on.
 
-use http::header::{CONNECTION, CONTENT_LENGTH, TE, TRANSFER_ENCODING, UPGRADE};
+use http::header::{CONNECTION, CONTENT_LENGTH, TRANSFER_ENCODING, UPGRADE};
 use http::{HeaderMap, HeaderName, HeaderValue, Request, Response, StatusCode};
 use hyper::body::{Body, Incoming};
 use hyper::upgrade::{self, OnUpgrade};
@@ -11,10 +11,10 @@ use vestibule_transport::{Counters, Truncation, bridge};
 /// hyper undoes only chunking, so a body in any other coding would go on without its label.
 #[derive(Debug, thiserror::Error)]
 #[error("a transfer coding other than chunked cannot be passed on")]
-pub struct OtherCoding;
+pub(super) struct OtherCoding;
 
 /// As [`pass_on`]. Unless it is told of a body of unknown length, hyper drops that of a GET.
-pub fn pass_on_request(request: &mut Request<Incoming>) -> Result<(), OtherCoding> {
+pub(super) fn pass_on_request(request: &mut Request<Incoming>) -> Result<(), OtherCoding> {
     pass_on(request.headers_mut())?;
     if !request.body().is_end_stream() && !request.headers().contains_key(CONTENT_LENGTH) {
         request.headers_mut().insert(TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
@@ -23,12 +23,11 @@ pub fn pass_on_request(request: &mut Request<Incoming>) -> Result<(), OtherCodin
 }
 
 /// Removes the headers that concern one connection only (RFC 9110, section 7.6.1), but for a
-/// request to upgrade and gRPC's `te: trailers`, which the next hop has to see.
-pub fn pass_on(headers: &mut HeaderMap) -> Result<(), OtherCoding> {
+/// request to upgrade, which the next hop has to see.
+pub(super) fn pass_on(headers: &mut HeaderMap) -> Result<(), OtherCoding> {
     // One pass over the names costs less than a search for each of these, which are mostly absent.
     let mut hops: Vec<_> = headers.keys().filter(|name| is_hop_by_hop(name)).cloned().collect();
     let mut upgrade = None;
-    let mut trailers = None;
     if hops.contains(&TRANSFER_ENCODING)
         && headers
             .get_all(TRANSFER_ENCODING)
@@ -36,9 +35,6 @@ pub fn pass_on(headers: &mut HeaderMap) -> Result<(), OtherCoding> {
             .any(|it| !it.as_bytes().eq_ignore_ascii_case(b"chunked"))
     {
         return Err(OtherCoding);
-    }
-    if hops.contains(&TE) {
-        trailers = headers.get(TE).filter(|&value| value == "trailers").cloned();
     }
     if hops.contains(&CONNECTION) {
         let own = hops.len();
@@ -54,13 +50,9 @@ pub fn pass_on(headers: &mut HeaderMap) -> Result<(), OtherCoding> {
     for name in hops {
         headers.remove(name);
     }
-    // Past an upgrade to h2c, requests would reach the program with none of our checks.
-    if let Some(protocol) = upgrade.filter(|protocol| !is_h2c(protocol)) {
+    if let Some(protocol) = upgrade {
         headers.insert(CONNECTION, HeaderValue::from_static("upgrade"));
         headers.insert(UPGRADE, protocol);
-    }
-    if let Some(trailers) = trailers {
-        headers.insert(TE, trailers);
     }
     Ok(())
 }
@@ -79,13 +71,8 @@ fn is_hop_by_hop(name: &HeaderName) -> bool {
     )
 }
 
-fn is_h2c(protocols: &HeaderValue) -> bool {
-    let mut protocols = protocols.as_bytes().split(|&byte| byte == b',');
-    protocols.any(|name| name.trim_ascii().eq_ignore_ascii_case(b"h2c"))
-}
-
 /// If `response` switches protocols, copies between the two connections from then on.
-pub fn join_upgrades<B>(client: OnUpgrade, response: &mut Response<B>) {
+pub(super) fn join_upgrades<B>(client: OnUpgrade, response: &mut Response<B>) {
     if response.status() == StatusCode::SWITCHING_PROTOCOLS {
         let server = upgrade::on(response);
         tokio::spawn(async {
@@ -128,7 +115,5 @@ mod tests {
         assert_eq!(passed(&hops), ["accept"]);
         let websocket = [("connection", "keep-alive, Upgrade"), ("upgrade", "websocket")];
         assert_eq!(passed(&websocket), ["connection", "upgrade"]);
-        let h2c = [("connection", "upgrade"), ("upgrade", "H2C"), ("te", "trailers")];
-        assert_eq!(passed(&h2c), ["te"]);
     }
 }

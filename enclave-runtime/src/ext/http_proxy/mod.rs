@@ -1,7 +1,7 @@
 //! The HTTP proxy on loopback, for programs that follow `http_proxy`. Its statuses are enclaver's.
 
 mod dialer;
-pub mod hop;
+mod hop;
 
 use http::header::HOST;
 use http::{HeaderValue, Method, Request, Response, StatusCode, Version};

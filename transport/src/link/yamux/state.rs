@@ -23,7 +23,7 @@ pub(crate) struct StreamState {
     pub(super) sent_blocked: bool,
     pub(super) queue_state: QueueState,
     pub(super) sent_end: bool,
-    pub(super) received_end: bool,
+    pub(crate) received_end: bool,
     abort: Option<Abort>,
     pub(super) reader: Option<Waker>,
     pub(super) writer: Option<Waker>,

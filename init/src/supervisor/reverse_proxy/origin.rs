@@ -1,10 +1,13 @@
 //! The headers that tell a program where a request came from, and from whom.
 //! Only the supervisor may set them.
 
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::Ipv4Addr;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use http::{HeaderMap, HeaderValue};
+use bytes::Bytes;
+use enclave_runtime::{Client, ClientCertificate};
+use http::HeaderMap;
+use hyper::body::Frame;
 
 /// Frameworks trust many such names, so they are matched by their parts, without separators.
 const ANYWHERE: [&str; 2] = ["forwarded", "connectingip"];
@@ -49,38 +52,55 @@ const WHOLE: [&str; 16] = [
     "xurlscheme",
 ];
 
-/// Replaces what the client claims with what we know.
-pub(super) fn set(headers: &mut HeaderMap, client: Option<SocketAddr>) {
-    remove_claims(headers);
-    // With no header, or with `unknown`, a program would take its loopback peer for the client.
-    let address = client.map_or(Ipv4Addr::UNSPECIFIED.into(), |client| client.ip());
-    let address = HeaderValue::try_from(address.to_string()).expect("an address is ASCII");
-    headers.insert("x-forwarded-for", address);
-    headers.insert("x-forwarded-proto", HeaderValue::from_static("https"));
+/// What we know of a client.
+pub(super) struct Origin {
+    address: String,
+    certificate: Option<String>,
 }
 
-/// Names the client as RFC 9440 does. [`set`] has removed any such header of the client's own.
-pub(super) fn set_certificate(headers: &mut HeaderMap, der: &[u8]) {
-    let value = format!(":{}:", BASE64_STANDARD.encode(der));
-    headers.insert("client-cert", value.try_into().expect("base64 is ASCII"));
+impl Origin {
+    pub(super) fn new(client: Client, certificate: Option<&ClientCertificate>) -> Self {
+        // With no header, or with `unknown`, a program would take its loopback peer for the client.
+        let address = client.address.map_or(Ipv4Addr::UNSPECIFIED.into(), |client| client.ip());
+        // As RFC 9440 writes it.
+        let certificate = certificate.map(|it| format!(":{}:", BASE64_STANDARD.encode(it.der())));
+        Self { address: address.to_string(), certificate }
+    }
+
+    pub(super) fn fields(&self) -> impl Iterator<Item = (&'static str, &str)> {
+        let certificate = self.certificate.as_deref().map(|value| ("Client-Cert", value));
+        [("X-Forwarded-For", &*self.address), ("X-Forwarded-Proto", "https")]
+            .into_iter()
+            .chain(certificate)
+    }
 }
 
 pub(super) fn remove_claims(headers: &mut HeaderMap) {
     let mut letters = String::new();
-    let claims = headers.keys().filter(|name| is_claim(name.as_str(), &mut letters));
+    let claims = headers.keys().filter(|name| is_claim(name.as_ref(), &mut letters));
     for name in claims.cloned().collect::<Vec<_>>() {
         headers.remove(name);
     }
 }
 
+/// Some servers add trailers to the headers.
+pub(super) fn without_claims(mut frame: Frame<Bytes>) -> Frame<Bytes> {
+    frame.trailers_mut().into_iter().for_each(remove_claims);
+    frame
+}
+
 /// `letters` is a buffer for the name without its separators.
-fn is_claim(name: &str, letters: &mut String) -> bool {
+pub(super) fn is_claim(name: &[u8], letters: &mut String) -> bool {
     // CGI and its heirs read `_`, `.` and other signs as a dash.
-    let words = || name.split(|c: char| !c.is_ascii_alphanumeric());
+    let words = || name.split(|byte| !byte.is_ascii_alphanumeric());
+    let is = |word: Option<&[u8]>, wanted: &str| {
+        word.is_some_and(|word| word.eq_ignore_ascii_case(wanted.as_bytes()))
+    };
     letters.clear();
-    letters.extend(words());
-    matches!(words().next_back(), Some("ip" | "ipv4" | "ipv6"))
-        || words().take(2).eq(["x", "real"])
+    letters.extend(words().flatten().map(|byte| char::from(byte.to_ascii_lowercase())));
+    let last = words().next_back();
+    ["ip", "ipv4", "ipv6"].iter().any(|wanted| is(last, wanted))
+        || is(words().next(), "x") && is(words().nth(1), "real")
         || letters.starts_with("xforward")
         || ANYWHERE.iter().any(|part| letters.contains(part))
         || ENDINGS.iter().any(|ending| letters.ends_with(ending))
@@ -91,15 +111,9 @@ fn is_claim(name: &str, letters: &mut String) -> bool {
 mod tests {
     use super::*;
 
-    fn passed(names: &str, client: Option<SocketAddr>) -> Vec<String> {
-        let forged = |name: &str| (name.parse().unwrap(), HeaderValue::from_static("forged"));
-        let mut headers = names.split_whitespace().map(forged).collect();
-        set(&mut headers, client);
-        let line =
-            |(name, value): (_, &HeaderValue)| format!("{name}: {}", value.to_str().unwrap());
-        let mut lines: Vec<_> = headers.iter().map(line).collect();
-        lines.sort();
-        lines
+    fn passed(names: &str) -> Vec<&str> {
+        let names = names.split_whitespace();
+        names.filter(|name| !is_claim(name.as_bytes(), &mut String::new())).collect()
     }
 
     #[test]
@@ -113,15 +127,12 @@ mod tests {
             X-Client-IPv6 Cdn-Src-Ip X-NF-Client-Connection-IP X-IP CF-Pseudo-IPv4 X-Coming-From \
             X-Forward-Proto X-Original-Scheme X-Remote-Port X-Real-Host Client-Cert \
             client_cert Client-Cert-Chain";
-        let lines = passed(claims, "[2001:db8::7]:1".parse().ok());
-        assert_eq!(lines, ["x-forwarded-for: 2001:db8::7", "x-forwarded-proto: https"]);
+        assert_eq!(passed(claims), [""; 0]);
     }
 
     #[test]
-    fn other_headers_pass_and_an_unknown_client_is_not_local() {
-        let lines =
-            passed("Host Origin Max-Forwards X-Client-Id X-Client-Version X-Zip X-Realm", None);
-        assert_eq!(lines.iter().filter(|line| line.ends_with("forged")).count(), 7);
-        assert!(lines.contains(&"x-forwarded-for: 0.0.0.0".to_owned()));
+    fn other_headers_pass() {
+        let names = "Host Origin Max-Forwards X-Client-Id X-Client-Version X-Zip X-Realm";
+        assert_eq!(passed(names).join(" "), names);
     }
 }
