@@ -84,7 +84,7 @@ impl Contents {
     }
 
     /// Writes the program's files into the empty folder `root`, but for devices.
-    pub fn unpack(&self, root: &Path, owners: Owners) -> Result<()> {
+    pub fn unpack(&self, root: &Path, owners: &Owners) -> Result<()> {
         unpack::tree(&self.rootfs, root, owners)
     }
 
@@ -170,7 +170,7 @@ mod tests {
         assert_eq!(contents.command, ["app", ""]);
         assert_eq!(contents.manifest().unwrap().unwrap().name(), "inside");
         let dir = tempfile::tempdir().unwrap();
-        contents.unpack(dir.path(), Owners::Viewer { user: 0, group: 0 }).unwrap();
+        contents.unpack(dir.path(), &Owners::Viewer(supervisor::User::default())).unwrap();
         assert_eq!(std::fs::read(dir.path().join("a")).unwrap(), b"shared");
         assert_eq!(dir.path().join("b").metadata().unwrap().nlink(), 2);
     }

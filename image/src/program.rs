@@ -6,17 +6,23 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use vestibule_manifest::supervisor::User;
+
 use crate::Arch;
 use crate::content::Content;
 use crate::elf::Elf;
 use crate::error::{ErrorKind, Result, Unrunnable};
-use crate::layout::is_hidden;
+use crate::layout::Mounts;
 use crate::progress::{Event, Observer};
-use crate::tree::{Node, Tree};
+use crate::tree::{Kind, Node, Tree};
 
 /// As in Linux.
 const MAX_INTERPRETERS: usize = 4;
 const MAX_SHEBANG_LEN: u64 = 256;
+
+/// Rights to a file, each with its bit of a mode.
+const READ: (&str, u32) = ("read", 0o4);
+const EXECUTE: (&str, u32) = ("execute", 0o1);
 
 /// Says whose start a fault would prevent: the program's, init's or the supervisor's.
 type Refuse<'a> = &'a dyn Fn(Unrunnable) -> ErrorKind;
@@ -27,6 +33,8 @@ pub(crate) struct Dependencies<'a> {
     arch: Arch,
     refuse: Refuse<'a>,
     path_variable: &'a str,
+    mounts: Mounts,
+    user: User,
     /// Whether a library outside the loader's own folders counts. We cannot tell where a run path,
     /// `ld.so.cache` or `LD_LIBRARY_PATH` leads, and would rather miss a fault than invent one.
     search_everywhere: bool,
@@ -46,6 +54,11 @@ impl<'a> Dependencies<'a> {
         Self { path_variable: path, search_everywhere: true, ..Self::of_init(tree, arch, refuse) }
     }
 
+    /// The same, for a program that the supervisor starts as `user`.
+    pub(crate) fn supervised(self, user: User) -> Self {
+        Self { mounts: Mounts::Supervised, user, ..self }
+    }
+
     /// Init starts with no `PATH` and no `ld.so.cache`.
     pub(crate) fn of_init(tree: &'a Tree, arch: Arch, refuse: Refuse<'a>) -> Self {
         Self {
@@ -53,6 +66,8 @@ impl<'a> Dependencies<'a> {
             arch,
             refuse,
             path_variable: "",
+            mounts: Mounts::Init,
+            user: User::default(),
             search_everywhere: false,
             found: BTreeMap::new(),
             unrecognised: Vec::new(),
@@ -114,12 +129,35 @@ impl<'a> Dependencies<'a> {
             return self.fail(Unrunnable::Missing(role, path.into()));
         };
         match node.executable() {
-            _ if is_hidden(path) || is_hidden(real) => self.fail(Unrunnable::Hidden(path.into())),
+            _ if self.mounts.hide(path) || self.mounts.hide(real) => {
+                self.fail(Unrunnable::Hidden(path.into()))
+            }
             Some(file) => {
+                self.check_right(path, EXECUTE).or_else(|fault| self.fail(fault))?;
                 self.found.insert(path.into(), file);
                 self.file(path, file, depth)
             }
             None => self.fail(Unrunnable::NotExecutable(path.into())),
+        }
+    }
+
+    /// The user also has to pass through each folder on the way.
+    fn check_right(&self, path: &Path, (verb, bit): (&'static str, u32)) -> Result<(), Unrunnable> {
+        let lacks =
+            |node: &Node, bit| self.user.rights(node.uid, node.gid, node.permissions) & bit == 0;
+        let mut closed = None;
+        let _ = self.tree.trace(path, |step| {
+            if let Some((real, node)) = step.parent().and_then(|parent| self.tree.follow(parent))
+                && matches!(node.kind, Kind::Directory)
+                && lacks(node, EXECUTE.1)
+            {
+                closed.get_or_insert(("enter", Path::new("/").join(real)));
+            }
+        });
+        let file = self.tree.follow(path).filter(|(_, node)| lacks(node, bit));
+        match closed.or(file.map(|_| (verb, path.into()))) {
+            Some((verb, path)) => Err(Unrunnable::Forbidden(self.user.id, verb, path)),
+            None => Ok(()),
         }
     }
 
@@ -134,6 +172,7 @@ impl<'a> Dependencies<'a> {
             }
             _ => return self.fail(Unrunnable::WindowsScript(path.into())),
         };
+        self.check_right(path, READ).or_else(|fault| self.fail(fault))?;
         let words = line.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty());
         let mut words = words.map(|word| Path::new(OsStr::from_bytes(word)));
         let interpreter = words.next().unwrap_or(Path::new(""));
@@ -170,16 +209,21 @@ impl<'a> Dependencies<'a> {
         let others = (tree.iter().map(|(path, _)| path))
             .filter(|path| self.search_everywhere && path.file_name() == name.file_name())
             .map(|path| Path::new("/").join(path));
+        let mut fault = Unrunnable::Missing("its library", name.into());
         for path in usual.chain(others) {
             if let Some((real, node)) = tree.follow(&path)
                 && let Some(file) = node.file()
-                && !is_hidden(real)
+                && !self.mounts.hide(real)
                 && let Elf::Native { libraries, .. } = Elf::read(file, self.arch)?
             {
+                if let Err(forbidden) = self.check_right(&path, READ) {
+                    fault = forbidden;
+                    continue;
+                }
                 let is_new = self.found.insert(path, file).is_none();
                 return Ok(if is_new { libraries } else { Vec::new() });
             }
         }
-        self.fail(Unrunnable::Missing("its library", name.into()))
+        self.fail(fault)
     }
 }

@@ -9,13 +9,14 @@ use std::time::SystemTime;
 use serde_json::json;
 use tempfile::NamedTempFile;
 use vestibule_manifest::Manifest;
+use vestibule_manifest::supervisor::User;
 
 use crate::content::{self, Content};
 use crate::cpio::Ramdisk;
 use crate::eif::{self, Sections};
 use crate::error::{EntryFault, Error, ErrorKind, Result};
 use crate::launch::Launch;
-use crate::layout::{MANIFEST_PATH, MOUNT_POINTS, SUPERVISOR_PATH, refuse_hidden};
+use crate::layout::{MANIFEST_PATH, MOUNT_POINTS, Mounts, SUPERVISOR_PATH, warn_of_hidden_files};
 use crate::program::Dependencies;
 use crate::progress::{Event, Observer};
 use crate::source::{self, Config};
@@ -65,17 +66,22 @@ impl Recipe {
         let (mut rootfs, config) = source::read(&self.rootfs, arch, &folder, observer)?;
         self.add_manifest_and_mount_points(&mut rootfs, observer)?;
         self.refuse_signing_key(&rootfs)?;
-        let mut launch = self.launch(&rootfs, &config, arch, observer)?;
+        let mut launch = Launch::new(&config, &self.command, &self.env)?;
         match &self.supervisor {
             Some(file) => {
-                supervision::install(file, &mut rootfs, arch, &launch, observer)?;
-                supervision::check_tls_files(&self.manifest, &rootfs)?;
                 let mut options = supervision::options(&config, &mut rootfs)?;
                 options.extend_from_slice(&self.supervisor_options);
-                supervision::check_options(&options, &rootfs)?;
+                let user = supervision::check_options(&options, &rootfs)?.user.unwrap_or_default();
+                find_program(&mut launch, &rootfs, &config, arch, Some(user), observer)?;
+                supervision::install(file, &mut rootfs, arch, &launch, observer)?;
+                supervision::check_tls_files(&self.manifest, &rootfs)?;
                 launch.put_under(SUPERVISOR_PATH, options);
             }
-            None => warn_of_ignored_settings(&config, observer),
+            None => {
+                find_program(&mut launch, &rootfs, &config, arch, None, observer)?;
+                warn_of_ignored_settings(&config, observer);
+                warn_of_hidden_files(&rootfs, observer);
+            }
         }
         let boot = self.boot.ramdisk(arch, &rootfs, observer)?;
         let top = Tree::of([
@@ -137,7 +143,7 @@ impl Recipe {
             observer(Event::Warning(&warning));
         }
         rootfs.insert(path, Node::data(Content::of_bytes(text))).map_err(Error::entry(path))?;
-        refuse_hidden(rootfs, path).map_err(Error::entry(path))
+        Mounts::Init.refuse_hidden(rootfs, path).map_err(Error::entry(path))
     }
 
     /// Goes by content, to find a copy, a hard link or a layer's member as well.
@@ -149,27 +155,6 @@ impl Recipe {
             }
         }
         Ok(())
-    }
-
-    fn launch(
-        &self,
-        rootfs: &Tree,
-        config: &Config,
-        arch: Arch,
-        observer: Observer<'_>,
-    ) -> Result<Launch> {
-        let mut launch = Launch::new(config, &self.command, &self.env)?;
-        let directory = config.working_dir.as_deref().unwrap_or_default();
-
-        // AWS's init ignores the image's PATH, so it is told the whole path.
-        let program = PathBuf::from(&launch.program);
-        let refuse = |fault| ErrorKind::Program { program: program.clone(), fault };
-        let mut dependencies =
-            Dependencies::of_program(rootfs, arch, launch.path_variable(), &refuse);
-        let path = dependencies.command(&program, directory.as_ref())?;
-        dependencies.warn(observer);
-        launch.program = path.to_string_lossy().into_owned();
-        Ok(launch)
     }
 
     /// nitro-cli needs each of these keys. No PCR covers them, but the file's bytes do.
@@ -191,6 +176,26 @@ impl Recipe {
         metadata.sort_all_objects();
         metadata.to_string()
     }
+}
+
+/// Checks the program, and has `launch` give its whole path, since AWS's init ignores `PATH`.
+fn find_program(
+    launch: &mut Launch,
+    rootfs: &Tree,
+    config: &Config,
+    arch: Arch,
+    supervised_as: Option<User>,
+    observer: Observer<'_>,
+) -> Result<()> {
+    let directory = config.working_dir.as_deref().unwrap_or_default();
+    let program = PathBuf::from(&launch.program);
+    let refuse = |fault| ErrorKind::Program { program: program.clone(), fault };
+    let dependencies = Dependencies::of_program(rootfs, arch, launch.path_variable(), &refuse);
+    let mut dependencies = supervised_as.into_iter().fold(dependencies, Dependencies::supervised);
+    let path = dependencies.command(&program, directory.as_ref())?;
+    dependencies.warn(observer);
+    launch.program = path.to_string_lossy().into_owned();
+    Ok(())
 }
 
 /// Without the supervisor, nothing applies WORKDIR and USER.

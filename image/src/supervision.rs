@@ -2,14 +2,14 @@
 
 use std::path::Path;
 
-use vestibule_manifest::supervisor::Options;
+use vestibule_manifest::supervisor::{Options, User};
 use vestibule_manifest::{Manifest, Tls};
 
 use crate::Arch;
-use crate::content::Content;
+use crate::content::{Content, unix_text};
 use crate::error::{Error, ErrorKind, Result};
 use crate::launch::Launch;
-use crate::layout::{MANIFEST_PATH, SUPERVISOR_PATH, is_hidden, refuse_hidden};
+use crate::layout::{MANIFEST_PATH, Mounts, SUPERVISOR_PATH};
 use crate::program::Dependencies;
 use crate::progress::{Event, Observer};
 use crate::source::Config;
@@ -59,7 +59,9 @@ pub(crate) fn check_tls_files(manifest: &Manifest, rootfs: &Tree) -> Result<()> 
             Some(_) => ["key.pem", "cert.pem"].map(|name| fixed.join(name)),
             None => [key_file, cert_file].map(|file| home.join(file)),
         };
-        if let Some(path) = paths.into_iter().find(|path| visible_file(rootfs, path).is_none()) {
+        if let Some(path) =
+            paths.into_iter().find(|path| visible_file(rootfs, path, Mounts::Supervised).is_none())
+        {
             return Err(ErrorKind::TlsFile { port, path }.into());
         }
     }
@@ -71,19 +73,19 @@ pub(crate) fn options(config: &Config, rootfs: &mut Tree) -> Result<Vec<String>>
     let mut options = Vec::new();
     if let Some(directory) = config.other_directory() {
         let path = Path::new(directory);
-        let made = refuse_hidden(rootfs, path).and_then(|()| rootfs.make_directory(path));
-        made.map_err(Error::entry(path))?;
+        let checked = Mounts::Supervised.refuse_hidden(rootfs, path);
+        checked.and_then(|()| rootfs.make_directory(path)).map_err(Error::entry(path))?;
         options.push(format!("--chdir={directory}"));
     }
     if let Some(user) = config.other_user() {
-        let (user, group) = resolve(user, &table(rootfs, USERS)?, &table(rootfs, GROUPS)?)?;
-        options.push(format!("--user={user}:{group}"));
+        let user = resolve(user, &table(rootfs, USERS)?, &table(rootfs, GROUPS)?)?;
+        options.push(format!("--user={user}"));
     }
     Ok(options)
 }
 
 /// Reads the options as the supervisor will, and refuses those with which no enclave can start.
-pub(crate) fn check_options(options: &[String], rootfs: &Tree) -> Result<()> {
+pub(crate) fn check_options(options: &[String], rootfs: &Tree) -> Result<Options> {
     const END: [&str; 2] = ["--", "program"];
     let words = [SUPERVISOR_PATH].into_iter().chain(options.iter().map(String::as_str)).chain(END);
     let read = Options::read(words).map_err(ErrorKind::SupervisorOptions)?;
@@ -94,41 +96,55 @@ pub(crate) fn check_options(options: &[String], rootfs: &Tree) -> Result<()> {
     let problem = match &read.chdir {
         _ if read.command.len() > 1 => "`--` is not an option".to_owned(),
         _ if read.simulate.is_some() => "an enclave cannot --simulate".to_owned(),
-        _ if visible_file(rootfs, &read.manifest).is_none() => {
+        _ if visible_file(rootfs, &read.manifest, Mounts::Init).is_none() => {
             format!("the image has no file {:?} for --manifest", read.manifest)
         }
         Some(path) if !is_folder(path) => format!("the image has no folder {path:?} for --chdir"),
-        Some(path) => return refuse_hidden(rootfs, path).map_err(Error::entry(path)),
-        None => return Ok(()),
+        Some(path) => {
+            Mounts::Supervised.refuse_hidden(rootfs, path).map_err(Error::entry(path))?;
+            return Ok(read);
+        }
+        None => return Ok(read),
     };
     Err(ErrorKind::SupervisorOptions(problem).into())
 }
 
-fn visible_file<'a>(rootfs: &'a Tree, path: &Path) -> Option<&'a Content> {
-    rootfs.follow(path).filter(|(real, _)| !is_hidden(real))?.1.file()
+fn visible_file<'a>(rootfs: &'a Tree, path: &Path, mounts: Mounts) -> Option<&'a Content> {
+    rootfs.follow(path).filter(|(real, _)| !mounts.hide(real))?.1.file()
 }
 
 fn table(rootfs: &Tree, path: &str) -> Result<String> {
-    let bytes = visible_file(rootfs, path.as_ref()).map(|file| file.read_at(0, MAX_TABLE_LEN));
-    Ok(String::from_utf8_lossy(&bytes.transpose()?.unwrap_or_default()).into_owned())
+    let file = visible_file(rootfs, path.as_ref(), Mounts::Supervised);
+    let bytes = file.map(|file| file.read_at(0, MAX_TABLE_LEN));
+    Ok(unix_text(&String::from_utf8_lossy(&bytes.transpose()?.unwrap_or_default())))
 }
 
-/// Reads `USER[:GROUP]` as Docker does: a number needs no entry, and the default group is the user's.
-fn resolve(setting: &str, users: &str, groups: &str) -> Result<(u32, u32)> {
-    // In both tables a line is a name, a password and then numbers.
-    let field = |table: &str, name: &str, index: usize| {
-        let mut entries = table.lines().map(|line| line.split(':').collect::<Vec<_>>());
-        let entry = entries.find(|fields| fields[0] == name || fields.get(2) == Some(&name))?;
-        entry.get(index)?.parse().ok()
-    };
-    let id = |name: &str, text, table| {
-        let id = name.parse().ok().or_else(|| field(text, name, 2));
+/// Reads `USER[:GROUP]` as Docker does: a number needs no entry, and with no group the user has
+/// those that the tables give it.
+fn resolve(setting: &str, users: &str, groups: &str) -> Result<User> {
+    let number = |entry: Option<&Vec<&str>>, index: usize| entry?.get(index)?.parse().ok();
+    let id = |name: &str, entry, table| {
+        let id = name.parse().ok().or_else(|| number(entry, 2));
         id.ok_or_else(|| ErrorKind::UnknownUser { name: name.to_owned(), table })
     };
     let (user, group) = setting.split_once(':').unwrap_or((setting, ""));
-    let group = match group {
-        "" => field(users, user, 3).unwrap_or(0),
-        name => id(name, groups, GROUPS)?,
+    let find = |table, name| entries(table).find(|it| it[0] == name || it.get(2) == Some(&name));
+    let entry = find(users, user);
+    let user = id(user, entry.as_ref(), USERS)?;
+    if !group.is_empty() {
+        let group = id(group, find(groups, group).as_ref(), GROUPS)?;
+        return Ok(User { id: user, group, other_groups: Vec::new() });
+    }
+    let name = entry.as_ref().map(|entry| entry[0]);
+    let has_member = |group: &Vec<&str>| {
+        group.get(3).is_some_and(|members| members.split(',').any(|it| Some(it.trim()) == name))
     };
-    Ok((id(user, users, USERS)?, group))
+    let other_groups = entries(groups).filter(has_member).filter_map(|it| number(Some(&it), 2));
+    let group = number(entry.as_ref(), 3).unwrap_or(0);
+    Ok(User { id: user, group, other_groups: other_groups.collect() })
+}
+
+/// In both tables a line is a name, a password and then numbers.
+fn entries(table: &str) -> impl Iterator<Item = Vec<&str>> {
+    table.lines().filter(|line| !line.starts_with('#')).map(|line| line.split(':').collect())
 }

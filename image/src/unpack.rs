@@ -10,25 +10,21 @@ use std::rc::Rc;
 use std::time::SystemTime;
 
 use rustix::fs::{CWD, Mode, mkfifoat};
+use vestibule_manifest::supervisor::User;
 
 use crate::error::{Error, Result};
 use crate::tree::{Kind, Node, Tree};
 
 /// Who owns the unpacked files.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub enum Owners {
     /// Their owners in the image. That takes root.
     Kept,
     /// The caller, who may then do with each just what this user of the image may.
-    Viewer {
-        /// The user's id.
-        user: u32,
-        /// The id of that user's group.
-        group: u32,
-    },
+    Viewer(User),
 }
 
-pub(crate) fn tree(tree: &Tree, root: &Path, owners: Owners) -> Result<()> {
+pub(crate) fn tree(tree: &Tree, root: &Path, owners: &Owners) -> Result<()> {
     set_access(root, &Node::directory(), owners).map_err(Error::write(root))?;
     let mut first_names = HashMap::new();
     for (name, node) in tree.iter() {
@@ -53,15 +49,12 @@ pub(crate) fn tree(tree: &Tree, root: &Path, owners: Owners) -> Result<()> {
     Ok(())
 }
 
-fn set_access(path: &Path, node: &Node, owners: Owners) -> io::Result<()> {
+fn set_access(path: &Path, node: &Node, owners: &Owners) -> io::Result<()> {
     let Node { permissions, uid, gid, .. } = *node;
     let permissions = match owners {
         Owners::Kept => lchown(path, Some(uid), Some(gid)).map(|()| permissions)?,
-        Owners::Viewer { user, .. } if user == 0 || user == uid => permissions,
-        Owners::Viewer { group, .. } => {
-            let granted = if group == gid { permissions >> 3 } else { permissions } & 0o7;
-            (permissions & !0o700) | (granted << 6)
-        }
+        Owners::Viewer(User { id: 0, .. }) => permissions,
+        Owners::Viewer(user) => (permissions & !0o700) | (user.rights(uid, gid, permissions) << 6),
     };
     match node.kind {
         Kind::Symlink(_) => Ok(()),

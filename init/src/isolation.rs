@@ -2,25 +2,28 @@
 
 use std::fs::Permissions;
 use std::io::Write;
+use std::net::{Ipv6Addr, UdpSocket};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::{fs, io};
 
 use enclave_runtime::supervisor::prepare_enclave;
-use rustix::mount::{MountFlags, mount, mount_bind};
+use rustix::io::Errno;
+use rustix::mount::{MountFlags, UnmountFlags, mount, mount_bind, unmount};
 use rustix::process::{Resource, Rlimit, setrlimit};
+use rustix::system::sethostname;
 use vestibule_manifest::simulation;
-use vestibule_manifest::supervisor::Options;
+use vestibule_manifest::supervisor::{Options, UNCOVERED};
 use vestibule_transport::isolation::{bring_up, unshare};
 use vestibule_transport::lab;
 
 use crate::error::{BoxError, cannot};
+use crate::hosts;
 
 const NSM: &str = "/dev/nsm";
-const HOSTS: &str = "127.0.0.1 localhost\n::1 localhost\n";
+const HOSTS: &str = "/etc/hosts";
 /// Through this, a program would ask the machine's own resolver.
 const NAME_CACHE: &str = "/var/run/nscd";
-const RESOLV_CONF: &str = "/etc/resolv.conf";
 
 /// Each belongs to a network namespace.
 const NETWORK_SETTINGS: [(&str, &str); 3] = [
@@ -54,6 +57,12 @@ impl Isolation {
                     fs::set_permissions(NSM, Permissions::from_mode(0o600))
                         .map_err(cannot(format_args!("close {NSM} to --user")))?;
                 }
+                for folder in UNCOVERED {
+                    unmount(folder, UnmountFlags::DETACH)
+                        .or_else(|error| if error == Errno::INVAL { Ok(()) } else { Err(error) })
+                        .map_err(cannot(format_args!("uncover {folder}")))?;
+                }
+                open_tmp()?;
                 Self::OwnMachine
             }
             (None, Some(_)) => {
@@ -66,6 +75,7 @@ impl Isolation {
                     "make namespaces (simulation needs root, or user namespaces)",
                 ))?;
                 if std::env::var_os(simulation::IMAGE_VARIABLE).is_some() {
+                    open_tmp()?;
                     Self::SimulatedImage
                 } else {
                     hide_name_services().map_err(cannot("hide the machine's name services"))?;
@@ -74,20 +84,34 @@ impl Isolation {
             }
         };
         isolation.raise_limits();
+        isolation.name_machine().map_err(cannot("set the host's name and /etc/hosts"))?;
         Ok(isolation)
     }
 
-    /// Has programs ask `resolv_conf`'s server about every name that /etc/hosts lacks.
-    pub(crate) fn set_resolver(&self, resolv_conf: &str) -> io::Result<()> {
+    /// Gives programs `contents` as the file `path` of /etc.
+    pub(crate) fn set_file(&self, path: &str, contents: &str) -> io::Result<()> {
         match self {
-            Self::Namespaces => cover(RESOLV_CONF, resolv_conf),
+            Self::Namespaces => cover(path, contents),
             Self::OwnMachine | Self::SimulatedImage => {
                 fs::create_dir_all("/etc")?;
                 // It may be a link to nowhere.
-                let _ = fs::remove_file(RESOLV_CONF);
-                fs::write(RESOLV_CONF, resolv_conf)
+                let _ = fs::remove_file(path);
+                fs::write(path, contents)?;
+                fs::set_permissions(path, Permissions::from_mode(0o644))
             }
         }
+    }
+
+    fn name_machine(&self) -> io::Result<()> {
+        sethostname(hosts::OWN_NAME.as_bytes())?;
+        let is_image = !matches!(self, Self::Namespaces);
+        let images_own = is_image.then(|| fs::read(HOSTS).ok()).flatten().unwrap_or_default();
+        let has_ipv6 = UdpSocket::bind((Ipv6Addr::LOCALHOST, 0)).is_ok();
+        let table = hosts::complete(&String::from_utf8_lossy(&images_own), has_ipv6);
+        [(HOSTS, table), ("/etc/hostname", format!("{}\n", hosts::OWN_NAME))]
+            .into_iter()
+            .filter(|(path, _)| is_image || Path::new(path).exists())
+            .try_for_each(|(path, contents)| self.set_file(path, &contents))
     }
 
     /// Lifts limits that a bare kernel sets too low for a server. Most programs work without.
@@ -106,11 +130,14 @@ impl Isolation {
     }
 }
 
-/// Leaves DNS as the only way to look up a name. The others lead to the machine's daemons.
+/// An image that was built from a folder has lost this mode, and a bare one has never had it.
+fn open_tmp() -> Result<(), BoxError> {
+    let opened = fs::set_permissions("/tmp", Permissions::from_mode(0o1777));
+    opened.map_err(cannot("open /tmp to every user"))
+}
+
+/// Leaves /etc/hosts and DNS as the only ways to look up a name. The others lead to the machine's daemons.
 fn hide_name_services() -> io::Result<()> {
-    if Path::new("/etc/hosts").exists() {
-        cover("/etc/hosts", HOSTS)?;
-    }
     if let Ok(services) = fs::read_to_string("/etc/nsswitch.conf") {
         let others = services.lines().filter(|line| !line.trim_start().starts_with("hosts"));
         let lines: Vec<_> = others.chain(["hosts: files dns\n"]).collect();

@@ -6,6 +6,7 @@
 
 mod boot;
 mod error;
+mod hosts;
 mod http1;
 mod isolation;
 mod reaper;

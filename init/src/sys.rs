@@ -10,8 +10,11 @@ use std::os::unix::process::CommandExt;
 use std::process::Command;
 
 use libc::{Ioctl, c_int, c_short, ifreq};
-use rustix::process::{Signal, set_parent_process_death_signal};
+use rustix::io::Errno;
+use rustix::process::{Gid, Signal, Uid, set_parent_process_death_signal};
+use rustix::thread::{set_thread_gid, set_thread_groups, set_thread_uid};
 use socket2::{Domain, Socket, Type};
+use vestibule_manifest::supervisor::User;
 use vestibule_transport::isolation::{bring_up, check, interface};
 
 /// `IFF_TUN | IFF_NO_PI`: bare IP packets.
@@ -20,6 +23,22 @@ const BARE_PACKETS: c_short = 0x1001;
 pub(crate) const MTU: u16 = u16::MAX;
 /// A burst of new connections must fit, or their retries cost a second each.
 const QUEUED_PACKETS: c_int = 4096;
+
+/// The program becomes `user` once it is in its folder, as in Docker.
+pub(crate) fn run_as(command: &mut Command, user: &User) {
+    let groups = Vec::from_iter(user.other_groups.iter().copied().map(Gid::from_raw));
+    let group = Gid::from_raw(user.group);
+    let user = Uid::from_raw(user.id);
+    let change = move || {
+        // A user namespace with one user refuses this. Anywhere else, the next two would fail too.
+        set_thread_groups(&groups)
+            .or_else(|it| if it == Errno::PERM { Ok(()) } else { Err(it) })?;
+        set_thread_gid(group)?;
+        Ok(set_thread_uid(user)?)
+    };
+    // SAFETY: the closure makes three system calls, and neither allocates nor locks.
+    unsafe { command.pre_exec(change) };
+}
 
 /// The program is killed if the thread that starts it ends.
 pub(crate) fn tie_to_this_thread(command: &mut Command) {

@@ -6,6 +6,9 @@ use std::net::IpAddr;
 /// The name by which an enclave reaches its parent's loopback.
 pub(crate) const PARENT: &str = "host";
 
+/// What stands before a rule or a destination that is for UDP.
+pub(crate) const UDP: &str = "udp:";
+
 const MAX_NAME_LEN: usize = 253;
 const MAX_LABEL_LEN: usize = 63;
 
@@ -65,6 +68,20 @@ pub(crate) enum Invalid {
     LabelBeforeStars,
     #[error("ACME's TLS-ALPN-01 challenge cannot prove a wildcard")]
     AcmeWildcard,
+}
+
+/// What follows `udp:`. In `udp:53` that is a host's name, and so there is nothing.
+pub(crate) fn strip_udp(text: &str) -> Option<&str> {
+    let (prefix, rest) = text.split_at_checked(UDP.len())?;
+    let is_port = rest.bytes().all(|byte| byte.is_ascii_digit());
+    (prefix.eq_ignore_ascii_case(UDP) && !is_port && !rest.starts_with("//")).then_some(rest)
+}
+
+/// The name behind `_SERVICE._PROTOCOL.`, each of which has at most 15 characters (RFC 6335).
+pub(crate) fn strip_service(name: &str) -> Option<&str> {
+    let mut parts = name.splitn(3, '.');
+    let is_service = |label: &str| label.starts_with('_') && (2..=16).contains(&label.len());
+    (is_service(parts.next()?) && is_service(parts.next()?)).then(|| parts.next())?
 }
 
 /// Takes an optional `:PORT` off the end, and the brackets off an IPv6 address or range.

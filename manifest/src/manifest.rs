@@ -16,6 +16,7 @@ pub struct Manifest {
     pub(crate) secrets: Vec<String>,
     pub(crate) proxy_port: Option<u16>,
     pub(crate) has_transparent_egress: bool,
+    pub(crate) sets_proxy_variables: bool,
     pub(crate) api_port: Option<u16>,
     pub(crate) kms: Option<Kms>,
     pub(crate) nitriding: Option<Nitriding>,
@@ -94,6 +95,12 @@ impl Manifest {
     /// The loopback port of a supervised program's HTTP proxy, if the rules allow any egress.
     pub fn proxy_port(&self) -> Option<u16> {
         self.proxy_port
+    }
+
+    /// Whether the program's variables name that proxy. Some clients misuse one, so they do only
+    /// in enclaver's manifests, without transparent egress, or if `proxy_port` is given.
+    pub fn sets_proxy_variables(&self) -> bool {
+        self.sets_proxy_variables
     }
 
     /// Whether a supervised program can connect out without that proxy.

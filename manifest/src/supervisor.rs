@@ -1,8 +1,10 @@
 //! The supervisor's command line. An image holds it, so the builder and the launcher read it too.
 
 use std::ffi::OsString;
+use std::fmt;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
+use std::str::FromStr;
 use std::time::Duration;
 
 use clap::Parser;
@@ -11,6 +13,10 @@ use tracing::level_filters::LevelFilter;
 
 /// Where an image has the supervisor.
 pub const IMAGE_PATH: &str = "/sbin/vestibule-init";
+
+/// Both inits mount an empty, `noexec` file system on each of these. The supervisor takes it off
+/// again, so that the program has the image's own folders, as in a container.
+pub const UNCOVERED: [&str; 2] = ["/run", "/tmp"];
 
 /// Runs any program in an AWS Nitro Enclave, with the manifest's ingress and egress.
 ///
@@ -35,9 +41,9 @@ pub struct Options {
     /// The CID to listen on [default: any, or 16 in simulation]
     #[arg(long, value_name = "N")]
     pub cid: Option<u32>,
-    /// Run the program as this user and group, which keeps it from /dev/nsm and from VSOCK
-    #[arg(long, value_name = "UID:GID", value_parser = user)]
-    pub user: Option<(u32, u32)>,
+    /// Run the program as this user and these groups, which keeps it from /dev/nsm and from VSOCK
+    #[arg(long, value_name = "UID:GID[,GID...]")]
+    pub user: Option<User>,
     /// Start the program in this folder
     #[arg(long, value_name = "DIR")]
     pub chdir: Option<PathBuf>,
@@ -77,11 +83,52 @@ impl Options {
 
     /// Whether the program is to run without root, and be kept from what root could do.
     pub fn confines_program(&self) -> bool {
-        self.user.is_some_and(|(user, _)| user != 0)
+        self.user.as_ref().is_some_and(|user| user.id != 0)
     }
 }
 
-fn user(text: &str) -> Result<(u32, u32), &'static str> {
-    let parse = |(user, group): (&str, &str)| user.parse().ok().zip(group.parse().ok());
-    text.split_once(':').and_then(parse).ok_or("write two numbers, such as 1000:1000")
+/// Whom a program runs as. The default is root.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct User {
+    /// The user's id.
+    pub id: u32,
+    /// The id of the user's own group.
+    pub group: u32,
+    /// The ids of the supplementary groups.
+    pub other_groups: Vec<u32>,
+}
+
+impl User {
+    /// Which of a file's bits `rwx` apply, given its owner, its group and its mode.
+    pub fn rights(&self, owner: u32, group: u32, mode: u32) -> u32 {
+        let is_member = self.group == group || self.other_groups.contains(&group);
+        match self.id {
+            0 => 0o7,
+            id if id == owner => mode >> 6 & 0o7,
+            _ if is_member => mode >> 3 & 0o7,
+            _ => mode & 0o7,
+        }
+    }
+}
+
+impl FromStr for User {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        // To the kernel, the largest number means "leave it as it is", and so root.
+        let number = |text: &str| text.parse().ok().filter(|&id| id != u32::MAX);
+        let parse = |(id, groups): (&str, &str)| {
+            let mut groups = groups.split(',').map(number);
+            let group = groups.next()??;
+            Some(Self { id: number(id)?, group, other_groups: groups.collect::<Option<_>>()? })
+        };
+        text.split_once(':').and_then(parse).ok_or("write two numbers, such as 1000:1000")
+    }
+}
+
+impl fmt::Display for User {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.id, self.group)?;
+        self.other_groups.iter().try_for_each(|group| write!(f, ",{group}"))
+    }
 }

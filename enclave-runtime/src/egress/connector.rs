@@ -106,7 +106,7 @@ impl Egress {
         self.0.links.add(link);
     }
 
-    async fn request(
+    pub(crate) async fn request(
         &self,
         destination: &Destination,
         header: &StreamHeader,
@@ -115,20 +115,26 @@ impl Egress {
         if !decision.is_allowed() {
             return Err(EgressError::Denied(destination.clone(), decision));
         }
+        let reason = match self.ask(header).await {
+            Ok((Answer::Addresses(addresses), stream)) => return Ok((stream, addresses)),
+            Ok((Answer::Denied(reason), _)) => {
+                return Err(EgressError::Refused(destination.clone(), reason));
+            }
+            Ok((Answer::Failed(reason), _)) | Err(reason) => reason,
+            Ok(_) => "the parent answered another question".to_owned(),
+        };
+        Err(EgressError::Unreachable(destination.clone(), reason))
+    }
+
+    /// The caller has checked the rules.
+    pub(crate) async fn ask(&self, header: &StreamHeader) -> Result<(Answer, Stream), String> {
         let exchange = async {
             let mut stream = self.0.links.open(&header.encode()).await?;
             std::io::Result::Ok((Answer::read(&mut stream).await?, stream))
         };
-        let reason = match timeout(TIME_LIMIT, exchange).await {
-            Ok(Ok((Answer::Addresses(addresses), stream))) => return Ok((stream, addresses)),
-            Ok(Ok((Answer::Denied(reason), _))) => {
-                return Err(EgressError::Refused(destination.clone(), reason));
-            }
-            Ok(Ok((Answer::Failed(reason), _))) => reason,
-            Ok(Err(error)) => error.to_string(),
-            Err(_) => format!("the parent gave no answer in {TIME_LIMIT:?}"),
-        };
-        Err(EgressError::Unreachable(destination.clone(), reason))
+        let answered = timeout(TIME_LIMIT, exchange).await;
+        let answered = answered.map_err(|_| format!("the parent gave no answer in {TIME_LIMIT:?}"));
+        answered?.map_err(|error| error.to_string())
     }
 }
 

@@ -45,7 +45,7 @@ pub(crate) enum EntryFault {
     TooLarge(u64),
     #[error("it is {0}")]
     Unsupported(&'static str),
-    #[error("a link leads it into /{0}, where init's mount would hide it")]
+    #[error("its path leads through {0}, where init's mount would hide it")]
     Hidden(&'static str),
     #[error("it holds the signing key, which anyone with the image could then read")]
     SigningKey,
@@ -65,6 +65,9 @@ pub(crate) enum Unrunnable {
     Hidden(PathBuf),
     #[error("{0:?} is not executable")]
     NotExecutable(PathBuf),
+    /// The user, the right that is lacking, and the file or folder.
+    #[error("the user {0} may not {1} {2:?}")]
+    Forbidden(u32, &'static str, PathBuf),
     #[error("{0:?} is not built for {1}, as the kernel is")]
     Foreign(PathBuf, Arch),
     #[error("{0:?} is cut short")]

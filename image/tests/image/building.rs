@@ -201,6 +201,6 @@ fn a_manifest_that_a_mount_would_hide_is_refused() {
         fixture.write("rootfs/run/file", "");
         fixture.symlink("rootfs/run/out", "/elsewhere");
         fixture.symlink("rootfs/etc", target);
-        fixture.build("-- /app").failed(2, "into /run, where init's mount would hide it");
+        fixture.build("-- /app").failed(2, "through /run, where init's mount would hide it");
     }
 }

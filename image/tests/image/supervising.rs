@@ -68,12 +68,13 @@ fn a_ports_key_and_certificate_must_be_where_the_supervisor_looks() {
 fn an_archives_workdir_and_user_are_kept() {
     let fixture = |directory: &str, user: &str| {
         let layer = Tar::base().file("etc/passwd", "root:x:0:0::/:\nweb:x:101:102::/:\n");
-        let layer = layer.file("etc/group", "staff:x:50:\n").done();
+        let groups = "staff:x:50:\r\n#old:x:9:web\r\ncerts:x:60:a,web\r\nwebs:x:70:web2\r\n";
+        let layer = layer.file("etc/group", groups).done();
         let settings = json!({"Cmd": ["/app"], "WorkingDir": directory, "User": user});
         Fixture::of_archive(oci(settings, &[layer]))
     };
     for (user, ids) in
-        [("web", "101:102"), ("101", "101:102"), ("7", "7:0"), ("web:staff", "101:50")]
+        [("web", "101:102,60"), ("101", "101:102,60"), ("7", "7:0"), ("web:staff", "101:50")]
     {
         let image = fixture("/srv", user).image("--supervise init");
         let expected = format!("/sbin/vestibule-init\n--chdir=/srv\n--user={ids}\n--\n/app\n");
@@ -84,7 +85,64 @@ fn an_archives_workdir_and_user_are_kept() {
     fixture("/", "ghost")
         .build("--supervise init")
         .failed(2, "\"ghost\", which is not in its /etc/passwd");
-    fixture("/tmp/work", "").build("--supervise init").failed(2, "mount would hide it");
+    assert!(
+        fixture("/tmp/work", "").image("--supervise init").app().contains_key("rootfs/tmp/work")
+    );
+    fixture("/dev/work", "").build("--supervise init").failed(2, "leads through /dev, where");
+}
+
+#[test]
+fn a_program_that_its_user_could_not_start_is_refused() {
+    let build = |closed: &str, mode: u32, user: &str| {
+        let files = [
+            ("opt/app", b"#!/bin/sh\n".to_vec()),
+            ("bin/sh", elf(X86_64, &["/lib/ld.so", "libc.so.6"])),
+            ("lib/ld.so", elf(X86_64, &[])),
+            ("lib/libc.so.6", elf(X86_64, &[])),
+        ];
+        let edit = |name: &str, header: &mut tar::Header| {
+            header.set_mode(if name == closed { mode } else { 0o755 });
+            header.set_uid(0);
+            header.set_gid(60);
+        };
+        let layer = Tar::new().with("opt", b"", |header| {
+            header.set_entry_type(tar::EntryType::Directory);
+            edit("opt", header);
+        });
+        let layer = files
+            .iter()
+            .fold(layer, |layer, (name, body)| layer.with(name, body, |header| edit(name, header)));
+        let layer =
+            layer.file("etc/passwd", "app:x:101:102::/:\n").file("etc/group", "certs:x:60:app");
+        let settings = json!({"Cmd": ["/opt/app"], "User": user});
+        Fixture::of_archive(oci(settings, &[layer.done()])).build("--supervise init")
+    };
+    for (closed, mode, cause) in [
+        ("opt/app", 0o700, "the user 101 may not execute \"/opt/app\""),
+        ("opt/app", 0o711, "may not read \"/opt/app\""),
+        ("opt", 0o744, "may not enter \"/opt\""),
+        ("bin/sh", 0o744, "may not execute \"/bin/sh\""),
+        ("lib/ld.so", 0o744, "may not execute \"/lib/ld.so\""),
+        ("lib/libc.so.6", 0o600, "may not read \"/lib/libc.so.6\""),
+    ] {
+        build(closed, mode, "app").failed(2, cause);
+        build(closed, mode, "root").passed();
+        build(closed, 0o750, "app").passed();
+        build(closed, 0o750, "app:102").failed(2, "may not");
+    }
+}
+
+#[test]
+fn files_under_run_and_tmp_are_the_programs_and_without_the_supervisor_they_are_named() {
+    let fixture = Fixture::new();
+    fixture.write("rootfs/run/nginx/pid", "");
+    fixture.program("rootfs/tmp/app", elf(X86_64, &[]));
+    assert_eq!(fixture.build("-q --supervise init -- /tmp/app").passed().stderr, "");
+    let warnings = fixture.build("-q -- /app").passed().stderr;
+    assert!(
+        warnings.contains("[\"/run/nginx\"]") && warnings.contains("[\"/tmp/app\"]"),
+        "{warnings}"
+    );
 }
 
 #[test]
@@ -107,6 +165,7 @@ fn an_option_that_the_supervisor_would_refuse_is_refused() {
     for (option, cause) in [
         ("--usr=1000", "'--usr'"),
         ("--user=1000", "two numbers"),
+        ("--user=4294967295:0", "two numbers"),
         ("--workers=0", "--workers"),
         ("--write-cap=1", "--write-cap"),
         ("--drain-timeout", "--drain-timeout"),

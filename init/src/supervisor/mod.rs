@@ -55,8 +55,8 @@ fn set_up(
     let manifest = Manifest::load(&cli.manifest)?;
     builder = builder.manifest(manifest.clone());
     manifest.check_supervised()?;
-    let launch = Launch::find(cli)?;
     let isolation = Isolation::enter(cli)?;
+    let launch = Launch::find(cli)?;
 
     let mut limits = Limits::default();
     limits.drain_timeout = cli.drain_timeout;
@@ -85,7 +85,8 @@ async fn supervise(
     let (builder, app) = reverse_proxy::add_to(builder, manifest, program_metrics.clone());
     let booted = builder.readiness(readiness.clone()).boot()?;
     let dialer = Dialer::new(booted.egress());
-    let variables = variables::of(manifest, &booted).inspect_err(runtime::report_error)?;
+    let variables = variables::of(manifest, launch.user(), &booted);
+    let variables = variables.inspect_err(runtime::report_error)?;
     let mut server = booted.start(app)?;
     let workers = runtime::workers(&server);
     use_batch_scheduling(workers);

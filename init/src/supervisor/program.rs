@@ -1,7 +1,7 @@
 //! The supervised program: finding it, starting it, its signals, its output and its end.
 
 use std::ffi::OsString;
-use std::io::{self, BufRead, BufReader, Read, Write};
+use std::io::{self, BufRead, BufReader, PipeReader, PipeWriter, Read, Write};
 use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::fchown;
 use std::os::unix::process::CommandExt;
@@ -63,7 +63,7 @@ pub(super) struct Program {
     /// It is in our process group, since outside it, it could not read from the terminal.
     shares_terminal: bool,
     /// Closed once its output has been read to the end.
-    output: oneshot::Receiver<()>,
+    output: mpsc::Receiver<()>,
 }
 
 impl<'a> Launch<'a> {
@@ -81,6 +81,10 @@ impl<'a> Launch<'a> {
         };
         let path = path.map_err(cannot(format_args!("start {name:?}")))?;
         Ok(Self { path, cli, folder })
+    }
+
+    pub(super) fn user(&self) -> u32 {
+        self.cli.user.as_ref().map_or_else(|| process::geteuid().as_raw(), |user| user.id)
     }
 
     /// Its file and each of its arguments.
@@ -106,8 +110,8 @@ impl<'a> Launch<'a> {
         }
         command.envs(variables);
         command.current_dir(&self.folder);
-        if let Some((user, group)) = self.cli.user {
-            command.uid(user).gid(group);
+        if let Some(user) = &self.cli.user {
+            sys::run_as(&mut command, user);
         }
         if self.cli.confines_program() {
             deny_vsock(&mut command);
@@ -118,18 +122,14 @@ impl<'a> Launch<'a> {
         }
         sys::tie_to_this_thread(&mut command);
 
-        let (output_open, output) = oneshot::channel();
+        let (output_open, output) = mpsc::channel(1);
+        let pipe = |forward| self.output_pipe(forward, output_open.clone());
         if manifest.forwards_logs() {
-            let (reader, writer) = io::pipe()?;
-            if let Some((user, group)) = self.cli.user {
-                // Or it could not open /dev/stdout, where container images send their logs.
-                fchown(&writer, Some(user), Some(group)).map_err(cannot("change to --user"))?;
-            }
+            let writer = pipe(forward_lines)?;
             command.stdout(writer.try_clone()?).stderr(writer);
-            thread::Builder::new().name("output".into()).spawn(move || {
-                forward_lines(reader);
-                drop(output_open);
-            })?;
+        } else if self.cli.confines_program() {
+            command.stdout(pipe(|reader| copy_or_discard(reader, io::stdout()))?);
+            command.stderr(pipe(|reader| copy_or_discard(reader, io::stderr()))?);
         }
 
         let signals = catch_signals()?;
@@ -141,6 +141,24 @@ impl<'a> Launch<'a> {
             .name("reaper".into())
             .spawn(move || report.send(reap_until(&child)))?;
         Ok(Program { id, exit, signals, shares_terminal, output })
+    }
+
+    /// A pipe that a thread reads with `forward`, which holds `open` until the end.
+    fn output_pipe(
+        &self,
+        forward: fn(PipeReader),
+        open: mpsc::Sender<()>,
+    ) -> Result<PipeWriter, BoxError> {
+        let (reader, writer) = io::pipe()?;
+        if let Some(user) = &self.cli.user {
+            // Or it could not open /dev/stdout, where container images send their logs.
+            fchown(&writer, Some(user.id), Some(user.group)).map_err(cannot("change to --user"))?;
+        }
+        thread::Builder::new().name("output".into()).spawn(move || {
+            forward(reader);
+            drop(open);
+        })?;
+        Ok(writer)
     }
 }
 
@@ -170,7 +188,7 @@ impl Program {
     /// Ends what it left running, as the end of an enclave would, and takes its last output.
     pub(super) async fn clean_up(&mut self) {
         let _ = process::kill_process_group(self.id, Signal::KILL);
-        let _ = timeout(LAST_OUTPUT_TIME, &mut self.output).await;
+        let _ = timeout(LAST_OUTPUT_TIME, self.output.recv()).await;
         // These were meant for the program.
         while self.signals.try_recv().is_ok() {}
     }
@@ -193,8 +211,14 @@ fn catch_signals() -> io::Result<mpsc::Receiver<Signal>> {
     Ok(signals)
 }
 
+/// A console that fails must not end the program.
+fn copy_or_discard(mut output: PipeReader, mut console: impl Write) {
+    let _ = io::copy(&mut output, &mut console).and_then(|_| console.flush());
+    let _ = io::copy(&mut output, &mut io::sink());
+}
+
 /// A line that is longer than a record becomes several.
-fn forward_lines(output: impl Read) {
+fn forward_lines(output: PipeReader) {
     let mut output = BufReader::new(output);
     let mut line = Vec::new();
     while let Ok(1..) = output.by_ref().take(MAX_RECORD as u64).read_until(b'\n', &mut line) {

@@ -10,11 +10,15 @@
 //!
 //! So the kernel does all of TCP at both ends. Each remote port has a listener of its own, which makes
 //! the rewriting a matter of ports alone, with no state for a connection once it is accepted.
+//!
+//! UDP needs no listener: its datagrams are taken from the device, and their replies written to it.
 
+mod dns;
 mod listeners;
 mod names;
 mod packet;
 mod resolver;
+mod udp;
 
 use std::collections::HashMap;
 use std::fs::File;
@@ -32,7 +36,9 @@ use vestibule_transport::{BareSocket, Workers, lock};
 
 use self::listeners::Listeners;
 use self::names::Names;
-use self::packet::{Packet, Segment};
+use self::packet::{Ends, Packet, Segment};
+use self::resolver::Resolver;
+use self::udp::Flows;
 use crate::error::{BoxError, cannot};
 use crate::isolation::Isolation;
 use crate::sys;
@@ -40,6 +46,9 @@ use crate::sys;
 const DEVICE: &str = "vestibule0";
 /// The first address of [`names`]' range.
 const OWN: Ipv4Addr = Ipv4Addr::new(198, 18, 0, 1);
+/// The second. It is behind the device like any other, so it takes no port from the program.
+const RESOLVER: Ipv4Addr = Ipv4Addr::new(198, 18, 0, 2);
+const DNS_SERVER: SocketAddrV4 = SocketAddrV4::new(RESOLVER, 53);
 
 /// The most connections that are being made at once. Past it, new ones are refused.
 const MAX_OPENING: usize = 4096;
@@ -52,7 +61,9 @@ type Flow = (SocketAddrV4, u16);
 struct Tunnel {
     device: File,
     dialer: Dialer,
-    names: Mutex<Names>,
+    names: Arc<Mutex<Names>>,
+    resolver: Resolver,
+    flows: Flows,
     listeners: Mutex<Listeners>,
     /// A flow has a sender once the parent has connected.
     opening: Mutex<HashMap<Flow, Option<oneshot::Sender<BareSocket>>>>,
@@ -67,18 +78,19 @@ pub(crate) fn start(
     let device = sys::open_tun(DEVICE, OWN).map_err(cannot(
         "set up /dev/net/tun (to do without it, set `egress.transparent` to false in the manifest)",
     ))?;
+    let names = Arc::<Mutex<Names>>::default();
     let tunnel = Arc::new(Tunnel {
         device,
         dialer: dialer.clone(),
-        names: Mutex::default(),
+        resolver: Resolver::new(dialer.clone(), rules.clone(), names.clone()),
+        names,
+        flows: Flows::default(),
         listeners: Mutex::default(),
         opening: Mutex::default(),
     });
     let workers = threads.handles().to_vec();
-    resolver::start(tunnel.clone(), rules.clone(), &workers[0])
-        .map_err(cannot("start the resolver"))?;
     isolation
-        .set_resolver(&format!("nameserver {OWN}\n"))
+        .set_file("/etc/resolv.conf", &format!("nameserver {RESOLVER}\n"))
         .map_err(cannot("set /etc/resolv.conf"))?;
     workers[0].spawn(listeners::close_unused(tunnel.clone()));
     std::thread::Builder::new().name("tun".into()).spawn(move || tunnel.read_packets(&workers))?;
@@ -97,10 +109,26 @@ impl Tunnel {
             match Packet::parse(bytes) {
                 Packet::Tcp(segment) if segment.is_opening => self.open(segment, bytes, workers),
                 Packet::Tcp(segment) => self.reflect(&segment, bytes),
-                Packet::Udp => self.send(&packet::port_unreachable(bytes)),
+                Packet::Udp(ends, payload) if ends.remote == DNS_SERVER => {
+                    self.answer_query(ends, bytes[payload].to_vec(), worker(workers, ends.program));
+                }
+                Packet::Udp(ends, payload) => {
+                    udp::forward(&self, ends, &bytes[payload], worker(workers, ends.program));
+                }
                 Packet::Other => {}
             }
         }
+    }
+
+    fn answer_query(self: &Arc<Self>, ends: Ends, query: Vec<u8>, worker: &Handle) {
+        let Some(permit) = self.resolver.admit() else { return };
+        let tunnel = self.clone();
+        worker.spawn(async move {
+            let _permit = permit;
+            if let Some(reply) = tunnel.resolver.answer(&query, true).await {
+                tunnel.send(&ends.reply(&reply));
+            }
+        });
     }
 
     fn reflect(&self, segment: &Segment, bytes: &mut [u8]) {
@@ -127,9 +155,7 @@ impl Tunnel {
             None if opening.len() >= MAX_OPENING => self.send(&syn.refusal()),
             None => {
                 opening.insert(flow, None);
-                // Linux gives connections even ports.
-                let worker = &workers[usize::from(flow.1 / 2) % workers.len()];
-                worker.spawn(self.clone().connect(syn, bytes.to_vec()));
+                worker(workers, syn.source).spawn(self.clone().connect(syn, bytes.to_vec()));
             }
         }
     }
@@ -137,11 +163,14 @@ impl Tunnel {
     async fn connect(self: Arc<Self>, syn: Segment, mut bytes: Vec<u8>) {
         let flow = (syn.destination, syn.source.port());
         let connect = async {
-            let destination = lock(&self.names).destination(syn.destination)?;
-            let outbound = self.dialer.connect(&destination).await.ok()?;
-            let listener = listeners::hold(&self, syn.destination.port());
-            let listener = listener
-                .inspect_err(|error| tracing::warn!(%error, "cannot listen for {destination}"));
+            let mut outbound = None;
+            if syn.destination != DNS_SERVER {
+                let destination = lock(&self.names).destination(syn.destination)?;
+                outbound = Some(self.dialer.connect(&destination).await.ok()?);
+            }
+            let port = syn.destination.port();
+            let listener = listeners::hold(&self, port)
+                .inspect_err(|error| tracing::warn!(%error, "cannot listen for port {port}"));
             let (hand_over, accepted) = oneshot::channel();
             lock(&self.opening).insert(flow, Some(hand_over));
             let listener = listener.ok()?;
@@ -150,7 +179,8 @@ impl Tunnel {
             Some((outbound, program, listener))
         };
         match connect.await {
-            Some((outbound, program, _listener)) => outbound.relay(&program).await,
+            Some((Some(outbound), program, _listener)) => outbound.relay(&program).await,
+            Some((None, program, _listener)) => drop(Box::pin(self.resolver.serve(program)).await),
             None => {
                 lock(&self.opening).remove(&flow);
                 self.send(&syn.refusal());
@@ -171,4 +201,9 @@ impl Tunnel {
             None => drop(accepted.reset_unless_finished()),
         }
     }
+}
+
+fn worker(workers: &[Handle], program: SocketAddrV4) -> &Handle {
+    // Linux gives connections even ports.
+    &workers[usize::from(program.port() / 2) % workers.len()]
 }

@@ -6,10 +6,10 @@ use std::net::{Ipv4Addr, SocketAddrV4};
 
 use vestibule_manifest::Destination;
 
-use super::OWN;
+use super::RESOLVER;
 
-const FIRST: u32 = OWN.to_bits() + 1;
-const CAPACITY: u32 = (1 << 17) - 3;
+const FIRST: u32 = RESOLVER.to_bits() + 1;
+const CAPACITY: u32 = (1 << 17) - 4;
 
 /// Once every address is taken, a new name gets one that has gone unused for long.
 #[derive(Default)]
@@ -25,6 +25,10 @@ impl Names {
         let offset = self.offsets.get(name).copied().unwrap_or_else(|| self.assign(name));
         self.slots[offset as usize].1 = true;
         Ipv4Addr::from_bits(FIRST + offset)
+    }
+
+    pub(super) fn name(&self, address: Ipv4Addr) -> Option<&str> {
+        Some(&self.slots.get(address.to_bits().wrapping_sub(FIRST) as usize)?.0)
     }
 
     /// What a program means by `address`. An address of ours that no name has means nothing.

@@ -1,19 +1,28 @@
 //! Reading and rewriting IPv4 packets.
 
 use std::net::SocketAddrV4;
+use std::ops::Range;
 
 use etherparse::icmpv4::DestUnreachableHeader;
-use etherparse::{Icmpv4Type, IpNumber, Ipv4HeaderSlice, PacketBuilder, TcpHeaderSlice};
+use etherparse::{Icmpv4Type, IpNumber, Ipv4HeaderSlice, PacketBuilder, TcpHeaderSlice, UdpSlice};
 
 const TTL: u8 = 64;
 /// Where an IPv4 header has its two addresses, and a TCP header its checksum.
-const ADDRESSES: std::ops::Range<usize> = 12..20;
+const ADDRESSES: Range<usize> = 12..20;
 const CHECKSUM: usize = 16;
 
 pub(super) enum Packet {
     Tcp(Segment),
-    Udp,
+    /// With where its payload lies.
+    Udp(Ends, Range<usize>),
     Other,
+}
+
+/// The two ends of a flow of UDP datagrams.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Ends {
+    pub(super) program: SocketAddrV4,
+    pub(super) remote: SocketAddrV4,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -42,7 +51,14 @@ impl Packet {
                 checksum: tcp.checksum(),
                 offset,
             }),
-            (IpNumber::UDP, _) => Self::Udp,
+            (IpNumber::UDP, _) => {
+                UdpSlice::from_slice(&bytes[offset..]).map_or(Self::Other, |udp| {
+                    let program = SocketAddrV4::new(ip.source_addr(), udp.source_port());
+                    let remote = SocketAddrV4::new(ip.destination_addr(), udp.destination_port());
+                    let start = offset + udp.header_len();
+                    Self::Udp(Ends { program, remote }, start..start + udp.payload().len())
+                })
+            }
             _ => Self::Other,
         }
     }
@@ -77,16 +93,28 @@ impl Segment {
     }
 }
 
-/// The answer to a UDP packet, so that its sender gives up at once, or tries TCP.
-pub(super) fn port_unreachable(packet: &[u8]) -> Vec<u8> {
-    let mut bytes = Vec::new();
-    if let Ok(ip) = Ipv4HeaderSlice::from_slice(packet) {
-        let error = PacketBuilder::ipv4(ip.destination(), ip.source(), TTL)
-            .icmpv4(Icmpv4Type::DestinationUnreachable(DestUnreachableHeader::Port));
-        let quoted = &packet[..packet.len().min(ip.slice().len() + 8)];
-        error.write(&mut bytes, quoted).expect("a vector takes any write");
+impl Ends {
+    /// A datagram for the program. It is empty if IPv4 cannot carry that much.
+    pub(super) fn reply(&self, payload: &[u8]) -> Vec<u8> {
+        datagram(self.remote, self.program, payload)
     }
-    bytes
+
+    /// Tells the program that its datagram was refused, so that it gives up at once, or tries TCP.
+    pub(super) fn port_unreachable(&self) -> Vec<u8> {
+        let mut bytes = Vec::new();
+        let error = PacketBuilder::ipv4(self.remote.ip().octets(), self.program.ip().octets(), TTL)
+            .icmpv4(Icmpv4Type::DestinationUnreachable(DestUnreachableHeader::Port));
+        let quoted = datagram(self.program, self.remote, &[]);
+        error.write(&mut bytes, &quoted).expect("a vector takes any write");
+        bytes
+    }
+}
+
+fn datagram(from: SocketAddrV4, to: SocketAddrV4, payload: &[u8]) -> Vec<u8> {
+    let builder = PacketBuilder::ipv4(from.ip().octets(), to.ip().octets(), TTL);
+    let builder = builder.udp(from.port(), to.port());
+    let mut bytes = Vec::with_capacity(builder.size(payload.len()));
+    builder.write(&mut bytes, payload).map_or(Vec::new(), |()| bytes)
 }
 
 #[cfg(test)]
@@ -178,7 +206,8 @@ mod tests {
                     segment.reflect(&mut bytes, (1, 2));
                     segment.refusal()
                 }
-                _ => port_unreachable(&bytes),
+                Packet::Udp(ends, payload) => ends.reply(&bytes[payload]),
+                Packet::Other => Vec::new(),
             };
             if !answer.is_empty() {
                 prop_assert!(SlicedPacket::from_ip(&answer).is_ok());

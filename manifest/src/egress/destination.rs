@@ -4,7 +4,7 @@ use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::str::FromStr;
 
-use crate::host::{self, Host, Invalid, PARENT};
+use crate::host::{self, Host, Invalid, PARENT, UDP};
 
 /// A host and a port, parsed from `HOST:PORT` and reduced to one spelling.
 ///
@@ -21,6 +21,7 @@ use crate::host::{self, Host, Invalid, PARENT};
 pub struct Destination {
     pub(super) host: Host,
     pub(super) port: u16,
+    pub(super) is_udp: bool,
 }
 
 impl Destination {
@@ -30,6 +31,17 @@ impl Destination {
             true => format!("[{host}]:{port}").parse(),
             false => format!("{host}:{port}").parse(),
         }
+    }
+
+    /// The same host and port, reached over UDP. It then displays with `udp:` before it.
+    #[must_use]
+    pub fn over_udp(self) -> Self {
+        Self { is_udp: true, ..self }
+    }
+
+    /// Reads `HOST:PORT` or `udp:HOST:PORT`.
+    pub fn of_any_protocol(text: &str) -> Result<Self, InvalidDestination> {
+        host::strip_udp(text).map_or_else(|| text.parse(), |rest| rest.parse().map(Self::over_udp))
     }
 
     /// The name or the address, without brackets.
@@ -52,12 +64,12 @@ impl Destination {
 
     pub(crate) fn parse(text: &str) -> Result<Self, Invalid> {
         let (host, port) = host::split_port(text)?;
-        Ok(Self { port: port.ok_or(Invalid::NoPort)?, host: Host::parse(host)? })
+        Ok(Self { port: port.ok_or(Invalid::NoPort)?, host: Host::parse(host)?, is_udp: false })
     }
 
     pub(crate) fn parse_or(text: &str, default_port: u16) -> Result<Self, Invalid> {
         let (host, port) = host::split_port(text)?;
-        Ok(Self { port: port.unwrap_or(default_port), host: Host::parse(host)? })
+        Ok(Self { port: port.unwrap_or(default_port), host: Host::parse(host)?, is_udp: false })
     }
 }
 
@@ -71,6 +83,7 @@ impl FromStr for Destination {
 
 impl fmt::Display for Destination {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(if self.is_udp { UDP } else { "" })?;
         match &self.host {
             Host::Address(address) => SocketAddr::new(*address, self.port).fmt(f),
             Host::Name(name) => write!(f, "{name}:{}", self.port),

@@ -11,7 +11,7 @@ pub use destination::{Destination, InvalidDestination};
 pub use rule::{InvalidRule, Rule};
 
 use self::local::{is_local, reached_by};
-use crate::host::Host;
+use crate::host::{self, Host, PARENT, UDP};
 
 /// A manifest's egress rules. The default has none, and so denies everything.
 #[derive(Clone, Debug, Default)]
@@ -32,6 +32,8 @@ impl Egress {
     }
 
     /// Allows a destination that matches an `allow` rule and no `deny` rule, in whatever order.
+    ///
+    /// An `allow` rule is for TCP, or with `udp:` for UDP. A `deny` rule without it is for both.
     ///
     /// Names are judged by name rules, and none is resolved. An address is judged as by
     /// [`decide_address`](Self::decide_address).
@@ -63,24 +65,34 @@ impl Egress {
         }
         let address = reached_by(address);
         let covers = |rule: &&Rule| rule.covers(address, destination.port);
-        if let Some(rule) = self.deny.iter().find(covers) {
+        if let Some(rule) = self.denying(destination.is_udp).find(covers) {
             return Decision::Denied(rule.clone());
         }
         if !is_local(address.into()) {
             return as_written;
         }
-        match self.allow.iter().filter(covers).find(|rule| rule.is_local()) {
+        match self.allowing(destination.is_udp).filter(covers).find(|rule| rule.is_local()) {
             Some(rule) => Decision::Allowed(rule.clone()),
+            None if destination.is_udp => Decision::LocalUdp(address),
             None => Decision::Local(address),
         }
     }
 
     fn decide_as_written(&self, destination: &Destination) -> Decision {
-        let first_match = |rules: &[Rule]| rules.iter().find(|r| r.matches(destination)).cloned();
-        match first_match(&self.deny) {
-            Some(rule) => Decision::Denied(rule),
-            None => first_match(&self.allow).map_or(Decision::Unlisted, Decision::Allowed),
+        let matches = |rule: &&Rule| rule.matches(destination);
+        if let Some(rule) = self.denying(destination.is_udp).find(matches) {
+            return Decision::Denied(rule.clone());
         }
+        let rule = self.allowing(destination.is_udp).find(matches);
+        rule.cloned().map_or(Decision::Unlisted, Decision::Allowed)
+    }
+
+    fn allowing(&self, is_udp: bool) -> impl Iterator<Item = &Rule> {
+        self.allow.iter().filter(move |rule| rule.is_udp == is_udp)
+    }
+
+    fn denying(&self, is_udp: bool) -> impl Iterator<Item = &Rule> {
+        self.deny.iter().filter(move |rule| is_udp || !rule.is_udp)
     }
 
     /// Lets a wide rule such as `0.0.0.0/0` open this one local destination.
@@ -95,11 +107,30 @@ impl Egress {
     /// Whether `name` is permitted on any port, so that a program may be told that it exists.
     pub fn permits_name(&self, name: &str) -> bool {
         let Ok(host @ Host::Name(_)) = Host::parse(name) else { return false };
-        let denies = |port| {
-            (self.deny.iter())
-                .any(|rule| rule.matches_host(&host) && [None, port].contains(&rule.port))
+        let is_denied = |allow: &Rule| {
+            (self.denying(allow.is_udp))
+                .any(|rule| rule.matches_host(&host) && [None, allow.port].contains(&rule.port))
         };
-        self.allow.iter().any(|rule| rule.matches_host(&host) && !denies(rule.port))
+        self.allow.iter().any(|rule| rule.matches_host(&host) && !is_denied(rule))
+    }
+
+    /// The one spelling of `name`, if DNS may be asked about it: it is permitted, or it is
+    /// `_SERVICE._PROTOCOL.` and then such a name. `host` is no name in DNS.
+    ///
+    /// ```
+    /// # use vestibule_manifest::{Egress, Rule};
+    /// let rules = Egress::new(vec![Rule::try_from("db.example:27017".to_owned())?], Vec::new());
+    /// assert!(rules.name_to_query("_mongodb._tcp.DB.example.").is_some());
+    /// assert!(rules.name_to_query("secret.db.example").is_none());
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn name_to_query(&self, name: &str) -> Option<String> {
+        let name = host::name(name).ok()?;
+        let is_permitted = |name: &str| name != PARENT && self.permits_name(name);
+        let host = Host::Name(name.clone());
+        let is_denied = self.denying(false).any(|it| it.port.is_none() && it.matches_host(&host));
+        let is_service = !is_denied && host::strip_service(&name).is_some_and(is_permitted);
+        (is_service || is_permitted(&name)).then_some(name)
     }
 }
 
@@ -116,6 +147,8 @@ pub enum Decision {
     Unlisted,
     /// It leads to this local address, which no `allow` rule for local addresses covers.
     Local(IpAddr),
+    /// The same, for UDP.
+    LocalUdp(IpAddr),
 }
 
 impl Decision {
@@ -131,9 +164,10 @@ impl fmt::Display for Decision {
             Self::Allowed(rule) => write!(f, "allowed by the egress.allow rule `{rule}`"),
             Self::Denied(rule) => write!(f, "denied by the egress.deny rule `{rule}`"),
             Self::Unlisted => f.write_str("denied: no egress.allow rule matches"),
-            Self::Local(address) => write!(
+            Self::Local(address) | Self::LocalUdp(address) => write!(
                 f,
-                "denied: it leads to {address}, which is the parent's own; to permit it, add `{address}` to egress.allow"
+                "denied: it leads to {address}, which is the parent's own; to permit it, add `{}{address}` to egress.allow",
+                if matches!(self, Self::LocalUdp(_)) { UDP } else { "" }
             ),
         }
     }

@@ -9,18 +9,21 @@ use serde::Deserialize;
 use super::{Destination, local};
 use crate::host::{self, Host, Invalid, PARENT};
 
-/// A name pattern, an address or a range, with an optional port. It displays as it was written.
+/// A name pattern, an address or a range, with an optional port, and with `udp:` before it if it is
+/// for UDP. It displays as it was written.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
 #[serde(try_from = "String")]
 pub struct Rule {
     text: String,
     hosts: Hosts,
     pub(crate) port: Option<u16>,
+    pub(crate) is_udp: bool,
 }
 
 impl Rule {
     pub(crate) fn parse(text: &str) -> Result<Self, Invalid> {
-        let (hosts, port) = host::split_port(text)?;
+        let after_udp = host::strip_udp(text);
+        let (hosts, port) = host::split_port(after_udp.unwrap_or(text))?;
         let hosts = if let Some((address, prefix)) = hosts.split_once('/') {
             Hosts::Range(range(address, prefix).ok_or(Invalid::Range)?)
         } else if let Ok(address) = hosts.parse::<IpAddr>() {
@@ -28,7 +31,7 @@ impl Rule {
         } else {
             Hosts::Names(host::name_pattern(hosts)?)
         };
-        Ok(Self { text: text.to_owned(), hosts, port })
+        Ok(Self { text: text.to_owned(), hosts, port, is_udp: after_udp.is_some() })
     }
 
     pub(super) fn matches(&self, destination: &Destination) -> bool {

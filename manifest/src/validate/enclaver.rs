@@ -36,6 +36,7 @@ fn adds_to_ingress(entry: &Ingress) -> bool {
 
 fn adds_to_egress(block: &Egress) -> bool {
     let Egress { proxy_port: _, allow, deny, transparent } = block;
-    let has_port = |text: &str| Rule::parse(text).is_ok_and(|rule| rule.port.is_some());
-    transparent.is_some() || allow.iter().chain(deny).flatten().any(|rule| has_port(&rule.value))
+    let is_ours =
+        |text: &str| Rule::parse(text).is_ok_and(|rule| rule.port.is_some() || rule.is_udp);
+    transparent.is_some() || allow.iter().chain(deny).flatten().any(|rule| is_ours(&rule.value))
 }

@@ -65,13 +65,16 @@ pub(crate) fn manifest(
     settings::check_keys(&secrets, kms.as_ref())?;
     let mut names = BTreeSet::new();
 
+    let is_transparent = block.and_then(|block| block.value.transparent).unwrap_or(true);
+    let names_proxy = block.is_some_and(|block| block.value.proxy_port.is_some());
+
     Ok(Manifest {
         source: source.to_owned(),
         name: name.value,
         ingress,
         unsupervisable: unsupervisable.map(|problem| Error::new(origin, problem)),
-        has_transparent_egress: !egress.is_closed()
-            && block.and_then(|block| block.value.transparent).unwrap_or(true),
+        has_transparent_egress: !egress.is_closed() && is_transparent,
+        sets_proxy_variables: is_enclavers || names_proxy || !is_transparent,
         egress,
         proxy_port,
         forwards_logs: document.logs.and_then(|logs| logs.forward).unwrap_or(false),
@@ -124,7 +127,14 @@ fn egress(
     block: &Spanned<schema::Egress>,
     ports: &mut Ports,
 ) -> Result<(Egress, Option<u16>), Problem> {
-    let schema::Egress { proxy_port, allow, deny, .. } = &block.value;
+    let schema::Egress { proxy_port, allow, deny, transparent } = &block.value;
+    let is_udp = |text: &str| Rule::parse(text).is_ok_and(|rule| rule.is_udp);
+    if let Some(rule) = allow.iter().flatten().find(|rule| is_udp(&rule.value))
+        && *transparent == Some(false)
+    {
+        let message = "only transparent egress carries UDP; remove `transparent: false`";
+        return Err(problem(rule, "egress.allow", message));
+    }
     let rules = Egress::new(
         parse_each(allow.iter().flatten(), "egress.allow", Rule::parse)?,
         parse_each(deny.iter().flatten(), "egress.deny", Rule::parse)?,

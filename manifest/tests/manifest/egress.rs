@@ -187,3 +187,55 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn an_allow_rule_is_for_one_protocol_and_a_deny_rule_and_the_guard_are_for_both() {
+    for (allow, deny, destination, is_allowed) in [
+        ("a.test", "", "udp:a.test:53", false),
+        ("'udp:a.test'", "", "a.test:53", false),
+        ("'UDP:a.test:53'", "", "udp:A.test:53", true),
+        ("'udp:a.test:53'", "", "udp:a.test:54", false),
+        ("'udp:**'", "a.test", "udp:a.test:53", false),
+        ("'udp:**', '**'", "'udp:a.test'", "udp:a.test:53", false),
+        ("'udp:**', '**'", "'udp:a.test'", "a.test:53", true),
+        ("'udp:[2001:db8::/32]:53'", "", "udp:[2001:db8::1]:53", true),
+        ("'udp:0.0.0.0/0', 127.0.0.1", "", "udp:127.0.0.1:53", false),
+        ("'udp:0.0.0.0/0'", "", "udp:224.0.0.1:53", false),
+        ("'udp:host:8125'", "", "udp:host:8125", true),
+        ("'udp:host', 0.0.0.0/0", "", "127.0.0.1:53", false),
+        // A host of that name.
+        ("'udp:53'", "", "udp:53", true),
+    ] {
+        let manifest = parse(&format!("egress: {{allow: [{allow}], deny: [{deny}]}}")).unwrap();
+        let decision =
+            manifest.egress().decide(&Destination::of_any_protocol(destination).unwrap());
+        assert_eq!(decision.is_allowed(), is_allowed, "{allow} {deny} {destination}: {decision}");
+    }
+    assert!("udp:a.test:53".parse::<Destination>().is_err());
+    let error = parse("egress: {allow: ['udp:a'], transparent: false}").unwrap_err();
+    assert!(error.to_string().contains("only transparent egress carries UDP"), "{error}");
+}
+
+#[test]
+fn dns_is_asked_only_about_a_permitted_name_and_its_services() {
+    let text = "egress: {allow: ['a.test:1', 'udp:b.test', c.test, host], deny: ['*.*.c.test']}";
+    let manifest = parse(text).unwrap();
+    let ask = |name| manifest.egress().name_to_query(name);
+    assert_eq!(ask("_MongoDB._tcp.A.test.").unwrap(), "_mongodb._tcp.a.test");
+    assert!(ask("_sip._udp.b.test").is_some() && ask("c.test").is_some());
+    for name in [
+        "x.a.test",
+        "_x.a.test",
+        "x._tcp.a.test",
+        "_x._y._z.a.test",
+        "_x._y._x._y.a.test",
+        "_longer-than-any-service._tcp.a.test",
+        "_x y._tcp.a.test",
+        "_x._tcp.c.test",
+        "_x._tcp.d.test",
+        "host",
+        "_x._tcp.host",
+    ] {
+        assert_eq!(ask(name), None, "{name}");
+    }
+}

@@ -22,6 +22,7 @@ fn only_a_manifest_that_enclaver_could_load_may_leave_a_supervised_port_without_
         "nitriding: {}",
         "egress: {allow: ['a:1']}",
         "egress: {allow: [a], deny: ['a:1']}",
+        "egress: {allow: ['udp:a']}",
         "egress: {transparent: true}",
         "egress: {allow: [a]}\nsync: {listen_port: 1, peers: [a]}",
         "egress: {allow: [a]}\nacme: {directory: 'https://a/'}",

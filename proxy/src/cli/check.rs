@@ -14,7 +14,7 @@ pub(super) struct Check {
     /// The manifest, or - for standard input
     file: PathBuf,
     /// Exit with 1 unless the rules permit this destination
-    #[arg(long, value_name = "HOST:PORT")]
+    #[arg(long, value_name = "[udp:]HOST:PORT", value_parser = Destination::of_any_protocol)]
     egress: Vec<Destination>,
 }
 

@@ -1,6 +1,8 @@
 //! Starts, watches and calls the project's programs, for the tests and for xtask.
 
+pub mod archive;
 pub mod client;
+pub mod dnsmasq;
 pub mod http2;
 pub mod namespace;
 pub mod nginx;

@@ -1,5 +1,6 @@
 //! `run IMAGE --simulate DIR`.
 
+use test_support::archive::docker_save;
 use test_support::process::Signal;
 
 use crate::workspace::Workspace;
@@ -48,39 +49,58 @@ fn an_image_that_lacks_a_library_fails_here() {
     workspace.expect(RUN, 127, "libcurl.so");
 }
 
-const PROBE: &str = "echo $(id -u):$(id -g) $(pwd) $COLOUR ${FROM_THE_SHELL-unset} $(ls /)
-    cat /srv/public; cat /srv/private; touch /srv/new /new /run/new /tmp/new
-    cp /bin/busybox /tmp; /tmp/busybox true; exit 9";
+const PROBE: &str = "echo $(id -u):$(id -g) $(pwd) $COLOUR ${FROM_THE_SHELL-unset} $HOME $(ls /)
+    cat /srv/public /srv/group /run/app/kept /srv/private; touch /srv/new /new /run/new /tmp/new
+    cp /bin/busybox /tmp/echo; /tmp/echo executed; echo reopened >/dev/stdout
+    echo $HOSTNAME $(hostname) $(hostname -i) $(hostname -f); nc -w 1 localhost 1; exit 9";
 
 fn check_a_supervised_image(prefix: &str) {
     let workspace = workspace();
     workspace.write("rootfs/probe", PROBE);
-    let config = serde_json::json!({
-        "os": "linux",
-        "architecture": if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" },
-        "config": {"User": "1000:1001", "WorkingDir": "/srv"},
-        "rootfs": {"type": "layers", "diff_ids": ["sha256:DIGEST"]},
-    });
-    workspace.write("config.json", &config.to_string());
-    workspace.shell(&format!(
-        "mkdir rootfs/srv; echo for all >rootfs/srv/public
-         echo for root >rootfs/srv/private; chmod 600 rootfs/srv/private
-         tar -C rootfs --owner 0 --group 0 -cf layer.tar .
-         sed -i s/DIGEST/$(sha256sum layer.tar | cut -c-64)/ config.json
-         echo '[{{\"Config\": \"config.json\", \"Layers\": [\"layer.tar\"]}}]' >manifest.json
-         rm -r rootfs; tar -cf rootfs manifest.json config.json layer.tar
-         {BUILD} --env COLOUR=red --supervise -- busybox sh /probe"
-    ));
-    let text =
-        workspace.expect(&format!("{prefix}{RUN}"), 9, "1000:1001 /srv red unset bin dev etc lib");
-    assert!(
-        text.contains("for all") && !text.contains("for root") && !text.contains("usr var"),
-        "{text}"
+    workspace.shell(
+        "cd rootfs; mkdir -p srv etc run/app; echo kept in run >run/app/kept
+         echo app:x:1000:1001::/home/app:/bin/sh >etc/passwd; echo certs:x:60:app >etc/group
+         for who in public group private; do echo for $who >srv/$who; done
+         chmod 640 srv/group; chmod 600 srv/private
+         tar --owner 0 --group 60 -cf ../layer.tar .",
     );
-    for denied in ["/srv/private'", "/srv/new", " /new", "/run/new", "/tmp/busybox"] {
+    docker_save(workspace.dir(), r#"{"User": "app", "WorkingDir": "/tmp/work"}"#).unwrap();
+    let build = BUILD.replace("--rootfs rootfs", "--rootfs image.tar");
+    workspace.shell(&format!("{build} --env COLOUR=red --supervise -- busybox sh /probe"));
+    let first = "1000:1001 /tmp/work red unset /home/app bin dev etc lib";
+    let text = workspace.expect(&format!("{prefix}{RUN}"), 9, first);
+    for wanted in [
+        "for public\nfor group\nkept in run\n",
+        "executed\n",
+        "reopened\n",
+        "enclave enclave 127.0.0.1 enclave\n",
+        "(127.0.0.1): Connection refused",
+    ] {
+        assert!(text.contains(wanted), "{wanted}: {text}");
+    }
+    for denied in ["/srv/private'", "/srv/new", " /new", "/run/new"] {
         assert!(text.contains(&format!("{denied}: Permission denied")), "{denied}: {text}");
     }
-    assert!(!text.contains("/tmp/new"), "{text}");
+    for unwanted in ["for private", "usr var", "/tmp/new"] {
+        assert!(!text.contains(unwanted), "{unwanted}: {text}");
+    }
+}
+
+#[test]
+#[ignore = "needs namespaces and busybox"]
+fn root_has_its_home_and_an_image_with_no_supervisor_has_an_enclaves_bare_world() {
+    let workspace = workspace();
+    workspace.shell("mkdir rootfs/etc rootfs/tmp; echo root:x:0:0::/root: >rootfs/etc/passwd");
+    let probe =
+        "-- busybox sh -c 'cp /bin/busybox /tmp/echo; echo $(hostname) $HOME $(/tmp/echo ran).'";
+    for (options, wanted) in [
+        ("--supervise", "enclave /root ran."),
+        ("--supervise --env HOME=/own", "enclave /own ran."),
+        ("", "(none) ."),
+    ] {
+        workspace.shell(&format!("{BUILD} {options} {probe}"));
+        workspace.expect(RUN, 0, wanted);
+    }
 }
 
 #[test]

@@ -31,6 +31,24 @@ fn the_variables_are_enclavers_and_only_set_if_anything_is_allowed() {
 }
 
 #[test]
+#[ignore = "needs namespaces and /dev/net/tun"]
+fn beside_transparent_egress_they_are_set_only_if_asked_for_and_keep_the_images_exceptions() {
+    let set = "http://127.0.0.1:10000/ .internal,localhost,127.0.0.1 .internal,localhost,127.0.0.1";
+    for (manifest, variables) in [
+        ("egress: {allow: [a.test]}", ".internal, localhost"),
+        ("egress: {allow: [a.test], transparent: false}", set),
+        ("egress: {allow: [a.test]}\ntarget: a\nsources: {app: a}", set),
+    ] {
+        let testbed = Testbed::new(manifest);
+        let mut command = testbed.vestibule("init");
+        command.env("no_proxy", ".internal, localhost");
+        command.args(["--", "sh", "-c", "echo $https_proxy $no_proxy $NO_PROXY >variables"]);
+        let _enclave = test_support::process::Process::spawn(&mut command).unwrap();
+        assert_eq!(testbed.wait_for_file("variables"), variables);
+    }
+}
+
+#[test]
 #[ignore = "needs namespaces"]
 fn connect_carries_bulk_half_closes_and_bytes_that_came_with_the_request() {
     let testbed = Testbed::new(MANIFEST);

@@ -15,7 +15,7 @@ fn the_machines_files_routes_and_settings_are_untouched() {
     let testbed = Testbed::new(EGRESS);
     // As under systemd, where a careless mount would spread.
     testbed.shell("mount --make-rshared /");
-    let survey = "cat /etc/resolv.conf /etc/hosts /etc/nsswitch.conf /proc/self/mounts
+    let survey = "cat /etc/resolv.conf /etc/hosts /etc/nsswitch.conf /proc/self/mounts; uname -n
                   cd /proc; cat net/route sys/net/ipv4/tcp_tw_reuse; cut -d: -f1 net/dev";
     let before = testbed.shell(survey);
     let enclave = testbed.enclave();

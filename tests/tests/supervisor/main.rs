@@ -8,6 +8,7 @@
 mod common;
 
 mod bad_gateway;
+mod dns;
 mod early_end;
 mod http_proxy;
 mod isolation;
@@ -21,4 +22,5 @@ mod testbed;
 mod transparent;
 mod truncation;
 mod tunnel;
+mod udp;
 mod upstream;

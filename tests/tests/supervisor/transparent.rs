@@ -19,7 +19,7 @@ fn look_up(enclave: &Enclave, name: &str) -> Option<IpAddr> {
     Some(found.split_whitespace().next()?.parse().unwrap())
 }
 
-fn address(enclave: &Enclave, name: &str, port: u16) -> SocketAddr {
+pub(crate) fn address(enclave: &Enclave, name: &str, port: u16) -> SocketAddr {
     (look_up(enclave, name).unwrap(), port).into()
 }
 

@@ -173,7 +173,7 @@ fn a_program_learns_the_certificate_from_a_header_that_no_client_can_forge() {
     let open = enclave.listen(8081);
     let _tunnel = tunnel(&testbed, &["--cert=client.pem", "--key=client.key", "--share-cert"]);
     let header = testbed.shell(
-        "printf 'client-cert: :%s:' $(openssl x509 -in client.pem -outform der | base64 -w0)",
+        "printf 'Client-Cert: :%s:' $(openssl x509 -in client.pem -outform der | base64 -w0)",
     );
 
     let forged = "-H Client-Cert::Zm9yZ2Vk: -H Client_Cert::Zm9yZ2Vk: -H Client-Cert-Chain::Zm9yZ2Vk: -H Connection:client-cert";

@@ -16,7 +16,7 @@ use rustix::process::{getegid, geteuid};
 
 const IFF_UP: c_short = 1;
 
-/// Leaves the machine's network and mounts, and with `has_own_processes` starts the next child as
+/// Leaves the machine's network, name and mounts, and with `has_own_processes` starts the next child as
 /// a process 1. The process must have one thread.
 ///
 /// Without root it makes a user namespace too. Its one user and group are `ids`, or else our own.
@@ -25,6 +25,7 @@ pub fn unshare(has_own_processes: bool, ids: Option<(u32, u32)>) -> io::Result<(
     let group = getegid().as_raw();
     let flags = libc::CLONE_NEWNET
         | libc::CLONE_NEWNS
+        | libc::CLONE_NEWUTS
         | if has_own_processes { libc::CLONE_NEWPID | libc::CLONE_NEWIPC } else { 0 }
         | if user.is_root() { 0 } else { libc::CLONE_NEWUSER };
     // SAFETY: none of these flags affects this process's memory or descriptors.

@@ -12,8 +12,10 @@ use super::record;
 /// The most addresses that an answer lists.
 pub const MAX_ADDRESSES: usize = 256;
 
-/// What became of a [`Connect`](super::StreamHeader::Connect) or a
-/// [`LookUp`](super::StreamHeader::LookUp). The parent is not trusted, so neither is this.
+/// The longest DNS reply that an answer holds.
+pub const MAX_REPLY: usize = record::MAX_BODY;
+
+/// What became of the request in a [`StreamHeader`](super::StreamHeader). The parent is not trusted, so neither is this.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Answer {
     /// The address that was connected to, or all those that were found.
@@ -22,6 +24,10 @@ pub enum Answer {
     Denied(String),
     /// It is permitted and cannot be reached, for this reason.
     Failed(String),
+    /// The reply of the parent's DNS server. It is empty if the name has no such record.
+    Records(Vec<u8>),
+    /// DNS says that the name does not exist.
+    NoSuchName,
 }
 
 impl Answer {
@@ -36,6 +42,8 @@ impl Answer {
                 addresses.map(Self::Addresses).ok_or_else(|| record::malformed(kind))
             }
             1 => Ok(Self::Denied(text)),
+            3 => Ok(Self::Records(body)),
+            4 => Ok(Self::NoSuchName),
             _ => Ok(Self::Failed(text)),
         }
     }
@@ -49,6 +57,8 @@ impl Answer {
             }
             Self::Denied(reason) => (1, reason),
             Self::Failed(reason) => (2, reason),
+            Self::Records(reply) => return record::write(stream, 3, reply).await,
+            Self::NoSuchName => (4, ""),
         };
         record::write(stream, kind, text.as_bytes()).await
     }

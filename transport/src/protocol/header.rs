@@ -18,6 +18,8 @@ const CONTROL: u8 = 1;
 const CONNECT: u8 = 2;
 const LOOK_UP: u8 = 3;
 const METRICS: u8 = 4;
+const QUERY: u8 = 5;
+const DATAGRAMS: u8 = 6;
 
 /// What a stream is for. Whoever opens it says so: it is no proof.
 ///
@@ -53,6 +55,18 @@ pub enum StreamHeader {
         /// `HOST:PORT`.
         destination: String,
     },
+    /// From the enclave: which DNS records of one type does a name have?
+    Query {
+        /// The name.
+        name: String,
+        /// The type's number.
+        kind: u16,
+    },
+    /// From the enclave: a flow of UDP [`datagram`](super::datagram)s.
+    Datagrams {
+        /// `HOST:PORT`.
+        destination: String,
+    },
 }
 
 /// A stream that does not begin with a [`StreamHeader`].
@@ -84,6 +98,8 @@ impl StreamHeader {
                 (CONNECT, format!("{destination} {address}"))
             }
             Self::LookUp { destination } => (LOOK_UP, destination.clone()),
+            Self::Query { name, kind } => (QUERY, format!("{name} {kind}")),
+            Self::Datagrams { destination } => (DATAGRAMS, destination.clone()),
         };
         // Its reader refuses a header that is truncated here.
         let value: Vec<u8> = [purpose].into_iter().chain(text.bytes().take(MAX_LEN)).collect();
@@ -108,6 +124,12 @@ impl StreamHeader {
                 })
             }
             [LOOK_UP, rest @ ..] => Ok(Self::LookUp { destination: text(rest)?.to_owned() }),
+            [QUERY, rest @ ..] => {
+                let (name, kind) = text(rest)?.split_once(' ').ok_or(HeaderError::Malformed)?;
+                let kind = kind.parse().map_err(|_| HeaderError::Malformed)?;
+                Ok(Self::Query { name: name.to_owned(), kind })
+            }
+            [DATAGRAMS, rest @ ..] => Ok(Self::Datagrams { destination: text(rest)?.to_owned() }),
             _ => Err(HeaderError::UnknownPurpose),
         }
     }
@@ -200,6 +222,8 @@ mod tests {
             StreamHeader::Connect { destination: destination(), address: None },
             StreamHeader::Connect { destination: destination(), address: "::1".parse().ok() },
             StreamHeader::LookUp { destination: destination() },
+            StreamHeader::Query { name: "db.example".to_owned(), kind: 33 },
+            StreamHeader::Datagrams { destination: destination() },
         ] {
             assert_eq!(StreamHeader::decode(&header.encode()).unwrap(), header);
         }

@@ -5,6 +5,7 @@
 //! enclave has opened.
 
 pub mod control;
+pub mod datagram;
 pub mod egress;
 mod header;
 mod record;

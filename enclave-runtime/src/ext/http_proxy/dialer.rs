@@ -7,6 +7,8 @@ use tokio::sync::watch;
 use tokio::time::timeout;
 use vestibule_manifest::Destination;
 use vestibule_transport::link::Stream;
+use vestibule_transport::protocol::StreamHeader;
+use vestibule_transport::protocol::egress::Answer;
 use vestibule_transport::relay::Relay;
 use vestibule_transport::{Counters, Socket};
 
@@ -44,6 +46,23 @@ impl Dialer {
         // A transparent client learns only that it was refused, so the reason is logged.
         let stream = stream.inspect_err(|error| tracing::info!("{error}"))?;
         Ok(Outbound { stream, dialer: self.clone(), _open: self.open.subscribe() })
+    }
+
+    /// Opens a stream for UDP datagrams to `destination`, if a `udp:` rule permits that.
+    pub async fn open_datagrams(&self, destination: Destination) -> Result<Stream, EgressError> {
+        let header = StreamHeader::Datagrams { destination: destination.to_string() };
+        Ok(self.egress.request(&destination.over_udp(), &header).await?.0)
+    }
+
+    /// Has the parent ask DNS. With `None`, the rules keep the name inside.
+    pub async fn query(&self, name: &str, kind: u16) -> Option<Answer> {
+        let header = StreamHeader::Query { name: self.egress.rules().name_to_query(name)?, kind };
+        Some(self.egress.ask(&header).await.map_or_else(Answer::Failed, |(answer, _)| answer))
+    }
+
+    /// [`flushed`](Self::flushed) waits while the result is kept.
+    pub fn hold(&self) -> impl Send + Sync + use<> {
+        self.open.subscribe()
     }
 
     /// Waits for what the program wrote before it ended, which may still be in socket buffers.

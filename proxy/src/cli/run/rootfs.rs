@@ -12,13 +12,14 @@ use std::path::Path;
 use rustix::mount::{MountFlags, UnmountFlags, mount, mount_bind, unmount};
 use rustix::process::pivot_root;
 use vestibule_image::{Contents, Owners};
+use vestibule_manifest::supervisor::{UNCOVERED, User};
 
 use crate::error::Error;
 
 /// An empty folder in the simulation's.
 pub(super) const MOUNT_POINT: &str = "rootfs.mount";
 /// Where the program finds the simulation's folder.
-pub(super) const SIMULATION: &str = "/run/vestibule-simulation";
+pub(super) const SIMULATION: &str = "/dev/vestibule-simulation";
 /// The machine's root, while its devices are bound.
 const OLD_ROOT: &str = "/.machine";
 
@@ -33,14 +34,14 @@ const LINKS: [(&str, &str); 5] = [
 ];
 
 /// Call it as process 1 of new namespaces. `dir` is the simulation's folder, as a canonical path.
-pub(super) fn enter(contents: &Contents, dir: &Path, owners: Owners) -> Result<(), Error> {
+pub(super) fn enter(contents: &Contents, dir: &Path, owners: &Owners) -> Result<(), Error> {
     let failed = |error| Error::Launch(format!("cannot mount the image's files: {error}"));
     let root = dir.join(MOUNT_POINT);
     mount_new("tmpfs", &root, MountFlags::empty(), c"").map_err(failed)?;
     contents.unpack(&root, owners)?;
     // From here on, the image's links cannot lead to the machine's files.
     switch_root(&root).map_err(failed)?;
-    mount_all(dir, owners).map_err(failed)
+    mount_all(dir, owners, contents.supervisor().is_some()).map_err(failed)
 }
 
 fn switch_root(root: &Path) -> io::Result<()> {
@@ -51,11 +52,11 @@ fn switch_root(root: &Path) -> io::Result<()> {
     set_current_dir("/")
 }
 
-fn mount_all(dir: &Path, owners: Owners) -> io::Result<()> {
+fn mount_all(dir: &Path, owners: &Owners, is_supervised: bool) -> io::Result<()> {
     let on_machine = |path: &Path| Path::new(OLD_ROOT).join(path.strip_prefix("/").unwrap_or(path));
     // A user who stands in for root owns these folders, and must not write where only root could.
     let roots_alone = match owners {
-        Owners::Viewer { user: 1.., .. } => c"mode=0555",
+        Owners::Viewer(User { id: 1.., .. }) => c"mode=0555",
         _ => c"mode=0755",
     };
     for (kind, place, options) in [
@@ -66,7 +67,10 @@ fn mount_all(dir: &Path, owners: Owners) -> io::Result<()> {
         ("sysfs", "/sys", c""),
         ("tmpfs", "/tmp", c""),
     ] {
-        mount_new(kind, place.as_ref(), DATA, options)?;
+        // Without root, the supervisor could not take these off as it does in an enclave.
+        if !(is_supervised && UNCOVERED.contains(&place)) {
+            mount_new(kind, place.as_ref(), DATA, options)?;
+        }
     }
     mount_new("devpts", "/dev/pts".as_ref(), MountFlags::NOSUID, c"newinstance,ptmxmode=0666")?;
     fs::create_dir("/dev/net")?;

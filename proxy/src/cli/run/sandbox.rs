@@ -12,6 +12,7 @@ use std::process::{Command, ExitCode, Stdio};
 use rustix::io::retry_on_intr;
 use rustix::mount::{MountFlags, mount};
 use rustix::process::{Pid, WaitOptions, geteuid, setsid, wait};
+use rustix::system::sethostname;
 use vestibule_image::{Contents, Image, Owners};
 use vestibule_manifest::simulation::{DIR_VARIABLE, IMAGE_VARIABLE, PCRS_VARIABLE, ROLE_VARIABLE};
 use vestibule_transport::isolation::{bring_up, check, deny_vsock, unshare};
@@ -22,6 +23,9 @@ use crate::error::Error;
 
 /// Where AWS's init looks for a program, whatever the image's `PATH`.
 const INIT_PATH: [&str; 4] = ["/sbin", "/usr/sbin", "/bin", "/usr/bin"];
+
+/// The kernel's own, which no init changes.
+const INIT_HOST_NAME: &[u8] = b"(none)";
 
 /// Runs the program to its end, or to that of standard input. The process must have one thread.
 pub(super) fn enter(run: &Run) -> Result<ExitCode, Error> {
@@ -39,13 +43,13 @@ pub(super) fn enter(run: &Run) -> Result<ExitCode, Error> {
         Subject::Image(path) => {
             let image = Image::open(path, &mut |_| {})?;
             let contents = image.contents()?;
-            let (user, group) = contents.supervisor().and_then(|it| it.user).unwrap_or((0, 0));
-            let owners =
-                if geteuid().is_root() { Owners::Kept } else { Owners::Viewer { user, group } };
-            if let Some(init) = become_init(Some((user, group)))? {
+            let user = contents.supervisor().and_then(|it| it.user).unwrap_or_default();
+            let ids = (user.id, user.group);
+            let owners = if geteuid().is_root() { Owners::Kept } else { Owners::Viewer(user) };
+            if let Some(init) = become_init(Some(ids))? {
                 return wait_for(init);
             }
-            rootfs::enter(&contents, &dir, owners)?;
+            rootfs::enter(&contents, &dir, &owners)?;
             image_command(&image, &contents)?
         }
     };
@@ -72,6 +76,7 @@ pub(super) fn enter(run: &Run) -> Result<ExitCode, Error> {
 fn become_init(ids: Option<(u32, u32)>) -> Result<Option<Pid>, Error> {
     unshare(true, ids)
         .and_then(|()| bring_up("lo"))
+        .and_then(|()| Ok(sethostname(INIT_HOST_NAME)?))
         .map_err(cannot("make namespaces (that needs root, or user namespaces)"))?;
     // The shell's descriptors are not for the program. Before Linux 5.11 they stay open.
     // SAFETY: with this flag the call closes nothing until an exec, and it takes no pointer.

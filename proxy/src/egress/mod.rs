@@ -1,12 +1,16 @@
 //! A stream that an enclave has opened: authorized, dialled, and relayed while it is permitted.
 
+mod dns;
+mod udp;
+
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokio::net::UdpSocket;
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::timeout;
-use vestibule_manifest::Destination;
+use vestibule_manifest::{Decision, Destination};
 use vestibule_transport::Socket;
 use vestibule_transport::event_loop::Ends;
 use vestibule_transport::link::Stream;
@@ -18,12 +22,21 @@ use crate::state::Proxy;
 
 const HEADER_TIMEOUT: Duration = Duration::from_secs(10);
 
+const AT_LIMIT: &str = "the proxy is at its limit on connections";
+
+/// Where a stream's bytes go on to.
+enum Outbound {
+    Tcp(Socket),
+    Udp(UdpSocket),
+}
+
 /// What a stream asks for, on whose behalf.
 struct Request<'a> {
     proxy: &'a Proxy,
     workload: Arc<Workload>,
     subject: Subject,
     destination: Destination,
+    is_udp: bool,
 }
 
 /// `pending` is held until the stream has an egress permit, so that every stream is under a limit.
@@ -34,18 +47,25 @@ pub(crate) async fn serve(
     mut stream: Stream,
     pending: OwnedSemaphorePermit,
 ) {
-    let (subject, destination, only) =
-        match timeout(HEADER_TIMEOUT, StreamHeader::read(&mut stream)).await {
-            Ok(Ok(StreamHeader::Connect { destination, address })) => {
-                (Subject::Egress, destination, address)
-            }
-            Ok(Ok(StreamHeader::LookUp { destination })) => (Subject::LookUp, destination, None),
-            _ => return,
-        };
+    let Ok(Ok(header)) = timeout(HEADER_TIMEOUT, StreamHeader::read(&mut stream)).await else {
+        return;
+    };
     let workload = authorization.borrow_and_update().clone();
-    let request = match (workload, destination.parse()) {
+    let is_udp = matches!(header, StreamHeader::Datagrams { .. });
+    let (subject, destination, only) = match header {
+        StreamHeader::Connect { destination, address } => (Subject::Egress, destination, address),
+        StreamHeader::Datagrams { destination } => (Subject::Egress, destination, None),
+        StreamHeader::LookUp { destination } => (Subject::LookUp, destination, None),
+        StreamHeader::Query { name, kind } => {
+            let answer = Box::pin(query(&proxy, workload.as_deref(), &name, kind, pending)).await;
+            return drop(answer.write(&mut stream).await);
+        }
+        _ => return,
+    };
+    let request = match (workload, destination.parse::<Destination>()) {
         (Some(workload), Ok(destination)) => {
-            Request { proxy: &proxy, workload, subject, destination }
+            let destination = if is_udp { destination.over_udp() } else { destination };
+            Request { proxy: &proxy, workload, subject, destination, is_udp }
         }
         (workload, parsed) => {
             let name = workload.as_ref().map_or(UNLISTED, |workload| &workload.name);
@@ -56,7 +76,7 @@ pub(crate) async fn serve(
         }
     };
     let Ok(_permit) = proxy.egress_permits.try_acquire() else {
-        let refusal = request.fail("the proxy is at its limit on connections");
+        let refusal = request.fail(AT_LIMIT);
         return drop(refusal.write(&mut stream).await);
     };
     drop(pending);
@@ -65,20 +85,59 @@ pub(crate) async fn serve(
     let (Ok(()), Some((socket, address))) = (answer.write(&mut stream).await, connected) else {
         return;
     };
-    let ends = Ends::FromLink(stream, socket.deregister());
+    let relay = async {
+        match socket {
+            Outbound::Tcp(socket) => {
+                let ends = Ends::FromLink(stream, socket.deregister());
+                let ended = proxy.workers[index].event_loop.relay_until_dropped(ends).await;
+                ended?.err().map(|error| error.to_string())
+            }
+            Outbound::Udp(socket) => {
+                Box::pin(udp::relay(stream, &socket)).await.err().map(|error| error.to_string())
+            }
+        }
+    };
     tokio::select! {
         biased;
         () = request.revoked(address, &mut authorization) => {}
-        ended = proxy.workers[index].event_loop.relay_until_dropped(ends) => {
-            if let Some(Err(error)) = ended {
+        error = relay => {
+            if let Some(error) = error {
                 tracing::debug!(%error, "an egress connection was cut");
             }
         }
     }
 }
 
+async fn query(
+    proxy: &Proxy,
+    workload: Option<&Workload>,
+    name: &str,
+    kind: u16,
+    pending: OwnedSemaphorePermit,
+) -> Answer {
+    let permitted = workload.map(|workload| workload.egress.name_to_query(name));
+    let answer = match (permitted, proxy.egress_permits.try_acquire()) {
+        (None, _) => Answer::Denied(NOT_LISTED.to_owned()),
+        (Some(None), _) => Answer::Denied(Decision::Unlisted.to_string()),
+        (_, Err(_)) => Answer::Failed(AT_LIMIT.to_owned()),
+        (Some(Some(name)), Ok(_permit)) => {
+            drop(pending);
+            dns::query(name, kind).await
+        }
+    };
+    let (verdict, outcome) = match &answer {
+        Answer::Denied(reason) => (Verdict::Denied, reason.as_str()),
+        Answer::Failed(reason) => (Verdict::Failed, reason.as_str()),
+        _ => (Verdict::Allowed, "answered"),
+    };
+    let program = workload.map_or(UNLISTED, |workload| &workload.name);
+    let detail = format_args!("records of type {kind} for {name:?}: {outcome}");
+    proxy.audit.record(program, Subject::LookUp, verdict, detail);
+    answer
+}
+
 impl Request<'_> {
-    async fn answer(&self, only: Option<IpAddr>) -> (Answer, Option<(Socket, SocketAddr)>) {
+    async fn answer(&self, only: Option<IpAddr>) -> (Answer, Option<(Outbound, SocketAddr)>) {
         let addresses = match self.permitted_addresses(only).await {
             Ok(addresses) => addresses,
             Err(refusal) => return (refusal, None),
@@ -87,7 +146,14 @@ impl Request<'_> {
             self.record(Verdict::Allowed, format_args!("{addresses:?}"));
             return (Answer::Addresses(addresses.iter().map(SocketAddr::ip).collect()), None);
         }
-        match self.proxy.network.connect_to_any(&addresses, self.workload.source_address).await {
+        let source = self.workload.source_address;
+        let connected = if self.is_udp {
+            udp::connect(addresses, source).map(|(socket, to)| (Outbound::Udp(socket), to))
+        } else {
+            let connected = self.proxy.network.connect_to_any(&addresses, source).await;
+            connected.map(|(socket, to)| (Outbound::Tcp(socket), to))
+        };
+        match connected {
             Ok((socket, address)) => {
                 self.record(Verdict::Allowed, address);
                 (Answer::Addresses(vec![address.ip()]), Some((socket, address)))
