@@ -15,7 +15,7 @@ name: supervised
 ingress:
   - {listen_port: 8080, tls: passthrough}
   - {listen_port: 8443, forward_to: 8081, tls: {self_signed: [localhost]}}
-egress: {allow: ['host:8000']}
+egress: {allow: ['host:8000'], proxy_port: 10000}
 logs: {forward: true}
 settings: [GREETING]
 ";
@@ -25,10 +25,11 @@ const SETTINGS: &str = "GREETING='two words'";
 /// `files` has busybox, and the libraries that the supervisor needs.
 pub(super) fn run(lab: &Lab, init: &Path, files: &Initramfs) -> Result<Pair> {
     files.add_file("/script", include_bytes!("supervised_enclave.sh"))?;
+    files.add_file("/run/kept", b"from the image")?;
     files.add_installed(&["socat"])?;
     let supervisor = format!("--supervise={}", lab.built.path("vestibule-init")?.display());
     let cap = format!("--supervisor-option=--write-cap={WRITE_CAP}");
-    let user = "--supervisor-option=--user=1000:1000";
+    let user = "--supervisor-option=--user=1000:1000,60";
     let arguments = [&supervisor, &cap, user, "--", "busybox", "sh", "-e", "/script"];
     let image = Image::build(lab, init, files, MANIFEST, &arguments)?;
 

@@ -16,9 +16,16 @@ grep -q 'socket(40.*not permitted' refusal
 grep -q 'NoNewPrivs:.1' /proc/self/status
 echo "this user can open neither /dev/nsm nor VSOCK, and can gain no privileges"
 
+test "$(cat /run/kept)" = "from the image"
+cp /bin/busybox echo
+./echo "this ran from /tmp" >/dev/stdout
+test "$(hostname) $(hostname -i) $HOME" = "enclave 127.0.0.1 /"
+test "$(id -G)" = "1000 60"
+echo "it has its image's /run and /tmp, a host name, a home and its groups"
+
 wget -q -O by-proxy http://host:8000/file
 env -i /tmp/bin/wget -q -O transparent http://host:8000/file
 if env -i /tmp/bin/wget -q http://host:8001/file; then exit 1; fi
 echo "both kinds of egress work, and a denied port does not"
-httpd -p 8081
+httpd -p localhost:8081
 exec httpd -f -p 8080

@@ -12,6 +12,7 @@ use super::testbed::{OUTER_CORE, Server, Testbed};
 /// In Mbit/s.
 const OFFERS: [u32; 5] = [100, 250, 500, 750, 1000];
 const PEAK_ROUNDS: u32 = 3;
+const UDP_ROUNDS: u32 = 3;
 
 pub(super) fn measure(testbed: &Testbed<'_>) -> Result<()> {
     let stack = testbed.idle_stack()?;
@@ -24,7 +25,9 @@ pub(super) fn measure(testbed: &Testbed<'_>) -> Result<()> {
             let line = format!("iperf3 --json -c speed.test -t 1 {flag} {pace}");
             let mut sides = stack.sides(&Vec::from_iter(line.split_whitespace()));
             let count = if offer.is_some() { 1 } else { PEAK_ROUNDS };
-            let rounds = Rounds::measure(count, &mut sides, |client| received(testbed, client))?;
+            let rounds = Rounds::measure(count, &mut sides, |client| {
+                received(testbed, client, "bits_per_second").map(|rate| rate / 1e6)
+            })?;
             let [native, inside] = [0, 1].map(|side| rounds.median(side, f64::clone));
             let loss = (1.0 - rounds.ratio(1, 0, f64::clone)) * 100.0;
             let offer = offer.map_or("flat out".into(), |offer| offer.to_string());
@@ -34,15 +37,36 @@ pub(super) fn measure(testbed: &Testbed<'_>) -> Result<()> {
     Ok(())
 }
 
-/// The Mbit/s that the receiver counted. Between clients a server does not listen, so each has its own.
-fn received(testbed: &Testbed<'_>, client: &mut Command) -> Result<f64> {
+pub(super) fn measure_udp(testbed: &Testbed<'_>) -> Result<()> {
+    let stack = testbed.idle_stack()?;
+    println!(
+        "| iperf3 over UDP at 100 Mbit/s, worst loss of {UDP_ROUNDS} runs | Direction | Native | Inside |"
+    );
+    println!("|---|---|---|---|");
+    for (size, option) in [("1,400 bytes", "-l 1400"), ("iperf3's own size", "")] {
+        for (direction, flag) in [("out", ""), ("in", "--reverse")] {
+            let line = format!("iperf3 --json -c speed.test -u -b 100M -t 2 {option} {flag}");
+            let mut worst = [0.0_f64; 2];
+            for _ in 0..UDP_ROUNDS {
+                let sides = stack.sides(&Vec::from_iter(line.split_whitespace()));
+                for (worst, mut client) in worst.iter_mut().zip(sides) {
+                    *worst = worst.max(received(testbed, &mut client, "lost_percent")?);
+                }
+            }
+            println!("| {size} | {direction} | {:.2}% | {:.2}% |", worst[0], worst[1]);
+        }
+    }
+    Ok(())
+}
+
+/// One of the receiver's figures. Between clients a server does not listen, so each has its own.
+fn received(testbed: &Testbed<'_>, client: &mut Command, figure: &str) -> Result<f64> {
     let mut command = testbed.command(OUTER_CORE, "sh");
-    command.args(["-c", "exec iperf3 --server --one-off --forceflush >&2"]);
+    command.args(["-c", "exec iperf3 --server --bind speed.test --one-off --forceflush >&2"]);
     let mut server = Process::spawn(&mut command).map(Server)?;
     wait_for("iperf3 to listen", || server.0.log().contains("listening").then_some(()))?;
     let report = output(client)?;
     server.0.wait()?;
-    let rate =
-        serde_json::from_str::<Value>(&report)?["end"]["sum_received"]["bits_per_second"].as_f64();
-    Ok(rate.with_context(|| format!("iperf3 printed {report}"))? / 1e6)
+    let figure = serde_json::from_str::<Value>(&report)?["end"]["sum_received"][figure].as_f64();
+    figure.with_context(|| format!("iperf3 printed {report}"))
 }

@@ -5,6 +5,7 @@
 mod checks;
 mod downloads;
 mod gateway;
+mod images;
 mod iperf;
 mod nginx;
 mod postgres;
@@ -31,12 +32,16 @@ pub(crate) struct Options {
     parts: Vec<Part>,
 }
 
-#[derive(Clone, Copy, Debug, ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
 enum Part {
     /// nginx, curl, telnet and psql work from inside
     Checks,
     /// One gateway gives three enclaves different access
     Gateway,
+    /// nginx, gunicorn, Node, Go, Java and redis answer from images as they do natively (as root)
+    Images,
+    /// iperf3's loss over UDP
+    Udp,
     /// iperf3's rate, at stepped offered rates and flat out
     Iperf,
     /// nginx's requests a second
@@ -61,15 +66,21 @@ pub(crate) fn run(options: &Options) -> Result<()> {
         ("openssl", "openssl"),
         ("tc", "iproute2"),
     ])?;
+    let parts = if options.parts.is_empty() { Part::value_variants() } else { &options.parts };
+    if parts.contains(&Part::Images) {
+        images::prepare()?;
+    }
     let built = Built::release()?;
     raise_descriptor_limit()?;
     namespace::enter(HOSTS)?;
     println!("Simulated VSOCK, release builds");
-    for part in if options.parts.is_empty() { Part::value_variants() } else { &options.parts } {
+    for part in parts {
         println!();
         let run = match part {
             Part::Checks => checks::run,
             Part::Gateway => gateway::run,
+            Part::Images => images::run,
+            Part::Udp => iperf::measure_udp,
             Part::Iperf => iperf::measure,
             Part::NginxRate => web::measure_rate,
             Part::NginxLatency => web::measure_latency,

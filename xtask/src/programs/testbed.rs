@@ -22,7 +22,7 @@ pub(super) const OUTER_CORE: &str = "0";
 pub(super) const PROGRAM_CORE: &str = "1";
 
 /// The manifest of a program that only calls out.
-pub(super) const EGRESS: &str = "egress: {allow: ['*.test']}";
+pub(super) const EGRESS: &str = "egress: {allow: ['*.test', 'udp:speed.test']}";
 
 pub(super) struct Testbed<'a> {
     built: &'a Built,
@@ -45,6 +45,15 @@ impl<'a> Testbed<'a> {
         // nginx's workers are not root.
         fs::set_permissions(&dir, fs::Permissions::from_mode(0o755))?;
         Ok(Self { built, dir })
+    }
+
+    /// One with a folder of its own.
+    pub(super) fn another(&self) -> Result<Self> {
+        Self::new(self.built)
+    }
+
+    pub(super) fn built(&self) -> &Built {
+        self.built
     }
 
     pub(super) fn file(&self, name: &str) -> PathBuf {
