@@ -29,6 +29,25 @@ impl Built {
         Self::run(build_command(workspace()).args(tests))
     }
 
+    /// Builds what runs in an aarch64 enclave, and the socket tests, all static.
+    pub(crate) fn aarch64() -> Result<Self> {
+        let mut cargo = build_command(workspace());
+        cargo.args([
+            "--profile=lab",
+            "--target=aarch64-unknown-linux-gnu",
+            "--bins",
+            "--test=sockets",
+        ]);
+        let packages = ["init", "hello-world", "loadgen", "transport"];
+        cargo.args(packages.map(|name| format!("--package=vestibule-{name}")));
+        for (setting, value) in
+            [("LINKER", "aarch64-linux-gnu-gcc"), ("RUSTFLAGS", "-C target-feature=+crt-static")]
+        {
+            cargo.env(format!("CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_{setting}"), value);
+        }
+        Self::run(&mut cargo).context("it needs: rustup target add aarch64-unknown-linux-gnu")
+    }
+
     /// Builds every program of the workspace in `source`, without optimization.
     pub(crate) fn debug(source: &Path, target_dir: Option<&Path>) -> Result<Self> {
         let mut cargo = build_command(source);

@@ -24,12 +24,7 @@ use clap::Parser;
 #[command(name = "cargo xtask")]
 enum Task {
     /// Runs the programs on real VSOCK, in QEMU guests
-    Lab {
-        #[arg(long, default_value = "1")]
-        level: lab::Level,
-    },
-    /// Checks, in the lab, that the enclave's side needs no system call later than Linux 4.14
-    Syscalls,
+    Lab(lab::Options),
     /// Checks our images and PCRs against AWS's library
     Eif,
     /// Checks deploy/kubernetes against a real control plane, and its launch script in simulation
@@ -54,8 +49,7 @@ enum Task {
 
 fn main() -> ExitCode {
     let outcome = match Task::parse() {
-        Task::Lab { level } => lab::run(level),
-        Task::Syscalls => lab::check_syscalls(),
+        Task::Lab(options) => lab::run(&options),
         Task::Eif => eif::run(),
         Task::Fleet => fleet::run(),
         Task::Released => released::run(),

@@ -13,12 +13,17 @@ use tokio::task::JoinHandle;
 use vestibule_transport::event_loop::{self, Ends, EventLoop, IoDriver};
 use vestibule_transport::link::{self, Budget, Config, Link, LinkError, Role, Stream};
 use vestibule_transport::relay::{Relay, RelayError};
-use vestibule_transport::{Address, Counters, Network, Socket, lab};
+use vestibule_transport::{ANY_CID, Address, Counters, Network, Socket, lab};
 
 /// Only a hang takes this long, even under emulation.
 const HANG: Duration = Duration::from_secs(120);
 
 const LOOPBACK_CID: u32 = 1;
+
+/// In the lab, the CID to dial. Any but loopback's dials us back, on the few ports that it listens on.
+fn lab_peer() -> Option<u32> {
+    Some(std::env::var("VESTIBULE_TEST_VSOCK").ok()?.parse().unwrap())
+}
 
 pub(crate) trait Io: AsyncRead + AsyncWrite + Unpin + Send {}
 
@@ -114,9 +119,10 @@ pub(crate) struct Net {
 impl Net {
     pub(crate) fn new() -> Self {
         let dir = tempfile::tempdir().unwrap();
-        let network = if std::env::var_os("VESTIBULE_TEST_VSOCK").is_some() {
+        let network = if lab_peer().is_some() {
             lab::require_guest().unwrap();
-            Network::real()
+            let cap = std::env::var("VESTIBULE_TEST_WRITE_CAP").map(|it| it.parse().unwrap());
+            Network::real().with_write_cap(cap.unwrap_or_default())
         } else {
             Network::simulated(dir.path())
         };
@@ -124,13 +130,20 @@ impl Net {
     }
 
     pub(crate) fn vsock_address() -> Address {
-        static NEXT_PORT: AtomicU32 = AtomicU32::new(20_000);
-        Address::Vsock { cid: LOOPBACK_CID, port: NEXT_PORT.fetch_add(1, Relaxed) }
+        static NEXT_PORT: AtomicU32 = AtomicU32::new(0);
+        let count = NEXT_PORT.fetch_add(1, Relaxed);
+        match lab_peer() {
+            None | Some(LOOPBACK_CID) => Address::Vsock { cid: LOOPBACK_CID, port: 20_000 + count },
+            Some(_) => Address::Vsock { cid: ANY_CID, port: 20_000 + count % 16 },
+        }
     }
 
     pub(crate) async fn pair(&self, address: &Address) -> (Socket, Socket) {
         let listener = self.network.listen(address).unwrap();
-        let address = listener.address().clone();
+        let address = match (listener.address(), lab_peer()) {
+            (&Address::Vsock { port, .. }, Some(cid)) => Address::Vsock { cid, port },
+            (address, _) => address.clone(),
+        };
         let acceptor = listener.register().unwrap();
         let dialled = self.network.connect(&address).await.unwrap();
         (dialled, acceptor.accept().await.register().unwrap())

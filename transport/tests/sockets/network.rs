@@ -1,12 +1,13 @@
 //! Listening, connecting and the write cap.
 
 use std::io::IoSlice;
+use std::time::Duration;
 
 use socket2::SockRef;
-use tokio::io::AsyncWriteExt;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use vestibule_transport::{Address, Network, WriteCap};
 
-use crate::fixture::{Net, run};
+use crate::fixture::{Net, random_bytes, run};
 
 #[test]
 fn no_write_toward_vsock_exceeds_the_cap_from_either_end() {
@@ -71,6 +72,33 @@ fn a_dead_listeners_file_is_replaced_but_no_other_file() {
 #[test]
 fn a_folder_too_deep_for_a_socket_is_named() {
     let network = Network::simulated(Net::new().dir.path().join("x".repeat(120)));
-    let message = run(network.connect(&Net::vsock_address())).unwrap_err().to_string();
+    let message = run(network.connect(&"vsock:1:1".parse().unwrap())).unwrap_err().to_string();
     assert!(message.contains("107 bytes"), "{message}");
+}
+
+/// From Linux 6.12.92, a receiver counts its packets too, whatever credit it has given.
+#[test]
+fn separate_small_writes_all_wait_for_a_reader_that_has_stopped() {
+    for size in [100, 200, 600, 1100] {
+        run(async {
+            let (mut writer, mut reader) = Net::new().vsock().await;
+            let sent = random_bytes(1, 1 << 20);
+            let write = async {
+                for piece in sent.chunks(size) {
+                    writer.write_all(piece).await?;
+                    tokio::task::yield_now().await;
+                }
+                writer.shutdown().await
+            };
+            let mut received = Vec::new();
+            let read = async {
+                tokio::time::sleep(Duration::from_secs(3)).await;
+                reader.read_to_end(&mut received).await
+            };
+            let outcome = tokio::try_join!(write, read);
+            eprintln!("TMP {size} {outcome:?} {}", received.len());
+            if received != sent { eprintln!("TMP LOST"); }
+        });
+    }
+    panic!();
 }

@@ -13,25 +13,31 @@ use super::Lab;
 pub(super) const PASSED: &str = "vestibule-lab-passed";
 
 /// The mark without which no test or lab mode opens `AF_VSOCK`: `vestibule_transport::lab::MARK`.
-const MARK: &str = "vestibule.lab";
+pub(super) const MARK: &str = "vestibule.lab";
 
 const TIME_LIMIT: &str = "15m";
 
 /// A QEMU command that boots the lab's kernel with `initramfs`.
 pub(super) fn qemu(lab: &Lab, initramfs: &Path) -> Result<Command> {
-    let mut qemu = emulator("qemu-system-x86_64");
+    let mut qemu = x86_emulator("qemu-system-x86_64");
     qemu.arg("-kernel").arg(lab.kernel.image()?).arg("-initrd").arg(initramfs);
     qemu.args(["-append", &cmdline()]);
     Ok(qemu)
 }
 
 /// Runs a QEMU with no network card, under software emulation and a time limit.
-pub(super) fn emulator(program: impl AsRef<OsStr>) -> Command {
+pub(super) fn emulator(program: impl AsRef<OsStr>, processor: &str) -> Command {
     let mut qemu = Command::new("timeout");
     qemu.args(["--foreground", TIME_LIMIT]).arg(program);
+    qemu.args(["-accel", "tcg", "-cpu", processor, "-nic", "none", "-no-reboot"]);
+    qemu.args(["-display", "none", "-monitor", "none"]);
+    qemu
+}
+
+pub(super) fn x86_emulator(program: impl AsRef<OsStr>) -> Command {
     // With `max` as the CPU, copies run several times more slowly.
-    qemu.args(["-accel", "tcg", "-cpu", "qemu64", "-nic", "none", "-no-reboot"]);
-    qemu.args(["-display", "none", "-monitor", "none", "-serial", "stdio"]);
+    let mut qemu = emulator(program, "qemu64");
+    qemu.args(["-serial", "stdio"]);
     qemu
 }
 

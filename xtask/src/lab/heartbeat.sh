@@ -1,5 +1,5 @@
 #!/bin/sh
-# Runs first in a level 3 parent, under `sh -e`: nitro-cli's part in an enclave's boot.
+# Runs first in a parent of level 3 or 4, under `sh -e`: nitro-cli's part in an enclave's boot.
 
 socat -d -d VSOCK-LISTEN:9000 SYSTEM:'head -c 1 | tee heartbeat' 2>socat.log &
 timeout 60 sh -c 'until grep -qs listening socat.log; do sleep 0.1; done'

@@ -1,6 +1,6 @@
-//! An image from our builder, and QEMU's `nitro-enclave` machine to boot it.
+//! An image from our builder, and a QEMU with an NSM to boot it.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::{Context, Result};
@@ -10,7 +10,7 @@ use test_support::process::output;
 
 use super::initramfs::Initramfs;
 use super::pair::{Pair, Side, VSOCK_MODULES};
-use super::{Lab, guest, tools};
+use super::{Lab, aws, guest, tools};
 use crate::eif::make_signer;
 
 /// The enclave's own clock starts here, so only the NSM can tell it the time.
@@ -26,7 +26,6 @@ impl Image {
     /// Builds and signs an image of `files`. `arguments` end in `--` and the command.
     pub(super) fn build(
         lab: &Lab,
-        init: &Path,
         files: &Initramfs,
         manifest: &str,
         arguments: &[&str],
@@ -34,12 +33,17 @@ impl Image {
         let dir = tempfile::tempdir()?;
         let builder = lab.built.path("vestibule-image")?;
         let mut build = Command::new(builder);
-        build.current_dir(&dir).args(["build", "--output", "image.eif", "--cmdline", &cmdline()?]);
-        build.arg("--kernel").arg(lab.kernel.image()?).arg("--init").arg(init);
-        for module in ["virtio_mmio", "nsm", "tun"].iter().chain(&VSOCK_MODULES) {
-            let file = format!("{module}.ko");
-            std::fs::write(dir.path().join(&file), lab.kernel.module(module)?)?;
-            build.args(["--module", &file]);
+        build.current_dir(&dir).args(["build", "--output", "image.eif"]);
+        if let Some(aws) = &lab.aws {
+            build.arg("--nitro-cli").arg(&aws.blobs);
+        } else {
+            build.args(["--cmdline", &cmdline()?]).arg("--kernel").arg(lab.kernel.image()?);
+            build.arg("--init").arg(lab.built.path("vestibule-init")?);
+            for module in ["virtio_mmio", "nsm", "tun"].iter().chain(&VSOCK_MODULES) {
+                let file = format!("{module}.ko");
+                std::fs::write(dir.path().join(&file), lab.kernel.module(module)?)?;
+                build.args(["--module", &file]);
+            }
         }
         let [key, certificate] = make_signer(dir.path(), "secp384r1")?;
         build.args(["--private-key", &key, "--signing-certificate", &certificate]);
@@ -51,6 +55,10 @@ impl Image {
         let measured = output(Command::new(builder).current_dir(&dir).args(measure))?;
         let measurements = serde_json::from_str::<Value>(&measured)?["Measurements"].take();
         Ok(Self { dir, measurements })
+    }
+
+    pub(super) fn file(&self) -> PathBuf {
+        self.dir.path().join("image.eif")
     }
 
     pub(super) fn policy(&self) -> PathBuf {
@@ -72,21 +80,24 @@ impl Image {
         let script = format!("{}\n{script}", include_str!("heartbeat.sh"));
         let mut pair = Pair::new()?;
         pair.boot_script(Side::Parent, lab, parent, &script)?;
-        pair.boot(Side::Enclave, &mut self.qemu()?)?;
+        let mut qemu = match lab.aws {
+            Some(_) => aws::qemu(self.dir.path(), &self.measurements)?,
+            None => self.qemu()?,
+        };
+        // The NSM driver queues a request and the room for its reply in two steps, and QEMU breaks
+        // the device if it looks in between. This way it looks only while the guest waits for it.
+        qemu.args(["-global", "virtio-mmio.ioeventfd=off", "-rtc", WRONG_TIME]);
+        pair.boot(Side::Enclave, &mut qemu)?;
         pair.wait_for(Side::Parent, "the heartbeat came")?;
         Ok(pair)
     }
 
     fn qemu(&self) -> Result<Command> {
-        let mut qemu = guest::emulator(tools::nitro_qemu()?);
+        let mut qemu = guest::x86_emulator(tools::nsm_qemu("x86_64")?);
         // Without ACPI, Debian's kernel finds no virtio device.
-        qemu.args(["-M", "nitro-enclave,vsock=vsock,id=lab,acpi=on"]);
-        qemu.args(["-m", "1G", "-rtc", WRONG_TIME]);
-        // The NSM driver queues a request and the room for its reply in two steps, and QEMU breaks
-        // the device if it looks in between. This way it looks only while the guest waits for it.
-        qemu.args(["-global", "virtio-mmio.ioeventfd=off"]);
+        qemu.args(["-M", "nitro-enclave,vsock=vsock,id=lab,acpi=on", "-m", "1G"]);
         qemu.args(["-L", "/usr/share/qemu", "-L", "/usr/share/seabios"]);
-        qemu.arg("-kernel").arg(self.dir.path().join("image.eif"));
+        qemu.arg("-kernel").arg(self.file());
         Ok(qemu)
     }
 }

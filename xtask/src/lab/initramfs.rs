@@ -26,8 +26,15 @@ impl Initramfs {
         Ok(initramfs)
     }
 
-    /// Without busybox, as the files of an enclave image.
-    pub(super) fn empty() -> Result<Self> {
+    /// The files of an enclave image: these programs, for its processor.
+    pub(super) fn of_enclave(lab: &Lab, names: &[&str]) -> Result<Self> {
+        let files = Self::empty()?;
+        names.iter().try_for_each(|name| files.add_program(name, &lab.enclave_program(name)?))?;
+        files.add_libraries_of(&lab.enclave_program("vestibule-init")?)?;
+        Ok(files)
+    }
+
+    fn empty() -> Result<Self> {
         Ok(Self { dir: tempfile::tempdir()?, modules: Vec::new() })
     }
 
@@ -53,7 +60,7 @@ impl Initramfs {
         self.add_file(&format!("/bin/{name}"), &fs::read(program)?)
     }
 
-    pub(super) fn add_libraries_of(&self, program: &Path) -> Result<()> {
+    fn add_libraries_of(&self, program: &Path) -> Result<()> {
         // ldd fails on a static program, which needs nothing.
         let libraries = output(Command::new("ldd").arg(program)).unwrap_or_default();
         for library in libraries.split_whitespace().filter(|word| word.starts_with('/')) {

@@ -3,6 +3,7 @@
 //! Guests run under software emulation with no network card, and nothing is installed or loaded
 //! on the machine that runs them.
 
+mod aws;
 mod guest;
 mod hoarders;
 mod image;
@@ -11,14 +12,17 @@ mod kernel;
 mod loopback;
 mod nitro;
 mod pair;
-mod strace;
+mod sockets;
 mod supervised;
-mod syscalls;
 mod tools;
+mod transport;
 mod two_guests;
 
-use anyhow::Result;
+use std::path::{Path, PathBuf};
 
+use anyhow::{Result, ensure};
+
+use self::aws::Aws;
 use self::kernel::Kernel;
 use crate::cargo::Built;
 use crate::packages;
@@ -33,9 +37,23 @@ const EVERY_LEVEL: &[(&str, &str)] = &[
     ("dpkg-deb", "dpkg"),
 ];
 const ENCLAVE: &[(&str, &str)] = &[("openssl", "openssl")];
+const AARCH64: &[(&str, &str)] =
+    &[("aarch64-linux-gnu-gcc", "gcc-aarch64-linux-gnu libc6-dev-arm64-cross")];
 
-#[derive(Clone, Copy, Debug, clap::ValueEnum)]
-pub(crate) enum Level {
+#[derive(Debug, clap::Args)]
+pub(crate) struct Options {
+    #[arg(long, default_value = "1")]
+    level: Level,
+    /// For level 4: nitro-cli's folder of blobs for aarch64 [default: those of nitro-cli 1.4.2]
+    #[arg(long, value_name = "DIR")]
+    blobs: Option<PathBuf>,
+    /// For levels 3 and 4: which images to boot [default: all]
+    #[arg(long, value_delimiter = ',')]
+    parts: Vec<nitro::Part>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
+enum Level {
     /// The tests and the three paths, in one guest
     #[value(name = "1")]
     Loopback,
@@ -45,31 +63,49 @@ pub(crate) enum Level {
     /// Our image on the nitro-enclave machine, attested through /dev/nsm
     #[value(name = "3")]
     Enclave,
+    /// The same and more, on AWS's own kernel, init and NSM driver, for aarch64
+    #[value(name = "4")]
+    Aws,
 }
 
 /// What every guest is made of.
 struct Lab {
     kernel: Kernel,
     built: Built,
+    /// At level 4, what the enclave is made of instead.
+    aws: Option<Aws>,
 }
 
-pub(crate) fn run(level: Level) -> Result<()> {
+pub(crate) fn run(Options { level, blobs, parts }: &Options) -> Result<()> {
+    ensure!(blobs.is_none() || *level == Level::Aws, "only level 4 takes --blobs");
     match level {
-        Level::Loopback => with_lab(&[], loopback::run),
-        Level::TwoGuests => with_lab(&[], two_guests::run),
-        Level::Enclave => with_lab(ENCLAVE, nitro::run),
+        Level::Loopback => loopback::run(&Lab::new(&[])?),
+        Level::TwoGuests => two_guests::run(&Lab::new(&[])?),
+        Level::Enclave => nitro::run(&Lab::new(ENCLAVE)?, parts),
+        Level::Aws => {
+            let lab = Lab::new(&[ENCLAVE, AARCH64].concat())?;
+            nitro::run(&Lab { aws: Some(Aws::fetch(blobs.as_deref())?), ..lab }, parts)
+        }
     }
 }
 
-pub(crate) fn check_syscalls() -> Result<()> {
-    with_lab(&[ENCLAVE, &[("strace", "strace")]].concat(), syscalls::run)
-}
-
 pub(crate) fn check_hoarders() -> Result<()> {
-    with_lab(&[], hoarders::run)
+    hoarders::run(&Lab::new(&[])?)
 }
 
-fn with_lab(programs: &[(&str, &str)], task: fn(&Lab) -> Result<()>) -> Result<()> {
-    packages::require(&[EVERY_LEVEL, programs].concat())?;
-    task(&Lab { kernel: Kernel::fetch()?, built: Built::release()? })
+impl Lab {
+    fn new(programs: &[(&str, &str)]) -> Result<Self> {
+        packages::require(&[EVERY_LEVEL, programs].concat())?;
+        Ok(Self { kernel: Kernel::fetch()?, built: Built::release()?, aws: None })
+    }
+
+    /// One of our programs, or busybox, for the enclave's processor.
+    fn enclave_program(&self, name: &str) -> Result<PathBuf> {
+        match (&self.aws, name) {
+            (Some(aws), "busybox") => Ok(aws.busybox.clone()),
+            (Some(aws), _) => aws.built.path(name).map(Path::to_owned),
+            (None, "busybox") => packages::find(name),
+            (None, _) => self.built.path(name).map(Path::to_owned),
+        }
+    }
 }

@@ -1,14 +1,14 @@
-//! Level 3: our image, booted by our init on QEMU's `nitro-enclave` machine, with the kernel's
-//! own NSM driver.
+//! Levels 3 and 4: our images, booted with a real NSM driver. Level 3 has our init on QEMU's
+//! `nitro-enclave` machine, and level 4 has AWS's kernel and init.
 
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::Read;
-use std::path::Path;
 use std::process::Command;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context, Result, bail, ensure};
+use clap::ValueEnum;
 use serde_cbor::value::{Value, from_value};
 use test_support::process::output;
 
@@ -16,31 +16,50 @@ use super::guest::PASSED;
 use super::image::Image;
 use super::initramfs::Initramfs;
 use super::pair::{Pair, Side, WRITE_CAP};
-use super::{Lab, supervised};
+use super::{Lab, sockets, supervised, transport};
 
 const ROOT_MANIFEST: &str = include_str!("../../../enclaver.yaml");
-const MANIFEST: &str = "/etc/enclaver/enclaver.yaml";
+pub(super) const MANIFEST: &str = "/etc/enclaver/enclaver.yaml";
 /// The enclave's own clock began years off. This allows for the time since it served its reply.
 const CLOCK_TOLERANCE: Duration = Duration::from_secs(60);
 
 type Map<K> = BTreeMap<K, Value>;
 
-pub(super) fn run(lab: &Lab) -> Result<()> {
-    let init = lab.built.path("vestibule-init")?;
-    let files = Initramfs::empty()?;
-    files.add_built(lab, &["hello-world"])?;
-    serve_and_check(lab, init, &files)?;
-    run_script(lab, init)?;
-
-    let files = Initramfs::new()?;
-    files.add_libraries_of(init)?;
-    supervised::run(lab, init, &files).map(drop)
+#[derive(Clone, Copy, Debug, ValueEnum)]
+pub(super) enum Part {
+    /// hello-world serves and attests
+    Attestation,
+    /// What init and the runtime set up
+    Boot,
+    /// The supervisor, with settings and --user
+    Supervisor,
+    /// Abandoned downloads, bursts, splicing and the three paths
+    Transport,
+    /// An attested stream, and a stalled proxy under a flood of small writes
+    Streams,
+    /// The transport's socket tests, by way of the parent (level 4)
+    Sockets,
 }
 
-/// Boots hello-world from `files`, and checks what a client gets through the proxy.
-pub(super) fn serve_and_check(lab: &Lab, init: &Path, files: &Initramfs) -> Result<Pair> {
+pub(super) fn run(lab: &Lab, parts: &[Part]) -> Result<()> {
+    let mut parts = if parts.is_empty() { Part::value_variants() } else { parts }.iter();
+    parts.try_for_each(|part| match part {
+        Part::Attestation => serve_and_check(lab),
+        Part::Boot => run_script(lab),
+        Part::Supervisor => supervised::run(lab),
+        Part::Transport => transport::check_routes(lab),
+        Part::Streams => transport::check_streams(lab),
+        // Level 1 runs them on this kernel.
+        Part::Sockets if lab.aws.is_none() => Ok(()),
+        Part::Sockets => sockets::run(lab),
+    })
+}
+
+/// Boots hello-world, and checks what a client gets through the proxy.
+fn serve_and_check(lab: &Lab) -> Result<()> {
+    let files = Initramfs::of_enclave(lab, &["hello-world"])?;
     let command = ["--", "hello-world", "--manifest", MANIFEST, "--write-cap", WRITE_CAP];
-    let image = Image::build(lab, init, files, ROOT_MANIFEST, &command)?;
+    let image = Image::build(lab, &files, ROOT_MANIFEST, &command)?;
     let parent = Initramfs::new()?;
     parent.add_built(lab, &["vestibule-proxy", "vestibule-attest"])?;
     parent.add_installed(&["curl"])?;
@@ -52,19 +71,20 @@ pub(super) fn serve_and_check(lab: &Lab, init: &Path, files: &Initramfs) -> Resu
     let mut pair = image.boot(lab, parent, &script)?;
     pair.wait_for(Side::Parent, PASSED)?;
     check_document(&pair, &image, &nonce)?;
-    check_clock(&pair)?;
-    Ok(pair)
+    check_clock(&pair)
 }
 
 /// Looks around inside an enclave, and measures the device there.
-fn run_script(lab: &Lab, init: &Path) -> Result<()> {
-    let files = Initramfs::new()?;
-    files.add_built(lab, &["hello-world", "vestibule-loadgen"])?;
+fn run_script(lab: &Lab) -> Result<()> {
+    let files = Initramfs::of_enclave(lab, &["busybox", "hello-world", "vestibule-loadgen"])?;
     files.add_file("/script", include_bytes!("nitro_enclave.sh"))?;
     let command = ["--", "busybox", "sh", "-e", "/script", "two words"];
-    let image = Image::build(lab, init, &files, ROOT_MANIFEST, &command)?;
+    let image = Image::build(lab, &files, ROOT_MANIFEST, &command)?;
     let mut pair = image.boot(lab, Initramfs::new()?, "sleep 3600")?;
-    pair.wait_for(Side::Enclave, "vestibule-init: the program exited with status 0")?;
+    pair.wait_for(Side::Enclave, "the script has ended")?;
+    if lab.aws.is_none() {
+        pair.wait_for(Side::Enclave, "vestibule-init: the program exited with status 0")?;
+    }
     pair.wait_for_stop(Side::Enclave)
 }
 
@@ -117,6 +137,6 @@ fn check_clock(pair: &Pair) -> Result<()> {
     let error =
         SystemTime::now().duration_since(UNIX_EPOCH)?.abs_diff(Duration::from_secs(seconds));
     ensure!(error < CLOCK_TOLERANCE, "the enclave's clock says {date}");
-    println!("the enclave booted in 2020, and has the NSM's time: {}", date.trim());
+    println!("the enclave booted years behind, and has the NSM's time: {}", date.trim());
     Ok(())
 }

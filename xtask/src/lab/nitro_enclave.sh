@@ -1,10 +1,10 @@
 #!/bin/sh
-# Runs inside a level 3 enclave, under `sh -e`, as the program that vestibule-init starts.
+# Runs inside an enclave, under `sh -e`, as the program that init starts.
 
 /bin/busybox --install -s /bin
 cd /tmp || exit
 
-echo "== what init set up"
+echo "== what init set up, on Linux $(uname -rm)"
 test "$1" = "two words"
 test -c /dev/nsm
 test -s /etc/enclaver/enclaver.yaml
@@ -18,18 +18,20 @@ echo "arguments, mounts and /dev/nsm are there, and an orphan was reaped"
 
 echo "== what the runtime prepares"
 test "$(cat /sys/class/net/lo/operstate)" = down
-test "$(date +%Y)" = 2020
+test "$(date +%Y)" -le 2020
 printf 'root:x:0:0::/:/bin/sh\nnobody:x:65534:65534::/:/bin/sh\n' >/etc/passwd
 serve_as() { # USER
     rm -f app.out
     su "$1" -c 'exec hello-world --direct 127.0.0.1:8000' >app.out 2>app.log &
     timeout 60 sh -c 'until grep -qs ^ready app.out; do sleep 0.1; done' || { cat app.log; exit 1; }
     test "$(wget -qO- http://127.0.0.1:8000/hello-world)" = "hello world"
+    test "$1" != root || grep -q "open files *1048576" /proc/$!/limits
     kill $!
     wait $!
 }
 serve_as root
-test "$(date +%Y)" != 2020
+test "$(date +%Y)" -gt 2020
+test "$(cat /proc/sys/net/core/somaxconn)" = 4096
 echo "loopback is up, and the clock is set"
 # The clock is now so nearly right that it is slewed, and not stepped.
 serve_as root
@@ -45,3 +47,4 @@ test "$status" = 2
 echo "== the device"
 vestibule-loadgen attest --nsm --environment emulated --duration 4s 2>attest.log ||
     { cat attest.log; exit 1; }
+echo "the script has ended"

@@ -1,5 +1,5 @@
 #!/bin/sh
-# Runs inside the level 3 parent, under `sh -e`, once the enclave has sent its heartbeat.
+# Runs inside the parent, under `sh -e`, once the enclave has sent its heartbeat.
 
 vestibule-proxy --cid 16 --bind 127.0.0.1 --write-cap "$WRITE_CAP" --link-timeout 30s \
     --admin 127.0.0.1:9100 --log-level error >proxy.out &

@@ -12,7 +12,6 @@ use test_support::process::{Process, Signal, wait_for};
 
 use super::guest::{self, PASSED};
 use super::initramfs::Initramfs;
-use super::strace::Call;
 use super::{Lab, tools};
 
 /// In the order in which they load.
@@ -138,8 +137,7 @@ impl Pair {
 }
 
 fn show((side, line): &(Side, Option<String>)) {
-    let is_for_people =
-        |line: &&str| *line != PASSED && !line.starts_with(EVIDENCE) && Call::parse(line).is_none();
+    let is_for_people = |line: &&str| *line != PASSED && !line.starts_with(EVIDENCE);
     if let Some(line) = line.as_deref().filter(is_for_people) {
         println!("{:<7} | {line}", format!("{side:?}").to_lowercase());
     }

@@ -1,6 +1,4 @@
-//! Level 3's last image: busybox under the supervisor, as `vestibule-image --supervise` builds it.
-
-use std::path::Path;
+//! busybox under the supervisor, as `vestibule-image --supervise` builds it.
 
 use anyhow::Result;
 
@@ -8,7 +6,7 @@ use super::Lab;
 use super::guest::PASSED;
 use super::image::Image;
 use super::initramfs::Initramfs;
-use super::pair::{Pair, Side, WRITE_CAP};
+use super::pair::{Side, WRITE_CAP};
 
 const MANIFEST: &str = "version: v1
 name: supervised
@@ -22,16 +20,15 @@ settings: [GREETING]
 const SETTINGS: &str = "GREETING='two words'";
 
 /// The enclave fetches a file by both kinds of egress, and the parent gets it on both ingresses.
-/// `files` has busybox, and the libraries that the supervisor needs.
-pub(super) fn run(lab: &Lab, init: &Path, files: &Initramfs) -> Result<Pair> {
+pub(super) fn run(lab: &Lab) -> Result<()> {
+    let files = Initramfs::of_enclave(lab, &["busybox", "vestibule-loadgen"])?;
     files.add_file("/script", include_bytes!("supervised_enclave.sh"))?;
     files.add_file("/run/kept", b"from the image")?;
-    files.add_installed(&["socat"])?;
-    let supervisor = format!("--supervise={}", lab.built.path("vestibule-init")?.display());
+    let supervisor = format!("--supervise={}", lab.enclave_program("vestibule-init")?.display());
     let cap = format!("--supervisor-option=--write-cap={WRITE_CAP}");
     let user = "--supervisor-option=--user=1000:1000,60";
     let arguments = [&supervisor, &cap, user, "--", "busybox", "sh", "-e", "/script"];
-    let image = Image::build(lab, init, files, MANIFEST, &arguments)?;
+    let image = Image::build(lab, &files, MANIFEST, &arguments)?;
 
     let parent = Initramfs::new()?;
     parent.add_built(lab, &["vestibule-proxy"])?;
@@ -42,6 +39,5 @@ pub(super) fn run(lab: &Lab, init: &Path, files: &Initramfs) -> Result<Pair> {
     let script = format!("PCR16={pcr16}\n{}", include_str!("supervised_parent.sh"));
     let mut pair = image.boot(lab, parent, &script)?;
     pair.wait_for(Side::Parent, PASSED)?;
-    pair.wait_for_stop(Side::Enclave)?;
-    Ok(pair)
+    pair.wait_for_stop(Side::Enclave)
 }

@@ -1,5 +1,5 @@
 #!/bin/sh
-# Runs inside a level 3 enclave, under `sh -e`, as the supervised program of a user that is not root.
+# Runs inside an enclave, under `sh -e`, as the supervised program of a user that is not root.
 
 cd /tmp || exit
 /bin/busybox mkdir bin
@@ -11,8 +11,8 @@ test "$GREETING" = "two words"
 test -c /dev/nsm
 if cat /dev/nsm 2>refusal; then exit 1; fi
 grep -q "can't open.*Permission denied" refusal
-if socat /dev/null VSOCK-CONNECT:3:8000 2>refusal; then exit 1; fi
-grep -q 'socket(40.*not permitted' refusal
+if vestibule-loadgen http http://parent/ --connect vsock:3:8000 -n 1 >refusal 2>&1; then exit 1; fi
+grep -q 'vsock:3:8000: Operation not permitted' refusal
 grep -q 'NoNewPrivs:.1' /proc/self/status
 echo "this user can open neither /dev/nsm nor VSOCK, and can gain no privileges"
 
@@ -27,5 +27,5 @@ wget -q -O by-proxy http://host:8000/file
 env -i /tmp/bin/wget -q -O transparent http://host:8000/file
 if env -i /tmp/bin/wget -q http://host:8001/file; then exit 1; fi
 echo "both kinds of egress work, and a denied port does not"
-httpd -p localhost:8081
+httpd -p 8081
 exec httpd -f -p 8080

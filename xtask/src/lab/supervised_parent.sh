@@ -1,14 +1,13 @@
 #!/bin/sh
-# Runs inside the level 3 parent, under `sh -e`, once the supervised enclave has sent its heartbeat.
+# Runs inside the parent, under `sh -e`, once the supervised enclave has sent its heartbeat.
 
 echo "== busybox under the supervisor"
 head -c 100000 /dev/urandom >file
 httpd -p 8000
 httpd -p 8001
 vestibule-proxy --manifest /enclaver.yaml --settings /lab.env --cid 16 --bind 127.0.0.1 --write-cap "$WRITE_CAP" \
-    --link-timeout 30s --admin 127.0.0.1:9100 --exit-with-program >proxy.out 2>proxy.log &
+    --link-timeout 30s --admin 127.0.0.1:9100 --exit-with-program >proxy.out &
 proxy=$!
-trap 'grep "enclave log\|enclave failure\|the program" proxy.log' EXIT
 timeout 120 sh -c 'until curl -fs -o /dev/null http://127.0.0.1:9100/readyz; do sleep 0.5; done'
 
 curl -fsS http://127.0.0.1:8080/transparent | cmp - file

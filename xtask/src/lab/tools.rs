@@ -1,4 +1,4 @@
-//! The two programs that Debian lacks. Each is built once, into the cache.
+//! The programs that Debian lacks, or would not install here. Each is put into the cache once.
 
 use std::path::PathBuf;
 use std::process::Command;
@@ -19,13 +19,24 @@ pub(super) fn vsock_daemon() -> Result<PathBuf> {
     build_once(root.join("bin/vhost-device-vsock"), cargo.arg("--root").arg(root))
 }
 
-/// A QEMU with the `nitro-enclave` machine.
-pub(super) fn nitro_qemu() -> Result<PathBuf> {
-    let qemu = cache()?.join("qemu-nitro-enclave");
-    let mut script = Command::new("sh");
-    script.args(["-c", include_str!("build-qemu.sh"), "build-qemu.sh"]).arg(&qemu);
-    build_once(qemu, &mut script)
+/// A QEMU for `x86_64` or `aarch64` that has an NSM.
+pub(super) fn nsm_qemu(arch: &str) -> Result<PathBuf> {
+    let qemu = cache()?.join(format!("qemu-nsm-{arch}"));
+    let mut script = script(include_str!("build-qemu.sh"));
+    build_once(qemu.clone(), script.arg(qemu).arg(arch))
         .with_context(|| format!("QEMU needs: apt-get install {QEMU_PACKAGES}"))
+}
+
+pub(super) fn arm_busybox() -> Result<PathBuf> {
+    let busybox = cache()?.join("busybox-aarch64");
+    build_once(busybox.clone(), script(include_str!("fetch-busybox.sh")).arg(busybox))
+}
+
+/// Runs `body` in a scratch folder beside its first argument, and with `private_apt`.
+fn script(body: &str) -> Command {
+    let mut script = Command::new("sh");
+    script.arg("-c").arg([include_str!("private-apt.sh"), body].concat()).arg("lab");
+    script
 }
 
 fn build_once(program: PathBuf, build: &mut Command) -> Result<PathBuf> {
