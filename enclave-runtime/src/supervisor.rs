@@ -14,7 +14,7 @@ pub use crate::limits::InFlight;
 pub use crate::logs::{announce, report_exit};
 pub use crate::platform::prepare_enclave;
 pub use crate::platform::sys::page_size;
-pub use crate::server::{HttpConnection, ProgramAddress};
+pub use crate::server::{ConnectionId, HttpConnection, ProgramAddress};
 use crate::{Builder, Server};
 
 /// As [`Builder::metrics`], for metrics that have to be fetched.

@@ -113,9 +113,12 @@ impl<'a> Dependencies<'a> {
         if name.as_os_str().as_bytes().contains(&b'/') {
             return Ok(absolute(name));
         }
-        let mut paths = self.path_variable.split(':').map(|at| absolute(&Path::new(at).join(name)));
+        let paths = self.path_variable.split(':').map(|at| absolute(&Path::new(at).join(name)));
         let is_program = |(_, node): (_, &Node)| node.executable().is_some();
-        match paths.find(|path: &PathBuf| self.tree.follow(path).is_some_and(is_program)) {
+        let programs =
+            paths.filter(|path: &PathBuf| self.tree.follow(path).is_some_and(is_program));
+        // One that the user may not execute counts only if there is no other, and is then refused.
+        match programs.min_by_key(|path| self.check_right(path, EXECUTE).is_err()) {
             Some(path) => Ok(path),
             None => self.fail(Unrunnable::NotOnPath(name.into(), self.path_variable.into())),
         }

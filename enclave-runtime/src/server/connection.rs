@@ -17,7 +17,7 @@ use vestibule_transport::relay::Relay;
 use vestibule_transport::{Socket, lock, proxy_protocol};
 
 use super::client::{Client, Peer};
-use super::http_connection::HttpConnection;
+use super::http_connection::{ConnectionId, HttpConnection};
 use super::passthrough::{Passthrough, Relayed};
 use super::ports::Service;
 use super::session::TlsSession;
@@ -222,6 +222,7 @@ impl<A: App> Worker<A> {
             tracker: tracker.clone(),
             peer,
             session,
+            id: self.state.is_supervisor.then(ConnectionId::next),
         };
         let not_started = "the app has not started";
         let services = self.state.services.get().ok_or(not_started)?;

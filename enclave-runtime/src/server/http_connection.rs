@@ -1,7 +1,7 @@
 //! What the requests of one connection share, whichever server reads them.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::{fmt, future};
 
 use bytes::Bytes;
@@ -24,6 +24,19 @@ pub struct HttpConnection {
     pub(super) tracker: Arc<Tracker>,
     pub(super) peer: Peer,
     pub(super) session: Session,
+    /// Only the supervisor's have one.
+    pub(super) id: Option<ConnectionId>,
+}
+
+/// Tells one client's connection from all others. It is among the extensions of each request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ConnectionId(u64);
+
+impl ConnectionId {
+    pub(super) fn next() -> Self {
+        static COUNT: AtomicU64 = AtomicU64::new(0);
+        Self(COUNT.fetch_add(1, Relaxed))
+    }
 }
 
 impl HttpConnection {
@@ -44,6 +57,11 @@ impl HttpConnection {
             Some((_, route)) if !is_forbidden => route(head, self.session.clone()),
             _ => forbidden(),
         })
+    }
+
+    /// Which one it is.
+    pub fn id(&self) -> Option<ConnectionId> {
+        self.id
     }
 
     /// Where it came from.

@@ -34,7 +34,7 @@ use self::health::Phase;
 pub(crate) use self::health::{Health, Hold, Reason};
 pub(crate) use self::hooks::Hooks;
 #[cfg(feature = "__supervisor")]
-pub use self::http_connection::HttpConnection;
+pub use self::http_connection::{ConnectionId, HttpConnection};
 use self::listeners::ClientListener;
 pub use self::listeners::Entrance;
 pub(crate) use self::listeners::Listeners;

@@ -32,6 +32,9 @@ pub(super) fn answer<A: App>(
         Some(route) => Either::Right(route(request.into_parts().0)),
         None => {
             connection.peer.add_to(request.extensions_mut());
+            if let Some(id) = connection.id {
+                request.extensions_mut().insert(id);
+            }
             Either::Left(app.clone().respond(request))
         }
     };

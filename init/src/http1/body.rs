@@ -84,8 +84,8 @@ fn chunk_size(line: &[u8]) -> Result<u64, Malformed> {
 /// `bytes` begin with the last chunk's line, which stands where a head has its first.
 fn trailers(bytes: &[u8]) -> Result<Option<Frame<Bytes>>, Malformed> {
     let mut trailers = HeaderMap::new();
-    for field in Head::of_request(bytes)?.fields.iter().filter(|field| field.kind == Kind::Other) {
-        let name = HeaderName::from_bytes(field.name).map_err(|_| Malformed::Field)?;
+    for field in Head::of_reply(bytes)?.fields.iter().filter(|field| field.kind == Kind::Other) {
+        let Ok(name) = HeaderName::from_bytes(field.name) else { continue };
         trailers.append(name, HeaderValue::from_bytes(field.value).map_err(|_| Malformed::Field)?);
     }
     Ok((!trailers.is_empty()).then(|| Frame::trailers(trailers)))

@@ -212,7 +212,7 @@ impl<'a> StatusLine<'a> {
         let text = trim(rest);
         let (code, reason) = text.split_at_checked(3).ok_or(Malformed::StartLine)?;
         match (decimal(code).map(u16::try_from), reason) {
-            (Some(Ok(status @ 100..)), [] | [b' ', ..]) if is_value(reason) => {
+            (Some(Ok(status @ 100..)), [] | [b' ' | b'.', ..]) if is_value(reason) => {
                 Ok(Self { status, text, is_http_10: version(first)? })
             }
             _ => Err(Malformed::StartLine),

@@ -11,7 +11,7 @@ use test_support::process::{Process, output};
 use vestibule_attest::client::Connector;
 
 use crate::common::policy;
-use crate::testbed::{Testbed, accept, has_no_client, local, request_head};
+use crate::testbed::{Testbed, accept, has_no_client, local, request_head, sending};
 use crate::upstream::{NO_CONTENT, connect_http2, testbed};
 
 const COUNT: &str = r#"enclave_bad_gateways_total{cid="16"}"#;
@@ -74,7 +74,7 @@ async fn no_other_request_is_sent_twice() {
         loop {
             let mut client = accept(&listener);
             while let Ok(head) = client.read_head() {
-                if !head.starts_with("HEAD") {
+                if !head.starts_with("PATCH") {
                     heard.send(head).unwrap();
                     break;
                 }
@@ -83,7 +83,7 @@ async fn no_other_request_is_sent_twice() {
         }
     });
     for request in [("POST", ""), ("DELETE", ""), ("PUT", "body"), ("GET", "body")] {
-        assert_eq!(statuses(&[("HEAD", ""), request], Duration::ZERO).await, [204, 502]);
+        assert_eq!(statuses(&[("PATCH", ""), request], Duration::ZERO).await, [204, 502]);
         assert_eq!(heads.try_iter().count(), 1, "{request:?}");
     }
 }
@@ -178,4 +178,60 @@ async fn a_program_on_the_ipv6_loopback_gets_every_kind_of_client() {
     let http = enclave.listen(8080);
     let _client = curl().unwrap();
     assert!(request_head(&mut accept(&http)).starts_with("get / "));
+}
+
+#[test]
+#[ignore = "needs namespaces"]
+fn what_a_program_leaves_unread_or_sends_unasked_never_reaches_another_client() {
+    let testbed = testbed("8080");
+    let (listener, _enclave, _proxy) = testbed.serve(8080);
+    let upload = "POST / HTTP/1.1\r\ncontent-length: 23\r\n\r\nGET /mine HTTP/1.1\r\nX: ";
+    for (request, reply) in [
+        (upload, "HTTP/1.1 413 A\r\ncontent-length: 0\r\n\r\n"),
+        (upload, NO_CONTENT),
+        ("HEAD / HTTP/1.1\r\n\r\n", "HTTP/1.1 200 OK\r\ncontent-length: 5\r\n\r\n"),
+        ("GET / HTTP/1.1\r\n\r\n", "HTTP/1.1 304 A\r\ncontent-length: 5\r\n\r\n"),
+    ] {
+        // Some of these share the first client's worker.
+        let mut others = [""; 4].map(sending);
+        let mut first = sending(request);
+        let mut tainted = accept(&listener);
+        request_head(&mut tainted);
+        tainted.send(reply).unwrap();
+        first.read_until("\r\n\r\n");
+        others.iter_mut().for_each(|it| it.send("POST /other HTTP/1.1\r\n\r\n"));
+        others.iter_mut().for_each(|it| it.send("GET /other HTTP/1.1\r\n\r\n"));
+        for _ in 0..2 * others.len() {
+            let mut fresh = accept(&listener);
+            assert!(request_head(&mut fresh).contains(" /other "));
+            fresh.send("HTTP/1.0 204 A\r\n\r\n").unwrap();
+        }
+        assert!(!String::from_utf8(tainted.rest().0).unwrap().contains("/other"));
+    }
+}
+
+#[test]
+#[ignore = "needs namespaces"]
+fn a_program_that_serves_one_connection_at_a_time_is_not_held_by_a_busy_clients() {
+    let testbed = testbed("8080");
+    let (listener, _enclave, _proxy) = testbed.serve(8080);
+    thread::spawn(move || {
+        loop {
+            let mut client = accept(&listener);
+            while client.read_head().is_ok() && client.send(NO_CONTENT).is_ok() {}
+        }
+    });
+    // This one's connection to the program is never idle for long enough to expire.
+    let mut busy = sending("");
+    let mut ask = || {
+        busy.send("GET / HTTP/1.1\r\n\r\n");
+        busy.read_until("\r\n\r\n");
+    };
+    ask();
+    let other = thread::spawn(|| sending("DELETE / HTTP/1.1\r\n\r\n").read_until("\r\n\r\n"));
+    while !other.is_finished() {
+        ask();
+        thread::sleep(Duration::from_millis(100));
+    }
+    assert!(other.join().unwrap().starts_with("HTTP/1.1 204"));
 }

@@ -71,17 +71,25 @@ fn such_a_target_may_be_in_the_table_of_http2s_compression() {
     let testbed = testbed("8080");
     let (listener, _enclave, _proxy) = testbed.serve(8080);
     let mut client = sending(HTTP2_OPENING);
+    // A header of 20,000 bytes, which is kept out of the table.
+    let large = [&b"\x84\0\x01c\x7f\xa1\x9b\x01"[..], &[b'd'; 20_000]].concat();
     // After GET and https: a new entry for `:path` and one for a header, or their numbers.
     for (stream, fields, wanted) in [
         (1, &b"\x44\x03/?<\x40\x01a\x01b"[..], "GET /?< HTTP/1.1\r\nHost: localhost\r\na: b\r\n"),
         (3, b"\x44\x02/>", "GET /> HTTP/1.1\r\nHost: localhost\r\nX-"),
-        (5, b"\xc0\xbf", "GET /?< HTTP/1.1\r\nHost: localhost\r\na: b\r\n"),
-        (7, b"\xbe", "GET /> HTTP/1.1\r\nHost: localhost\r\nX-"),
+        (5, &large, "GET / HTTP/1.1\r\nHost: localhost\r\nc: ddd"),
+        (7, b"\xc0\xbf", "GET /?< HTTP/1.1\r\nHost: localhost\r\na: b\r\n"),
+        (9, &[b"\xbe", &large[1..]].concat(), "GET /> HTTP/1.1\r\nHost: localhost\r\nc: ddd"),
     ] {
-        let length = u8::try_from(fields.len() + 2).unwrap();
-        client.send([&[0, 0, length, 1, 5, 0, 0, 0, stream, 0x82, 0x87], fields].concat());
+        // The second frame continues the first, and ends the headers.
+        let block = [b"\x82\x87", fields].concat();
+        let halves = <[_; 2]>::from(block.split_at(block.len() / 2));
+        for (half, [kind, flags]) in halves.into_iter().zip([[1, 1], [9, 4]]) {
+            let [.., high, low] = half.len().to_be_bytes();
+            client.send([&[0, high, low, kind, flags, 0, 0, 0, stream], half].concat());
+        }
         let head = String::from_utf8(answer(&listener, "HTTP/1.0 204 A\r\n\r\n")).unwrap();
-        assert!(head.starts_with(wanted), "{head}");
+        assert!(head.starts_with(wanted), "{head:.100}");
     }
 }
 
@@ -123,7 +131,7 @@ fn replies_that_nginx_passes_pass_in_either_version() {
         &many[..],
         "HTTP/1.1  200\nA: b c\nB[c]: d\nE\n\nok",
         "HTTP/1.1 200 OK\r\nA : b\n c\r\nContent-Length: 2\r\nContent-Length: 2\r\n\r\nok, and more",
-        "HTTP/1.0 200 OK\r\nA: b c\r\nTransfer-Encoding: chunked\r\n\r\n2;x\nok\n0\n\n",
+        "HTTP/1.0 200 OK\r\nA: b c\r\nTransfer-Encoding: chunked\r\n\r\n2;x\nok\n0\nT : u\n\n",
         "HTTP/1.1 103 Hints\r\nA: x\r\n\r\nHTTP/1.1 200 OK\r\nA: b c\r\nTransfer-Encoding: identity\r\n\r\nok",
     ] {
         for version in ["1.1", "2"] {
@@ -193,10 +201,12 @@ fn pipelined_requests_get_their_own_replies_whatever_the_framing() {
         "HEAD / HTTP/1.1\r\n\r\nGET / HTTP/1.1\r\n\r\n\
          GET / HTTP/1.0\r\nConnection: keep-alive\r\n\r\nGET / HTTP/1.0\r\nConnection: keep-alive\r\n\r\n",
     );
+    answer(&listener, format!("{sized}\r\n"));
+    answer(&listener, &unchanged);
     let mut program = accept(&listener);
     let chunked =
         format!("HTTP/1.1 200 OK\r\n{DATE}Transfer-Encoding: chunked\r\n\r\n2\r\nok\r\n0\r\n\r\n");
-    for reply in [&format!("{sized}\r\n"), &unchanged, &format!("{sized}\r\nok"), &chunked] {
+    for reply in [&format!("{sized}\r\nok"), &chunked] {
         program.read_head().unwrap();
         program.send(reply).unwrap();
     }
@@ -223,4 +233,17 @@ fn a_client_that_expects_it_is_told_to_continue_and_a_reply_gets_a_date() {
     assert!(client.read_until("\r\n\r\n").contains("\r\nDate: "));
     // The program's connection then ends as an idle one does.
     assert_eq!(program.0.read(&mut [0]).unwrap(), 0);
+}
+
+#[test]
+#[ignore = "needs namespaces and curl"]
+fn a_204_that_claims_a_length_is_whole_without_it() {
+    let testbed = testbed("8080");
+    let (listener, _enclave, _proxy) = testbed.serve(8080);
+    thread::scope(|scope| {
+        let curl = "curl -sSk --http2 -w '%{http_code}' https://localhost";
+        let status = scope.spawn(|| testbed.shell(curl));
+        answer(&listener, "HTTP/1.1 204.1 A\r\nContent-Length: 5\r\n\r\n");
+        assert_eq!(status.join().unwrap(), "204");
+    });
 }

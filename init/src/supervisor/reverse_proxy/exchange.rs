@@ -24,6 +24,7 @@ pub(super) struct Exchange<'a> {
     pub(super) reply: Reader<ReadHalf<Socket>>,
     pub(super) upload: Upload<'a>,
     request: Outgoing,
+    key: pool::Key,
     keeps_alive: bool,
 }
 
@@ -54,27 +55,28 @@ impl<'a> Exchange<'a> {
         head: &[u8],
         body: impl Body<Data = Bytes, Error: Into<BoxError> + Send> + Unpin + Send + 'a,
     ) -> Result<(Self, Bytes), NoReply> {
-        let connection = pool::take(route, request.is_repeatable).await;
-        let mut connection = connection.map_err(NoReply::Program)?;
+        let key =
+            pool::Key { port: route.port, owner: route.client.filter(|_| !request.is_repeatable) };
+        let mut connection = pool::take(key, route.address).await.map_err(NoReply::Program)?;
         if request.framing == Framing::Length(0) {
             let replied = send_bodiless(route, &mut connection, head, request.is_repeatable).await;
             let Connection { reader: reply, writer, .. } = connection;
             let upload = Upload::Ended(Some(writer));
             let head = replied.map_err(NoReply::Program)?;
-            return Ok((Self { reply, upload, request, keeps_alive: false }, head));
+            return Ok((Self { reply, upload, request, key, keeps_alive: false }, head));
         }
-        let Connection { reader: mut reply, writer, .. } = connection;
+        let Connection { reader: mut reply, writer, is_reused } = connection;
         let mut upload =
             Upload::Sending(Box::pin(send(writer, head.into(), body, request.framing)));
         let head = {
-            let mut head = pin!(read_head(&mut reply));
+            let mut head = pin!(read_head(&mut reply, is_reused));
             let both = poll_fn(|cx| {
                 let _ = upload.poll(cx).map_err(NoReply::Client)?;
                 head.as_mut().poll(cx).map_err(|error| NoReply::Program(error.into()))
             });
             both.await?
         };
-        Ok((Self { reply, upload, request, keeps_alive: false }, head))
+        Ok((Self { reply, upload, request, key, keeps_alive: false }, head))
     }
 
     /// Reads the head that [`begin`](Self::begin) returned. From then on, `reply` is its body.
@@ -87,29 +89,36 @@ impl<'a> Exchange<'a> {
         }
         let has_body = !(self.request.is_head || matches!(line.status, 101 | 204 | 304));
         let framing = if has_body { summary.reply_framing() } else { Framing::Length(0) };
+        let has_uploaded = self.request.framing != Framing::Length(0);
+        // Some programs send a body where none may be, and it would be taken for the next reply.
+        let may_send_more = self.request.is_head
+            || (summary.is_chunked && summary.length.is_some())
+            || (!has_body && (summary.is_chunked || summary.length.is_some_and(|it| it > 0)));
         self.keeps_alive = summary.keeps_alive(line.is_http_10)
             && framing != Framing::UntilClose
-            && !(summary.is_chunked && summary.length.is_some());
+            && !may_send_more
+            // Some leave a body that they refuse unread, and would take it for the next request.
+            && !(has_uploaded && line.status >= 300);
         self.reply.begin_body(framing);
-        // A program that refuses a body and closes without reading it sends a reset.
-        self.reply.ends_at_reset = line.status >= 400 && self.request.framing != Framing::Length(0);
+        // One that then closes sends a reset.
+        self.reply.ends_at_reset = has_uploaded && line.status >= 400;
         Ok(Reply { line, fields, summary, framing })
     }
 
     /// The exchange of a request that had no body, free of the client's connection.
     pub(super) fn without_upload(self) -> Exchange<'static> {
-        let Self { reply, upload, request, keeps_alive } = self;
+        let Self { reply, upload, request, key, keeps_alive } = self;
         let writer = if let Upload::Ended(writer) = upload { writer } else { None };
-        Exchange { reply, upload: Upload::Ended(writer), request, keeps_alive }
+        Exchange { reply, upload: Upload::Ended(writer), request, key, keeps_alive }
     }
 
     /// Gives the connection back to the pool, if both messages have ended cleanly.
-    pub(super) fn end(self, port: u16) {
+    pub(super) fn end(self) {
         if let Upload::Ended(Some(writer)) = self.upload
             && self.keeps_alive
             && self.reply.is_end_stream()
         {
-            pool::give_back(port, Connection { reader: self.reply, writer, is_reused: true });
+            pool::give_back(self.key, Connection { reader: self.reply, writer, is_reused: true });
         }
     }
 }
@@ -118,6 +127,11 @@ impl Reply<'_> {
     /// Whether the program wants no more of the request's body. A client may stop sending it then.
     pub(super) fn ends_upload(&self) -> bool {
         self.line.status >= 300
+    }
+
+    /// Whether its `Content-Length` goes on. HTTP/2 clients refuse a 204 that has one.
+    pub(super) fn passes_length(&self) -> bool {
+        !self.summary.is_chunked && self.line.status != 204
     }
 }
 
@@ -146,12 +160,12 @@ async fn send_bodiless(
     loop {
         let replied = async {
             connection.writer.io.write_all(head).await?;
-            read_head(&mut connection.reader).await
+            read_head(&mut connection.reader, connection.is_reused).await
         };
         match replied.await {
             // Its other idle connections may be closing too. A failure on a new one is final, so
             // a request that crashes the program does so at most twice.
-            Err(ReadError::Closed | ReadError::Io(_)) if is_repeatable && connection.is_reused => {
+            Err(_) if is_repeatable && connection.is_reused => {
                 *connection = Box::pin(Connection::open(route.address)).await?;
             }
             replied => return Ok(replied?),
@@ -179,8 +193,18 @@ async fn send(
     Ok(Some(writer))
 }
 
+async fn read_head(
+    reader: &mut Reader<ReadHalf<Socket>>,
+    is_reused: bool,
+) -> Result<Bytes, ReadError> {
+    match is_reused {
+        true => read_final_head(reader).await,
+        false => Box::pin(pool::clear_while(read_final_head(reader))).await,
+    }
+}
+
 /// Interim replies are skipped.
-async fn read_head(reader: &mut Reader<ReadHalf<Socket>>) -> Result<Bytes, ReadError> {
+async fn read_final_head(reader: &mut Reader<ReadHalf<Socket>>) -> Result<Bytes, ReadError> {
     loop {
         let mut head = reader.head(|line| StatusLine::parse(line).is_ok()).await?;
         let line = head[..].split(|byte| matches!(byte, b'\r' | b'\n')).next();

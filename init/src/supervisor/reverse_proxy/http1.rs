@@ -176,7 +176,7 @@ impl Client {
         terms: Terms,
         in_flight: InFlight,
     ) -> Result<Next, BoxError> {
-        let route = program.route(connection.client());
+        let route = program.route(connection.client(), connection.id());
         let Self { reader, writer, output, .. } = self;
         let (cause, message): (BoxError, _) = 'no_reply: {
             let begun = flushing(writer, Exchange::begin(route, request, output, reader)).await?;
@@ -230,7 +230,7 @@ impl Client {
                 poll_fn(|cx| exchange.upload.poll(cx)).await?;
             }
             drop(body);
-            exchange.end(route.port);
+            exchange.end();
             return Ok(terms.next());
         };
         let response = program.bad_gateway(route, &root_cause(&*cause), message);
@@ -305,7 +305,7 @@ fn write_head(reply: &Reply<'_>, framing: Framing, mut terms: Terms, output: &mu
     let ending: &[u8] = if line.text.len() == 3 { b" \r\n" } else { b"\r\n" };
     [b"HTTP/1.1 ", line.text, ending].iter().for_each(|part| output.extend_from_slice(part));
     let mut has_date = false;
-    let mut wants_length = !summary.is_chunked;
+    let mut wants_length = reply.passes_length();
     for field in fields {
         let passes = match field.kind {
             Kind::ContentLength => std::mem::take(&mut wants_length),

@@ -36,7 +36,6 @@ type ReplyBody = Either<Either<Download, Incoming>, Full<Bytes>>;
 pub(crate) struct Download {
     /// `None` only while it is dropped.
     exchange: Option<Exchange<'static>>,
-    port: u16,
 }
 
 /// A request's body, whose rest is discarded when it is dropped. hyper would reset its stream, and
@@ -56,7 +55,7 @@ impl Service<http::Request<Incoming>> for Http2Proxy {
         let program = self.0.clone();
         Box::pin(async move {
             let client = *request.extensions().get::<Client>().ok_or("it has no client")?;
-            let route = program.route(client);
+            let route = program.route(client, request.extensions().get().copied());
             let origin = Origin::new(client, request.extensions().get());
             let own = |response: Response<_>| response.map(|it| Either::Right(Full::new(it)));
             let replied = if grpc::is_call(request.headers()) {
@@ -128,7 +127,7 @@ async fn forward(
         let task = tokio::spawn(sending);
         exchange.upload = Upload::Sending(Box::pin(async { task.await? }));
     }
-    let download = Download { exchange: Some(exchange), port: route.port };
+    let download = Download { exchange: Some(exchange) };
     Ok(response.map(|()| download))
 }
 
@@ -141,7 +140,7 @@ fn convert(reply: &Reply<'_>, head: &Bytes) -> Result<Response<()>, BoxError> {
     for field in &reply.fields {
         let Ok(name) = HeaderName::from_bytes(field.name) else { continue };
         let value = || HeaderValue::from_maybe_shared(head.slice_ref(field.value));
-        if field.kind == Kind::ContentLength && !reply.summary.is_chunked {
+        if field.kind == Kind::ContentLength && reply.passes_length() {
             headers.insert(name, value()?);
         } else if reply.summary.passes(field) {
             headers.append(name, value()?);
@@ -176,7 +175,7 @@ impl Body for Download {
 
 impl Drop for Download {
     fn drop(&mut self) {
-        self.exchange.take().into_iter().for_each(|exchange| exchange.end(self.port));
+        self.exchange.take().into_iter().for_each(Exchange::end);
     }
 }
 

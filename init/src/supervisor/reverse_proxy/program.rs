@@ -8,7 +8,7 @@ use std::time::Instant;
 
 use bytes::Bytes;
 use enclave_runtime::Client;
-use enclave_runtime::supervisor::{ProgramAddress, ProgramMetrics};
+use enclave_runtime::supervisor::{ConnectionId, ProgramAddress, ProgramMetrics};
 use http::header::CONTENT_TYPE;
 use http::{HeaderValue, Response, StatusCode};
 use vestibule_manifest::Manifest;
@@ -26,9 +26,10 @@ pub(super) struct Program {
     log_limit: Mutex<RateLimiter>,
 }
 
-/// An ingress port, and where it leads.
+/// A client's connection, its ingress port, and where that leads.
 #[derive(Clone, Copy)]
 pub(super) struct Route<'a> {
+    pub(super) client: Option<ConnectionId>,
     pub(super) port: u16,
     pub(super) address: &'a ProgramAddress,
 }
@@ -41,9 +42,9 @@ impl Program {
         Self { addresses, metrics, log_limit }
     }
 
-    pub(super) fn route(&self, client: Client) -> Route<'_> {
+    pub(super) fn route(&self, client: Client, id: Option<ConnectionId>) -> Route<'_> {
         let port = client.port.expect("the supervisor has no direct listener");
-        Route { port, address: &self.addresses[&port] }
+        Route { client: id, port, address: &self.addresses[&port] }
     }
 
     /// Counts and logs a 502. The cause holds nothing of the request or of the reply.

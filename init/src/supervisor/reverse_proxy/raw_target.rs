@@ -4,12 +4,13 @@
 //! The stand-in is shorter than any such target, so hyper's HPACK table forgets no entry before the
 //! client's does. Both number their entries from the newest, so the numbers still agree.
 
+use std::borrow::Cow;
 use std::collections::VecDeque;
 use std::io;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
-use bytes::{Buf, Bytes, BytesMut};
+use bytes::{Buf, Bytes};
 use httlib_huffman::DecoderSpeed;
 use http::uri::PathAndQuery;
 use http::{HeaderValue, Uri};
@@ -24,7 +25,10 @@ const PREFACE_LEN: usize = 24;
 const FRAME_HEADER_LEN: usize = 9;
 /// hyper refuses a larger frame.
 const MAX_FRAME_LEN: usize = 16 * 1024;
+/// Twice the frames that the largest head needs. A block that has more is left to hyper.
+const MAX_FRAMES: usize = 8;
 const HEADERS: u8 = 1;
+const CONTINUATION: u8 = 9;
 const END_HEADERS: u8 = 0x04;
 const PADDED: u8 = 0x08;
 const PRIORITY: u8 = 0x20;
@@ -63,23 +67,56 @@ impl<R: AsyncRead + Unpin> RawTargets<R> {
         Self { reader, checked: PREFACE_LEN, rewritten: Bytes::new(), table: Table::default() }
     }
 
-    /// Looks at the frame that the input begins with. `None` means that more of it is needed.
+    /// Looks at the frame that the input begins with, and at any that continue its headers. `None`
+    /// means that more input is needed.
     fn check_frame(&mut self) -> Option<()> {
         let input = &mut self.reader.input;
-        let &[high, middle, low, kind, flags, ..] = input.first_chunk::<FRAME_HEADER_LEN>()?;
-        let length = usize::from(high) << 16 | usize::from(middle) << 8 | usize::from(low);
-        let end = FRAME_HEADER_LEN + length;
-        if kind == HEADERS && (flags & END_HEADERS == 0 || length > MAX_FRAME_LEN) {
-            self.table.0.clear();
-        } else if kind == HEADERS
-            && let Some(frame) = self.table.rewrite_frame(input.get(..end)?, flags)
+        let first = FrameHeader::parse(input)?;
+        let mut end = FRAME_HEADER_LEN + first.length;
+        if first.kind != HEADERS {
+            self.checked = end;
+            return Some(());
+        }
+        let mut frame = first;
+        let mut frames = 1;
+        while frame.flags & END_HEADERS == 0 && frame.length <= MAX_FRAME_LEN && frames < MAX_FRAMES
         {
-            self.rewritten = frame;
+            frame = FrameHeader::parse(input.get(end..)?)?;
+            end += FRAME_HEADER_LEN + frame.length;
+            frames += 1;
+        }
+        if frame.flags & END_HEADERS == 0 || frame.length > MAX_FRAME_LEN {
+            self.table.0.clear();
+        } else if let Some(frames) = self.table.rewrite_frames(input.get(..end)?) {
+            self.rewritten = frames.into();
             input.advance(end);
             return Some(());
         }
         self.checked = end;
         Some(())
+    }
+}
+
+#[derive(Clone, Copy)]
+struct FrameHeader {
+    length: usize,
+    kind: u8,
+    flags: u8,
+    stream: [u8; 4],
+}
+
+impl FrameHeader {
+    fn parse(input: &[u8]) -> Option<Self> {
+        let &[high, middle, low, kind, flags, stream @ ..] =
+            input.first_chunk::<FRAME_HEADER_LEN>()?;
+        let length = usize::from(high) << 16 | usize::from(middle) << 8 | usize::from(low);
+        Some(Self { length, kind, flags, stream })
+    }
+
+    /// Takes a whole frame, and gives its payload too.
+    fn take<'a>(input: &mut &'a [u8]) -> Option<(Self, &'a [u8])> {
+        let header = Self::parse(input.split_off(..FRAME_HEADER_LEN)?)?;
+        Some((header, input.split_off(..header.length)?))
     }
 }
 
@@ -118,17 +155,31 @@ impl<R: AsyncRead + Unpin> AsyncRead for RawTargets<R> {
 }
 
 impl Table {
-    /// `None` leaves the frame as it is, for hyper to take or refuse.
-    fn rewrite_frame(&mut self, frame: &[u8], flags: u8) -> Option<Bytes> {
-        let has = |flag| usize::from(flags & flag != 0);
-        let start = FRAME_HEADER_LEN + has(PADDED) + 5 * has(PRIORITY);
-        let padding = has(PADDED) * usize::from(*frame.get(FRAME_HEADER_LEN)?);
-        let end = frame.len().checked_sub(padding)?;
-        let block = self.rewrite_block(frame.get(start..end)?)?;
-        let mut rewritten = BytesMut::from(&[&frame[..start], &block, &frame[end..]].concat()[..]);
-        let length = rewritten.len() - FRAME_HEADER_LEN;
-        rewritten[..3].copy_from_slice(&u32::try_from(length).ok()?.to_be_bytes()[1..]);
-        (length <= MAX_FRAME_LEN).then(|| rewritten.freeze())
+    /// `None` leaves a block's frames as they are, for hyper to take or refuse.
+    fn rewrite_frames(&mut self, mut frames: &[u8]) -> Option<Vec<u8>> {
+        let (first, mut payload) = FrameHeader::take(&mut frames)?;
+        if first.flags & PADDED != 0 {
+            let padding = usize::from(*payload.split_off_first()?);
+            payload = &payload[..payload.len().checked_sub(padding)?];
+        }
+        let priority = payload.split_off(..if first.flags & PRIORITY != 0 { 5 } else { 0 })?;
+        let mut block = Cow::from(payload);
+        while let Some((next, payload)) = FrameHeader::take(&mut frames) {
+            (next.kind == CONTINUATION && next.stream == first.stream).then_some(())?;
+            block.to_mut().extend(payload);
+        }
+        let block = [priority, &self.rewrite_block(&block)?].concat();
+
+        let mut rewritten = Vec::new();
+        let mut kind_and_flags = [HEADERS, first.flags & !(PADDED | END_HEADERS)];
+        let mut pieces = block.chunks(MAX_FRAME_LEN).peekable();
+        while let Some(piece) = pieces.next() {
+            kind_and_flags[1] |= if pieces.peek().is_none() { END_HEADERS } else { 0 };
+            let length = u32::try_from(piece.len()).ok()?.to_be_bytes();
+            rewritten.extend([&length[1..], &kind_and_flags, &first.stream, piece].concat());
+            kind_and_flags = [CONTINUATION, 0];
+        }
+        Some(rewritten)
     }
 
     /// Follows the block's representations (RFC 7541, section 6).
@@ -246,7 +297,7 @@ mod tests {
         #[test]
         fn frames_with_no_such_target_pass_unchanged_whatever_they_hold(
             frames in prop::collection::vec(
-                (0..3_u8, any::<u8>(), prop::collection::vec(prop_oneof![0..4_u8, 6..20_u8, 0x80..=0xff_u8], 0..40)),
+                (0..3_u8, any::<u8>().prop_map(|flags| flags | END_HEADERS), prop::collection::vec(prop_oneof![0..4_u8, 6..20_u8, 0x80..=0xff_u8], 0..40)),
                 0..6,
             ),
             step in 1..100_usize,
