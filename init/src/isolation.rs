@@ -10,7 +10,6 @@ use std::{fs, io};
 use enclave_runtime::supervisor::prepare_enclave;
 use rustix::io::Errno;
 use rustix::mount::{MountFlags, UnmountFlags, mount, mount_bind, unmount};
-use rustix::process::{Resource, Rlimit, setrlimit};
 use rustix::system::sethostname;
 use vestibule_manifest::simulation;
 use vestibule_manifest::supervisor::{Options, UNCOVERED};
@@ -26,16 +25,12 @@ const HOSTS: &str = "/etc/hosts";
 const NAME_CACHE: &str = "/var/run/nscd";
 
 /// Each belongs to a network namespace.
-const NETWORK_SETTINGS: [(&str, &str); 3] = [
-    // Linux 4.14 queues 128 new connections, and a burst past that waits a second.
-    ("core/somaxconn", "4096"),
+const NETWORK_SETTINGS: [(&str, &str); 2] = [
     // Each client costs a loopback port. Resting each for a minute would allow 470 clients a second.
     ("ipv4/tcp_tw_reuse", "1"),
     // As in a container, a program that is not root may listen on port 80.
     ("ipv4/ip_unprivileged_port_start", "0"),
 ];
-/// The most that the kernel allows. Its default of 4,096 is too few for the runtime's limits.
-const DESCRIPTORS: u64 = 1 << 20;
 
 /// Proof that the network is ours to change.
 pub(crate) enum Isolation {
@@ -83,7 +78,7 @@ impl Isolation {
                 }
             }
         };
-        isolation.raise_limits();
+        tune_network();
         isolation.name_machine().map_err(cannot("set the host's name and /etc/hosts"))?;
         Ok(isolation)
     }
@@ -113,19 +108,13 @@ impl Isolation {
             .filter(|(path, _)| is_image || Path::new(path).exists())
             .try_for_each(|(path, contents)| self.set_file(path, &contents))
     }
+}
 
-    /// Lifts limits that a bare kernel sets too low for a server. Most programs work without.
-    fn raise_limits(&self) {
-        for (setting, value) in NETWORK_SETTINGS {
-            if let Err(error) = fs::write(format!("/proc/sys/net/{setting}"), value) {
-                tracing::debug!(%error, "cannot set {setting}");
-            }
-        }
-        let descriptors = Rlimit { current: Some(DESCRIPTORS), maximum: Some(DESCRIPTORS) };
-        if let Self::OwnMachine = self
-            && let Err(error) = setrlimit(Resource::Nofile, descriptors)
-        {
-            tracing::debug!(%error, "cannot raise the descriptor limit");
+/// Most programs work without these.
+fn tune_network() {
+    for (setting, value) in NETWORK_SETTINGS {
+        if let Err(error) = fs::write(format!("/proc/sys/net/{setting}"), value) {
+            tracing::debug!(%error, "cannot set {setting}");
         }
     }
 }

@@ -1,9 +1,10 @@
-//! What a new enclave lacks, under either init: entropy, loopback and the right time.
+//! What a new enclave lacks, under either init: entropy, loopback, the right time, and a server's limits.
 
 use std::io::ErrorKind::PermissionDenied;
 use std::path::Path;
 use std::sync::Mutex;
 
+use rustix::process::{Resource, Rlimit, setrlimit};
 use vestibule_attest::nsm::Nsm;
 use vestibule_transport::isolation::bring_up;
 use vestibule_transport::lock;
@@ -13,6 +14,11 @@ use crate::Error;
 
 const HARDWARE_RNG: &str = "/sys/class/misc/hw_random/rng_current";
 
+/// Linux 4.14 queues 128 new connections, and VSOCK resets any more.
+const BACKLOG: (&str, &str) = ("/proc/sys/net/core/somaxconn", "4096");
+/// The most that the kernel allows. Its default of 4,096 is too few for the runtime's limits.
+const DESCRIPTORS: Option<u64> = Some(1 << 20);
+
 /// Set once the enclave is prepared.
 static KEEPS_CLOCK: Mutex<Option<bool>> = Mutex::new(None);
 
@@ -20,8 +26,8 @@ pub(crate) fn is_enclave() -> bool {
     Path::new("/dev/nsm").exists()
 }
 
-/// Seeds the kernel from the NSM, brings up loopback, and keeps the clock to the NSM's from now on.
-/// Later calls do nothing. Outside an enclave it fails, and changes nothing.
+/// Seeds the kernel from the NSM, brings up loopback, raises its limits, and keeps the clock to the
+/// NSM's from now on. Later calls do nothing. Outside an enclave it fails, and changes nothing.
 pub fn prepare_enclave() -> Result<(), Error> {
     let mut keeps_clock = lock(&KEEPS_CLOCK);
     if keeps_clock.is_none() {
@@ -29,6 +35,9 @@ pub fn prepare_enclave() -> Result<(), Error> {
         let mut nsm = Nsm::open()?;
         seed(&mut nsm)?;
         bring_up("lo").map_err(Error::cannot("bring up loopback"))?;
+        // Only root may do these, and the runtime keeps within the limits that it finds.
+        let _ = std::fs::write(BACKLOG.0, BACKLOG.1);
+        let _ = setrlimit(Resource::Nofile, Rlimit { current: DESCRIPTORS, maximum: DESCRIPTORS });
         *keeps_clock = Some(clock::follow_nsm(nsm)?);
     }
     Ok(())

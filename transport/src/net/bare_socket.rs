@@ -14,6 +14,7 @@ use rustix::pipe::{SpliceFlags, splice};
 use socket2::Domain;
 use tokio::io::ReadBuf;
 
+use super::small_writes::SmallWrites;
 use super::sys;
 use crate::buffer::{MAX_SLICES, first_bytes};
 
@@ -29,6 +30,7 @@ pub struct BareSocket {
     peer: Option<SocketAddr>,
     /// TCP reports a reset once. After the call that gets it, reads show a clean end.
     saw_reset: AtomicBool,
+    small_writes: SmallWrites,
 }
 
 /// Whose rules a socket follows. A simulated VSOCK socket is [`Kind::Vsock`].
@@ -51,7 +53,13 @@ pub(crate) struct Options {
 impl BareSocket {
     /// `socket` must be non-blocking.
     pub(crate) fn new(socket: socket2::Socket, options: Options, peer: Option<SocketAddr>) -> Self {
-        Self { socket, options, peer, saw_reset: false.into() }
+        Self {
+            socket,
+            options,
+            peer,
+            saw_reset: false.into(),
+            small_writes: SmallWrites::default(),
+        }
     }
 
     /// Whose rules this socket follows.
@@ -136,15 +144,25 @@ impl BareSocket {
     /// Whether the peer has ended its direction, however much of its input is unread. It fails
     /// once the peer is known to take no more either.
     pub fn has_peer_finished(&self) -> io::Result<bool> {
-        let mut watched = [PollFd::new(self, PollFlags::RDHUP)];
-        if rustix::event::poll(&mut watched, Some(&Timespec::default())) != Ok(1) {
+        if self.end_events().is_empty() {
             return Ok(false);
         }
-        // VSOCK shows a peer's close only to a write.
+        self.check_writable().map(|()| true)
+    }
+
+    /// Fails if the peer takes no more. VSOCK shows that only to a write, so this writes nothing.
+    pub(super) fn check_writable(&self) -> io::Result<()> {
         match self.try_send(&[]) {
             Err(error) if error.kind() != io::ErrorKind::WouldBlock => Err(error),
-            _ => Ok(true),
+            _ => Ok(()),
         }
+    }
+
+    /// Which of an end, a hang-up and an error the kernel reports now.
+    fn end_events(&self) -> PollFlags {
+        let mut watched = [PollFd::new(self, PollFlags::RDHUP)];
+        let _ = rustix::event::poll(&mut watched, Some(&Timespec::default()));
+        watched[0].revents()
     }
 
     /// Whether the next read would find a clean end. VSOCK cannot tell on Linux 4.14.
@@ -169,6 +187,18 @@ impl BareSocket {
     pub(crate) fn check_read(&self, read: io::Result<usize>) -> io::Result<usize> {
         match read {
             Ok(0) if self.saw_reset.load(Relaxed) => Err(io::ErrorKind::ConnectionReset.into()),
+            Ok(count) => {
+                self.small_writes.reset();
+                Ok(count)
+            }
+            // Linux 4.14 says this once the peer has closed and all that it sent has been read.
+            Err(error)
+                if error.kind() == io::ErrorKind::NotConnected
+                    && self.kind() == Kind::Vsock
+                    && self.end_events() - PollFlags::HUP == PollFlags::RDHUP =>
+            {
+                self.check_read(Ok(0))
+            }
             Err(error) if error.kind() != io::ErrorKind::WouldBlock => {
                 self.saw_reset.store(true, Relaxed);
                 Err(error)
@@ -195,7 +225,13 @@ impl BareSocket {
     }
 
     pub(crate) fn try_send(&self, bytes: &[u8]) -> io::Result<usize> {
-        self.check_write(send(self, self.capped(bytes), SendFlags::NOSIGNAL))
+        let bytes = self.capped(bytes);
+        self.check_write(send(self, &bytes[..self.packet_len(bytes.len())], SendFlags::NOSIGNAL))
+    }
+
+    /// How much of a write of `length` bytes is to be sent now.
+    fn packet_len(&self, length: usize) -> usize {
+        if self.kind() == Kind::Vsock { self.small_writes.limit(length) } else { length }
     }
 
     /// `is_last` says that [`Self::finish`] follows as soon as all have gone. TCP then sends the last
@@ -213,7 +249,14 @@ impl BareSocket {
             *slot = IoSlice::new(slice);
             count += 1;
         }
+        let length = capped[..count].iter().map(|slice| slice.len()).sum();
+        let packet_len = self.packet_len(length);
         self.check_write(match &capped[..count] {
+            all if packet_len < length => {
+                let piece =
+                    Vec::from_iter(all.iter().flat_map(|it| it.iter().copied()).take(packet_len));
+                send(self, &piece, flags)
+            }
             [only] => send(self, only, flags),
             all => sendmsg(self, all, &mut SendAncillaryBuffer::default(), flags),
         })

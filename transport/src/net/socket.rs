@@ -4,31 +4,42 @@ use std::io::{self, IoSlice};
 use std::ops::Deref;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::pin::Pin;
+use std::sync::Mutex;
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
 use tokio::io::unix::AsyncFd;
 use tokio::io::{AsyncRead, AsyncWrite, Interest, ReadBuf};
+use tokio::time::{Instant, Sleep, sleep};
 
-use super::bare_socket::BareSocket;
+use super::bare_socket::{BareSocket, Kind};
 use super::readiness::Readiness;
 use super::sys;
+use crate::lock;
 
 /// A [`BareSocket`] on a tokio runtime.
 #[derive(Debug)]
-pub struct Socket(AsyncFd<BareSocket>);
+pub struct Socket {
+    fd: AsyncFd<BareSocket>,
+    /// Made when a write toward VSOCK first has to wait.
+    recheck: Mutex<Option<Pin<Box<Sleep>>>>,
+}
+
+/// Linux 4.14 never wakes a blocked VSOCK writer when the peer closes, so it looks for itself.
+const RECHECK_PERIOD: Duration = Duration::from_secs(1);
 
 impl BareSocket {
     /// Moves the connection onto the current tokio runtime.
     pub fn register(self) -> io::Result<Socket> {
         sys::register(self, Interest::READABLE | Interest::PRIORITY | Interest::WRITABLE)
-            .map(Socket)
+            .map(|fd| Socket { fd, recheck: Mutex::default() })
     }
 }
 
 impl Socket {
     /// Takes the connection off its runtime.
     pub fn deregister(self) -> BareSocket {
-        self.0.into_inner()
+        self.fd.into_inner()
     }
 
     /// Moves tokio's events into `readiness`, and says whether there were any. If not, the task is
@@ -41,7 +52,7 @@ impl Socket {
     ) -> io::Result<bool> {
         let mut has_changed = false;
         if !readiness.readable
-            && let Poll::Ready(mut event) = self.0.poll_read_ready(cx)?
+            && let Poll::Ready(mut event) = self.fd.poll_read_ready(cx)?
         {
             readiness.readable = true;
             readiness.must_drain |= event.ready().is_read_closed() || self.has_had_urgent_data();
@@ -49,14 +60,34 @@ impl Socket {
             has_changed = true;
         }
         if (!readiness.writable || (wants_hang_up && !readiness.hung_up))
-            && let Poll::Ready(mut event) = self.0.poll_write_ready(cx)?
+            && let Poll::Ready(mut event) = self.fd.poll_write_ready(cx)?
         {
             readiness.writable = true;
             readiness.hung_up |= event.ready().is_write_closed();
             event.clear_ready();
             has_changed = true;
         }
+        if !readiness.writable && self.poll_peer_closed(cx).is_ready() {
+            readiness.writable = true;
+            has_changed = true;
+        }
         Ok(has_changed)
+    }
+
+    /// For a writer that waits. It gives the error that its next write would.
+    fn poll_peer_closed(&self, cx: &mut Context<'_>) -> Poll<io::Error> {
+        if self.kind() != Kind::Vsock {
+            return Poll::Pending;
+        }
+        let mut timer = lock(&self.recheck);
+        let timer = timer.get_or_insert_with(|| Box::pin(sleep(RECHECK_PERIOD)));
+        loop {
+            ready!(timer.as_mut().poll(cx));
+            if let Err(error) = self.check_writable() {
+                return Poll::Ready(error);
+            }
+            timer.as_mut().reset(Instant::now() + RECHECK_PERIOD);
+        }
     }
 
     pub(crate) fn poll_receive(
@@ -66,7 +97,7 @@ impl Socket {
     ) -> Poll<io::Result<usize>> {
         let capacity = buffer.remaining();
         loop {
-            let mut ready = ready!(self.0.poll_read_ready(cx))?;
+            let mut ready = ready!(self.fd.poll_read_ready(cx))?;
             if let Ok(result) = ready.try_io(|_| self.try_receive_into(buffer)) {
                 let count = result?;
                 if 0 < count && count < capacity && !self.has_had_urgent_data() {
@@ -80,7 +111,7 @@ impl Socket {
 
     /// TCP stops a read at an urgent byte, so a short read then does not mean an empty socket.
     fn has_had_urgent_data(&self) -> bool {
-        self.0.try_io(Interest::PRIORITY, |_| Ok(())).is_ok()
+        self.fd.try_io(Interest::PRIORITY, |_| Ok(())).is_ok()
     }
 
     fn poll_send(
@@ -89,7 +120,10 @@ impl Socket {
         send: impl Fn() -> io::Result<usize>,
     ) -> Poll<io::Result<usize>> {
         loop {
-            if let Ok(result) = ready!(self.0.poll_write_ready(cx))?.try_io(|_| send()) {
+            let Poll::Ready(mut ready) = self.fd.poll_write_ready(cx)? else {
+                return self.poll_peer_closed(cx).map(Err);
+            };
+            if let Ok(result) = ready.try_io(|_| send()) {
                 return Poll::Ready(result);
             }
         }
@@ -100,13 +134,13 @@ impl Deref for Socket {
     type Target = BareSocket;
 
     fn deref(&self) -> &BareSocket {
-        self.0.get_ref()
+        self.fd.get_ref()
     }
 }
 
 impl AsFd for Socket {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.0.get_ref().as_fd()
+        self.fd.get_ref().as_fd()
     }
 }
 

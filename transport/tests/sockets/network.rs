@@ -76,29 +76,64 @@ fn a_folder_too_deep_for_a_socket_is_named() {
     assert!(message.contains("107 bytes"), "{message}");
 }
 
-/// From Linux 6.12.92, a receiver counts its packets too, whatever credit it has given.
+/// Some kernels count a receiver's packets too, whatever credit it has given.
 #[test]
 fn separate_small_writes_all_wait_for_a_reader_that_has_stopped() {
-    for size in [100, 200, 600, 1100] {
-        run(async {
-            let (mut writer, mut reader) = Net::new().vsock().await;
-            let sent = random_bytes(1, 1 << 20);
-            let write = async {
-                for piece in sent.chunks(size) {
-                    writer.write_all(piece).await?;
-                    tokio::task::yield_now().await;
+    run(async {
+        let (mut writer, mut reader) = Net::new().vsock().await;
+        let sent = random_bytes(1, 1 << 20);
+        let write = async {
+            for piece in sent.chunks(200) {
+                writer.write_all(piece).await?;
+                tokio::task::yield_now().await;
+            }
+            writer.shutdown().await
+        };
+        let mut received = Vec::new();
+        let read = async {
+            tokio::time::sleep(Duration::from_secs(3)).await;
+            reader.read_to_end(&mut received).await
+        };
+        tokio::try_join!(write, read).unwrap();
+        assert!(received == sent);
+    });
+}
+
+#[test]
+fn small_writes_to_a_silent_peer_go_in_pieces_that_its_kernel_joins() {
+    run(async {
+        let (mut writer, mut reader) = Net::new().vsock().await;
+        for _ in 0..2 {
+            for (count, length, sent) in [(128, 200, 200), (1, 1023, 128), (1, 1024, 1024)] {
+                for _ in 0..count {
+                    assert_eq!(writer.write(&vec![0; length]).await.unwrap(), sent);
+                    reader.read_exact(&mut vec![0; sent]).await.unwrap();
                 }
-                writer.shutdown().await
-            };
-            let mut received = Vec::new();
-            let read = async {
-                tokio::time::sleep(Duration::from_secs(3)).await;
-                reader.read_to_end(&mut received).await
-            };
-            let outcome = tokio::try_join!(write, read);
-            eprintln!("TMP {size} {outcome:?} {}", received.len());
-            if received != sent { eprintln!("TMP LOST"); }
-        });
-    }
-    panic!();
+            }
+            let slices = [IoSlice::new(&[0; 150]); 2];
+            assert_eq!(writer.write_vectored(&slices).await.unwrap(), 128);
+            reader.read_exact(&mut [0; 128]).await.unwrap();
+            reader.write_u8(0).await.unwrap();
+            writer.read_u8().await.unwrap();
+        }
+    });
+}
+
+/// Linux 4.14 answers that read with `ENOTCONN`, and never wakes that writer.
+#[test]
+fn a_peers_close_is_a_clean_end_to_a_reader_and_an_error_to_a_blocked_writer() {
+    run(async {
+        let (mut near, far) = Net::new().vsock().await;
+        drop(far);
+        tokio::time::sleep(Duration::from_millis(200)).await;
+        assert_eq!(near.read(&mut [0]).await.unwrap(), 0);
+
+        let (mut near, far) = Net::new().vsock().await;
+        let close = async {
+            tokio::time::sleep(Duration::from_secs(2)).await;
+            drop(far);
+        };
+        let endless = vec![0; 64 << 20];
+        assert!(tokio::join!(near.write_all(&endless), close).0.is_err());
+    });
 }

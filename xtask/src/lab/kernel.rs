@@ -17,14 +17,14 @@ pub(super) struct Kernel {
 }
 
 impl Kernel {
-    pub(super) fn fetch() -> Result<Self> {
-        let root = cache()?.join(META_PACKAGE);
+    /// `package` is a kernel's own, such as `linux-image-6.12.100+deb12-cloud-amd64`.
+    pub(super) fn fetch(package: Option<&str>) -> Result<Self> {
+        let name = package.unwrap_or(META_PACKAGE);
+        let root = cache()?.join(name);
         if !root.exists() {
-            download(&root).with_context(|| {
-                format!(
-                    "cannot fetch the package behind {META_PACKAGE} (has `apt-get update` run?)"
-                )
-            })?;
+            let package = package.map_or_else(newest, |given| Ok(given.to_owned()));
+            let fetched = package.and_then(|package| download(&package, &root));
+            fetched.with_context(|| format!("cannot fetch {name} (has `apt-get update` run?)"))?;
         }
         Ok(Self { root })
     }
@@ -48,11 +48,14 @@ impl Kernel {
     }
 }
 
-fn download(into: &Path) -> Result<()> {
+fn newest() -> Result<String> {
     let depends =
         output(Command::new("apt-cache").args(["depends", META_PACKAGE]).env("LC_ALL", "C"))?;
     let package = depends.lines().find_map(|line| line.trim().strip_prefix("Depends: "));
-    let package = package.context("apt does not know it")?;
+    Ok(package.context("apt does not know it")?.to_owned())
+}
+
+fn download(package: &str, into: &Path) -> Result<()> {
     eprintln!("downloading {package}");
     let scratch = tempfile::tempdir_in(cache()?)?;
     output(Command::new("apt-get").args(["download", package]).current_dir(&scratch))?;

@@ -47,6 +47,9 @@ pub(crate) struct Options {
     /// For level 4: nitro-cli's folder of blobs for aarch64 [default: those of nitro-cli 1.4.2]
     #[arg(long, value_name = "DIR")]
     blobs: Option<PathBuf>,
+    /// Debian's package of the x86_64 guests' kernel [default: the newest 6.12]
+    #[arg(long, value_name = "PACKAGE")]
+    kernel: Option<String>,
     /// For levels 3 and 4: which images to boot [default: all]
     #[arg(long, value_delimiter = ',')]
     parts: Vec<nitro::Part>,
@@ -76,27 +79,29 @@ struct Lab {
     aws: Option<Aws>,
 }
 
-pub(crate) fn run(Options { level, blobs, parts }: &Options) -> Result<()> {
+pub(crate) fn run(Options { level, blobs, kernel, parts }: &Options) -> Result<()> {
     ensure!(blobs.is_none() || *level == Level::Aws, "only level 4 takes --blobs");
+    let lab = |programs| Lab::new(programs, kernel.as_deref());
     match level {
-        Level::Loopback => loopback::run(&Lab::new(&[])?),
-        Level::TwoGuests => two_guests::run(&Lab::new(&[])?),
-        Level::Enclave => nitro::run(&Lab::new(ENCLAVE)?, parts),
+        Level::Loopback => loopback::run(&lab(&[])?),
+        Level::TwoGuests => two_guests::run(&lab(&[])?),
+        Level::Enclave => nitro::run(&lab(ENCLAVE)?, parts),
         Level::Aws => {
-            let lab = Lab::new(&[ENCLAVE, AARCH64].concat())?;
+            packages::require(AARCH64)?;
+            let lab = lab(ENCLAVE)?;
             nitro::run(&Lab { aws: Some(Aws::fetch(blobs.as_deref())?), ..lab }, parts)
         }
     }
 }
 
 pub(crate) fn check_hoarders() -> Result<()> {
-    hoarders::run(&Lab::new(&[])?)
+    hoarders::run(&Lab::new(&[], None)?)
 }
 
 impl Lab {
-    fn new(programs: &[(&str, &str)]) -> Result<Self> {
+    fn new(programs: &[(&str, &str)], kernel: Option<&str>) -> Result<Self> {
         packages::require(&[EVERY_LEVEL, programs].concat())?;
-        Ok(Self { kernel: Kernel::fetch()?, built: Built::release()?, aws: None })
+        Ok(Self { kernel: Kernel::fetch(kernel)?, built: Built::release()?, aws: None })
     }
 
     /// One of our programs, or busybox, for the enclave's processor.
