@@ -188,7 +188,7 @@ impl BareSocket {
         match read {
             Ok(0) if self.saw_reset.load(Relaxed) => Err(io::ErrorKind::ConnectionReset.into()),
             Ok(count) => {
-                self.small_writes.reset();
+                self.small_writes.note_read();
                 Ok(count)
             }
             // Linux 4.14 says this once the peer has closed and all that it sent has been read.

@@ -2,8 +2,8 @@
 //!
 //! Linux 6.12.94 to 6.12.100 reset a connection whose unread packets number more than its buffer's
 //! size over 576, which is 455 by default, whatever credit it has given. They join a packet of up to
-//! 128 bytes to the one before it. So once a peer has been silent for many small writes, and may have
-//! stopped reading, the next ones are sent in pieces of that size.
+//! 128 bytes to the one before it. So once small writes have far outnumbered reads, and the peer may
+//! have stopped reading, the next ones are sent in pieces of that size.
 
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 
@@ -12,8 +12,10 @@ const JOINED: usize = 128;
 const LARGE: usize = 1024;
 /// With those, these stay under 455.
 const SENT_WHOLE: u8 = 128;
+/// A peer that sends may still not be reading, so a read excuses only as many as a reply needs.
+const EXCUSED_BY_A_READ: u8 = 8;
 
-/// How many there have been since the last read.
+/// How many there have been that no read has excused.
 #[derive(Debug, Default)]
 pub(super) struct SmallWrites(AtomicU8);
 
@@ -32,7 +34,7 @@ impl SmallWrites {
         }
     }
 
-    pub(super) fn reset(&self) {
-        self.0.store(0, Relaxed);
+    pub(super) fn note_read(&self) {
+        self.0.store(self.0.load(Relaxed).saturating_sub(EXCUSED_BY_A_READ), Relaxed);
     }
 }

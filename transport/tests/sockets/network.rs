@@ -103,8 +103,8 @@ fn separate_small_writes_all_wait_for_a_reader_that_has_stopped() {
 fn small_writes_to_a_silent_peer_go_in_pieces_that_its_kernel_joins() {
     run(async {
         let (mut writer, mut reader) = Net::new().vsock().await;
-        for _ in 0..2 {
-            for (count, length, sent) in [(128, 200, 200), (1, 1023, 128), (1, 1024, 1024)] {
+        for whole in [128, 8] {
+            for (count, length, sent) in [(whole, 200, 200), (1, 1023, 128), (1, 1024, 1024)] {
                 for _ in 0..count {
                     assert_eq!(writer.write(&vec![0; length]).await.unwrap(), sent);
                     reader.read_exact(&mut vec![0; sent]).await.unwrap();
