@@ -15,7 +15,8 @@ metadata:
     service.beta.kubernetes.io/aws-load-balancer-healthcheck-healthy-threshold: "2"
     service.beta.kubernetes.io/aws-load-balancer-healthcheck-unhealthy-threshold: "2"
     # A draining pod fails its health check, and by default that resets its connections.
-    service.beta.kubernetes.io/aws-load-balancer-target-group-attributes: target_health_state.unhealthy.connection_termination.enabled=false
+    # By default, too, a pod would see the load balancer's address in place of the client's.
+    service.beta.kubernetes.io/aws-load-balancer-target-group-attributes: target_health_state.unhealthy.connection_termination.enabled=false,preserve_client_ip.enabled=true
 spec:
   type: LoadBalancer
   loadBalancerClass: service.k8s.aws/nlb

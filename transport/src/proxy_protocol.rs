@@ -15,6 +15,8 @@ const MAX_LEN: usize = 1024;
 /// No header is shorter, and this much tells the version.
 const SHORTEST: usize = 15;
 const V2_FIXED_LEN: usize = 16;
+/// How each version begins, and no HTTP request does.
+const SIGNATURES: [&[u8]; 2] = [b"PROXY", b"\r\n\r\n\0"];
 
 /// A version 2 header for a connection from `client` to `server`.
 pub fn encode(client: SocketAddr, server: SocketAddr) -> Vec<u8> {
@@ -37,18 +39,37 @@ pub fn encode(client: SocketAddr, server: SocketAddr) -> Vec<u8> {
 ///
 /// A load balancer's own health checks name no client. The caller sets the time limit.
 pub async fn read_client(socket: &Socket) -> io::Result<Option<SocketAddr>> {
-    let mut header = Vec::new();
+    read_rest(socket, Vec::new()).await
+}
+
+/// Reads past a header if one comes first. If not, it returns the bytes that it took to tell.
+pub async fn skip_optional(socket: &Socket) -> io::Result<Vec<u8>> {
+    let mut start = Vec::new();
+    while start.len() < SIGNATURES[0].len() {
+        let missing = SIGNATURES[0].len() - start.len();
+        read_more(socket, &mut start, missing).await?;
+    }
+    if !SIGNATURES.contains(&&*start) {
+        return Ok(start);
+    }
+    read_rest(socket, start).await.map(|_| Vec::new())
+}
+
+async fn read_rest(socket: &Socket, mut header: Vec<u8>) -> io::Result<Option<SocketAddr>> {
     while let missing @ 1.. = missing_bytes(&header)? {
-        let had = header.len();
-        header.resize(had + missing, 0);
-        match poll_fn(|cx| socket.poll_receive(cx, &mut ReadBuf::new(&mut header[had..]))).await? {
-            0 => return Err(io::ErrorKind::UnexpectedEof.into()),
-            count => header.truncate(had + count),
-        }
+        read_more(socket, &mut header, missing).await?;
     }
     let config = ParseConfig { include_tlvs: false, allow_v1: true, allow_v2: true };
     let (header, _) = ProxyHeader::parse(&header, config).map_err(|_| malformed())?;
     Ok(header.proxied_address().map(|address| address.source))
+}
+
+async fn read_more(socket: &Socket, bytes: &mut Vec<u8>, most: usize) -> io::Result<()> {
+    let had = bytes.len();
+    bytes.resize(had + most, 0);
+    let count = poll_fn(|cx| socket.poll_receive(cx, &mut ReadBuf::new(&mut bytes[had..]))).await?;
+    bytes.truncate(had + count);
+    if count == 0 { Err(io::ErrorKind::UnexpectedEof.into()) } else { Ok(()) }
 }
 
 /// How many more bytes surely belong to the header that begins with `start`.

@@ -4,6 +4,7 @@ mod app_metrics;
 mod listener;
 mod metrics;
 
+use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
@@ -17,7 +18,8 @@ use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
-use vestibule_transport::{Acceptor, Socket};
+use tokio::io::{AsyncReadExt, join, split};
+use vestibule_transport::{Acceptor, Socket, proxy_protocol};
 
 use crate::link::Links;
 
@@ -41,11 +43,15 @@ async fn serve_connection(links: Arc<Links>, client: Socket, has_request: Arc<At
         has_request.store(true, Relaxed);
         respond_if_running(request, &links)
     });
-    let connection = http1::Builder::new()
-        .keep_alive(false)
-        .half_close(true)
-        .max_buf_size(MAX_HEAD_LEN)
-        .serve_connection(TokioIo::new(client), service);
+    let connection = async {
+        // A load balancer that sends PROXY headers sends them with its health checks too.
+        let start = proxy_protocol::skip_optional(&client).await?;
+        let (reader, writer) = split(client);
+        let client = TokioIo::new(join(start.as_slice().chain(reader), writer));
+        let mut server = http1::Builder::new();
+        server.keep_alive(false).half_close(true).max_buf_size(MAX_HEAD_LEN);
+        server.serve_connection(client, service).await.map_err(io::Error::other)
+    };
     if let Ok(Err(error)) = tokio::time::timeout(TIMEOUT, connection).await {
         tracing::debug!(%error, "an admin connection failed");
     }

@@ -101,3 +101,21 @@ fn silent_and_slow_connections_to_the_admin_port_fail_no_probe() {
         assert!(proxy.process.descriptors().unwrap() <= before + 257);
     }
 }
+
+#[test]
+fn probes_are_answered_with_a_proxy_header_of_either_version_and_without() {
+    let (_simulation, _enclave, proxy) = Simulation::start("hello-world");
+    proxy.wait_until_ready(true);
+    // A Network Load Balancer's health check names no client.
+    let local = "\r\n\r\n\0\r\nQUIT\n\x20\0\0\0";
+    let client = "\r\n\r\n\0\r\nQUIT\n\x21\x11\0\x0c\x0a\0\0\x01\x0a\0\0\x02\x10\0\x23\0";
+    for header in ["", local, client, "PROXY TCP4 10.0.0.1 10.0.0.2 4096 9100\r\n"] {
+        let request = format!("{header}GET /readyz HTTP/1.1\r\nhost: a\r\n\r\n");
+        for (first, rest) in [request.split_at(2), (&request, "")] {
+            let mut probe = Connection::open(proxy.process.tcp("admin").unwrap()).unwrap();
+            probe.send(first).unwrap();
+            probe.send(rest).unwrap();
+            assert_eq!(probe.reply().unwrap().text(), "ready\n", "{header:?}");
+        }
+    }
+}
