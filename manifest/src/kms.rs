@@ -25,6 +25,11 @@ pub struct Kms {
 }
 
 impl Kms {
+    /// The default [`metadata_endpoint`](Self::metadata_endpoint).
+    pub fn ec2_metadata() -> Destination {
+        "169.254.169.254:80".parse().expect("it is an address and a port")
+    }
+
     /// Where KMS is in `region`, unless that is no region's name.
     pub fn endpoint(&self, region: &str) -> Option<Destination> {
         let usual = || Destination::new(&format!("kms.{region}.amazonaws.com"), 443).ok();

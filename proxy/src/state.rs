@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicBool;
 
 use ipnet::IpNet;
 use tokio::sync::Semaphore;
-use vestibule_manifest::Manifest;
+use vestibule_manifest::{Destination, Kms, Manifest};
 use vestibule_transport::Network;
 
 use crate::descriptors::Shares;
@@ -29,6 +29,8 @@ pub(crate) struct Proxy {
     /// As many again for enclaves' connections out, so that neither kind starves the other.
     pub(crate) egress_permits: Semaphore,
     pub(crate) has_egress: bool,
+    /// A workload that may reach it may have the proxy's own credentials.
+    pub(crate) metadata_endpoint: Destination,
     /// False with `--forward`.
     pub(crate) uses_links: bool,
     pub(crate) gateway: Option<Gateway>,
@@ -62,6 +64,9 @@ impl Proxy {
             client_permits: Arc::new(Semaphore::new(shares.connections)),
             egress_permits: Semaphore::new(shares.connections),
             has_egress: args.has_egress(manifest),
+            metadata_endpoint: manifest
+                .kms()
+                .map_or_else(Kms::ec2_metadata, |kms| kms.metadata_endpoint.clone()),
             uses_links: args.forward.is_empty(),
             audit: Audit::new(gateway.is_some()),
             gateway: gateway.transpose()?,

@@ -10,8 +10,6 @@ use crate::error::Problem;
 use crate::schema::{self, Endpoints};
 use crate::{Decision, Destination, Egress, KeyArn, Kms};
 
-const EC2_METADATA: &str = "169.254.169.254:80";
-
 pub(super) fn kms(
     own: Option<Spanned<schema::Kms>>,
     proxy: Option<schema::KmsProxy>,
@@ -28,7 +26,7 @@ pub(super) fn kms(
         keys: Vec::new(),
         region: None,
         roots: None,
-        metadata_endpoint: EC2_METADATA.parse().expect("it is an address and a port"),
+        metadata_endpoint: Kms::ec2_metadata(),
     };
     if let Some(block) = &proxy {
         kms.proxy_port = Some(ports.claim_private(&block.listen_port, "kms_proxy.listen_port")?);

@@ -1,5 +1,6 @@
 //! A stream that an enclave has opened: authorized, dialled, and relayed while it is permitted.
 
+mod credentials;
 mod dns;
 mod udp;
 
@@ -58,6 +59,10 @@ pub(crate) async fn serve(
         StreamHeader::LookUp { destination } => (Subject::LookUp, destination, None),
         StreamHeader::Query { name, kind } => {
             let answer = Box::pin(query(&proxy, workload.as_deref(), &name, kind, pending)).await;
+            return drop(answer.write(&mut stream).await);
+        }
+        StreamHeader::Credentials => {
+            let answer = Box::pin(give_credentials(&proxy, workload.as_deref())).await;
             return drop(answer.write(&mut stream).await);
         }
         _ => return,
@@ -133,6 +138,30 @@ async fn query(
     let program = workload.map_or(UNLISTED, |workload| &workload.name);
     let detail = format_args!("records of type {kind} for {name:?}: {outcome}");
     proxy.audit.record(program, Subject::LookUp, verdict, detail);
+    answer
+}
+
+/// A denial sends the enclave on to the metadata service, and that connection is audited.
+async fn give_credentials(proxy: &Proxy, workload: Option<&Workload>) -> Answer {
+    let is_permitted = |it: &&Workload| it.egress.decide(&proxy.metadata_endpoint).is_allowed();
+    let source = credentials::Source::find(|name| std::env::var(name).ok());
+    let Some((workload, source)) = workload.filter(is_permitted).zip(source) else {
+        return Answer::Denied("the proxy has none for this enclave".to_owned());
+    };
+    let (verdict, outcome, answer) = match source.fetch().await {
+        Ok(json) => {
+            tracing::info!(
+                workload = workload.name,
+                "giving an enclave AWS credentials from {source}"
+            );
+            (Verdict::Allowed, "given".to_owned(), Answer::Credentials(json))
+        }
+        Err(cause) => {
+            (Verdict::Failed, cause.clone(), Answer::Failed(format!("{source}: {cause}")))
+        }
+    };
+    let detail = format_args!("credentials from {source}: {outcome}");
+    proxy.audit.record(&workload.name, Subject::Egress, verdict, detail);
     answer
 }
 

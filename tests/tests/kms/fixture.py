@@ -5,7 +5,7 @@ import os
 import socket
 import ssl
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from http.client import HTTPConnection
 from pathlib import Path
@@ -21,7 +21,7 @@ import pki
 from keystore import REGION
 from metadata import Metadata
 from model import Json
-from server import Server
+from server import Reply, Request, Server
 from service import Service
 
 if TYPE_CHECKING:
@@ -50,6 +50,8 @@ class KmsTestCase(TestCase):
         self.manifest = self.dir / "enclaver.yaml"
         self.authority = pki.Authority("Mock Root")
         self.faults: list[str] = []
+        # The proxy would hand boto3's credentials on.
+        self.variables = {n: value for n, value in os.environ.items() if not n.startswith("AWS_")}
         self.addCleanup(lambda: self.assertFalse(self.faults, "\n".join(self.faults)))
         self.metadata = Metadata()
         self.service = Service(self.metadata, self.dir)
@@ -63,10 +65,13 @@ class KmsTestCase(TestCase):
         self.port: int = reserved.getsockname()[1]
 
     def serve_kms(self, name: str) -> int:
+        return self.serve_tls(name, self.service.respond)
+
+    def serve_tls(self, name: str, respond: Callable[[Request], Reply]) -> int:
         (self.dir / "kms.pem").write_bytes(self.authority.server(name))
         tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         tls.load_cert_chain(self.dir / "kms.pem")
-        return self.keep(Server(self.service.respond, self.faults, tls))
+        return self.keep(Server(respond, self.faults, tls))
 
     def keep(self, server: Server) -> int:
         self.addCleanup(server.close)
@@ -117,7 +122,9 @@ class KmsTestCase(TestCase):
         """Starts a program that lasts until the test ends, and waits until it says `ready`."""
         with (self.dir / "log").open("a") as log:
             pipe = subprocess.PIPE
-            process = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=log, text=True)
+            process = subprocess.Popen(
+                command, stdin=pipe, stdout=pipe, stderr=log, text=True, env=self.variables
+            )
         self.enterContext(process)
         self.addCleanup(process.kill)
         assert process.stdout

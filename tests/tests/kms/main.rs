@@ -45,3 +45,9 @@ fn boto3_agrees_with_the_rust_api_and_the_key_policy() {
 fn secrets_open_only_under_their_name_their_settings_and_a_listed_key() {
     run("test_secrets");
 }
+
+#[test]
+#[ignore = "needs openssl, and Python with boto3, cbor2 and cryptography"]
+fn credentials_come_from_the_proxys_environment_before_the_metadata_service() {
+    run("test_sources");
+}

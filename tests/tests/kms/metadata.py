@@ -36,14 +36,16 @@ class Metadata:
         if request.path == ROLES:
             return 200, self.role.encode()
         assert request.path == ROLES + self.role
+        return 200, json.dumps(self.issue(), indent=2).encode()
+
+    def issue(self) -> dict[str, str]:
         key_id, secret, token = "ASIA" + token_hex(8).upper(), token_urlsafe(), token_urlsafe(600)
         self.issued[key_id] = Credentials(key_id, secret, token)
         self.expiry[key_id] = int(time.time()) + self.lifetime
-        reply = {
+        return {
             "Code": "Success",
             "AccessKeyId": key_id,
             "SecretAccessKey": secret,
             "Token": token,
             "Expiration": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(self.expiry[key_id])),
         }
-        return 200, json.dumps(reply, indent=2).encode()

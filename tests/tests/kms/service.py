@@ -71,9 +71,11 @@ class Service:
         authorization = AUTHORIZATION.fullmatch(request.headers["authorization"])
         assert authorization
         key_id, names, signature = authorization.groups()
-        assert {"host", "x-amz-date", "x-amz-security-token", "x-amz-target"} <= {*names.split(";")}
+        assert {"host", *(n for n in request.headers if n.startswith("x-amz-"))} <= {
+            *names.split(";")
+        }
         credentials = self.metadata.issued[key_id]
-        assert request.headers["x-amz-security-token"] == credentials.token
+        assert request.headers.get("x-amz-security-token") == credentials.token
 
         signed = {name: request.headers[name] for name in names.split(";")}
         again = AWSRequest("POST", f"https://{signed['host']}/", signed, request.body)

@@ -93,3 +93,15 @@ fn the_awaited_port_is_named_and_a_programs_metrics_are_passed_on() {
     fs::remove_file(workspace.file("page")).unwrap();
     assert_eq!(scrape().status, 502);
 }
+
+#[test]
+#[ignore = "needs namespaces"]
+fn a_simulations_proxy_has_no_credentials_of_the_shells_to_pass_on() {
+    let workspace = Workspace::new(ATTESTED);
+    let line = format!("env AWS_ACCESS_KEY_ID=id {RUN} -- hello-world --manifest enclaver.yaml");
+    let run = workspace.start(&line);
+    let log = run.wait_for_log("started the proxy pid=").unwrap();
+    let pid = log.split("the proxy pid=").nth(1).unwrap().split_whitespace().next().unwrap();
+    let variables = fs::read_to_string(format!("/proc/{pid}/environ")).unwrap();
+    assert!(variables.contains("FROM_THE_SHELL") && !variables.contains("AWS_"));
+}

@@ -28,6 +28,8 @@ pub enum Answer {
     Records(Vec<u8>),
     /// DNS says that the name does not exist.
     NoSuchName,
+    /// AWS credentials, in the JSON of the instance metadata service.
+    Credentials(String),
 }
 
 impl Answer {
@@ -44,6 +46,7 @@ impl Answer {
             1 => Ok(Self::Denied(text)),
             3 => Ok(Self::Records(body)),
             4 => Ok(Self::NoSuchName),
+            5 => Ok(Self::Credentials(text)),
             _ => Ok(Self::Failed(text)),
         }
     }
@@ -59,6 +62,7 @@ impl Answer {
             Self::Failed(reason) => (2, reason),
             Self::Records(reply) => return record::write(stream, 3, reply).await,
             Self::NoSuchName => (4, ""),
+            Self::Credentials(json) => (5, json),
         };
         record::write(stream, kind, text.as_bytes()).await
     }

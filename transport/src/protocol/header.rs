@@ -20,6 +20,7 @@ const LOOK_UP: u8 = 3;
 const METRICS: u8 = 4;
 const QUERY: u8 = 5;
 const DATAGRAMS: u8 = 6;
+const CREDENTIALS: u8 = 7;
 
 /// What a stream is for. Whoever opens it says so: it is no proof.
 ///
@@ -67,6 +68,8 @@ pub enum StreamHeader {
         /// `HOST:PORT`.
         destination: String,
     },
+    /// From the enclave: which AWS credentials does the proxy's environment give?
+    Credentials,
 }
 
 /// A stream that does not begin with a [`StreamHeader`].
@@ -93,6 +96,7 @@ impl StreamHeader {
             }
             Self::Control => (CONTROL, String::new()),
             Self::Metrics => (METRICS, String::new()),
+            Self::Credentials => (CREDENTIALS, String::new()),
             Self::Connect { destination, address: None } => (CONNECT, destination.clone()),
             Self::Connect { destination, address: Some(address) } => {
                 (CONNECT, format!("{destination} {address}"))
@@ -114,6 +118,7 @@ impl StreamHeader {
         match value {
             [CONTROL] => Ok(Self::Control),
             [METRICS] => Ok(Self::Metrics),
+            [CREDENTIALS] => Ok(Self::Credentials),
             [CONNECT, rest @ ..] => {
                 let rest = text(rest)?;
                 let (destination, address) = rest.split_once(' ').unzip();
@@ -219,6 +224,7 @@ mod tests {
         for header in [
             StreamHeader::Control,
             StreamHeader::Metrics,
+            StreamHeader::Credentials,
             StreamHeader::Connect { destination: destination(), address: None },
             StreamHeader::Connect { destination: destination(), address: "::1".parse().ok() },
             StreamHeader::LookUp { destination: destination() },

@@ -9,7 +9,7 @@ use tokio::time::{sleep, timeout};
 use vestibule_attest::server::Endpoint;
 
 use super::call::{Call, sealed_field};
-use super::credentials::InstanceRole;
+use super::credentials::Role;
 use super::fields::Fields;
 use super::recipient::Recipient;
 use super::{Error, ServiceError, roots, sigv4};
@@ -27,7 +27,7 @@ pub(super) struct Client {
     egress: Egress,
     https: HttpsClient,
     root_names: Vec<String>,
-    role: Arc<InstanceRole>,
+    role: Arc<Role>,
     recipient: Recipient,
 }
 
@@ -44,7 +44,11 @@ impl Client {
         Ok(Self {
             settings: settings.clone(),
             egress: egress.clone(),
-            role: Arc::new(InstanceRole::new(https.clone(), settings.metadata_endpoint.clone())),
+            role: Arc::new(Role::new(
+                egress.clone(),
+                https.clone(),
+                settings.metadata_endpoint.clone(),
+            )),
             https,
             root_names,
             recipient: Recipient::new(endpoint.clone()),

@@ -1,32 +1,42 @@
-//! The instance role's credentials, from IMDSv2. All that it says is the parent's word.
+//! AWS credentials, from the proxy's environment or else from IMDSv2. Both are the parent's word.
 
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
 use http::{Method, Request, StatusCode};
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout};
 use vestibule_manifest::Destination;
 use vestibule_transport::lock;
+use vestibule_transport::protocol::StreamHeader;
+use vestibule_transport::protocol::egress::Answer;
 use zeroize::Zeroizing;
 
 use super::Error;
 use super::fields::Fields;
+use crate::egress::Egress;
 use crate::egress::https_client::HttpsClient;
 
 const TOKEN_PATH: &str = "/latest/api/token";
 const ROLES_PATH: &str = "/latest/meta-data/iam/security-credentials/";
 /// EC2 offers new credentials at least five minutes before the old ones expire.
 const RENEWAL_MARGIN: Duration = Duration::from_secs(4 * 60);
+/// A token comes in milliseconds, or never.
+const TOKEN_TIME: Duration = Duration::from_secs(3);
+const NO_TOKEN: &str = "the metadata service sent no token. If the proxy is in a container, the \
+    instance's hop limit of 1 keeps it out: give the pod a role by Pod Identity or IRSA, or raise \
+    the instance's HttpPutResponseHopLimit to 2";
 
 pub(super) struct Credentials {
     pub(super) id: String,
     pub(super) secret: Zeroizing<String>,
+    /// Empty with long-term keys.
     pub(super) token: Zeroizing<String>,
     expiry: Instant,
 }
 
-pub(super) struct InstanceRole {
+pub(super) struct Role {
+    egress: Egress,
     https: HttpsClient,
     service: Destination,
     /// The newest credentials, and when to look for their successors.
@@ -35,9 +45,15 @@ pub(super) struct InstanceRole {
     fetching: tokio::sync::Mutex<()>,
 }
 
-impl InstanceRole {
-    pub(super) fn new(https: HttpsClient, service: Destination) -> Self {
-        Self { https, service, held: Mutex::default(), fetching: tokio::sync::Mutex::default() }
+impl Role {
+    pub(super) fn new(egress: Egress, https: HttpsClient, service: Destination) -> Self {
+        Self {
+            egress,
+            https,
+            service,
+            held: Mutex::default(),
+            fetching: tokio::sync::Mutex::default(),
+        }
     }
 
     /// While credentials are valid no call waits for their renewal, or fails with it.
@@ -79,8 +95,24 @@ impl InstanceRole {
     }
 
     async fn fetch(&self) -> Result<Credentials, String> {
+        let mut answer = self.egress.ask(&StreamHeader::Credentials).await;
+        // A lost link must not change whose credentials these are. An older proxy resets both.
+        if answer.is_err() {
+            answer = self.egress.ask(&StreamHeader::Credentials).await;
+        }
+        match answer {
+            Ok((Answer::Credentials(json), _)) => {
+                Credentials::parse(Zeroizing::new(json).as_bytes())
+            }
+            Ok((Answer::Failed(reason), _)) => Err(reason.escape_debug().to_string()),
+            _ => self.fetch_from_metadata().await,
+        }
+    }
+
+    async fn fetch_from_metadata(&self) -> Result<Credentials, String> {
         let lifetime = ("x-aws-ec2-metadata-token-ttl-seconds", &b"60"[..]);
-        let token = self.ask(Method::PUT, TOKEN_PATH, lifetime).await?;
+        let token = timeout(TOKEN_TIME, self.ask(Method::PUT, TOKEN_PATH, lifetime)).await;
+        let token = token.map_err(|_| NO_TOKEN)??;
         let token = ("x-aws-ec2-metadata-token", token.trim_ascii());
         let role = self.ask(Method::GET, ROLES_PATH, token).await?;
         let is_name = |c: char| c.is_ascii_alphanumeric() || "+=,.@_-".contains(c);

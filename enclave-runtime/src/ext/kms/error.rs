@@ -47,8 +47,8 @@ pub enum Error {
     /// The manifest's egress rules refuse KMS or the metadata service. Nothing was sent.
     #[error("{0} is {1}; calls to KMS need the manifest's egress rules to allow `{0}`")]
     Denied(Destination, Decision),
-    /// The metadata service gave no credentials, for this reason.
-    #[error("cannot get the instance role's credentials: {0}")]
+    /// The parent gave no credentials, for this reason.
+    #[error("cannot get AWS credentials: {0}")]
     Credentials(String),
     /// No attestation document could be made, for this reason.
     #[error("cannot attest to KMS: {0}")]

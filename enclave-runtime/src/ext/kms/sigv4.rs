@@ -37,9 +37,10 @@ pub(super) fn request(
         ("x-amz-security-token", &credentials.token),
         (TARGET_HEADER, &target),
     ];
+    let headers = headers.into_iter().filter(|(_, value)| !value.is_empty());
 
-    let names = headers.map(|(name, _)| name).join(";");
-    let lines = headers.map(|(name, value)| format!("{name}:{value}\n")).concat();
+    let names = Vec::from_iter(headers.clone().map(|(name, _)| name)).join(";");
+    let lines = String::from_iter(headers.clone().flat_map(|(name, it)| [name, ":", it, "\n"]));
     let canonical = format!("POST\n/\n\n{lines}\n{names}\n{}", hash(&body));
     let scope_parts = [&time[.."YYYYMMDD".len()], call.region, SERVICE, "aws4_request"];
     let scope = scope_parts.join("/");
@@ -57,7 +58,7 @@ pub(super) fn request(
     );
 
     let request = Request::post(format!("https://{host}/")).header(AUTHORIZATION, authorization);
-    let request = headers.into_iter().fold(request, |request, (name, it)| request.header(name, it));
+    let request = headers.fold(request, |request, (name, it)| request.header(name, it));
     request.body(body).map_err(|error| Error::Request(format!("cannot form the request: {error}")))
 }
 

@@ -50,7 +50,7 @@ pub(super) async fn keep(
     mut platform: impl Platform,
 ) -> Result<ExitCode, Error> {
     let mut signals = Signals::catch().map_err(Error::Signals)?;
-    let proxy = ChildProxy::default();
+    let proxy = ChildProxy::new(run);
     let mut proxy_ended = pin!(proxy.keep(inputs));
     let mut is_proxy_gone = false;
     let end = {

@@ -5,6 +5,7 @@
 //! `replaced` after a handover. SIGUSR1 fails its `/readyz`, and changes nothing else.
 
 use std::cell::Cell;
+use std::env;
 use std::fs::File;
 use std::io::{self, Seek, Write};
 use std::process::{ExitCode, ExitStatus, Stdio};
@@ -90,12 +91,17 @@ pub(super) struct ChildProxy {
     pub(super) has_served: watch::Sender<bool>,
     /// The status with which a supervised program last ended.
     pub(super) program_status: Cell<Option<u8>>,
+    is_simulated: bool,
     is_replaced: Cell<bool>,
     running: Cell<Option<Pid>>,
     is_stopping: SetOnce<()>,
 }
 
 impl ChildProxy {
+    pub(super) fn new(run: &Run) -> Self {
+        Self { is_simulated: run.simulation().is_some(), ..Self::default() }
+    }
+
     /// Keeps a proxy running until [`stop`](Self::stop). Only the first one's start can fail it.
     pub(super) async fn keep(&self, inputs: &Inputs) -> Result<(), Error> {
         let mut backoff = Backoff::default();
@@ -133,7 +139,15 @@ impl ChildProxy {
         let mut text = File::from(memfd_create("inputs", MemfdFlags::CLOEXEC)?);
         text.write_all(&inputs.to_json()?)?;
         text.rewind()?;
-        let mut child = Role::Proxy.command()?.stdin(text).stdout(Stdio::piped()).spawn()?;
+        let mut command = Role::Proxy.command()?;
+        if self.is_simulated {
+            // The proxy would hand a developer's own credentials to an image that is only being tried.
+            let names = env::vars_os().map(|(name, _)| name);
+            for name in names.filter(|name| name.as_encoded_bytes().starts_with(b"AWS_")) {
+                command.env_remove(name);
+            }
+        }
+        let mut child = command.stdin(text).stdout(Stdio::piped()).spawn()?;
         self.running.set(child.id().and_then(|id| Pid::from_raw(id.cast_signed())));
         tracing::info!(pid = child.id(), "started the proxy");
         let mut lines = BufReader::new(child.stdout.take().expect("it is piped")).lines();
