@@ -131,6 +131,11 @@ impl EnclaveKey {
         self.issued.clone()
     }
 
+    /// Its certificate, and then the issuers'.
+    pub fn chain(&self) -> &[CertificateDer<'static>] {
+        &self.certified.cert
+    }
+
     pub(crate) fn export(&self) -> Vec<u8> {
         cbor::encode(|out| {
             out.bool(self.role == KeyRole::Attested)?.bytes(self.secret.secret_pkcs8_der())?;

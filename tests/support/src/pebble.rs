@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::net::TcpStream;
+use std::process::Command;
 
 use anyhow::Result;
 use tempfile::TempDir;
@@ -14,11 +15,11 @@ pub struct Pebble {
     process: Process,
     port: u16,
     root: String,
-    _dir: TempDir,
+    dir: TempDir,
 }
 
 impl Pebble {
-    /// Serves on `port`, looks for TLS-ALPN-01's answers on `challenge_port`, and issues
+    /// Serves on `port` and is managed on the next, looks for TLS-ALPN-01's answers on `challenge_port`, and issues
     /// certificates that last for `seconds`.
     pub fn start(port: u16, challenge_port: u16, seconds: u32) -> Result<Self> {
         let folder = tempfile::tempdir()?;
@@ -33,10 +34,12 @@ impl Pebble {
         output(shell(&certify).current_dir(dir))?;
         let configuration = serde_json::json!({"pebble": {
             "listenAddress": format!("127.0.0.1:{port}"),
+            "managementListenAddress": format!("127.0.0.1:{}", port + 1),
             "certificate": "pebble.pem",
             "privateKey": "pebble.key",
             "tlsPort": challenge_port,
             "certificateValidityPeriod": seconds,
+            "profiles": {"default": {"validityPeriod": seconds}},
         }});
         fs::write(dir.join("pebble.json"), configuration.to_string())?;
 
@@ -47,13 +50,20 @@ impl Pebble {
         pebble.env("PEBBLE_WFE_NONCEREJECT", "0");
         let process = Process::spawn(pebble.current_dir(dir))?;
         wait_for("pebble to listen", || TcpStream::connect(("127.0.0.1", port)).ok())?;
-        Ok(Self { process, port, root: fs::read_to_string(dir.join("root.pem"))?, _dir: folder })
+        Ok(Self { process, port, root: fs::read_to_string(dir.join("root.pem"))?, dir: folder })
     }
 
     /// The manifest's `acme` block for this CA.
     pub fn manifest_block(&self) -> String {
         let Self { port, root, .. } = self;
         format!("acme: {{directory: 'https://localhost:{port}/dir', roots: {root:?}}}\n")
+    }
+
+    /// Runs a script beside its TLS files: `root.pem`, `pebble.pem` and `pebble.key`.
+    pub fn shell(&self, script: &str) -> Command {
+        let mut command = shell(script);
+        command.current_dir(&self.dir);
+        command
     }
 
     /// How many certificates it has issued.

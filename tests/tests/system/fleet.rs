@@ -6,6 +6,7 @@ use std::process::Command;
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 
 use test_support::client::{Connection, Reply, get, pattern};
+use test_support::pebble::Pebble;
 use test_support::port::ReservedPort;
 use test_support::process::{Process, output, wait_for, wait_until};
 use vestibule_attest::client::{Challenger, Mode};
@@ -316,7 +317,7 @@ fn certificates_are_renewed_under_load_whichever_enclave_the_ca_reaches() {
     test_support::namespace::enter("127.0.0.1 keyless.test").unwrap();
     let directory = 14000;
     let front = 5001;
-    let pebble = test_support::pebble::Pebble::start(directory, front, 6).unwrap();
+    let pebble = Pebble::start(directory, front, 6).unwrap();
     let backend = crate::egress::destination(|_| Vec::new());
     let fleet = Fleet::new(&format!(
         "  - {{listen_port: 443, tls: {{acme: [localhost]}}}}
@@ -354,6 +355,62 @@ fn certificates_are_renewed_under_load_whichever_enclave_the_ca_reaches() {
     let logs = members.each_ref().map(|member| member.proxy.process.log()).concat();
     let accounts = logs.split("accounturi=").skip(1).filter_map(|rest| rest.split(';').next());
     assert_eq!(accounts.collect::<BTreeSet<_>>().len(), 1);
+}
+
+const ACME_PORT: &str = "  - {listen_port: 443, tls: {acme: [localhost]}}\n";
+const ORDERER: [&str; 3] = ["--publish", "0:443", "--create-keys"];
+
+#[test]
+#[ignore = "needs namespaces, pebble and openssl"]
+fn failed_challenges_lengthen_one_pause_for_the_whole_fleet() {
+    test_support::namespace::enter("").unwrap();
+    let pebble = Pebble::start(14000, 5001, 3600).unwrap();
+    let fleet = Fleet::new(&[ACME_PORT, &pebble.manifest_block()].concat());
+    let first = fleet.join(0, &ORDERER);
+    first.proxy.process.wait_for_log("next try in 15s").unwrap();
+    let second = fleet.join(1, &ORDERER[..2]);
+    second.proxy.process.wait_for_log("next try in").unwrap();
+    assert!(second.proxy.process.log().contains("next try in 60s"));
+}
+
+#[test]
+#[ignore = "needs namespaces, pebble and openssl"]
+fn a_cas_retry_after_is_obeyed() {
+    test_support::namespace::enter("").unwrap();
+    let pebble = Pebble::start(14000, 5001, 3600).unwrap();
+    let limited = r"printf 'HTTP/1.1 429 Later\r\nRetry-After: 7200\r\nContent-Length: 2\r\n\r\n{}' >dir
+        exec openssl s_server -quiet -HTTP -accept 127.0.0.1:15000 -cert pebble.pem -key pebble.key";
+    let _ca = Process::spawn(&mut pebble.shell(limited)).unwrap();
+    wait_for("the CA", || std::net::TcpStream::connect("127.0.0.1:15000").ok()).unwrap();
+    let block = pebble.manifest_block().replace(":14000", ":15000");
+    let fleet = Fleet::new(&[ACME_PORT, &block].concat());
+    fleet.join(0, &ORDERER).proxy.process.wait_for_log("next try in 7200s").unwrap();
+}
+
+#[test]
+#[ignore = "needs namespaces, pebble 2.10, openssl, jq and curl"]
+fn a_certificate_that_the_ca_withdraws_by_ari_is_replaced() {
+    test_support::namespace::enter("").unwrap();
+    let pebble = Pebble::start(14000, 5001, 90 * 86_400).unwrap();
+    let fleet = Fleet::new(&[ACME_PORT, &pebble.manifest_block()].concat());
+    let first = fleet.join(0, &ORDERER);
+    let address = first.proxy.process.tcp("ingress:443").unwrap();
+    let route = format!("tcp:127.0.0.1:5001=tcp:{address}");
+    let _front = Proxy::start(vestibule("proxy").args(["--forward", &route]));
+    first.proxy.process.wait_for_log("got a certificate").unwrap();
+    let old = fleet.key_at(address);
+    let withdraw = format!(
+        r#"openssl s_client -connect {address} </dev/null | openssl x509 >leaf.pem
+        jq -n --rawfile leaf leaf.pem '{{Certificate: $leaf, ARIResponse: {{suggestedWindow:
+            {{start: "2020-01-01T00:00:00Z", end: "2020-01-02T00:00:00Z"}}}} | tojson}}' |
+        curl -fsS --noproxy '*' --cacert root.pem -d @- https://localhost:14001/set-renewal-info/"#
+    );
+    output(&mut pebble.shell(&withdraw)).unwrap();
+    assert_eq!(pebble.issued(), 1);
+    // The first was told to ask again in six hours. A new one asks at once.
+    let _second = fleet.join(1, &ORDERER[..2]);
+    wait_until("a new certificate", || fleet.key_at(address) != old).unwrap();
+    assert_eq!(pebble.issued(), 2);
 }
 
 #[test]

@@ -5,11 +5,12 @@
 
 use bytes::Bytes;
 use http::header::CONTENT_TYPE;
-use http::{HeaderValue, Request, Response, StatusCode};
+use http::{HeaderValue, Response, StatusCode};
 use instant_acme::{Account, Key};
 use rustls::pki_types::PrivatePkcs8KeyDer;
 
 use super::Acme;
+use super::client::CaClient;
 use crate::boxed::BoxError;
 use crate::ext::fleet::keys::ACCOUNT_KEY_ENTRY;
 use crate::logs;
@@ -27,26 +28,24 @@ impl Acme {
         self.names.iter().map(move |name| format!("{name}. CAA 0 issue {value:?}"))
     }
 
-    pub(super) async fn account(&self) -> Result<Account, BoxError> {
+    pub(super) async fn account(&self, ca: &CaClient) -> Result<Account, BoxError> {
         let secret =
             self.fleet.store.get(ACCOUNT_KEY_ENTRY).ok_or("the fleet has no account key")?;
         let secret = PrivatePkcs8KeyDer::from(secret.to_vec());
         let key = (Key::from_pkcs8_der(secret.clone_key())?, secret.into());
-        let builder = Account::builder_with_http(Box::new(self.https.clone()));
+        let builder = Account::builder_with_http(Box::new(ca.clone()));
         let (account, _) = builder.create_from_key(key, self.block.directory.clone()).await?;
         let contact: Vec<_> = self.block.contact.iter().map(String::as_str).collect();
         if !contact.is_empty() {
             account.update_contacts(&contact).await?;
         }
-        self.publish_caa(&account).await?;
+        self.publish_caa(ca, &account).await?;
         Ok(account)
     }
 
     /// The parent owns the port, and could pass a challenge itself. These records stop that.
-    async fn publish_caa(&self, account: &Account) -> Result<(), BoxError> {
-        let request = Request::get(&self.block.directory).body(Bytes::new())?;
-        let directory: serde_json::Value =
-            serde_json::from_slice(self.https.send(request).await?.body())?;
+    async fn publish_caa(&self, ca: &CaClient, account: &Account) -> Result<(), BoxError> {
+        let directory = ca.get(&self.block.directory).await?.into_body();
         let issuer = directory["meta"]["caaIdentities"][0].as_str().unwrap_or("YOUR-CA");
         let value = format!("{issuer}; accounturi={}; validationmethods=tls-alpn-01", account.id());
         for record in self.caa_records(value.as_bytes()) {

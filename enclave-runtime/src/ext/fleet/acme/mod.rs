@@ -5,21 +5,25 @@
 
 mod account;
 mod challenge;
+mod client;
 mod lease;
 mod order;
+mod renewal;
 
 use std::collections::BTreeSet;
 use std::future::ready;
-use std::ops::Range;
 use std::sync::Arc;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
 use tokio::time::{sleep, timeout};
 use vestibule_attest::danger;
+use vestibule_attest::server::EnclaveKey;
 use vestibule_manifest::Issuer;
 
 use self::account::CAA_PATH;
+use self::client::CaClient;
 use self::lease::Lease;
+use self::renewal::Renewal;
 use super::{Fleet, keys};
 use crate::egress::https_client::HttpsClient;
 use crate::ext::Handle;
@@ -69,18 +73,23 @@ impl Acme {
     /// Runs for ever.
     async fn keep_certified(self: Arc<Self>, health: Arc<Health>) {
         let slots = certified(&health);
-        let mut ports: Vec<_> =
-            slots.map(|slot| (slot, Lease::new(&self.key_entry(slot)))).collect();
+        let mut ports: Vec<_> = slots
+            .map(|slot| (slot, Lease::new(&self.key_entry(slot)), Renewal::default()))
+            .collect();
         loop {
             sleep(CHECK_PERIOD).await;
-            for (slot, lease) in &mut ports {
-                if !self.is_due(slot) {
+            for (slot, lease, renewal) in &mut ports {
+                if let Some(key) = self.key(slot).filter(|_| health.is_ready()) {
+                    let ca = CaClient::new(self.https.clone());
+                    renewal.refresh(&key, &ca, &self.block.directory).await;
+                }
+                if !self.is_due(slot, renewal) {
                     lease.reset();
                 // The CA cannot reach an enclave that takes no clients.
                 } else if health.is_ready()
                     && lease.claim(&self.fleet.store, ORDER_TIME, Instant::now())
                 {
-                    self.renew(slot, lease).await;
+                    self.renew(slot, lease, renewal).await;
                 }
             }
         }
@@ -90,23 +99,27 @@ impl Acme {
         keys::entry_name(slot, Some(&self.block.directory))
     }
 
-    fn is_due(&self, slot: &KeySlot) -> bool {
-        let key = self.fleet.store.get(&self.key_entry(slot));
-        let Some(key) = key.and_then(|key| danger::import_key(&key).ok()) else { return false };
-        key.issued().is_none_or(|validity| SystemTime::now() >= renewal_time(&validity))
+    fn key(&self, slot: &KeySlot) -> Option<EnclaveKey> {
+        danger::import_key(&self.fleet.store.get(&self.key_entry(slot))?).ok()
     }
 
-    async fn renew(&self, slot: &Arc<KeySlot>, lease: &mut Lease) {
+    fn is_due(&self, slot: &KeySlot, renewal: &Renewal) -> bool {
+        self.key(slot).is_some_and(|key| renewal.is_due(&key))
+    }
+
+    async fn renew(&self, slot: &Arc<KeySlot>, lease: &mut Lease, renewal: &mut Renewal) {
         // This also brings us what the peers have: a later claim, or a certificate.
         self.fleet.propagate().await;
         if !lease.is_our_turn(&self.fleet.store, Instant::now()) {
             return;
         }
-        if !self.is_due(slot) {
+        if !self.is_due(slot, renewal) {
             return lease.end(&self.fleet.store);
         }
         let names = slot.spec.names.join(", ");
-        let ordered = timeout(ORDER_TIME, self.order(slot)).await;
+        let ca = CaClient::new(self.https.clone());
+        let replaces = self.key(slot).and_then(|key| renewal.replaces(&key));
+        let ordered = timeout(ORDER_TIME, self.order(&ca, slot, replaces)).await;
         let ordered = ordered
             .unwrap_or_else(|_| Err(format!("the order timed out after {ORDER_TIME:?}").into()));
         self.close_challenges(&slot.spec.names);
@@ -115,32 +128,19 @@ impl Acme {
             logs::announce(&format!("ACME: got a certificate for {names}"));
         }
         // A CA whose certificates are due at once must not make us order in a loop.
-        if self.is_due(slot) {
-            let pause = lease.fail(&self.fleet.store, Instant::now());
+        if let Ok(key) = &ordered {
+            renewal.refresh(key, &ca, &self.block.directory).await;
+        }
+        if self.is_due(slot, renewal) {
+            let pause = lease.fail(&self.fleet.store, ca.refusal(), Instant::now());
             let reason =
                 ordered.err().unwrap_or_else(|| "the new one is due for renewal already".into());
             logs::announce(&format!(
                 "ACME: no certificate for {names}: {reason}; next try in {pause:?}"
             ));
         } else {
-            lease.end(&self.fleet.store);
+            lease.succeed(&self.fleet.store);
         }
         self.fleet.propagate().await;
-    }
-}
-
-/// With a third of its life left, as Let's Encrypt advises.
-fn renewal_time(validity: &Range<SystemTime>) -> SystemTime {
-    validity.end - validity.end.duration_since(validity.start).unwrap_or_default() / 3
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_90_day_certificate_is_renewed_on_day_60() {
-        let day = |count: u64| SystemTime::UNIX_EPOCH + Duration::from_secs(count * 86_400);
-        assert_eq!(renewal_time(&(day(10)..day(100))), day(70));
     }
 }

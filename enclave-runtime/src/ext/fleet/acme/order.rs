@@ -3,20 +3,17 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::Bytes;
-use http::Request;
-use http_body_util::{BodyExt, Full};
 use instant_acme::{
-    AuthorizationStatus, BodyWrapper, BytesResponse, ChallengeType, HttpClient, Identifier,
-    NewOrder, Order, OrderStatus, RetryPolicy,
+    AuthorizationStatus, CertificateIdentifier, ChallengeType, Identifier, NewOrder, Order,
+    OrderStatus, RetryPolicy,
 };
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use vestibule_attest::server::EnclaveKey;
 
 use super::Acme;
-use crate::boxed::{BoxError, BoxFuture};
-use crate::egress::https_client::HttpsClient;
+use super::client::CaClient;
+use crate::boxed::BoxError;
 use crate::ext::fleet::keys;
 use crate::keys::KeySlot;
 
@@ -30,17 +27,33 @@ enum Step {
 
 impl Acme {
     /// Makes a new key, and has it certified.
-    pub(super) async fn order(&self, slot: &Arc<KeySlot>) -> Result<EnclaveKey, BoxError> {
+    pub(super) async fn order(
+        &self,
+        ca: &CaClient,
+        slot: &Arc<KeySlot>,
+        replaces: Option<CertificateIdentifier<'_>>,
+    ) -> Result<EnclaveKey, BoxError> {
         let names = &slot.spec.names;
-        let account = self.account().await?;
+        let account = self.account(ca).await?;
         let identifiers: Vec<_> = names.iter().cloned().map(Identifier::Dns).collect();
-        let mut order = account.new_order(&NewOrder::new(&identifiers)).await?;
+        let plain = || NewOrder::new(&identifiers);
+        let mut order = match replaces {
+            None => account.new_order(&plain()).await?,
+            Some(old) => match account.new_order(&plain().replaces(old)).await {
+                // A CA lets only one order replace a certificate, even if that one was abandoned.
+                Err(_) if ca.refusal().is_none() => account.new_order(&plain()).await?,
+                order => order?,
+            },
+        };
 
         // Every enclave has all the answers before the CA is told to ask.
         self.visit_challenges(&mut order, Step::Open).await?;
         self.fleet.propagate().await;
         self.visit_challenges(&mut order, Step::Submit).await?;
         if !matches!(order.poll_ready(&POLLING).await, Ok(OrderStatus::Ready)) {
+            if order.state().status == OrderStatus::Invalid {
+                ca.note_refusal(Duration::ZERO);
+            }
             return Err(why_not_ready(&mut order).await.into());
         }
 
@@ -81,21 +94,4 @@ async fn why_not_ready(order: &mut Order) -> String {
         }
     }
     "the CA did not accept the challenges in time".to_owned()
-}
-
-impl HttpClient for HttpsClient {
-    fn request(
-        &self,
-        request: Request<BodyWrapper<Bytes>>,
-    ) -> BoxFuture<Result<BytesResponse, instant_acme::Error>> {
-        let https = self.clone();
-        Box::pin(async move {
-            let (head, body) = request.into_parts();
-            let Ok(body) = body.collect().await;
-            match https.send(Request::from_parts(head, body.to_bytes())).await {
-                Ok(reply) => Ok(reply.map(Full::new).into()),
-                Err(error) => Err(instant_acme::Error::Other(error.into())),
-            }
-        })
-    }
 }
