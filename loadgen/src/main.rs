@@ -16,7 +16,9 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::commands::{attest, bulk, combine, compare, cost, gate, http, startup, turns};
+use crate::commands::{
+    attest, bulk, combine, compare, cost, gate, http, self_test, startup, turns,
+};
 
 /// Measures how fast a service in an AWS Nitro Enclave is to reach.
 /// Without a command, it runs `compare`, or `http` if it is given Baton's -u URL.
@@ -45,6 +47,8 @@ enum Command {
     Attest(attest::Attest),
     /// Count what an enclave adds to the cost of TLS, with keyless TLS and with TLS in the enclave
     Cost(cost::Cost),
+    /// Run a test image on this parent, check it, and write a file to attach to a report
+    SelfTest(self_test::SelfTest),
     /// Put the JSON results of other commands on one HTML page
     Report(combine::Combine),
     /// Print completions for a shell
@@ -67,6 +71,7 @@ fn main() -> ExitCode {
         Command::Report(command) => command.run(),
         Command::Attest(command) => command.run(),
         Command::Cost(command) => command.run(),
+        Command::SelfTest(command) => command.run(),
         Command::Turns(command) => command.run(),
         Command::Completions { shell } => {
             let mut script = Vec::new();

@@ -8,5 +8,6 @@ pub(crate) mod cost;
 pub(crate) mod gate;
 pub(crate) mod http;
 mod options;
+pub(crate) mod self_test;
 pub(crate) mod startup;
 pub(crate) mod turns;

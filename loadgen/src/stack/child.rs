@@ -128,7 +128,7 @@ impl Drop for Child {
 }
 
 /// Sends the announcements at `ready`, then drains the pipe so that the child never blocks on it.
-fn read_output(
+pub(crate) fn read_output(
     output: ChildStdout,
     announce: mpsc::SyncSender<HashMap<String, String>>,
     answer: mpsc::SyncSender<String>,

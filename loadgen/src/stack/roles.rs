@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
+use std::path::Path;
 use std::process::{self, Command, ExitCode, Stdio};
 use std::time::Duration;
 use std::{env, fmt, io, iter, thread};
@@ -43,6 +44,8 @@ pub(super) enum Role {
     TempFolder,
     /// Runs a user's shell command, and ends all that it started when the parent is gone.
     Shell,
+    /// Becomes another program, which gets `SIGTERM` when the parent is gone.
+    Exec,
 }
 
 impl fmt::Display for Role {
@@ -60,6 +63,7 @@ impl ChildCommand {
             Role::TempFolder => {
                 return own_folder().map_or_else(console::exit_with, |()| ExitCode::SUCCESS);
             }
+            Role::Exec => return exec(&self.args).unwrap_or_else(console::exit_with),
             Role::Shell => return run_shell(&self.args).unwrap_or_else(console::exit_with),
         };
         let counters = self.hardware_counters.then(HardwareCounters::start).and_then(Result::ok);
@@ -69,6 +73,19 @@ impl ChildCommand {
         });
         program(iter::once(OsString::from(self.role.to_string())).chain(self.args))
     }
+}
+
+/// `program` gets `SIGTERM` when the thread that spawns it ends, however that does.
+pub(crate) fn terminated_with_us(program: &Path) -> io::Result<Command> {
+    let mut command = Command::new(env::current_exe()?);
+    command.args([CHILD_COMMAND, &Role::Exec.to_string(), "--"]).arg(program);
+    Ok(command)
+}
+
+fn exec(line: &[OsString]) -> Result<ExitCode, Error> {
+    let (program, args) = line.split_first().ok_or("none is named").cannot("start a program")?;
+    unix::set_parent_process_death_signal(Some(Signal::TERM)).cannot("follow the parent")?;
+    Err(Command::new(program).args(args).exec()).cannot(format_args!("start {}", program.display()))
 }
 
 fn own_folder() -> Result<(), Error> {

@@ -16,6 +16,9 @@ use crate::eif::make_signer;
 /// The enclave's own clock starts here, so only the NSM can tell it the time.
 const WRONG_TIME: &str = "base=2020-01-01";
 
+/// Where an image has its manifest.
+pub(super) const MANIFEST: &str = "/etc/enclaver/enclaver.yaml";
+
 pub(super) struct Image {
     dir: TempDir,
     /// As `vestibule-image measure` prints them.

@@ -12,6 +12,7 @@ mod kernel;
 mod loopback;
 mod nitro;
 mod pair;
+mod self_test;
 mod sockets;
 mod supervised;
 mod tools;

@@ -13,13 +13,12 @@ use serde_cbor::value::{Value, from_value};
 use test_support::process::output;
 
 use super::guest::PASSED;
-use super::image::Image;
+use super::image::{Image, MANIFEST};
 use super::initramfs::Initramfs;
 use super::pair::{Pair, Side, WRITE_CAP};
-use super::{Lab, sockets, supervised, transport};
+use super::{Lab, self_test, sockets, supervised, transport};
 
 const ROOT_MANIFEST: &str = include_str!("../../../enclaver.yaml");
-pub(super) const MANIFEST: &str = "/etc/enclaver/enclaver.yaml";
 /// The enclave's own clock began years off. This allows for the time since it served its reply.
 const CLOCK_TOLERANCE: Duration = Duration::from_secs(60);
 
@@ -39,6 +38,8 @@ pub(super) enum Part {
     Streams,
     /// The transport's socket tests, by way of the parent (level 4)
     Sockets,
+    /// `vestibule-loadgen self-test`
+    SelfTest,
 }
 
 pub(super) fn run(lab: &Lab, parts: &[Part]) -> Result<()> {
@@ -49,6 +50,7 @@ pub(super) fn run(lab: &Lab, parts: &[Part]) -> Result<()> {
         Part::Supervisor => supervised::run(lab),
         Part::Transport => transport::check_routes(lab),
         Part::Streams => transport::check_streams(lab),
+        Part::SelfTest => self_test::run(lab),
         // Level 1 runs them on this kernel.
         Part::Sockets if lab.aws.is_none() => Ok(()),
         Part::Sockets => sockets::run(lab),

@@ -6,13 +6,11 @@ use anyhow::{Result, ensure};
 
 use super::Lab;
 use super::guest::PASSED;
-use super::image::Image;
+use super::image::{Image, MANIFEST};
 use super::initramfs::Initramfs;
-use super::nitro::MANIFEST;
 use super::pair::{Side, WRITE_CAP};
 
-const PLAIN_AND_TLS: &str =
-    "{version: v1, name: lab, ingress: [listen_port: 8080, listen_port: 8443]}";
+pub(super) const PLAIN_AND_TLS: &str = include_str!("../../../deploy/self-test.yaml");
 const SUPERVISED: &str = "version: v1
 name: streams
 ingress:
