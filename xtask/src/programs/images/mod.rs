@@ -22,7 +22,7 @@ const SOURCES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/src/programs/images"
 /// Each listens on port 8000.
 const PROGRAMS: [(&str, &str); 6] = [
     ("nginx", "/usr/bin/nginx -e stderr -p /tmp/app -c /app/nginx.conf"),
-    ("gunicorn", "/usr/bin/python3 -m gunicorn --bind localhost:8000 --pythonpath /app app:app"),
+    ("gunicorn", "/usr/bin/python3 -m gunicorn --bind localhost:8000 --pythonpath /app wsgi:app"),
     ("node", "/usr/bin/node /app/app.mjs"),
     ("go", "/app/app"),
     ("java", "/opt/java/bin/java -cp /app App"),

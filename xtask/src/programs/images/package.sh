@@ -18,7 +18,7 @@ gunicorn)
     install -D /usr/bin/python3 rootfs/usr/bin/python3
     copy "$(/usr/bin/python3 -c 'import sysconfig; print(sysconfig.get_path("stdlib"))')"
     copy /usr/lib/python3/dist-packages/{gunicorn,pkg_resources}
-    cp "$sources/app.py" rootfs/app
+    cp "$sources/wsgi.py" rootfs/app
     ;;
 node)
     install_program node
