@@ -48,11 +48,11 @@ fn compare_pcrs(reply: &Reply, image: &Image) -> Outcome {
     let compare = |(index, measured): (u8, String)| {
         let attested = hex::encode(document.pcr(index).unwrap_or_default());
         match attested == measured {
-            true => Ok(format!("PCR{index}")),
+            true => Ok(format!("PCR{index} {attested}")),
             false => Err(format!("PCR{index} is {attested}, and the image measures {measured}")),
         }
     };
     let measured = image.measurements.iter().map(|(index, pcr)| (index, pcr.to_string()));
     let equal: Vec<_> = measured.map(compare).collect::<Result<_, _>>()?;
-    Ok(format!("{} are the image's", equal.join(", ")))
+    Ok(format!("they are the image's: {}", equal.join(", ")))
 }

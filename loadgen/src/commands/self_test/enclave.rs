@@ -1,8 +1,11 @@
 //! The image under test, kept running by `vestibule-proxy run`.
 
+use std::collections::VecDeque;
 use std::ffi::OsString;
+use std::io::{BufRead, BufReader};
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Stdio};
+use std::process::{Child, ChildStderr, Stdio};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 use std::{env, thread};
@@ -12,12 +15,13 @@ use vestibule_transport::{Address, Network, WriteCap};
 
 use crate::client::{Security, Target};
 use crate::error::{Context, Error};
-use crate::stack;
+use crate::{console, stack};
 
 const PROXY: &str = "vestibule-proxy";
 const PLAIN_PORT: u32 = 8080;
 const TLS_PORT: u32 = 8443;
 const LAUNCH_TIME: Duration = Duration::from_secs(300);
+const LINES_KEPT: usize = 20;
 
 /// The ways to it. Dropping it ends the enclave.
 pub(super) struct Enclave {
@@ -41,6 +45,8 @@ impl Enclave {
     ) -> Result<Self, Error> {
         let mut command = stack::terminated_with_us(&proxy()).cannot("find this program")?;
         command.arg("run").args(options).stdin(Stdio::null()).stdout(Stdio::piped());
+        // A hang-up of the terminal would kill it before it could end the enclave.
+        command.stderr(Stdio::piped()).process_group(0);
         command.args(["--bind=127.0.0.1", "--admin=127.0.0.1:0", "--exit-with-program"]);
         command.args([PLAIN_PORT, TLS_PORT].map(|port| format!("--publish=0:{port}")));
         command.args([format!("--cid={cid}"), format!("--write-cap={write_cap}")]);
@@ -52,11 +58,20 @@ impl Enclave {
         let output = run.0.stdout.take().expect("standard output is piped");
         let (announce, announced) = mpsc::sync_channel(1);
         thread::spawn(move || stack::read_output(output, announce, mpsc::sync_channel(0).0));
-        let announced = announced.recv_timeout(LAUNCH_TIME).map_err(|cause| match cause {
-            RecvTimeoutError::Timeout => format!("the enclave did not answer in {LAUNCH_TIME:?}"),
-            RecvTimeoutError::Disconnected => format!("`{PROXY} run` stopped, and logged why"),
-        });
-        let announced = announced.map_err(Error::Failed)?;
+        let log = run.0.stderr.take().expect("standard error is piped");
+        let copying = thread::spawn(move || copy_log(log));
+        let announced = match announced.recv_timeout(LAUNCH_TIME) {
+            Ok(announced) => announced,
+            Err(cause) => {
+                drop(run);
+                let last_lines = copying.join().unwrap_or_default();
+                let cause = match cause {
+                    RecvTimeoutError::Timeout => format!("no answer in {LAUNCH_TIME:?}"),
+                    RecvTimeoutError::Disconnected => format!("`{PROXY} run` stopped"),
+                };
+                return Err(Error::Failed(format!("{cause}. Its log ends:\n{last_lines}")));
+            }
+        };
 
         let network = simulation.map_or_else(Network::real, Network::simulated);
         let network = network.with_write_cap(write_cap);
@@ -76,6 +91,18 @@ impl Enclave {
             _run: run,
         })
     }
+}
+
+/// Shows the log, and returns its last lines.
+fn copy_log(log: ChildStderr) -> String {
+    let mut last = VecDeque::new();
+    for line in BufReader::new(log).split(b'\n').map_while(Result::ok) {
+        let line = String::from_utf8_lossy(&line).into_owned();
+        console::note(&line);
+        last.push_back(line);
+        last.drain(..last.len().saturating_sub(LINES_KEPT));
+    }
+    Vec::from(last).join("\n")
 }
 
 /// The one beside this program, or else the one on the `PATH`.
