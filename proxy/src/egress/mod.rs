@@ -150,13 +150,11 @@ async fn give_credentials(proxy: &Proxy, workload: Option<&Workload>) -> Answer 
     };
     let (verdict, outcome, answer) = match source.fetch().await {
         Ok(json) => {
-            tracing::info!(
-                workload = workload.name,
-                "giving an enclave AWS credentials from {source}"
-            );
+            tracing::info!(workload = workload.name, "passing on credentials from {source}");
             (Verdict::Allowed, "given".to_owned(), Answer::Credentials(json))
         }
         Err(cause) => {
+            tracing::warn!(workload = workload.name, "no credentials from {source}: {cause}");
             (Verdict::Failed, cause.clone(), Answer::Failed(format!("{source}: {cause}")))
         }
     };

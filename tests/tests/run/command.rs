@@ -96,7 +96,7 @@ fn the_awaited_port_is_named_and_a_programs_metrics_are_passed_on() {
 
 #[test]
 #[ignore = "needs namespaces"]
-fn a_simulations_proxy_has_no_credentials_of_the_shells_to_pass_on() {
+fn a_simulation_gets_none_of_the_shells_credentials() {
     let workspace = Workspace::new(ATTESTED);
     let line = format!("env AWS_ACCESS_KEY_ID=id {RUN} -- hello-world --manifest enclaver.yaml");
     let run = workspace.start(&line);
@@ -104,4 +104,8 @@ fn a_simulations_proxy_has_no_credentials_of_the_shells_to_pass_on() {
     let pid = log.split("the proxy pid=").nth(1).unwrap().split_whitespace().next().unwrap();
     let variables = fs::read_to_string(format!("/proc/{pid}/environ")).unwrap();
     assert!(variables.contains("FROM_THE_SHELL") && !variables.contains("AWS_"));
+
+    let line = "AWS_ACCESS_KEY_ID=id vestibule-proxy run --simulate other --manifest enclaver.yaml \
+                --publish 0:8443 -- sh -c 'cat /proc/1/environ; exit 3'";
+    assert!(!workspace.expect(line, 3, "PATH=").contains("AWS_"));
 }

@@ -104,7 +104,7 @@ impl Role {
             Ok((Answer::Credentials(json), _)) => {
                 Credentials::parse(Zeroizing::new(json).as_bytes())
             }
-            Ok((Answer::Failed(reason), _)) => Err(reason.escape_debug().to_string()),
+            Ok((Answer::Failed(reason), _)) => Err(reason.replace(char::is_control, " ")),
             _ => self.fetch_from_metadata().await,
         }
     }

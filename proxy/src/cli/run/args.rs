@@ -14,6 +14,7 @@ use crate::error::Error;
 use crate::options::Options;
 
 const ROLE_VARIABLE: &str = "VESTIBULE_RUN_ROLE";
+const SANDBOX_VARIABLES: [&str; 2] = ["PATH", "TMPDIR"];
 
 #[derive(Debug, Args)]
 #[command(group = ArgGroup::new("subject").args(["image", "command"]).required(true))]
@@ -111,6 +112,12 @@ impl Role {
         // Asked for once: after an upgrade has replaced the file, the kernel no longer names it.
         static PROGRAM: LazyLock<Option<PathBuf>> = LazyLock::new(|| env::current_exe().ok());
         let mut command = Command::new(PROGRAM.as_ref().ok_or(io::ErrorKind::NotFound)?);
+        if let Self::Sandbox = self {
+            // It is the simulation's process 1, whose variables the program can read.
+            command
+                .env_clear()
+                .envs(SANDBOX_VARIABLES.iter().filter_map(|it| Some((it, env::var_os(it)?))));
+        }
         command.args(env::args_os().skip(1)).env(ROLE_VARIABLE, format!("{self:?}"));
         command.env_remove("NOTIFY_SOCKET");
         Ok(command)
