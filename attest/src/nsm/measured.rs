@@ -1,4 +1,8 @@
+use std::fs::File;
+use std::io::{self, Read};
 use std::path::Path;
+
+use aws_lc_rs::digest::{Context, SHA384};
 
 use super::Error;
 use crate::extended_pcr;
@@ -24,8 +28,8 @@ impl Measured {
     pub fn current_exe(manifest: &[u8]) -> Result<Self, Error> {
         let path =
             std::env::current_exe().map_err(Error::file("find", Path::new("this program")))?;
-        let executable = std::fs::read(&path).map_err(Error::file("measure", &path))?;
-        Ok(Self::new(&executable, manifest))
+        let executable = sha384_of_file(&path).map_err(Error::file("measure", &path))?;
+        Ok(Self { parts: vec![executable, sha384(manifest)], replaced: Vec::new() })
     }
 
     /// Measures the given bytes, for tests and benchmarks.
@@ -67,4 +71,14 @@ impl Measured {
         [&[PLATFORM, application].concat(), PLATFORM, application]
             .map(|bytes| extended_pcr(&sha384(bytes)))
     }
+}
+
+/// In pieces, since a debug build may be larger than the memory that its enclave is held to.
+fn sha384_of_file(path: &Path) -> io::Result<Pcr> {
+    let (mut file, mut hash) = (File::open(path)?, Context::new(&SHA384));
+    let mut piece = vec![0; 64 * 1024];
+    while let count @ 1.. = file.read(&mut piece)? {
+        hash.update(&piece[..count]);
+    }
+    hash.finish().as_ref().try_into().map_err(io::Error::other)
 }
