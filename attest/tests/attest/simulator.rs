@@ -144,3 +144,9 @@ fn a_second_implementation_accepts_its_documents() {
     assert_eq!(reports[0]["spec_deviations"], serde_json::json!([]));
     assert_eq!(reports[0]["nonce"], "01".repeat(512));
 }
+
+#[test]
+fn an_executable_is_measured_as_its_bytes_are() {
+    let bytes = std::fs::read(std::env::current_exe().unwrap()).unwrap();
+    assert_eq!(Measured::current_exe(b"a").unwrap(), Measured::new(&bytes, b"a"));
+}
