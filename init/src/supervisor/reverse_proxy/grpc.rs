@@ -2,12 +2,10 @@
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
-use std::io;
-use std::pin::Pin;
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
-use enclave_runtime::supervisor::{BoxFuture, ProgramAddress};
+use enclave_runtime::supervisor::{BoxFuture, Io, ProgramAddress};
 use http::header::{CONTENT_TYPE, EXPECT};
 use http::uri::{Authority, Scheme};
 use http::{HeaderMap, HeaderName, HeaderValue, Request, Response, Uri};
@@ -15,11 +13,8 @@ use http_body_util::BodyExt;
 use http_body_util::combinators::MapFrame;
 use hyper::body::{Frame, Incoming};
 use hyper_util::client::legacy::Client;
-use hyper_util::client::legacy::connect::{Connected, Connection};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tower_service::Service;
-use vestibule_transport::Socket;
 
 use super::origin::{self, Origin};
 use super::pool::POOL_TIME;
@@ -79,7 +74,7 @@ pub(super) async fn send(
 struct Connector(ProgramAddress);
 
 impl Service<Uri> for Connector {
-    type Response = TokioIo<Upstream>;
+    type Response = TokioIo<Box<dyn Io>>;
     type Error = BoxError;
     type Future = BoxFuture<Result<Self::Response, BoxError>>;
 
@@ -89,55 +84,6 @@ impl Service<Uri> for Connector {
 
     fn call(&mut self, _: Uri) -> Self::Future {
         let program = self.0.clone();
-        Box::pin(async move { Ok(TokioIo::new(Upstream(program.connect().await?))) })
-    }
-}
-
-/// hyper's client wants a type of our own.
-struct Upstream(Socket);
-
-impl AsyncRead for Upstream {
-    fn poll_read(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        buffer: &mut ReadBuf<'_>,
-    ) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.0).poll_read(cx, buffer)
-    }
-}
-
-impl AsyncWrite for Upstream {
-    fn poll_write(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        bytes: &[u8],
-    ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.0).poll_write(cx, bytes)
-    }
-
-    fn poll_write_vectored(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        slices: &[io::IoSlice<'_>],
-    ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.0).poll_write_vectored(cx, slices)
-    }
-
-    fn is_write_vectored(&self) -> bool {
-        true
-    }
-
-    fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Poll::Ready(Ok(()))
-    }
-
-    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.0).poll_shutdown(cx)
-    }
-}
-
-impl Connection for Upstream {
-    fn connected(&self) -> Connected {
-        Connected::new()
+        Box::pin(async move { Ok(TokioIo::new(Box::new(program.connect().await?) as Box<dyn Io>)) })
     }
 }
