@@ -25,7 +25,7 @@ use crate::report::{Block, Report, Run};
 const MAX_TRANSFER: u64 = 256 << 20;
 
 /// hello-world's bytes count up to this, and start again.
-const PATTERN_PERIOD: u8 = 251;
+pub(super) const PATTERN_PERIOD: u8 = 251;
 
 #[derive(Debug, Args)]
 pub(crate) struct Bulk {

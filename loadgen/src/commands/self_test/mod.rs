@@ -95,11 +95,12 @@ impl SelfTest {
 
         let [signature, pcrs] =
             runtime.block_on(document::check(&enclave, &image, simulation, plan.timeout));
+        let hash = streams::pattern_hash(self.size);
         let checks = vec![
             Check::new("signature", signature),
             Check::new("PCRs", pcrs),
-            Check::new("download", runtime.block_on(streams.download(self.size))),
-            Check::new("upload", runtime.block_on(streams.upload(self.size))),
+            Check::new("download", runtime.block_on(streams.download(self.size, &hash))),
+            Check::new("upload", runtime.block_on(streams.upload(self.size, &hash))),
             Check::new("half-close", runtime.block_on(streams.half_close())),
             Check::new("reset", runtime.block_on(streams.reset())),
             Check::new("three paths", three_paths(&enclave, &plan)),

@@ -12,13 +12,12 @@ use vestibule_transport::Socket;
 use super::Outcome;
 use super::enclave::Enclave;
 use crate::client::Target;
+use crate::commands::bulk::PATTERN_PERIOD;
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 type Connection = BufReader<Socket>;
 
-/// hello-world's bytes count up to this, and start again.
-const PERIOD: u8 = 251;
-const BLOCK_LEN: usize = 1024 * PERIOD as usize;
+const BLOCK_LEN: usize = 1024 * PATTERN_PERIOD as usize;
 /// The most that is kept of a reply's text.
 const MAX_TEXT: u64 = 1 << 20;
 const OPEN_CONNECTIONS: &str = "vestibule_enclave_connections_open{";
@@ -30,23 +29,21 @@ pub(super) struct Streams<'a> {
 }
 
 impl Streams<'_> {
-    pub(super) async fn download(&self, size: u64) -> Outcome {
-        let expected = pattern_hash(size);
+    pub(super) async fn download(&self, size: u64, expected: &str) -> Outcome {
         let start = Instant::now();
         let connection = self.get(&self.enclave.full, &format!("/bytes/{size}")).await?;
-        expect_hash(&self.hash(connection).await?, &expected)?;
+        expect_hash(&self.hash(connection).await?, expected)?;
         Ok(transferred(size, start))
     }
 
-    pub(super) async fn upload(&self, size: u64) -> Outcome {
-        let expected = pattern_hash(size);
+    pub(super) async fn upload(&self, size: u64, expected: &str) -> Outcome {
         let start = Instant::now();
         let mut connection = self.send(&self.enclave.full, "POST /sha256", size).await?;
         let block = block();
         for length in block_lengths(size) {
             self.patiently(connection.write_all(&block[..length])).await?;
         }
-        expect_hash(&self.text(connection).await?, &expected)?;
+        expect_hash(&self.text(connection).await?, expected)?;
         Ok(transferred(size, start))
     }
 
@@ -138,7 +135,7 @@ impl Streams<'_> {
 }
 
 fn block() -> Vec<u8> {
-    (0..PERIOD).cycle().take(BLOCK_LEN).collect()
+    (0..PATTERN_PERIOD).cycle().take(BLOCK_LEN).collect()
 }
 
 fn block_lengths(size: u64) -> impl Iterator<Item = usize> {
@@ -146,7 +143,7 @@ fn block_lengths(size: u64) -> impl Iterator<Item = usize> {
     (0..size).step_by(BLOCK_LEN).map(length)
 }
 
-fn pattern_hash(size: u64) -> String {
+pub(super) fn pattern_hash(size: u64) -> String {
     let (block, mut hash) = (block(), Context::new(&SHA256));
     block_lengths(size).for_each(|length| hash.update(&block[..length]));
     hex::encode(hash.finish())
