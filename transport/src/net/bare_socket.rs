@@ -126,6 +126,7 @@ impl BareSocket {
     }
 
     /// As [`Self::try_receive`], into a buffer that need not be initialised.
+    #[inline]
     pub(crate) fn try_receive_into(&self, buffer: &mut ReadBuf<'_>) -> io::Result<usize> {
         self.check_read(sys::receive(&self.socket, buffer))
     }
@@ -184,30 +185,42 @@ impl BareSocket {
     }
 
     /// Takes the result of any read, wherever it was made, so that a reset never becomes a clean end.
+    #[inline]
     pub(crate) fn check_read(&self, read: io::Result<usize>) -> io::Result<usize> {
         match read {
-            Ok(0) if self.saw_reset.load(Relaxed) => Err(io::ErrorKind::ConnectionReset.into()),
+            Ok(0) => self.end_of_input(),
             Ok(count) => {
                 self.small_writes.note_read();
                 Ok(count)
             }
-            // Linux 4.14 says this once the peer has closed and all that it sent has been read.
-            Err(error)
-                if error.kind() == io::ErrorKind::NotConnected
-                    && self.kind() == Kind::Vsock
-                    && self.end_events() - PollFlags::HUP == PollFlags::RDHUP =>
-            {
-                self.check_read(Ok(0))
-            }
-            Err(error) if error.kind() != io::ErrorKind::WouldBlock => {
-                self.saw_reset.store(true, Relaxed);
-                Err(error)
-            }
-            read => read,
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => Err(error),
+            Err(error) => self.failed_read(error),
         }
     }
 
+    fn end_of_input(&self) -> io::Result<usize> {
+        if self.saw_reset.load(Relaxed) {
+            Err(io::ErrorKind::ConnectionReset.into())
+        } else {
+            Ok(0)
+        }
+    }
+
+    #[cold]
+    fn failed_read(&self, error: io::Error) -> io::Result<usize> {
+        // Linux 4.14 says this once the peer has closed and all that it sent has been read.
+        if error.kind() == io::ErrorKind::NotConnected
+            && self.kind() == Kind::Vsock
+            && self.end_events() - PollFlags::HUP == PollFlags::RDHUP
+        {
+            return self.end_of_input();
+        }
+        self.saw_reset.store(true, Relaxed);
+        Err(error)
+    }
+
     /// As [`Self::check_read`], for a write.
+    #[inline]
     pub(crate) fn check_write(&self, written: rustix::io::Result<usize>) -> io::Result<usize> {
         use io::ErrorKind::{ConnectionReset, HostUnreachable, NetworkUnreachable, TimedOut};
         written.map_err(io::Error::from).inspect_err(|error| {
@@ -224,6 +237,7 @@ impl BareSocket {
         &bytes[..bytes.len().min(self.options.write_cap)]
     }
 
+    #[inline]
     pub(crate) fn try_send(&self, bytes: &[u8]) -> io::Result<usize> {
         let bytes = self.capped(bytes);
         self.check_write(send(self, &bytes[..self.packet_len(bytes.len())], SendFlags::NOSIGNAL))

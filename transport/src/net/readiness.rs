@@ -38,6 +38,7 @@ impl Readiness {
     }
 }
 
+#[inline]
 fn attempt<T>(is_ready: &mut bool, call: impl FnOnce() -> io::Result<T>) -> Poll<io::Result<T>> {
     if !*is_ready {
         return Poll::Pending;

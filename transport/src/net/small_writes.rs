@@ -34,6 +34,7 @@ impl SmallWrites {
         }
     }
 
+    #[inline]
     pub(super) fn note_read(&self) {
         self.0.store(self.0.load(Relaxed).saturating_sub(EXCUSED_BY_A_READ), Relaxed);
     }

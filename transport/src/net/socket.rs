@@ -44,6 +44,7 @@ impl Socket {
 
     /// Moves tokio's events into `readiness`, and says whether there were any. If not, the task is
     /// woken by the next that could change it. A hang-up counts only if it `wants_hang_up`.
+    #[inline]
     pub(crate) fn take_events(
         &self,
         cx: &mut Context<'_>,
@@ -75,6 +76,7 @@ impl Socket {
     }
 
     /// For a writer that waits. It gives the error that its next write would.
+    #[cold]
     fn poll_peer_closed(&self, cx: &mut Context<'_>) -> Poll<io::Error> {
         if self.kind() != Kind::Vsock {
             return Poll::Pending;

@@ -85,6 +85,7 @@ impl Relay<'_> {
     }
 }
 
+#[inline]
 fn take_events(
     state: &mut RelayState<&BareSocket, &Stream>,
     sockets: [Option<&Socket>; 2],
