@@ -27,8 +27,11 @@
 //! |---|---|
 //! | none | the verifier and [`stream`], with no async runtime |
 //! | `policy-file` | `Policy::from_file`, for YAML and nitro-cli's JSON |
+//! | `json` | `json`: verdicts as the program prints them |
+//! | `session` | `session`: an attested TLS session with no I/O, which also builds for WebAssembly |
 //! | `client` | `client`: connections that are attested before they are used |
 //! | `tunnel` | `client::tunnel`: the same for any program, through a local socket |
+//! | `websocket` | With `client`, `Connector::with_websocket` |
 //! | `nsm` | `nsm`: the Nitro Secure Module and its simulator |
 //! | `server` | `server`: the enclave's `/attestation` endpoint |
 //! | `cli` (default) | the `vestibule-attest` program |
@@ -39,14 +42,22 @@
 mod cli;
 #[cfg(feature = "client")]
 pub mod client;
+mod crypto;
 pub mod danger;
 mod format;
+#[cfg(feature = "json")]
+pub mod json;
 #[cfg(feature = "nsm")]
 pub mod nsm;
 #[cfg(feature = "server")]
 pub mod server;
+#[cfg(feature = "session")]
+pub mod session;
 pub mod stream;
 mod verify;
+#[cfg(feature = "websocket")]
+#[doc(hidden)]
+pub mod websocket;
 
 #[cfg(feature = "cli")]
 #[doc(hidden)]
@@ -72,8 +83,10 @@ pub use verify::verifier::{Verifier, Work};
 // The crates whose types appear in this API.
 #[cfg(feature = "server")]
 pub use rcgen;
+#[cfg(any(feature = "session", feature = "server"))]
+pub use rustls;
 #[cfg(any(feature = "client", feature = "server"))]
-pub use {bytes, http, rustls};
+pub use {bytes, http};
 #[cfg(feature = "client")]
 pub use {hyper, hyper_util, tokio_rustls};
 

@@ -1,6 +1,7 @@
 //! The client's side of an attested stream, as a state machine with no I/O and no clock.
 //!
-//! `client::Connector` drives it with tokio. To drive it over another transport:
+//! `client::Connector` drives it with tokio, and `session::Opening` with rustls alone. To drive it
+//! with another TLS library:
 //!
 //! 1. Make a full TLS 1.3 handshake that offers [`Offer::alpn`]. Check the handshake's signature,
 //!    resume no session and present no certificate.
@@ -68,6 +69,7 @@ pub struct Offer {
     port: u16,
     /// `port` was given as the ingress, and is not merely the port that was dialled.
     is_required: bool,
+    may_fall_back: bool,
 }
 
 /// How a connection is to be attested.
@@ -124,19 +126,25 @@ impl Offer {
     /// An enclave with several attested ports takes it if the connection has landed on that port,
     /// or on the only one that has the TLS server name.
     pub fn new(intent: Intent, dialled_port: u16) -> Self {
-        Self { intent, port: dialled_port, is_required: false }
+        Self { intent, port: dialled_port, is_required: false, may_fall_back: true }
     }
 
     /// Accepts only the ingress with this `listen_port`, whichever port was dialled.
     #[must_use]
     pub fn with_ingress(self, port: u16) -> Self {
-        Self { port, is_required: true, ..self }
+        Self { port, is_required: true, ..self.without_fallback() }
+    }
+
+    /// Accepts only an attested stream, so that [`begin`](Self::begin) never falls back.
+    #[must_use]
+    pub fn without_fallback(self) -> Self {
+        Self { may_fall_back: false, ..self }
     }
 
     /// The names to offer by ALPN, best first.
     pub fn alpn(&self) -> &'static [&'static [u8]] {
         match self.intent {
-            Intent::Attest | Intent::Http1 | Intent::Relay if !self.is_required => &[ALPN, HTTP1],
+            Intent::Attest | Intent::Http1 | Intent::Relay if self.may_fall_back => &[ALPN, HTTP1],
             _ => &[ALPN],
         }
     }

@@ -22,6 +22,8 @@ use crate::boxed::BoxError;
 pub(crate) struct KeySlot {
     pub(crate) port: u16,
     pub(crate) spec: KeySpec,
+    /// Chrome drops a WebSocket that is asked for a certificate, so only attested streams are asked.
+    pub(crate) serves_pages: bool,
     clients: Arc<dyn ClientCertVerifier>,
     current: Mutex<Option<Installed>>,
     signatures: Mutex<RateLimiter>,
@@ -51,7 +53,7 @@ impl KeySlot {
         let signatures = Mutex::new(RateLimiter::new(rate, Instant::now()));
         let clients = spec.client_ca.as_deref().map(client_verifier).transpose()?;
         let clients = clients.unwrap_or_else(WebPkiClientVerifier::no_client_auth);
-        Ok(Self { port, spec, clients, current: Mutex::new(None), signatures })
+        Ok(Self { port, spec, serves_pages: false, clients, current: Mutex::new(None), signatures })
     }
 
     /// Makes a key that fits this slot.
@@ -81,8 +83,8 @@ impl KeySlot {
     }
 
     fn configure(&self, key: TlsKey) -> Result<AttestedKey, rustls::Error> {
-        let config = |versions, protocols: &[&[u8]], resumes: bool| {
-            let mut config = config(key.certified(), versions, self.clients.clone(), protocols)?;
+        let config = |versions, clients, protocols: &[&[u8]], resumes: bool| {
+            let mut config = config(key.certified(), versions, clients, protocols)?;
             if !resumes {
                 config.session_storage = Arc::new(NoServerSessionStorage {});
                 config.send_tls13_tickets = 0;
@@ -91,8 +93,13 @@ impl KeySlot {
         };
         // A chain of resumed sessions would outlive the client's certificate.
         let resumes = self.spec.client_ca.is_none();
-        let http = config(rustls::DEFAULT_VERSIONS, &[b"h2", b"http/1.1", b"http/1.0"], resumes)?;
-        let stream = config(&[&rustls::version::TLS13], &[ALPN], false)?;
+        let clients = match self.serves_pages {
+            true => WebPkiClientVerifier::no_client_auth(),
+            false => self.clients.clone(),
+        };
+        let http =
+            config(rustls::DEFAULT_VERSIONS, clients, &[b"h2", b"http/1.1", b"http/1.0"], resumes)?;
+        let stream = config(&[&rustls::version::TLS13], self.clients.clone(), &[ALPN], false)?;
         Ok(AttestedKey { key, http, stream })
     }
 

@@ -27,6 +27,7 @@
 //! | `axum` | axum's `ConnectInfo`, in each request |
 //! | `tonic` | tonic's `remote_addr()`, in each request |
 //! | `http-proxy` | `Runtime::http_proxy`, through which reqwest and the AWS SDK call out |
+//! | `websocket` | Attested streams inside a WebSocket, for an ingress's `browser_origins` |
 //! | `kms` | The `kms` module, for the manifest's `kms`, `kms_proxy` and `secrets` |
 //! | `sync` | `SharedState`, for the `sync` block |
 //! | `acme` | Public certificates, for the `acme` block; implies `sync` |

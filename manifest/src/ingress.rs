@@ -18,6 +18,9 @@ pub struct Ingress {
     pub hide_client_address: bool,
     /// Where a supervised program takes this port's clients: `tcp:127.0.0.1:PORT` or `unix:PATH`.
     pub forward_to: String,
+    /// The sites whose pages may open attested streams in a WebSocket, each as a browser writes it
+    /// in `Origin`. With none, the port carries no stream in a WebSocket.
+    pub browser_origins: Vec<String>,
 }
 
 impl Ingress {

@@ -47,6 +47,7 @@ pub(crate) struct Ingress {
     pub(crate) protocol: Option<Spanned<Protocol>>,
     pub(crate) hide_client_address: Option<bool>,
     pub(crate) forward_to: Option<Spanned<String>>,
+    pub(crate) browser_origins: Option<Spanned<Vec<Spanned<String>>>>,
 }
 
 #[derive(Deserialize)]

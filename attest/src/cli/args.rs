@@ -51,7 +51,7 @@ pub(super) struct Verify {
     #[arg(long, value_name = "HEX")]
     pub(super) nonce: Option<String>,
     /// Check a stored document at its own time. This proves no freshness
-    #[arg(long, conflicts_with_all = ["max_age", "no_batch", "nitriding", "ingress"])]
+    #[arg(long, conflicts_with_all = ["max_age", "no_batch", "nitriding", "ingress", "websocket"])]
     pub(super) archived: bool,
     #[command(flatten)]
     pub(super) connection: ConnectionArgs,
@@ -126,6 +126,9 @@ pub(super) struct ConnectionArgs {
     #[arg(long, value_name = "PORT", conflicts_with_all = ["no_batch", "nitriding"])]
     #[arg(value_parser = clap::value_parser!(u16).range(1..))]
     pub(super) ingress: Option<u16>,
+    /// Go inside a WebSocket, to cross a load balancer that ends TLS [default URL: wss://HOST:PORT]
+    #[arg(long, value_name = "URL", require_equals = true, conflicts_with_all = ["no_batch", "nitriding"])]
+    pub(super) websocket: Option<Option<Uri>>,
     /// How long connecting and attesting may take
     #[arg(long, value_name = "TIME", default_value = "10s", value_parser = humantime::parse_duration)]
     timeout: Duration,
@@ -134,6 +137,11 @@ pub(super) struct ConnectionArgs {
 impl ConnectionArgs {
     pub(super) fn connector(&self, verifier: Verifier) -> Connector {
         let connector = Connector::new(verifier).with_mode(self.mode()).with_timeout(self.timeout);
+        let connector = match self.websocket.clone() {
+            None => connector,
+            Some(None) => connector.with_websocket(),
+            Some(Some(url)) => connector.with_websocket_at(url),
+        };
         self.ingress.into_iter().fold(connector, Connector::with_ingress)
     }
 

@@ -19,7 +19,8 @@ use clap::{CommandFactory, Parser};
 
 use args::{Args, Command};
 use failure::Failure;
-use report::Report;
+
+use crate::json::Report;
 
 /// Runs the program. The first argument is its name.
 pub fn main(args: impl IntoIterator<Item = OsString>) -> ExitCode {

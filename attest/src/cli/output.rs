@@ -6,6 +6,7 @@ use std::process::ExitCode;
 use serde_json::{Value, json};
 
 use super::failure::Failure;
+use crate::json::evidence;
 
 /// Writes to standard output, and fails rather than panics if that is closed.
 pub(super) fn bytes(bytes: &[u8]) -> Result<(), Failure> {
@@ -40,7 +41,11 @@ pub(super) fn failure(failure: &Failure, json: bool) -> ExitCode {
     }
     if json && !matches!(failure, Failure::FailedAfterOutput(_)) {
         // The status already says "no", even if this cannot be written.
-        drop(self::json(&json!({ "verified": false, "rule": rule, "error": message })));
+        let mut report = json!({ "verified": false, "rule": rule, "error": message });
+        if let Failure::Refused(refusal) = failure {
+            report["evidence"] = evidence(refusal);
+        }
+        drop(self::json(&report));
     }
     ExitCode::from(status)
 }

@@ -1,6 +1,7 @@
 use std::path::Path;
 
 use crate::client::AttestedStream;
+use crate::json::Report;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use bytes::Bytes;
@@ -14,7 +15,6 @@ use serde_json::{Value, json};
 
 use super::args::Request;
 use super::failure::Failure;
-use super::report::Report;
 use super::{block_on, input, output};
 
 /// For bodies that are held in memory: the request's, and the response's with `--json`.

@@ -8,13 +8,13 @@ use std::time::Duration;
 
 use crate::client::Connector;
 use crate::client::tunnel::{Address, Error, Listener, Tunnel};
+use crate::json::Report;
 use crate::stream::Attested;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::runtime::Builder;
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::failure::Failure;
-use super::report::Report;
 use super::{args, output};
 
 /// Each connection takes up to three. macOS refuses a limit of infinity, which is its hard limit.

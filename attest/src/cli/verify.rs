@@ -1,13 +1,13 @@
 use std::time::SystemTime;
 
 use crate::client::Mode;
+use crate::json::Report;
 use crate::stream::Attested;
 use crate::{Nonce, NonceError, VerifiedDocument, Verifier};
 use http::Uri;
 
 use super::args::Verify;
 use super::failure::Failure;
-use super::report::Report;
 use super::{block_on, document};
 
 pub(super) fn run(args: Verify, json: bool) -> Result<(), Failure> {
@@ -27,6 +27,9 @@ pub(super) fn run(args: Verify, json: bool) -> Result<(), Failure> {
         }
         None if args.connection.ingress.is_some() => {
             Err(Failure::unusable("--ingress is for a URL, not a file"))
+        }
+        None if args.connection.websocket.is_some() => {
+            Err(Failure::unusable("--websocket is for a URL, not a file"))
         }
         None => Report::Verified(&file(nonce, &args, &verifier)?, None).print(json),
     }

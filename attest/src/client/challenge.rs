@@ -7,12 +7,12 @@ use bytes::Bytes;
 use http::{HeaderName, HeaderValue};
 use rustls::ClientConnection;
 use rustls::pki_types::CertificateDer;
-use rustls::server::ParsedCertificate;
 
+use crate::format::encoding;
 use crate::format::protocol::{
     self, BATCH_PARAMETER, BATCH_VERSION, NITRIDING_PATH, NONCE_PARAMETER, PATH,
 };
-use crate::format::{binding, encoding};
+use crate::session::config;
 use crate::{Nonce, Proof, Refusal, TlsBinding, VerifiedDocument, Verifier};
 
 /// What a handshake showed of the server. Only a [handshake of ours](super::danger::handshake)
@@ -53,15 +53,10 @@ pub struct Reply {
 
 impl Peer {
     pub(super) fn of(connection: &ClientConnection) -> Result<Self, rustls::Error> {
+        let binding = config::binding(connection)?;
         let certificate = connection.peer_certificates().and_then(<[_]>::first);
         let certificate = certificate.ok_or(rustls::Error::NoCertificatesPresented)?;
-        // The parser that checked the handshake's signature, so this is the key that it checked.
-        let key = ParsedCertificate::try_from(certificate)?.subject_public_key_info();
-        let exporter = binding::exporter(connection).ok_or(rustls::Error::HandshakeNotComplete)?;
-        Ok(Self {
-            certificate: Arc::new(certificate.clone().into_owned()),
-            binding: TlsBinding::new(&key, Some(exporter)),
-        })
+        Ok(Self { certificate: Arc::new(certificate.clone().into_owned()), binding })
     }
 
     /// The key and the session that a document has to cover.

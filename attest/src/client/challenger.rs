@@ -7,9 +7,10 @@ use hyper_util::rt::TokioIo;
 use tokio::task::JoinHandle;
 
 use super::destination::Destination;
-use super::{Challenge, Error, Mode, Peer, Reply, tls};
+use super::{Challenge, Error, Mode, Peer, Reply, carrier, tls};
 use crate::Nonce;
 use crate::format::encoding;
+use crate::session::config::ANONYMOUS;
 
 /// How much of an error's body is worth showing.
 const MAX_MESSAGE_LEN: usize = 200;
@@ -46,7 +47,8 @@ impl Challenger {
     /// Connects to the host and port of an `https` URI.
     pub async fn connect(uri: &Uri) -> Result<Self, Error> {
         let destination = Destination::of(uri)?;
-        let (stream, peer) = tls::connect(&tls::ANONYMOUS, &destination, Self::ALPN).await?;
+        let tcp = carrier::tcp(&destination).await?;
+        let (stream, peer) = tls::handshake(&ANONYMOUS, tcp, destination.name, Self::ALPN).await?;
         Self::over(stream, peer, &destination.authority).await
     }
 

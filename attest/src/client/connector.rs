@@ -8,17 +8,13 @@ use rustls::ClientConfig;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::destination::Destination;
-use super::identity::AttestedKeys;
-use super::{AttestedStream, Challenger, Error, Identity, Mode, danger, tls};
+#[cfg(feature = "websocket")]
+use super::websocket;
+use super::{AttestedStream, Challenger, Error, Identity, Mode, carrier, danger, tls};
+use crate::session::config::{ANONYMOUS, Presenting};
+use crate::session::{Attempt, Backoff};
 use crate::stream::{self, Attested, Intent, Offer, Path};
 use crate::{Nonce, Sha256, Verifier};
-
-/// The pauses between tries on a busy enclave double from the first to the last.
-const FIRST_PAUSE: Duration = Duration::from_millis(50);
-const LONGEST_PAUSE: Duration = Duration::from_secs(1);
-
-/// How many keys one connection may attest before it gives up on presenting its certificate.
-const MAX_KEY_ROUNDS: usize = 16;
 
 /// Opens attested connections, over TLS 1.3.
 ///
@@ -32,13 +28,8 @@ pub struct Connector {
     ingress: Option<u16>,
     is_http2: bool,
     presenting: Option<Presenting>,
-}
-
-/// TLS settings that present the client's certificate, and the keys that they present it to.
-#[derive(Clone, Debug)]
-struct Presenting {
-    config: Arc<ClientConfig>,
-    keys: Arc<AttestedKeys>,
+    #[cfg(feature = "websocket")]
+    websocket: Option<websocket::Address>,
 }
 
 /// One connection that a caller wants.
@@ -62,6 +53,8 @@ impl Connector {
             ingress: None,
             is_http2: false,
             presenting: None,
+            #[cfg(feature = "websocket")]
+            websocket: None,
         }
     }
 
@@ -96,9 +89,25 @@ impl Connector {
     /// first connection to each key is therefore preceded by one without the certificate.
     #[must_use]
     pub fn with_identity(self, identity: Identity) -> Self {
-        let keys = Arc::<AttestedKeys>::default();
-        let config = Arc::new(tls::presenting(identity, Arc::clone(&keys)));
-        Self { presenting: Some(Presenting { config, keys }), ..self }
+        Self { presenting: Some(Presenting::new(identity)), ..self }
+    }
+
+    /// Runs each session inside a WebSocket to the same host and port, so that it can cross a load
+    /// balancer that ends TLS. The ingress must list `browser_origins`.
+    ///
+    /// The WebSocket's own TLS is not trusted, and its certificate is not checked.
+    #[cfg(feature = "websocket")]
+    #[must_use]
+    pub fn with_websocket(self) -> Self {
+        Self { websocket: Some(websocket::Address::Same), ..self }
+    }
+
+    /// As [`with_websocket`](Self::with_websocket), at a `wss://` or `ws://` URL of its own. Without
+    /// a path, that is `/attestation/stream`.
+    #[cfg(feature = "websocket")]
+    #[must_use]
+    pub fn with_websocket_at(self, url: Uri) -> Self {
+        Self { websocket: Some(websocket::Address::Other(url)), ..self }
     }
 
     /// Opens an attested connection for HTTP, to the host and port of an `https` URI.
@@ -134,8 +143,9 @@ impl Connector {
     pub(super) async fn open(&self, dial: Dial<'_>) -> Result<AttestedStream, Error> {
         let start = Instant::now();
         let remaining = || self.timeout.saturating_sub(start.elapsed());
-        let mut pause = FIRST_PAUSE;
+        let mut backoff = Backoff::default();
         loop {
+            let pause = backoff.next_pause();
             let outcome = timeout(remaining(), self.open_once(dial)).await;
             match outcome.map_err(|_| Error::Timeout(self.timeout))? {
                 // With no time for the pause and for a try, this error says more than a time-out.
@@ -143,29 +153,34 @@ impl Connector {
                 outcome => return outcome,
             }
             sleep(pause).await;
-            pause = LONGEST_PAUSE.min(2 * pause);
         }
     }
 
     async fn open_once(&self, dial: Dial<'_>) -> Result<AttestedStream, Error> {
         let Some(Presenting { config, keys }) = &self.presenting else {
-            return Ok(self.open_with(&tls::ANONYMOUS, dial).await?.0);
+            return Ok(self.open_with(&ANONYMOUS, dial).await?.0);
         };
-        for round in 1..=MAX_KEY_ROUNDS {
-            if round > 1 || keys.is_empty() {
-                let attest = Dial { intent: Intent::Attest, nonce: None, ..dial };
-                keys.insert(self.open_with(&tls::ANONYMOUS, attest).await?.1);
-            }
-            // More tries each round, or a round-robin balancer could keep the two kinds of
-            // connection on different enclaves for ever.
-            for _ in 0..round {
-                match self.open_with(config, dial).await {
+        for attempt in keys.attempts() {
+            match attempt {
+                Attempt::Attest => {
+                    let attest = Dial { intent: Intent::Attest, nonce: None, ..dial };
+                    keys.insert(self.open_with(&ANONYMOUS, attest).await?.1);
+                }
+                Attempt::Present => match self.open_with(config, dial).await {
                     Err(error) if tls::is_unattested_key(&error) => {}
                     outcome => return Ok(outcome?.0),
-                }
+                },
             }
         }
         Err(Error::KeyKeepsChanging)
+    }
+
+    async fn carrier(&self, destination: &Destination) -> Result<Box<dyn carrier::Carrier>, Error> {
+        #[cfg(feature = "websocket")]
+        if let Some(address) = &self.websocket {
+            return Box::pin(address.open(destination)).await;
+        }
+        carrier::tcp(destination).await
     }
 
     /// Returns the connection, and the hash of its key.
@@ -176,17 +191,20 @@ impl Connector {
     ) -> Result<(AttestedStream, Sha256), Error> {
         let offer = Offer::new(intent, destination.port);
         let offer = self.ingress.into_iter().fold(offer, Offer::with_ingress);
+        #[cfg(feature = "websocket")]
+        let offer = if self.websocket.is_some() { offer.without_fallback() } else { offer };
         let alpn = match self.mode {
             Mode::Batched => offer.alpn(),
             _ if offer.alpn().contains(&Challenger::ALPN[0]) => Challenger::ALPN,
             _ => {
                 return Err(Error::Settings(
-                    "HTTP/2, other protocols and a named ingress need an attested stream, which \
-                     uses batches",
+                    "HTTP/2, other protocols, a named ingress and a WebSocket need an attested \
+                     stream, which uses batches",
                 ));
             }
         };
-        let (mut io, peer) = match tls::connect(config, destination, alpn).await {
+        let (carrier, name) = (self.carrier(destination).await?, destination.name.clone());
+        let (mut io, peer) = match tls::handshake(config, carrier, name, alpn).await {
             Err(Error::Stream(stream::Error::NotOffered)) if self.mode != Mode::Batched => {
                 return Err(Error::Settings(
                     "the port serves no HTTP/1.1, so it needs an attested stream, which uses batches",

@@ -26,6 +26,7 @@ use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio_rustls::client::TlsStream;
 
 use super::{Error, Peer, tls};
+use crate::session::config;
 use crate::stream::{Answer, Handshake, Step};
 
 /// Makes a full TLS 1.3 handshake over `stream`, and offers `protocol` by ALPN.
@@ -46,7 +47,7 @@ pub async fn handshake_offering<S: AsyncRead + AsyncWrite + Unpin>(
     name: ServerName<'static>,
     protocols: &[&[u8]],
 ) -> Result<(TlsStream<S>, Peer), Error> {
-    tls::handshake(&tls::ANONYMOUS, stream, name, protocols).await
+    tls::handshake(&config::ANONYMOUS, stream, name, protocols).await
 }
 
 /// Sends an attested stream's request, and reads its answer and no byte more.
@@ -77,5 +78,5 @@ pub async fn exchange<S: AsyncRead + AsyncWrite + Unpin>(
 ///
 /// Their connections have no [`Peer`], and so cannot be attested.
 pub fn trust_anyone() -> ClientConfig {
-    tls::anonymous(rustls::DEFAULT_VERSIONS)
+    config::anonymous(rustls::DEFAULT_VERSIONS)
 }

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use http::Uri;
+use http::uri::Authority;
 use rustls::pki_types::ServerName;
 use tokio::net::TcpStream;
 
@@ -36,10 +37,14 @@ impl Destination {
         let (Some("https"), Some(authority)) = (uri.scheme_str(), uri.authority()) else {
             return Err("it must begin with https://, since a document vouches for a TLS key");
         };
+        Self::at(authority, 443)
+    }
+
+    pub(super) fn at(authority: &Authority, default_port: u16) -> Result<Self, &'static str> {
         // `Uri::port` would read a port that is out of range as no port at all.
         let port = match authority.as_str().strip_prefix(authority.host()) {
             _ if authority.as_str().contains('@') => return Err("it has a user name"),
-            Some("") => 443,
+            Some("") => default_port,
             _ => authority.port_u16().ok_or("its port is not a number up to 65535")?,
         };
         let host = authority.host().trim_matches(['[', ']']).to_owned();

@@ -4,6 +4,7 @@ use std::time::Duration;
 use http::StatusCode;
 use rustls::AlertDescription as Alert;
 
+use crate::session::error::{DROPPED_HINT, KEY_KEEPS_CHANGING, alert_hint};
 use crate::{Refusal, stream};
 
 /// Why there is no attested connection.
@@ -29,13 +30,21 @@ pub enum Error {
         /// The cause.
         error: io::Error,
     },
+    /// The WebSocket that was to carry the session did not open.
+    #[error("cannot open the WebSocket {url}: {problem}")]
+    WebSocket {
+        /// Where it was to be.
+        url: String,
+        /// Why not.
+        problem: String,
+    },
     /// The TLS handshake failed.
     #[error("the TLS 1.3 handshake failed: {0}{hint}", hint = likely_cause(.0))]
     Tls(io::Error),
     /// The request for a document failed, for this reason.
     #[error("the request for a document failed: {0}")]
     Exchange(String),
-    /// `/attestation` answered without a document.
+    /// `/attestation` answered without a document, or a load balancer with a failure of its own.
     #[error("the server answered the request for a document with {status}: {message:?}")]
     Status {
         /// The reply's status.
@@ -47,9 +56,7 @@ pub enum Error {
     #[error(transparent)]
     Stream(stream::Error),
     /// The client's certificate was not presented, since the server had a new key each time.
-    #[error(
-        "the server had another key on each connection, so the certificate was never presented"
-    )]
+    #[error("{KEY_KEEPS_CHANGING}")]
     KeyKeepsChanging,
     /// Connecting and attesting took longer than this.
     #[error("no document arrived within {}", humantime::format_duration(*.0))]
@@ -126,28 +133,9 @@ fn is_dropped(error: &io::Error) -> bool {
 
 fn likely_cause(error: &io::Error) -> &'static str {
     match alert(error) {
-        Some(Alert::UnrecognisedName) => {
-            ": this port does not serve that host name. Dial the port that does, or add the name to \
-             this port's `tls` block in the enclave's manifest"
-        }
-        Some(Alert::CertificateExpired) => {
-            ": the client certificate is outside its dates, by the enclave's clock"
-        }
-        Some(
-            Alert::UnknownCA
-            | Alert::BadCertificate
-            | Alert::CertificateUnknown
-            | Alert::UnsupportedCertificate
-            | Alert::DecryptError,
-        ) => {
-            ": the enclave refused the client certificate. It must lead to the port's `client_ca`, \
-             be no CA itself, and allow clientAuth"
-        }
-        None if is_dropped(error) => {
-            ": the proxy probably has no enclave that is ready, or the enclave is full. The proxy's \
-             log and /readyz say which"
-        }
-        _ => "",
+        Some(alert) => alert_hint(alert),
+        None if is_dropped(error) => DROPPED_HINT,
+        None => "",
     }
 }
 

@@ -21,21 +21,24 @@
 //! that want documents rather than a connection. [`danger`] attests any stream, for clients that
 //! bring their own transport or HTTP.
 
+mod carrier;
 mod challenge;
 mod challenger;
 mod connector;
 pub mod danger;
 mod destination;
 mod error;
-mod identity;
 mod stream;
 mod tls;
 #[cfg(feature = "tunnel")]
 pub mod tunnel;
+#[cfg(feature = "websocket")]
+mod websocket;
 
 pub use challenge::{Challenge, Mode, Peer, Reply};
 pub use challenger::Challenger;
 pub use connector::Connector;
 pub use error::Error;
-pub use identity::{Identity, IdentityError};
 pub use stream::AttestedStream;
+
+pub use crate::session::{Identity, IdentityError};

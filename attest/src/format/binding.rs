@@ -39,7 +39,7 @@ impl fmt::Debug for TlsBinding {
 /// The exporter value of a finished TLS 1.3 handshake.
 ///
 /// TLS 1.2's is left out: without the extended master secret, two sessions can share one.
-#[cfg(any(feature = "client", feature = "server"))]
+#[cfg(any(feature = "session", feature = "server"))]
 pub(crate) fn exporter<Side>(connection: &rustls::ConnectionCommon<Side>) -> Option<[u8; 32]> {
     if connection.protocol_version()? != rustls::ProtocolVersion::TLSv1_3 {
         return None;

@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use aws_lc_rs::signature::{ECDSA_P384_SHA384_ASN1, UnparsedPublicKey};
 use x509_cert::der::oid::db::rfc5912::{ECDSA_WITH_SHA_384, ID_EC_PUBLIC_KEY, SECP_384_R_1};
 use x509_cert::der::oid::{AssociatedOid, ObjectIdentifier};
 use x509_cert::der::{self, AnyRef, Decode, Reader, SliceReader};
 use x509_cert::ext::pkix::{BasicConstraints, KeyUsage};
 
 use crate::Timestamp;
+use crate::crypto::signature::{ECDSA_P384_SHA384_ASN1, UnparsedPublicKey};
 
 /// Who a certificate names, and when it is valid.
 #[derive(Clone, Debug, PartialEq, Eq)]

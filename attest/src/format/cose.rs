@@ -1,11 +1,11 @@
 //! The COSE_Sign1 envelope (RFC 9052), in the one shape that AWS specifies.
 
-use aws_lc_rs::signature::{ECDSA_P384_SHA384_FIXED, UnparsedPublicKey};
 use minicbor::Decoder;
 use minicbor::data::Type;
 
 use super::cbor::{self, Reader};
 use crate::Malformed;
+use crate::crypto::signature::{ECDSA_P384_SHA384_FIXED, UnparsedPublicKey};
 
 const SIGN1_TAG: u64 = 18;
 /// `{1: -35}`: the algorithm is ES384.

@@ -1,6 +1,6 @@
 use std::fmt;
 
-use aws_lc_rs::digest;
+use crate::crypto::digest;
 
 /// A SHA-256 hash. It prints as hex.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]

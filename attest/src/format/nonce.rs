@@ -1,6 +1,8 @@
 use std::fmt;
 use std::str::FromStr;
 
+use crate::crypto::rand::{SecureRandom, SystemRandom};
+
 /// A challenge that makes a document fresh. Use each one once.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Nonce(Vec<u8>);
@@ -18,7 +20,7 @@ impl Nonce {
     /// If the operating system has no randomness to give.
     pub fn random() -> Self {
         let mut bytes = vec![0; 20];
-        aws_lc_rs::rand::fill(&mut bytes).expect("the system's random source works");
+        SystemRandom::new().fill(&mut bytes).expect("the system's random source works");
         Self(bytes)
     }
 

@@ -57,7 +57,9 @@ pub(crate) fn start(handle: &Handle<'_>) -> Result<(Extensions, Hooks), Error> {
 
 /// Refuses a manifest that asks for an extension that was not compiled.
 pub(crate) fn check_features(manifest: &Manifest) -> Result<(), Error> {
+    let has_origins = manifest.ingress().iter().any(|port| !port.browser_origins.is_empty());
     let needs = [
+        ("browser_origins", has_origins, "websocket", cfg!(feature = "websocket")),
         ("api", manifest.api_port().is_some(), "compat", cfg!(feature = "compat")),
         ("nitriding", manifest.nitriding().is_some(), "compat", cfg!(feature = "compat")),
         ("kms` or `kms_proxy", manifest.kms().is_some(), "kms", cfg!(feature = "kms")),

@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
-use tokio::sync::{Semaphore, watch};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 use vestibule_transport::link::StreamWatch;
 use vestibule_transport::lock;
 
@@ -74,11 +74,26 @@ impl Limiter {
             self.metrics.refused.fetch_add(1, Relaxed);
             return None;
         };
+        Some(self.track(worker, Some(permit), closing, stream))
+    }
+
+    /// Tracks a session inside the connection of `outer`, with time-outs of its own.
+    pub(crate) fn admit_within(&self, worker: usize, outer: &Tracker) -> Arc<Tracker> {
+        self.track(worker, None, &outer.closing, None)
+    }
+
+    fn track(
+        &self,
+        worker: usize,
+        permit: Option<OwnedSemaphorePermit>,
+        closing: &Arc<AtomicBool>,
+        stream: Option<StreamWatch>,
+    ) -> Arc<Tracker> {
         let account = self.accounts[worker].clone();
         account.charge(BASE_WEIGHT);
         let tracker = Arc::new(Tracker::new(permit, closing.clone(), account, stream));
         lock(&self.workers[worker].0).push((Arc::downgrade(&tracker), Timeouts::default()));
-        Some(tracker)
+        tracker
     }
 
     /// Aborts every connection, and refuses all that come.

@@ -23,17 +23,17 @@ const READ_OVERHEAD: u64 = 4096;
 /// What a client's bytes arrive on.
 pub(crate) trait ClientSocket: AsyncRead + AsyncWrite + Unpin + Send + 'static {
     /// Sees to it that dropping it now is a clean end, or a reset.
-    fn prepare_drop(&self, is_clean: bool);
+    fn prepare_drop(&mut self, is_clean: bool);
 
     /// Whether input that arrives after a close would destroy output that is still on its way.
     fn must_linger(&self) -> bool;
 
     /// Whether the client has sent its FIN. It may fail once the client is gone.
-    fn has_client_finished(&self) -> io::Result<bool>;
+    fn has_client_finished(&mut self, cx: &mut Context<'_>) -> io::Result<bool>;
 }
 
 impl ClientSocket for Stream {
-    fn prepare_drop(&self, is_clean: bool) {
+    fn prepare_drop(&mut self, is_clean: bool) {
         if is_clean {
             let _ = self.finish();
         }
@@ -43,13 +43,13 @@ impl ClientSocket for Stream {
         false
     }
 
-    fn has_client_finished(&self) -> io::Result<bool> {
+    fn has_client_finished(&mut self, _: &mut Context<'_>) -> io::Result<bool> {
         Ok(self.watch().has_peer_finished())
     }
 }
 
 impl ClientSocket for Socket {
-    fn prepare_drop(&self, is_clean: bool) {
+    fn prepare_drop(&mut self, is_clean: bool) {
         if !is_clean {
             let _ = self.reset_unless_finished();
         }
@@ -59,7 +59,7 @@ impl ClientSocket for Socket {
         self.kind() == Kind::Tcp
     }
 
-    fn has_client_finished(&self) -> io::Result<bool> {
+    fn has_client_finished(&mut self, _: &mut Context<'_>) -> io::Result<bool> {
         self.has_peer_finished()
     }
 }
@@ -68,6 +68,7 @@ pub(crate) struct Metered<T: ClientSocket> {
     io: T,
     tracker: Arc<Tracker>,
     read_gate: Gate,
+    is_flushing: bool,
     is_shut_down: bool,
     /// It has been written to since its client's FIN.
     is_probed: bool,
@@ -78,14 +79,23 @@ pub(crate) struct Metered<T: ClientSocket> {
 
 impl<T: ClientSocket> Drop for Metered<T> {
     fn drop(&mut self) {
-        self.io.prepare_drop(self.is_shut_down || self.is_ended_by_drop());
+        let is_clean = self.is_shut_down || self.is_ended_by_drop();
+        self.io.prepare_drop(is_clean);
     }
 }
 
 impl<T: ClientSocket> Metered<T> {
     pub(crate) fn new(io: T, tracker: Arc<Tracker>, drop_ends_upgrade: bool) -> Self {
         let read_gate = Gate::default();
-        Self { io, tracker, read_gate, is_shut_down: false, is_probed: false, drop_ends_upgrade }
+        Self {
+            io,
+            tracker,
+            read_gate,
+            is_flushing: false,
+            is_shut_down: false,
+            is_probed: false,
+            drop_ends_upgrade,
+        }
     }
 
     pub(crate) fn tracker(&self) -> &Tracker {
@@ -103,8 +113,12 @@ impl<T: ClientSocket> Metered<T> {
 
     /// Looks for the client's [`departure`], if that is due. `probe` queues a message that the
     /// client will ignore, or says that there is none.
-    pub(crate) fn check_client(&mut self, probe: impl FnOnce() -> bool) -> io::Result<()> {
-        if self.tracker.take_client_check() && self.io.has_client_finished()? && !self.is_probed {
+    pub(crate) fn check_client(
+        &mut self,
+        cx: &mut Context<'_>,
+        probe: impl FnOnce() -> bool,
+    ) -> io::Result<()> {
+        if self.tracker.take_client_check() && self.io.has_client_finished(cx)? && !self.is_probed {
             self.is_probed = probe();
             departure::follow_up(&self.tracker, self.is_probed);
         }
@@ -120,6 +134,14 @@ impl<T: ClientSocket> Metered<T> {
             }
         }
         Ok(())
+    }
+
+    /// A WebSocket takes a write that it cannot send yet, so there it is the flush that is blocked.
+    fn note_flush(&mut self, outcome: Poll<io::Result<()>>) -> Poll<io::Result<()>> {
+        if std::mem::replace(&mut self.is_flushing, outcome.is_pending()) || outcome.is_pending() {
+            self.tracker.write_blocked.store(outcome.is_pending(), Relaxed);
+        }
+        outcome
     }
 
     fn count_write(&self, outcome: Poll<io::Result<usize>>) -> Poll<io::Result<usize>> {
@@ -182,14 +204,16 @@ impl<T: ClientSocket> AsyncWrite for Metered<T> {
 
     /// An HTTP/1 server flushes whenever its task is woken.
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        self.check_client(|| false)?;
-        Pin::new(&mut self.io).poll_flush(cx)
+        self.check_client(cx, || false)?;
+        let flushed = Pin::new(&mut self.io).poll_flush(cx);
+        self.note_flush(flushed)
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         self.check_abort(&self.tracker.writer, cx)?;
         if !self.is_shut_down {
-            ready!(Pin::new(&mut self.io).poll_shutdown(cx))?;
+            let ended = Pin::new(&mut self.io).poll_shutdown(cx);
+            ready!(self.note_flush(ended))?;
             self.is_shut_down = true;
         }
         // An HTTP/2 client sends window updates for as long as it reads.

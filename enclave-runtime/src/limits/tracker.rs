@@ -38,8 +38,9 @@ const OUTPUT_LIMIT: u64 = 64 * KIB;
 /// until the last of them is gone.
 #[derive(Debug)]
 pub(crate) struct Tracker {
-    _permit: OwnedSemaphorePermit,
-    closing: Arc<AtomicBool>,
+    /// A session inside a WebSocket has none: the connection around it has.
+    _permit: Option<OwnedSemaphorePermit>,
+    pub(super) closing: Arc<AtomicBool>,
     pub(super) account: Arc<Account>,
     /// Its stream, if it came on a link.
     stream: Option<StreamWatch>,
@@ -69,7 +70,7 @@ pub(crate) struct Tracker {
 
 impl Tracker {
     pub(super) fn new(
-        permit: OwnedSemaphorePermit,
+        permit: Option<OwnedSemaphorePermit>,
         closing: Arc<AtomicBool>,
         account: Arc<Account>,
         stream: Option<StreamWatch>,

@@ -26,6 +26,15 @@ pub struct HttpConnection {
     pub(super) session: Session,
     /// Only the supervisor's have one.
     pub(super) id: Option<ConnectionId>,
+    pub(super) upgrade: Option<Arc<dyn UpgradeRoute>>,
+}
+
+/// A route of one connection's own, which may take that connection over. No certificate is asked of
+/// its clients, and it closes the connection after any other answer.
+pub(super) trait UpgradeRoute: Send + Sync {
+    fn serves(&self, path: &[u8]) -> bool;
+
+    fn answer(&self, head: Parts) -> Response<Bytes>;
 }
 
 /// Tells one client's connection from all others. It is among the extensions of each request.
@@ -51,12 +60,23 @@ impl HttpConnection {
         &self,
         path: &[u8],
     ) -> Option<impl FnOnce(Parts) -> BoxFuture<Response<Bytes>> + use<'_>> {
+        let upgrade = self.upgrade.as_ref().filter(|route| route.serves(path));
         let is_forbidden = self.peer.needs_certificate && path != PATH.as_bytes();
         let route = self.hooks.routes.iter().find(|(own, _)| own.as_bytes() == path);
-        (is_forbidden || route.is_some()).then_some(move |head| match route {
-            Some((_, route)) if !is_forbidden => route(head, self.session.clone()),
-            _ => forbidden(),
+        let is_own = upgrade.is_some() || is_forbidden || route.is_some();
+        is_own.then_some(move |head| -> BoxFuture<_> {
+            match (upgrade, route) {
+                (Some(upgrade), _) => Box::pin(future::ready(upgrade.answer(head))),
+                (_, Some((_, route))) if !is_forbidden => route(head, self.session.clone()),
+                _ => forbidden(),
+            }
         })
+    }
+
+    /// Whether the runtime's own server has to read the request for `path`. That is then the
+    /// connection's last.
+    pub fn is_taken_over_by(&self, path: &[u8]) -> bool {
+        self.upgrade.as_ref().is_some_and(|route| route.serves(path))
     }
 
     /// Which one it is.

@@ -16,6 +16,7 @@ pub(super) struct Port {
     pub(super) service: Service,
     pub(super) hides_client_address: bool,
     pub(super) protocol: Protocol,
+    pub(super) browser_origins: Arc<[String]>,
     /// The key that the manifest asks for, and so the names that belong to this port.
     named: Option<KeySpec>,
 }
@@ -41,6 +42,7 @@ impl Ports {
                 service: service(ingress, config)?,
                 hides_client_address: ingress.hide_client_address,
                 protocol: ingress.protocol,
+                browser_origins: ingress.browser_origins.clone().into(),
                 named: ingress.key().cloned(),
             };
             ports.insert(ingress.listen_port, port);
@@ -53,6 +55,7 @@ impl Ports {
                 service: Service::Extension(port),
                 hides_client_address: false,
                 protocol: Protocol::default(),
+                browser_origins: Arc::default(),
                 named: None,
             });
         }
@@ -118,7 +121,11 @@ fn without_root(name: &str) -> &str {
 
 fn service(ingress: &Ingress, config: &Config) -> Result<Service, Error> {
     let port = ingress.listen_port;
-    let tls = |spec| Ok(Service::Tls(Arc::new(KeySlot::new(port, spec)?)));
+    let tls = |spec| {
+        let mut slot = KeySlot::new(port, spec)?;
+        slot.serves_pages = !ingress.browser_origins.is_empty();
+        Ok(Service::Tls(Arc::new(slot)))
+    };
     match (&ingress.tls, config.plain.contains(&port), &config.supervised) {
         (_, true, _) if ingress.protocol == Protocol::Tcp => Err(Error::NoTcpHandler(port)),
         (Some(Tls::Passthrough), _, None) | (None, true, None) => Ok(Service::Plain),

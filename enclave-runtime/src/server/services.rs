@@ -23,7 +23,7 @@ type HttpHandler =
     Arc<dyn Fn(Request<Incoming>) -> BoxFuture<Result<Response<BoxBody>, BoxError>> + Send + Sync>;
 type TcpHandler = Arc<dyn Fn(Stream) -> BoxFuture<io::Result<()>> + Send + Sync>;
 type MetricsSource = Arc<dyn Fn() -> BoxFuture<Result<Bytes, BoxError>> + Send + Sync>;
-/// Returns the connection if it turns out to be HTTP/2, which is for the app.
+/// Returns the connection if the rest of it is for hyper: HTTP/2, or an upgrade of the runtime's own.
 type Http1Server = Arc<
     dyn Fn(Box<dyn Io>, HttpConnection) -> BoxFuture<Result<Option<Box<dyn Io>>, BoxError>>
         + Send

@@ -83,7 +83,7 @@ impl<T: ClientSocket> AsyncWrite for TlsSession<T> {
 
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         let (socket, session) = self.tls().get_mut().get_mut();
-        socket.check_client(|| session.refresh_traffic_keys().is_ok())?;
+        socket.check_client(cx, || session.refresh_traffic_keys().is_ok())?;
         self.tls().poll_flush(cx)
     }
 

@@ -10,7 +10,7 @@ use tokio_rustls::LazyConfigAcceptor;
 use tokio_rustls::server::TlsStream;
 use vestibule_attest::server::Session;
 use vestibule_attest::stream::ALPN;
-use vestibule_manifest::{ACME_PROTOCOL, Protocol};
+use vestibule_manifest::ACME_PROTOCOL;
 use vestibule_transport::{RateLimiter, lock};
 
 use super::state::State;
@@ -26,15 +26,27 @@ const NO_APPLICATION_PROTOCOL: [u8; 7] = [21, 3, 3, 0, 2, 2, 120];
 static WARNINGS: LazyLock<Mutex<RateLimiter>> =
     LazyLock::new(|| Mutex::new(RateLimiter::new(1, Instant::now())));
 
+#[derive(Clone, Copy)]
+pub(super) struct Terms<'a> {
+    pub(super) slot: &'a KeySlot,
+    /// The connection's first byte, if that has been taken from it.
+    pub(super) already_read: Option<u8>,
+    /// A client that does not offer an attested stream is refused.
+    pub(super) requires_stream: bool,
+}
+
 /// Completes a handshake under the slot's current key. `None` means that the client was a CA, which
 /// has had its answer.
 pub(super) async fn accept<T: AsyncRead + AsyncWrite + Unpin>(
     io: T,
-    slot: &KeySlot,
-    protocol: Protocol,
+    Terms { slot, already_read, requires_stream }: Terms<'_>,
     state: &State,
 ) -> io::Result<Option<(TlsStream<T>, Session)>> {
-    let start = LazyConfigAcceptor::new(Acceptor::default(), io).await?;
+    let mut acceptor = Acceptor::default();
+    if let Some(first) = already_read {
+        acceptor.read_tls(&mut &[first][..])?;
+    }
+    let start = LazyConfigAcceptor::new(acceptor, io).await?;
     let challenged = {
         let hello = start.client_hello();
         let is_challenge = hello.alpn().is_some_and(|offered| offered.eq([ACME_PROTOCOL]));
@@ -59,10 +71,10 @@ pub(super) async fn accept<T: AsyncRead + AsyncWrite + Unpin>(
         return refuse(start.io, UNRECOGNIZED_NAME, message).await;
     }
     let is_stream = start.client_hello().alpn().is_some_and(|mut names| names.any(|it| it == ALPN));
-    if protocol == Protocol::Tcp && !is_stream {
+    if requires_stream && !is_stream {
         let message = format!(
             "refused a client that did not ask port {port} for an attested stream, which `protocol: \
-             tcp` requires; it can connect through `vestibule-attest tunnel`"
+             tcp` and a WebSocket require; it can connect through `vestibule-attest tunnel`"
         );
         return refuse(start.io, NO_APPLICATION_PROTOCOL, message).await;
     }

@@ -25,12 +25,14 @@ pub(super) fn is_enclavers(document: &Document) -> bool {
 }
 
 fn adds_to_ingress(entry: &Ingress) -> bool {
-    let Ingress { listen_port: _, tls, protocol, hide_client_address, forward_to } = entry;
+    let Ingress { listen_port: _, tls, protocol, hide_client_address, forward_to, browser_origins } =
+        entry;
     // No other key may stand beside `key_file` and `cert_file`.
     let is_files = |setting: &TlsSetting| matches!(setting, TlsSetting::Block(block) if block.key_file.is_some());
     hide_client_address.is_some()
         || protocol.is_some()
         || forward_to.is_some()
+        || browser_origins.is_some()
         || tls.as_ref().is_some_and(|setting| !is_files(&setting.value))
 }
 

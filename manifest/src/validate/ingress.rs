@@ -2,6 +2,7 @@
 
 use serde_saphyr::Spanned;
 
+use super::origin;
 use super::ports::Ports;
 use super::value::{located, parse_each, parse_one, problem};
 use crate::error::Problem;
@@ -32,6 +33,7 @@ pub(super) fn ingress(
         tls: tls.transpose()?,
         protocol: entry.protocol.as_ref().map(|protocol| protocol.value).unwrap_or_default(),
         forward_to: loopback(listen_port),
+        browser_origins: Vec::new(),
     };
     let is_tcp = ingress.protocol == Protocol::Tcp;
     let is_attested =
@@ -40,6 +42,15 @@ pub(super) fn ingress(
         let message = "`tcp` means bytes inside attested TLS, which this port does not have: give it \
                        `tls: {self_signed: [NAME]}`, or remove `protocol`";
         return Err(problem(protocol, &format!("{key}.protocol"), message));
+    }
+    if let Some(origins) = entry.browser_origins.as_ref().filter(|list| !list.value.is_empty()) {
+        let key = format!("{key}.browser_origins");
+        if ingress.key().is_none_or(|key| key.keyless.is_some()) {
+            let message = "a page needs attested TLS, which this port does not ask for: give it \
+                           `tls: {self_signed: [NAME]}`, or remove `browser_origins`";
+            return Err(problem(origins, &key, message));
+        }
+        ingress.browser_origins = parse_each(&origins.value, &key, origin::parse)?;
     }
     if let Some(target) = &entry.forward_to {
         let key = format!("{key}.forward_to");

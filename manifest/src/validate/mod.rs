@@ -5,6 +5,7 @@ mod enclaver;
 mod fleet;
 mod ingress;
 mod kms;
+mod origin;
 mod ports;
 mod settings;
 mod value;

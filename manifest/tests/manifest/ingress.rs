@@ -159,3 +159,49 @@ fn ports_that_share_a_target_agree_on_protocol_and_authority() {
         assert!(error.contains("ingress[1]") && error.contains(setting), "{error}");
     }
 }
+
+#[test]
+fn origins_are_kept_as_a_browser_writes_them() {
+    let port = |origin: &str| {
+        parse(&format!(
+            "ingress:\n- listen_port: 1\n  tls: {{self_signed: [a]}}\n  browser_origins: ['{origin}']"
+        ))
+    };
+    for (written, sent) in [
+        ("HTTPS://App.Example.com:443/", "https://app.example.com"),
+        ("http://localhost:80", "http://localhost"),
+        ("http://127.0.0.1:443", "http://127.0.0.1:443"),
+        ("http://[0::1]:5173", "http://[::1]:5173"),
+        ("https://[::1]", "https://[::1]"),
+        ("chrome-extension://abcdef", "chrome-extension://abcdef"),
+    ] {
+        assert_eq!(port(written).unwrap().ingress()[0].browser_origins, [sent]);
+    }
+    for (written, evidence) in [
+        ("*", "no wildcards"),
+        ("https://*.example.com", "no wildcards"),
+        ("null", "scheme and host"),
+        ("app.example.com", "scheme and host"),
+        ("wss://app.example.com", "scheme and host"),
+        ("https://app.example.com/login", "no path"),
+        ("https://app.example.com:70000", "port"),
+        ("https://user@app.example.com", "'@'"),
+        ("https://", "empty"),
+    ] {
+        let error = port(written).unwrap_err().to_string();
+        assert!(error.starts_with("app.yaml:6: ingress[0].browser_origins[0]: "), "{error}");
+        assert!(error.contains(evidence), "{error}");
+    }
+}
+
+#[test]
+fn origins_need_attested_tls() {
+    let keyless = "tls: {self_signed: [a], session_keys: outside, backend: 'b:1'},";
+    for tls in ["", "tls: passthrough,", "tls: {key_file: k, cert_file: c},", keyless] {
+        let port =
+            |origins| format!("ingress: [{{listen_port: 1, {tls} browser_origins: {origins}}}]");
+        let error = parse(&port("['https://a']")).unwrap_err().to_string();
+        assert!(error.contains("needs attested TLS"), "{error}");
+        assert!(parse(&port("[]")).unwrap().ingress()[0].browser_origins.is_empty());
+    }
+}

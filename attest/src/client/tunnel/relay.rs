@@ -29,7 +29,7 @@ const LINGER_TIME: Duration = Duration::from_secs(2);
 
 /// An error is from the enclave's side. A local client that leaves is no error of the tunnel's.
 pub(super) async fn run(mut local: Local, stream: AttestedStream) -> io::Result<()> {
-    let server = SockRef::from(stream.io.get_ref().0.get_ref());
+    let server = SockRef::from(stream.io.get_ref().0.socket());
     server.set_tcp_keepalive(&TcpKeepalive::new().with_time(KEEPALIVE_TIME))?;
     let is_tcp = stream.ingress().is_some_and(|ingress| ingress.protocol == Protocol::Tcp);
     let server = is_tcp.then(|| server.try_clone()).transpose()?;

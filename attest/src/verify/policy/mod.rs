@@ -233,7 +233,8 @@ pub enum PolicyError {
     #[error(
         "the policy's `root` would replace AWS's, so whoever has its key could forge any document: \
          remove it, or for a simulated enclave add --allow-simulated (in Rust, call \
-         `danger::policy_from_file` or `danger::parse_policy`)"
+         `danger::policy_from_file` or `danger::parse_policy`; in Python and JavaScript, set \
+         `allow_simulated` or `allowSimulated`)"
     )]
     OwnRoot,
     /// The text is not a policy. The message gives the line.

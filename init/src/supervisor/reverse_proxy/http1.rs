@@ -1,7 +1,7 @@
 //! A client's HTTP/1 connection.
 
 use std::future::poll_fn;
-use std::io;
+use std::io::{self, Cursor};
 use std::sync::Arc;
 use std::task::{Poll, ready};
 use std::time::SystemTime;
@@ -10,7 +10,7 @@ use bytes::Bytes;
 use enclave_runtime::supervisor::{HttpConnection, InFlight, Io, root_cause};
 use http::{Response, Version};
 use hyper::body::Body;
-use tokio::io::{AsyncWriteExt, ReadHalf, WriteHalf, join, split};
+use tokio::io::{AsyncReadExt, AsyncWriteExt, ReadHalf, WriteHalf, join, split};
 use vestibule_transport::relay::Relay;
 use vestibule_transport::{Address, Counters, Truncation, bridge};
 
@@ -55,9 +55,12 @@ enum Next {
     Request,
     Close,
     Upgrade(Box<Exchange<'static>>),
+    /// No reply was written: the request with this head is for the runtime's own server.
+    HandBack(Bytes),
 }
 
-/// Serves requests until the connection ends or is upgraded. One that is HTTP/2 is returned.
+/// Serves requests until the connection ends or is upgraded. One that is HTTP/2 is returned, and
+/// so is one that the runtime takes over.
 pub(super) async fn serve(
     program: Arc<Program>,
     io: Box<dyn Io>,
@@ -77,6 +80,10 @@ pub(super) async fn serve(
             Next::Upgrade(exchange) => {
                 tokio::spawn(client.relay(*exchange));
                 return Ok(None);
+            }
+            Next::HandBack(head) => {
+                let input = AsyncReadExt::chain(Cursor::new(head), client.reader.into_rest());
+                return Ok(Some(Box::new(join(input, client.writer))));
             }
         }
     }
@@ -135,14 +142,17 @@ impl Client {
             Ok(parsed) => parsed,
             Err(fault) => return self.refuse(fault).await,
         };
-        let in_flight = connection.begin_request(Version::HTTP_11, fields.len());
-        self.reader.begin_body(framing);
         let RequestLine { method, target, is_http_10 } = line;
         let keeps_alive = summary.keeps_alive(is_http_10);
         let terms = Terms { keeps_alive, is_http_10, is_head: method == b"HEAD" };
 
         let (authority, target) = split_authority(target);
         let path = target.split(|byte| matches!(byte, b'?' | b'#')).next().unwrap_or_default();
+        if connection.is_taken_over_by(path) {
+            return Ok(Next::HandBack(Bytes::copy_from_slice(&bytes)));
+        }
+        let in_flight = connection.begin_request(Version::HTTP_11, fields.len());
+        self.reader.begin_body(framing);
         if let Some(route) = connection.own_route(path) {
             let Ok(request) = http::Request::builder().method(method).uri(target).body(()) else {
                 return self.refuse(Malformed::Target).await;

@@ -25,6 +25,9 @@ pub(super) const BULK: usize = 12 << 20;
 
 pub(super) const TCP_PORT: &str = "  - {listen_port: 7000, protocol: tcp}\n";
 
+pub(super) const BROWSER_TCP_PORT: &str = "  - {listen_port: 7000, protocol: tcp, \
+    tls: {self_signed: [localhost]}, browser_origins: ['https://app.test']}\n";
+
 pub(super) struct Service {
     pub(super) proxy: Proxy,
     pub(super) server: Server,

@@ -7,3 +7,4 @@ mod impostors;
 mod rust_clients;
 mod tcp;
 mod tunnel;
+mod websocket;

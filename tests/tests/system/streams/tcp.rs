@@ -14,14 +14,18 @@ use vestibule_attest::client::danger;
 use vestibule_attest::stream::{Intent, Offer, Path, Protocol};
 use vestibule_attest::{Nonce, Verifier};
 
-use super::fixture::{BULK, Service, TCP_PORT, Tunnel, expect_outcome, runtime};
+use super::fixture::{BROWSER_TCP_PORT, BULK, Service, TCP_PORT, Tunnel, expect_outcome, runtime};
 use crate::common::policy;
 use crate::simulation::Simulation;
 
-fn start() -> (Service, Tunnel) {
-    let service = Service::start(TCP_PORT);
-    let tunnel = service.tunnel(service.address(7000), &["--ingress=7000"]);
-    (service, tunnel)
+/// A tunnel that dials the port, and then one that goes inside a WebSocket.
+fn each_carrier() -> impl Iterator<Item = (Service, Tunnel)> {
+    let carriers = [(TCP_PORT, &[][..]), (BROWSER_TCP_PORT, &["--websocket"])];
+    carriers.into_iter().map(|(port, flags)| {
+        let service = Service::start(port);
+        let tunnel = service.tunnel(service.address(7000), &[flags, &["--ingress=7000"]].concat());
+        (service, tunnel)
+    })
 }
 
 /// A connection that has had the server's greeting before it sent anything, and has sent `command`.
@@ -36,20 +40,22 @@ fn greeted(tunnel: &Tunnel, command: &str) -> Connection {
 
 #[test]
 fn bulk_passes_both_ways_at_once_and_the_clients_half_close_ends_it() {
-    let (_service, tunnel) = start();
-    let mut connection = greeted(&tunnel, "e");
-    let mut sender = connection.socket().try_clone().unwrap();
-    thread::spawn(move || {
-        std::io::Write::write_all(&mut sender, &pattern(BULK)).unwrap();
-        sender.shutdown(Shutdown::Write).unwrap();
-    });
-    assert!(connection.rest() == (pattern(BULK), Ok(())));
+    for (_service, tunnel) in each_carrier() {
+        let mut connection = greeted(&tunnel, "e");
+        let mut sender = connection.socket().try_clone().unwrap();
+        thread::spawn(move || {
+            std::io::Write::write_all(&mut sender, &pattern(BULK)).unwrap();
+            sender.shutdown(Shutdown::Write).unwrap();
+        });
+        assert!(connection.rest() == (pattern(BULK), Ok(())));
+    }
 }
 
 #[test]
 fn a_stream_that_the_handler_drops_unflushed_ends_cleanly_with_every_byte() {
-    let (_service, tunnel) = start();
-    assert!(greeted(&tunnel, "b").rest() == (pattern(BULK), Ok(())));
+    for (_service, tunnel) in each_carrier() {
+        assert!(greeted(&tunnel, "b").rest() == (pattern(BULK), Ok(())));
+    }
 }
 
 #[test]
@@ -65,51 +71,56 @@ fn a_websocket_that_the_app_drops_ends_cleanly_with_every_byte() {
 
 #[test]
 fn after_the_servers_half_close_the_handler_tells_an_end_from_a_reset() {
-    let (service, tunnel) = start();
-    let listening = || {
-        let mut connection = greeted(&tunnel, "l");
-        assert_eq!(connection.rest(), (Vec::new(), Ok(())));
-        connection
-    };
-    let connection = listening();
-    connection.send(pattern(BULK)).unwrap();
-    drop(connection);
-    assert_eq!(service.heard(), (BULK, Ok(())));
+    for (service, tunnel) in each_carrier() {
+        let listening = || {
+            let mut connection = greeted(&tunnel, "l");
+            assert_eq!(connection.rest(), (Vec::new(), Ok(())));
+            connection
+        };
+        let connection = listening();
+        connection.send(pattern(BULK)).unwrap();
+        drop(connection);
+        assert_eq!(service.heard(), (BULK, Ok(())));
 
-    listening().abort();
-    assert!(matches!(service.heard(), (0, Err(ConnectionReset | UnexpectedEof))));
+        listening().abort();
+        assert!(matches!(service.heard(), (0, Err(ConnectionReset | UnexpectedEof))));
+    }
 }
 
 #[test]
 fn a_cut_after_the_servers_half_close_resets_a_client_whose_bytes_are_lost() {
-    let (mut service, tunnel) = start();
-    let mut connection = greeted(&tunnel, "l");
-    assert_eq!(connection.rest(), (Vec::new(), Ok(())));
-    service.proxy.process.signal(Signal::KILL).unwrap();
-    service.proxy.process.wait().unwrap();
-    connection.send("lost").unwrap();
-    tunnel.0.wait_for_log("was cut").unwrap();
-    assert!(connection.send("more").is_err());
+    for (mut service, tunnel) in each_carrier() {
+        let mut connection = greeted(&tunnel, "l");
+        assert_eq!(connection.rest(), (Vec::new(), Ok(())));
+        service.proxy.process.signal(Signal::KILL).unwrap();
+        service.proxy.process.wait().unwrap();
+        // A WebSocket is still open both ways, so its cut shows even before this.
+        let _ = connection.send("lost");
+        tunnel.0.wait_for_log("was cut").unwrap();
+        assert!(connection.send("more").is_err());
+    }
 }
 
 #[test]
 fn a_handler_that_fails_or_panics_resets_its_client() {
-    let (_service, tunnel) = start();
-    for command in ["?", "p"] {
-        assert_eq!(greeted(&tunnel, command).rest().1, Err(ConnectionReset), "{command}");
+    for (_service, tunnel) in each_carrier() {
+        for command in ["?", "p"] {
+            assert_eq!(greeted(&tunnel, command).rest().1, Err(ConnectionReset), "{command}");
+        }
+        tunnel.0.wait_for_log("was cut").unwrap();
     }
-    tunnel.0.wait_for_log("was cut").unwrap();
 }
 
 #[test]
 fn the_death_of_the_proxy_or_of_the_tunnel_is_a_reset() {
-    let (service, tunnel) = start();
-    let other = service.tunnel(service.address(7000), &["--ingress=7000"]);
-    for (tunnel, victim) in [(&other, &other.0), (&tunnel, &service.proxy.process)] {
-        let mut connection = greeted(tunnel, "e!");
-        connection.0.read_exact(&mut [0]).unwrap();
-        victim.signal(Signal::KILL).unwrap();
-        assert_eq!(connection.rest().1, Err(ConnectionReset));
+    for (service, tunnel) in each_carrier() {
+        let other = service.tunnel(service.address(7000), &["--ingress=7000"]);
+        for (tunnel, victim) in [(&other, &other.0), (&tunnel, &service.proxy.process)] {
+            let mut connection = greeted(tunnel, "e!");
+            connection.0.read_exact(&mut [0]).unwrap();
+            victim.signal(Signal::KILL).unwrap();
+            assert_eq!(connection.rest().1, Err(ConnectionReset));
+        }
     }
 }
 

@@ -1,18 +1,22 @@
 //! A client's certificate, and the server keys that may see it.
 
 use std::collections::VecDeque;
+use std::iter::repeat_n;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use rustls::crypto::aws_lc_rs::sign::any_supported_type;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::sign::CertifiedKey;
 
 use crate::Sha256;
+use crate::crypto::tls_provider;
 use crate::encoding::without_bom;
 
 /// Far more than the enclaves behind one address. A key that is forgotten is attested again.
 const MAX_KEYS: usize = 256;
+
+/// How many keys one connection may attest before it gives up on presenting its certificate.
+const MAX_ROUNDS: usize = 16;
 
 /// A certificate and its private key, for a port that has a `client_ca`.
 ///
@@ -55,7 +59,8 @@ impl Identity {
         let chain = CertificateDer::pem_slice_iter(without_bom(chain)).collect();
         let chain: Vec<_> = Result::ok(chain).ok_or(IdentityError::NoCertificate)?;
         let key = PrivateKeyDer::from_pem_slice(without_bom(key)).ok();
-        let key = key.and_then(|key| any_supported_type(&key).ok()).ok_or(IdentityError::Key)?;
+        let key = key.and_then(|key| tls_provider().key_provider.load_private_key(key).ok());
+        let key = key.ok_or(IdentityError::Key)?;
         let certified = CertifiedKey::new(chain, key);
         match certified.keys_match() {
             Ok(()) => Ok(Self(Arc::new(certified))),
@@ -66,12 +71,21 @@ impl Identity {
     }
 }
 
+/// What a client that has a certificate makes one connection for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Attempt {
+    /// To attest the server's key, without the certificate.
+    Attest,
+    /// To present the certificate, if the server's key has been attested.
+    Present,
+}
+
 /// The hashes of the TLS keys that a verified document has vouched for, the newest first.
 #[derive(Debug, Default)]
-pub(super) struct AttestedKeys(Mutex<VecDeque<Sha256>>);
+pub(crate) struct AttestedKeys(Mutex<VecDeque<Sha256>>);
 
 impl AttestedKeys {
-    pub(super) fn insert(&self, key: Sha256) {
+    pub(crate) fn insert(&self, key: Sha256) {
         let mut keys = self.keys();
         keys.retain(|&other| other != key);
         keys.push_front(key);
@@ -82,8 +96,15 @@ impl AttestedKeys {
         self.keys().contains(&key)
     }
 
-    pub(super) fn is_empty(&self) -> bool {
-        self.keys().is_empty()
+    /// The connections to try, in order, until one that presents the certificate meets a known key.
+    pub(crate) fn attempts(&self) -> impl Iterator<Item = Attempt> + use<> {
+        let knows_a_key = !self.keys().is_empty();
+        (1..=MAX_ROUNDS).flat_map(move |round| {
+            let attest = (round > 1 || !knows_a_key).then_some(Attempt::Attest);
+            // More tries each round, or a round-robin balancer could keep the two kinds of
+            // connection on different enclaves for ever.
+            attest.into_iter().chain(repeat_n(Attempt::Present, round))
+        })
     }
 
     fn keys(&self) -> MutexGuard<'_, VecDeque<Sha256>> {

@@ -1,5 +1,10 @@
 //! One client's connection: TLS, its attestation, and then HTTP or bytes, until it ends or is told to.
 
+#[cfg(feature = "websocket")]
+mod carrier;
+#[cfg(feature = "websocket")]
+mod websocket;
+
 use std::future::poll_fn;
 use std::net::SocketAddr;
 use std::pin::pin;
@@ -17,17 +22,17 @@ use vestibule_transport::relay::Relay;
 use vestibule_transport::{Socket, lock, proxy_protocol};
 
 use super::client::{Client, Peer};
-use super::http_connection::{ConnectionId, HttpConnection};
+use super::http_connection::{ConnectionId, HttpConnection, UpgradeRoute};
 use super::passthrough::{Passthrough, Relayed};
 use super::ports::Service;
 use super::session::TlsSession;
 use super::state::State;
 use super::stream::Stream;
+use super::tls::Terms;
 use super::worker_metrics::WorkerMetrics;
 use super::{request, tls};
 use crate::App;
 use crate::boxed::{BoxError, Io};
-use crate::keys::KeySlot;
 use crate::limits::{ABORTED, ClientSocket, Metered, Shutdown, Tracker};
 
 /// hyper accepts no smaller limit.
@@ -35,6 +40,14 @@ const SMALLEST_HEADER_SIZE: u32 = 8 * 1024;
 
 const HTTP2_STREAMS: u32 = 128;
 const HTTP2_SEND_BUFFER: usize = 128 * 1024;
+
+/// A TLS session whose handshake is over, and its attestation too if it is an attested stream.
+struct Opened<T: ClientSocket> {
+    io: TlsSession<T>,
+    peer: Peer,
+    session: Session,
+    is_stream: bool,
+}
 
 /// What one worker's connections share.
 pub(super) struct Worker<A> {
@@ -135,19 +148,22 @@ impl<A: App> Worker<A> {
         };
         let io = Metered::new(io, tracker.clone(), !self.state.is_supervisor);
         let client = Client { address, port, tls: slot.is_some() };
-        let Some(slot) = slot else {
-            return self.serve_http(io, &tracker, Peer::anonymous(client), Session::plain()).await;
+        let Some((slot, ingress)) = slot.zip(ingress) else {
+            let peer = Peer::anonymous(client);
+            return self.serve_http(io, &tracker, peer, Session::plain(), None).await;
         };
-        let protocol = ingress.map(|ingress| ingress.protocol).unwrap_or_default();
+        let protocol = ingress.protocol;
+        let terms = Terms { slot, already_read: None, requires_stream: protocol == Protocol::Tcp };
         // Boxed, or every plain connection's future would be as large as a TLS session.
+        #[cfg(feature = "websocket")]
+        if !ingress.browser_origins.is_empty() {
+            return Box::pin(self.serve_browser_port(io, &tracker, ingress, slot, client)).await;
+        }
         Box::pin(async {
-            let open = self.state.limiter.handshake(self.open(io, slot, protocol, client));
-            let opened = unless_aborted(&tracker, open).await???;
-            let Some((io, peer, session)) = opened else { return Ok(()) };
-            match protocol {
-                Protocol::Http => self.serve_http(io, &tracker, peer, session).await,
-                Protocol::Tcp => self.serve_tcp(io, &tracker, peer, slot.port).await,
-            }
+            let Some(opened) = self.open(io, &tracker, terms, protocol, client).await? else {
+                return Ok(());
+            };
+            self.serve_session(opened, &tracker, protocol, slot.port).await
         })
         .await
     }
@@ -157,12 +173,25 @@ impl<A: App> Worker<A> {
     async fn open<T: ClientSocket>(
         &self,
         io: Metered<T>,
-        slot: &KeySlot,
+        tracker: &Tracker,
+        terms: Terms<'_>,
         protocol: Protocol,
         client: Client,
-    ) -> std::io::Result<Option<(TlsSession<T>, Peer, Session)>> {
+    ) -> Result<Option<Opened<T>>, BoxError> {
+        let open = self.state.limiter.handshake(self.shake_hands(io, terms, protocol, client));
+        Ok(unless_aborted(tracker, open).await???)
+    }
+
+    async fn shake_hands<T: ClientSocket>(
+        &self,
+        io: Metered<T>,
+        terms: Terms<'_>,
+        protocol: Protocol,
+        client: Client,
+    ) -> std::io::Result<Option<Opened<T>>> {
         let State { ports, endpoint, .. } = &*self.state;
-        let Some((mut io, session)) = tls::accept(io, slot, protocol, &self.state).await? else {
+        let slot = terms.slot;
+        let Some((mut io, session)) = tls::accept(io, terms, &self.state).await? else {
             return Ok(None);
         };
         let connection = io.get_ref().1;
@@ -170,7 +199,8 @@ impl<A: App> Worker<A> {
             Some(_) => Peer::with_certificate(client, connection.peer_certificates()),
             None => Peer::anonymous(client),
         };
-        if connection.alpn_protocol() == Some(ALPN) {
+        let is_stream = connection.alpn_protocol() == Some(ALPN);
+        if is_stream {
             let name = connection.server_name().map(str::to_owned);
             let is_wanted = |wanted| ports.is_selected(slot.port, wanted, name.as_deref());
             let protocol = match protocol {
@@ -183,7 +213,20 @@ impl<A: App> Worker<A> {
                 return Ok(None);
             }
         }
-        Ok(Some((TlsSession::new(io), peer, session)))
+        Ok(Some(Opened { io: TlsSession::new(io), peer, session, is_stream }))
+    }
+
+    async fn serve_session(
+        &self,
+        Opened { io, peer, session, .. }: Opened<impl ClientSocket>,
+        tracker: &Arc<Tracker>,
+        protocol: Protocol,
+        port: u16,
+    ) -> Result<(), BoxError> {
+        match protocol {
+            Protocol::Http => self.serve_http(io, tracker, peer, session, None).await,
+            Protocol::Tcp => self.serve_tcp(io, tracker, peer, port).await,
+        }
     }
 
     async fn serve_tcp(
@@ -215,6 +258,7 @@ impl<A: App> Worker<A> {
         tracker: &Arc<Tracker>,
         peer: Peer,
         session: Session,
+        upgrade: Option<Arc<dyn UpgradeRoute>>,
     ) -> Result<(), BoxError> {
         let connection = HttpConnection {
             hooks: self.state.hooks.clone(),
@@ -223,6 +267,7 @@ impl<A: App> Worker<A> {
             peer,
             session,
             id: self.state.is_supervisor.then(ConnectionId::next),
+            upgrade,
         };
         let not_started = "the app has not started";
         let services = self.state.services.get().ok_or(not_started)?;
@@ -230,8 +275,8 @@ impl<A: App> Worker<A> {
         // Each of the rarer ways is boxed, or every connection's future would have room for it.
         if let Some(server) = &services.http1_server {
             let served = server(Box::new(io), connection.clone());
-            if let Some(http2) = unless_aborted(tracker, served).await?? {
-                Box::pin(self.serve_app(http2, app()?, &connection)).await?;
+            if let Some(rest) = unless_aborted(tracker, served).await?? {
+                Box::pin(self.serve_app(rest, app()?, &connection)).await?;
             }
         } else if let Some(own) = services.own_app(connection.client().port) {
             Box::pin(self.serve_app(Box::new(io) as Box<dyn Io>, own, &connection)).await?;

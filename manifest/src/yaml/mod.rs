@@ -2,6 +2,8 @@
 //!
 //! Its errors speak to a file's author. The parser's own speak of Rust's types and of its options.
 
+mod tree;
+
 use std::io;
 use std::path::Path;
 
@@ -27,7 +29,11 @@ pub fn read_file(path: &Path) -> io::Result<String> {
 
 /// Parses one YAML or JSON document. It is `None` if `text` is empty, or only comments.
 pub fn parse<T: DeserializeOwned>(text: &str) -> Result<Option<T>, Problem> {
-    parse_within(text, Some(Budget::default())).map_err(|problem| problem.noting_odd_space(text))
+    let parsed = match cfg!(target_family = "wasm") {
+        true => tree::parse(text),
+        false => parse_within(text, Some(Budget::default())),
+    };
+    parsed.map_err(|problem| problem.noting_odd_space(text))
 }
 
 pub(crate) fn parse_within<T: DeserializeOwned>(

@@ -1,0 +1,3 @@
+/** The WebAssembly, gzipped and in base64. */
+declare const packed: string;
+export default packed;

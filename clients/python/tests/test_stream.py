@@ -1,0 +1,55 @@
+"""A stream of bytes, and each way for it to end."""
+
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from unittest import TestCase
+
+from enclave import enclave, pattern
+
+import vestibule
+
+
+def greeted(name: str) -> vestibule.Stream:
+    stream = vestibule.open_stream("localhost", enclave().ports[7000], enclave().policy, ingress=7000)
+    stream.timeout = 60
+    assert stream.recv(2) + stream.recv() == b"hello\n"
+    stream.sendall(f"{name}\n".encode())
+    return stream
+
+
+class Streams(TestCase):
+    def test_one_thread_writes_while_another_reads_until_the_half_close(self) -> None:
+        with greeted("bulk") as stream, ThreadPoolExecutor() as pool:
+            echo = pool.submit(lambda: b"".join(iter(stream.recv, b"")))
+            stream.sendall(pattern(12 << 20))
+            stream.shutdown()
+            self.assertTrue(echo.result() == pattern(12 << 20))
+            self.assertRaises(BrokenPipeError, stream.sendall, b"late")
+            self.assertEqual(stream.attestation.assurance, "connection")
+
+    def test_a_cut_is_never_an_end_and_a_time_out_loses_nothing(self) -> None:
+        with greeted("reset") as stream:
+            self.assertRaises(ConnectionError, stream.recv)
+            self.assertRaises(ConnectionError, stream.recv)
+        with greeted("slow") as stream:
+            stream.timeout = 0.05
+            self.assertRaises(TimeoutError, stream.recv)
+            stream.timeout = 60
+            stream.sendall(b"!")
+            self.assertEqual(stream.recv(), b"!")
+
+    def test_a_with_block_ends_it_cleanly_unless_it_raises(self) -> None:
+        with greeted("calm"):
+            pass
+        enclave().wait_for("calm ended")
+        with suppress(ZeroDivisionError), greeted("rash") as stream:
+            stream.sendall(b"!")
+            stream.recv()
+            raise ZeroDivisionError
+        enclave().wait_for("rash was cut")
+
+    def test_other_pcrs_are_refused(self) -> None:
+        with self.assertRaisesRegex(vestibule.Refusal, "PCR0"):
+            vestibule.open_stream(
+                "localhost", enclave().ports[7000], enclave().other_policy(), ingress=7000
+            )

@@ -1,0 +1,101 @@
+"""An attested stream of bytes, for any protocol."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from threading import Lock
+from types import TracebackType
+
+import httpcore
+
+from ._attestation import Attestation
+from ._connection import Backend, Connection
+from ._options import Cert, Policies, make_client
+
+
+class Stream:
+    """Bytes to and from an accepted enclave. One thread may read while others write.
+
+    A failure is a `ConnectionError` or a `TimeoutError`. Leaving a `with` block ends the stream
+    cleanly, unless an exception caused that.
+    """
+
+    attestation: Attestation
+    timeout: float | None
+    """The seconds that a read or a write may wait. At first there is no limit."""
+
+    def __init__(self, connection: Connection) -> None:
+        self.attestation = connection.attestation
+        self.timeout = None
+        self._connection = connection
+        self._writing = Lock()
+        self._may_write = True
+
+    def recv(self, size: int = 65536) -> bytes:
+        """Returns up to `size` bytes. It returns none only at a clean end, and fails at a cut."""
+        if size < 1:
+            raise ValueError("the size must be at least 1")
+        with as_socket_errors():
+            return self._connection.read(size, self.timeout)
+
+    def sendall(self, data: bytes) -> None:
+        """Sends all of `data`. After a failure nothing more can be sent, not even a clean end."""
+        with self._writing, as_socket_errors():
+            if not self._may_write:
+                raise BrokenPipeError("the stream's output has ended")
+            self._may_write = False
+            self._connection.write(data, self.timeout)
+            self._may_write = True
+
+    def shutdown(self) -> None:
+        """Ends this side's half cleanly. The enclave can go on sending."""
+        with self._writing, as_socket_errors():
+            if self._may_write:
+                self._may_write = False
+                self._connection.socket.write(self._connection.session.shut_down(), self.timeout)
+
+    def close(self) -> None:
+        """Closes the socket. Before `shutdown`, the enclave sees that as a cut."""
+        self._connection.close()
+
+    def __enter__(self) -> "Stream":
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        # An enclave that has left can miss the end, and lose nothing.
+        with suppress(OSError):
+            if error is None:
+                self.shutdown()
+        self.close()
+
+
+def open_stream(
+    host: str,
+    port: int,
+    policy: Policies,
+    *,
+    ingress: int | None = None,
+    cert: Cert | None = None,
+    timeout: float | None = 10.0,
+) -> Stream:
+    """Connects, and raises `Refusal` unless the connection ends in an enclave that `policy` accepts.
+
+    `timeout` is for connecting and attesting. The other arguments are those of `Transport`.
+    """
+    backend = Backend(make_client(policy, ingress, cert), is_http=False)
+    with as_socket_errors():
+        return Stream(backend.connect_tcp(host, port, timeout))
+
+
+@contextmanager
+def as_socket_errors() -> Iterator[None]:
+    try:
+        yield
+    except httpcore.TimeoutException as error:
+        raise TimeoutError(str(error)) from error
+    except httpcore.NetworkError as error:
+        raise ConnectionError(str(error)) from error
