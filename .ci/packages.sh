@@ -24,7 +24,7 @@ cd "$checkout"
 # Installing below is the build that `cargo package` would verify with.
 rm -rf "$CARGO_TARGET_DIR/package"
 cargo package --quiet --workspace --no-verify --exclude xtask --exclude vestibule-tests --exclude vestibule-benches \
-    --exclude test-support --exclude signer
+    --exclude test-support --exclude signer --exclude vestibule-python --exclude vestibule-wasm
 
 cd "$scratch"
 patches=()

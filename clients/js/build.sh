@@ -5,6 +5,8 @@ set -euo pipefail
 cd "$(dirname "$0")"
 
 target=${CARGO_TARGET_DIR:-$(cd ../.. && pwd)/target}
+# Panics' messages would otherwise carry the builder's home folder.
+export CARGO_TARGET_WASM32_UNKNOWN_UNKNOWN_RUSTFLAGS="--remap-path-prefix=${CARGO_HOME:-$HOME/.cargo}=cargo"
 cargo build --locked --package vestibule-wasm --profile wasm --target wasm32-unknown-unknown
 
 # The glue's generator has to be of the crate's very version.
@@ -14,7 +16,7 @@ tools=$target/wasm-bindgen-$version
 if [ ! -x "$tools/bin/wasm-bindgen" ]; then
     cargo install --debug --locked --root "$tools" --bin wasm-bindgen "wasm-bindgen-cli@$version"
 fi
-"$tools/bin/wasm-bindgen" --target web --omit-default-module-path --remove-name-section \
+"$tools/bin/wasm-bindgen" --target web --omit-default-module-path --remove-name-section --remove-producers-section \
     --out-dir generated --out-name glue "$target/wasm32-unknown-unknown/wasm/vestibule_wasm.wasm"
 
 # Every bundler has its own way with a .wasm file, and all of them take a string.

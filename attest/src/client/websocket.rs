@@ -54,6 +54,7 @@ impl Address {
             Err(UpgradeError::Http(reply)) => {
                 Err(failed(format!("the answer was {}; {NOT_OFFERED}", reply.status())))
             }
+            Err(UpgradeError::Io(error)) => Err(Error::Connect { address: url, error }),
             Err(error) => Err(failed(format!("{error}; {NOT_OFFERED}"))),
         }
     }

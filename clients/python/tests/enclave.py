@@ -27,8 +27,9 @@ class Enclave:
         self.dir = Path(folder.name)
         script = CHECKOUT / "clients/testing/enclave.sh"
         process = subprocess.Popen([script, self.dir], stdout=subprocess.PIPE, text=True)
-        for step in [folder.cleanup, process.communicate, process.terminate]:
-            atexit.register(step)
+        atexit.register(folder.cleanup)
+        atexit.register(process.communicate)
+        atexit.register(process.terminate)
         self.ports = {}
         for line in process.stdout or []:
             if found := re.search(r"ingress:(\d+) .*:(\d+)$", line):

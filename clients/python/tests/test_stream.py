@@ -10,7 +10,9 @@ import vestibule
 
 
 def greeted(name: str) -> vestibule.Stream:
-    stream = vestibule.open_stream("localhost", enclave().ports[7000], enclave().policy, ingress=7000)
+    stream = vestibule.open_stream(
+        "localhost", enclave().ports[7000], enclave().policy, ingress=7000
+    )
     stream.timeout = 60
     assert stream.recv(2) + stream.recv() == b"hello\n"
     stream.sendall(f"{name}\n".encode())

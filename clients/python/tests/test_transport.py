@@ -77,11 +77,17 @@ class Sync(TestCase):
 
     def test_other_pcrs_and_another_port_get_no_request(self) -> None:
         transport = vestibule.Transport(enclave().other_policy(), ingress=443)
-        with httpx.Client(transport=transport) as client, self.assertRaises(vestibule.Refusal) as no:
+        with (
+            httpx.Client(transport=transport) as client,
+            self.assertRaises(vestibule.Refusal) as no,
+        ):
             client.get(f"{enclave().url()}/secret")
         self.assertEqual(no.exception.rule, "pcr")
         self.assertEqual(no.exception.evidence["expected"], "ab" * 48)
-        with enclave().client() as client, self.assertRaisesRegex(vestibule.Refusal, "ingress 9443"):
+        with (
+            enclave().client() as client,
+            self.assertRaisesRegex(vestibule.Refusal, "ingress 9443"),
+        ):
             client.get(f"{enclave().url(9443)}/secret")
         self.assertNotIn("/secret", enclave().events())
 

@@ -14,7 +14,9 @@ Cert = File | tuple[File, File]
 def policy_list(policy: Policies) -> list[Policy]:
     policies = list(policy) if isinstance(policy, Iterable) else [policy]
     if not all(isinstance(each, Policy) for each in policies):
-        raise TypeError("expected a Policy, as from vestibule.Policy.from_file(), or a list of them")
+        raise TypeError(
+            "expected a Policy, as from vestibule.Policy.from_file(), or a list of them"
+        )
     return policies
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from threading import Lock
 from types import TracebackType
+from typing import final
 
 import httpcore
 
@@ -12,6 +13,7 @@ from ._connection import Backend, Connection
 from ._options import Cert, Policies, make_client
 
 
+@final
 class Stream:
     """Bytes to and from an accepted enclave. One thread may read while others write.
 
