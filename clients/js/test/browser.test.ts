@@ -173,6 +173,20 @@ test("bulk, streams, reuse, signals and certificates work in a page too", async 
   await enclave.waitFor("left /hang?page");
 });
 
+test("a reply that lies unread in a page fails, before it takes all the memory", async () => {
+  const page = await open(`${built}/bare.html`);
+  const closed = page.waitForEvent("websocket").then((socket) => socket.waitForEvent("close"));
+  const response = await page.evaluateHandle(
+    async ([url, options]) => (await vestibule.connect(url, options)).fetch(`/bytes?n=${80 << 20}`),
+    [enclave.url(), enclave.options()] as const,
+  );
+  await closed;
+  match(
+    await response.evaluate((it) => it.body!.pipeTo(new WritableStream()).then(String, String)),
+    /64 MiB/,
+  );
+});
+
 test("the guide's program runs on the installed tarball, over TCP and in a WebSocket", () => {
   const guide = readFileSync(join(CHECKOUT, "docs/guides/javascript-client.md"), "utf8");
   writeFileSync(join(root, "policy.yaml"), enclave.policy);

@@ -52,6 +52,12 @@ test("it takes and gives the platform's own objects, and reuses its connection",
   ok(enclave.policy.includes(attestation.pcrs[0]!));
 });
 
+test("it asks for no compression, and does not pretend to check integrity", async () => {
+  const { headers } = await echo("/", { headers: { "Accept-Encoding": "br" } });
+  equal(headers["accept-encoding"], "identity");
+  await rejects(fetch("/", { integrity: "sha256-AAAA" }), /not supported/);
+});
+
 test("bulk passes whole, on several connections at once", async () => {
   const download = async () => (await fetch(`/bytes?n=${BULK.length}`)).arrayBuffer();
   const [first, second, up] = await Promise.all([

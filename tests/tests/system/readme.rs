@@ -58,6 +58,14 @@ fn the_embedding_guides_service_works_from_readiness_to_drain() {
         .replace("/tmp/prices", simulation.dir().to_str().unwrap());
     let built = build(&simulation, "prices", &guide, &["src/main.rs", "examples/client.rs"]);
     let manifest = simulation.file("enclaver.yaml");
+
+    // It has the default features.
+    let port = "{listen_port: 1, tls: {self_signed: [a]}, browser_origins: ['https://a']}";
+    fs::write(&manifest, format!("version: v1\nname: a\ningress: [{port}]")).unwrap();
+    let mut lacking = Command::new(built.join("prices"));
+    let refusal = output(lacking.arg(&manifest).env("VESTIBULE_SIMULATE", simulation.dir()));
+    assert!(refusal.unwrap_err().to_string().contains("websocket"));
+
     fs::write(&manifest, blocks(&guide, "yaml")[0]).unwrap();
     fs::write(simulation.file("prices.json"), "tea: 3").unwrap();
 

@@ -8,7 +8,9 @@ use tonic::transport::Endpoint;
 use tonic_health::pb::HealthCheckRequest;
 use tonic_health::pb::health_client::HealthClient;
 use vestibule_attest::VerifiedDocument;
+use vestibule_attest::client::danger;
 use vestibule_attest::client::tunnel::Tunnel;
+use vestibule_attest::stream::ALPN;
 
 use super::fixture::{Service, app, runtime};
 use super::impostors::{Conduct, Parent};
@@ -46,7 +48,7 @@ fn tonics_channel_streams_and_attests_again_when_it_reconnects() {
         proxy.wait_until_ready(false);
         let _server = runtime(&simulation).start(app(Default::default())).unwrap();
         proxy.wait_until_ready(true);
-        parent.turn_to(&[Conduct::Relay(vestibule_attest::stream::ALPN, proxy.tls())]);
+        parent.turn_to(&[Conduct::Relay(ALPN, proxy.tls())]);
         let refused = async {
             while !format!("{:?}", client.check(HealthCheckRequest::default()).await.unwrap_err())
                 .contains("does not lead from this nonce")
@@ -72,4 +74,13 @@ async fn reqwest_goes_through_a_tunnel_in_its_own_process() {
     assert!(!path.exists());
     let refusing = Tunnel::new(service.connector().with_ingress(1), &address).unwrap();
     assert_eq!(refusing.spawn().await.unwrap_err().refusal().unwrap().rule(), "ingress");
+}
+
+#[tokio::test]
+async fn a_streams_key_exchange_has_ml_kem() {
+    let service = Service::start("");
+    let socket = tokio::net::TcpStream::connect(service.address(8443)).await.unwrap();
+    let (tls, _) = danger::handshake(socket, "a".try_into().unwrap(), ALPN).await.unwrap();
+    let group = tls.get_ref().1.negotiated_key_exchange_group().unwrap();
+    assert_eq!(group.name(), rustls::NamedGroup::X25519MLKEM768);
 }
