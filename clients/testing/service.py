@@ -5,6 +5,7 @@ import hashlib
 import json
 import socket
 import struct
+import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from socketserver import StreamRequestHandler
 from threading import Semaphore, Thread
@@ -97,13 +98,16 @@ class Http(BaseHTTPRequestHandler):
 
 
 class Bytes(StreamRequestHandler):
-    """Greets, takes a line, and then resets if that is `reset`, or else echoes until the end."""
+    """Greets, and takes a line: `reset`, `sink`, or a name under which it echoes until the end."""
 
     def handle(self) -> None:
         self.wfile.write(b"hello\n")
         name = self.rfile.readline().decode().strip()
         if name == "reset":
             return reset(self.connection)
+        if name == "sink":
+            time.sleep(0.3)
+            return events.append(f"sink took {len(self.rfile.read())}")
         try:
             while data := self.rfile.read1(65536):
                 self.wfile.write(data)

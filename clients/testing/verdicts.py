@@ -90,6 +90,8 @@ def own_document() -> Iterator[dict[str, Any]]:
         yield case(document, "\ufeff" + text.replace("\n", "\r\n\r\n"), "--allow-simulated")
     for printed in (f"{pcr0} PCR0", f'Building...\n{{"Measurements": {{"PCR0": "{pcr0}"}}}}'):
         yield case(document, printed)
+    for line in (f"PCR0: {pcr0}", f'old image: {{"Measurements": {{"PCR0": "{pcr0}"}}}}'):
+        yield case(document, f"do not use: !important since Friday\n{line}")
 
 
 cases = list(own_document())

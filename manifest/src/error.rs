@@ -51,15 +51,30 @@ pub struct Problem {
     line: Option<u64>,
     key: String,
     message: String,
+    is_unsupported: bool,
 }
 
 impl Problem {
+    /// Whether only the reader in WebAssembly refuses the text, which may be valid YAML.
+    pub fn is_unsupported(&self) -> bool {
+        self.is_unsupported
+    }
+
+    pub(crate) fn unsupported(line: u64, message: &str) -> Self {
+        Self { is_unsupported: true, ..Self::on_line(line, "", message) }
+    }
+
     pub(crate) fn in_file(message: impl ToString) -> Self {
-        Self { line: None, key: String::new(), message: message.to_string() }
+        Self { line: None, ..Self::on_line(0, "", message) }
     }
 
     pub(crate) fn on_line(line: u64, key: &str, message: impl ToString) -> Self {
-        Self { line: Some(line), key: key.to_owned(), message: message.to_string() }
+        Self {
+            line: Some(line),
+            key: key.to_owned(),
+            message: message.to_string(),
+            is_unsupported: false,
+        }
     }
 
     /// Names a character in `text` that looks like a space, since nobody can see that it is the

@@ -36,6 +36,9 @@ export interface Client {
   readonly close: () => void;
 }
 
+/** Chromium fails any past 255, and a request that is sent again takes one more. */
+const MAX_WEBSOCKETS = 100;
+
 type Tcp = (host: string, port: number) => Transport;
 
 export async function connectWith(
@@ -45,6 +48,7 @@ export async function connectWith(
 ): Promise<Client> {
   const base = new URL(url);
   const port = Number(base.port || 443);
+  if (!options) throw new TypeError("give a policy, as in `connect(url, { policy })`");
   const { ingress, cert, key, timeout = 10_000 } = options;
   if (base.protocol !== "https:") throw new TypeError("an enclave's URL begins with https://");
   if (ingress !== undefined && !(Number.isInteger(ingress) && ingress > 0 && ingress < 65536)) {
@@ -53,7 +57,11 @@ export async function connectWith(
   if (![cert, key].every((pem) => pem === undefined || typeof pem === "string")) {
     throw new TypeError("`cert` and `key` are texts in PEM");
   }
-  const dial = dialler(tcp, base, port, options.websocket);
+  if (key !== undefined && cert === undefined) throw new TypeError("`key` needs `cert`");
+  if (!(typeof timeout === "number" && timeout > 0))
+    throw new TypeError("`timeout` is a number of milliseconds");
+  const isTcp = tcp && options.websocket === undefined;
+  const dial = isTcp ? () => tcp(base.hostname, port) : websocketDial(base, options.websocket);
 
   // The first transport opens while the WebAssembly is compiled.
   options.signal?.throwIfAborted();
@@ -61,7 +69,7 @@ export async function connectWith(
   try {
     const verifier = await makeVerifier(options);
     const sessions = native(() => new Sessions(verifier, ingress, cert, key));
-    const pool = new Pool((signal) => {
+    const pool = new Pool(isTcp ? Infinity : MAX_WEBSOCKETS, (signal) => {
       const opening = native(() => sessions.open(base.hostname, port));
       const attest = (signal: AbortSignal) =>
         Connection.open(opening, () => early.pop() ?? dial(), signal);
@@ -79,8 +87,7 @@ export async function connectWith(
   }
 }
 
-function dialler(tcp: Tcp | undefined, base: URL, port: number, given?: string | URL): Dial {
-  if (tcp && given === undefined) return () => tcp(base.hostname, port);
+function websocketDial(base: URL, given?: string | URL): Dial {
   if (typeof WebSocket === "undefined") {
     throw new TypeError(
       "`websocket` needs the platform's WebSocket, which Node has from version 22",

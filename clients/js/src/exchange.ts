@@ -12,23 +12,24 @@ const READ_AHEAD = 64 * 1024;
 export interface Reply extends Head {
   body: ReadableStream<Uint8Array<ArrayBuffer>>;
   attestation: Attestation;
+  /** Why the body has failed, if it has. */
+  failure(): unknown;
 }
 
 /** An idle connection failed before the first byte of a reply. */
 class Stale extends Error {}
 
 export async function exchange(pool: Pool, request: Outgoing, signal: AbortSignal): Promise<Reply> {
-  signal.throwIfAborted();
-  const idle = pool.takeIdle();
+  const [connection, isReused] = await pool.take(signal);
   // The enclave may have closed it just then. It may also have acted, so few requests go again.
   const mayRepeat =
-    IDEMPOTENT.includes(request.method) && !(request.body instanceof ReadableStream);
+    isReused && IDEMPOTENT.includes(request.method) && !(request.body instanceof ReadableStream);
   try {
-    if (idle) return await exchangeOn(idle, pool, request, signal, mayRepeat);
+    return await exchangeOn(connection, pool, request, signal, mayRepeat);
   } catch (error) {
     if (!(error instanceof Stale)) throw error;
+    return exchangeOn(await pool.connect(signal), pool, request, signal, false);
   }
-  return exchangeOn(await pool.connect(signal), pool, request, signal, false);
 }
 
 async function exchangeOn(
@@ -38,11 +39,15 @@ async function exchangeOn(
   signal: AbortSignal,
   mayRepeat: boolean,
 ): Promise<Reply> {
+  // Once this is set, the connection is closed or is another request's.
+  let ending: { failure?: unknown } | undefined;
   let failBody: (reason: unknown) => void = () => {};
-  const fail = (reason: unknown) => {
+  const fail = (failure: unknown) => {
+    if (ending) return;
+    ending = { failure };
     signal.removeEventListener("abort", abort);
-    connection.close(reason);
-    failBody(reason);
+    connection.close(failure);
+    failBody(failure);
   };
   const abort = () => fail(signal.reason);
   signal.addEventListener("abort", abort);
@@ -75,6 +80,7 @@ async function exchangeOn(
       } catch (error) {
         return fail(error);
       }
+      ending = {};
       signal.removeEventListener("abort", abort);
       if (head.keepsAlive && isSent) pool.release(connection);
       else connection.close();
@@ -82,5 +88,10 @@ async function exchangeOn(
     cancel: fail,
   };
   const size = new ByteLengthQueuingStrategy({ highWaterMark: READ_AHEAD });
-  return { ...head, body: new ReadableStream(source, size), attestation: connection.attestation };
+  return {
+    ...head,
+    body: new ReadableStream(source, size),
+    attestation: connection.attestation,
+    failure: () => ending?.failure,
+  };
 }

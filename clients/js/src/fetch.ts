@@ -9,6 +9,8 @@ const MAX_REDIRECTS = 20;
 const REDIRECTS = [301, 302, 303, 307, 308];
 const BODY_HEADERS = ["content-encoding", "content-language", "content-location", "content-type"];
 
+const BODY_METHODS = ["arrayBuffer", "blob", "bytes", "formData", "json", "text"] as const;
+
 const attestations = new WeakMap<Response, Attestation>();
 /** In Node, a request's signal stops following its source once that request has been collected. */
 const requests = new WeakMap<AbortSignal, unknown>();
@@ -88,11 +90,25 @@ async function respond(reply: Reply, request: Outgoing, redirected: boolean): Pr
   } else if (coding === "gzip" || coding === "deflate") {
     body = body.pipeThrough(new DecompressionStream(coding));
   }
-  const response = new Response(body, { status, statusText, headers });
-  attestations.set(response, reply.attestation);
   const url = request.url.href.replace(/#.*/, "");
+  return complete(new Response(body, { status, statusText, headers }), reply, url, redirected);
+}
+
+/** Adds what the constructor cannot set. */
+function complete(response: Response, reply: Reply, url: string, redirected: boolean): Response {
+  attestations.set(response, reply.attestation);
+  const clone = response.clone.bind(response);
+  // Chromium's own say only "Failed to fetch", even for an abort.
+  for (const name of BODY_METHODS.filter((name) => name in response)) {
+    const read: () => Promise<unknown> = response[name].bind(response);
+    const rethrow = (error: unknown) => {
+      throw reply.failure() ?? error;
+    };
+    Object.defineProperty(response, name, { value: () => read().catch(rethrow) });
+  }
   return Object.defineProperties(response, {
     url: { value: url },
     redirected: { value: redirected },
+    clone: { value: () => complete(clone(), reply, url, redirected) },
   });
 }

@@ -12,26 +12,46 @@ export class Pool {
   /** The newest is last. Each has its timer. */
   readonly #idle = new Map<Connection, ReturnType<typeof setTimeout>>();
 
-  constructor(attest: (signal: AbortSignal) => Promise<Connection>) {
+  /** Those that are open, and those that are being attested. */
+  #count = 0;
+  readonly #limit: number;
+  /** Wakes each request that waits for a connection, the oldest first. */
+  readonly #waiting = new Set<() => void>();
+
+  constructor(limit: number, attest: (signal: AbortSignal) => Promise<Connection>) {
+    this.#limit = limit;
     this.#attest = attest;
   }
 
-  takeIdle(): Connection | undefined {
-    const connection = [...this.#idle.keys()].pop();
-    if (connection) {
-      this.#forget(connection);
-      connection.setBusy(true);
+  /** Gives a connection, and says whether it had been idle. At the limit, it waits for one. */
+  async take(signal: AbortSignal): Promise<[Connection, boolean]> {
+    for (;;) {
+      signal.throwIfAborted();
+      this.#closed.signal.throwIfAborted();
+      const idle = [...this.#idle.keys()].pop();
+      if (idle) {
+        this.#forget(idle);
+        idle.setBusy(true);
+        return [idle, true];
+      }
+      if (this.#count < this.#limit) return [await this.connect(signal), false];
+      await this.#turn(signal);
     }
-    return connection;
   }
 
+  /** Gives a new connection, whatever the limit. */
   async connect(signal?: AbortSignal): Promise<Connection> {
     const either = AbortSignal.any([this.#closed.signal, signal ?? []].flat());
-    const connection = await this.#attest(either);
+    this.#count++;
+    const connection = await this.#attest(either).catch((error: unknown) => {
+      this.#uncount();
+      throw error;
+    });
     this.#open.add(connection);
     connection.closed.addEventListener("abort", () => {
       this.#open.delete(connection);
       this.#forget(connection);
+      this.#uncount();
     });
     if (either.aborted) connection.close(either.reason);
     either.throwIfAborted();
@@ -49,11 +69,37 @@ export class Pool {
     connection.setBusy(false);
     // Bytes that answer no request must never be taken for the next one's reply.
     connection.peek().then(closeIfIdle, closeIfIdle);
+    this.#wakeNext();
   }
 
   close(): void {
     this.#closed.abort(new TypeError("the client has been closed"));
     for (const connection of this.#open) connection.close(this.#closed.signal.reason);
+    for (const wake of this.#waiting) wake();
+  }
+
+  async #turn(signal: AbortSignal): Promise<void> {
+    await new Promise<void>((resolve) => {
+      const wake = () => {
+        this.#waiting.delete(wake);
+        signal.removeEventListener("abort", wake);
+        resolve();
+      };
+      this.#waiting.add(wake);
+      signal.addEventListener("abort", wake);
+    });
+    // The turn that it may have been given passes on.
+    if (signal.aborted) this.#wakeNext();
+  }
+
+  #wakeNext(): void {
+    const [wake] = this.#waiting;
+    wake?.();
+  }
+
+  #uncount(): void {
+    this.#count--;
+    this.#wakeNext();
   }
 
   #forget(connection: Connection): void {

@@ -51,6 +51,9 @@ export async function makeVerifier(options: PolicyOptions): Promise<Verifier> {
   if (!policies.every((text) => typeof text === "string")) {
     throw new TypeError("`policy` is the text of a policy, or a list of such texts");
   }
+  if (maxAge !== undefined && !(Number.isSafeInteger(maxAge) && maxAge >= 0)) {
+    throw new TypeError("`maxAge` is a whole number of milliseconds");
+  }
   await load();
   return native(() => new Verifier(policies, allowSimulated === true, allowDebug === true, maxAge));
 }

@@ -173,6 +173,26 @@ test("bulk, streams, reuse, signals and certificates work in a page too", async 
   await enclave.waitFor("left /hang?page");
 });
 
+test("a burst waits its turn, and an abort has its reason in a body too", async () => {
+  const page = await open(`${built}/bare.html`);
+  const seen = await page.evaluate(
+    async ([url, options]) => {
+      const { fetch } = await vestibule.connect(url, options);
+      const one = async (_: unknown, n: number) =>
+        (await (await fetch(`/bytes?n=${n}`)).blob()).size === n;
+      const burst = await Promise.all(Array.from({ length: 400 }, one));
+      const aborting = new AbortController();
+      const text = (await fetch("/drip", { signal: aborting.signal })).text();
+      aborting.abort();
+      const aborted = await text.catch((error: Error) => error.name);
+      await fetch("/release");
+      return [burst.every(Boolean), aborted];
+    },
+    [enclave.url(), enclave.options()] as const,
+  );
+  deepEqual(seen, [true, "AbortError"]);
+});
+
 test("a reply that lies unread in a page fails, before it takes all the memory", async () => {
   const page = await open(`${built}/bare.html`);
   const closed = page.waitForEvent("websocket").then((socket) => socket.waitForEvent("close"));

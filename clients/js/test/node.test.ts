@@ -88,6 +88,17 @@ test("bodies stream both ways", async () => {
   equal((await echo("/up", streaming(body))).sha256, sha256("onetwo"));
 });
 
+test("cancelling a reply that has all come leaves the connection's next request alone", async () => {
+  const { fetch } = await enclave.client();
+  const unwanted = await fetch("/bytes?n=10");
+  await new Promise(setImmediate);
+  const next = await fetch("/drip");
+  equal(attestationOf(next.clone()), attestationOf(unwanted));
+  await unwanted.body!.cancel();
+  await fetch("/release");
+  equal(await next.text(), "first\nsecond\n");
+});
+
 test("a cut fails the body, and a failed upload never looks whole", async () => {
   const response = await fetch("/cut");
   await fetch("/release");
@@ -162,6 +173,7 @@ test("other PCRs, another port and a relay with its own key are refused", async 
   await enclave.client(443, { policy: [policy, enclave.policy] });
   await rejects(enclave.client(9443, { ingress: 443 }), { rule: "ingress" });
   await rejects(enclave.client(443, { allowSimulated: false }), /allowSimulated/);
+  await rejects(enclave.client(443, { key: "" }), /needs `cert`/);
 
   const relay = await endingTls(port);
   await rejects(connect(`https://localhost:${relay.port}`, enclave.options()), { rule: "proof" });

@@ -65,7 +65,7 @@ test("an argument of the wrong kind is an error, and never a looser check", asyn
     [{ allowSimulated: "false" }, /allowSimulated/],
     [{ policy: undefined }, /text of a policy/],
     [{ policy: [] }, /at least one/],
-    [{ maxAge: -1 }, TypeError],
+    [{ maxAge: "5m" }, /`maxAge`/],
   ] as const) {
     await rejects(verify(document, { ...options, ...(wrong as object) }), problem);
   }

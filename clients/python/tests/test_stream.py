@@ -9,10 +9,12 @@ from enclave import enclave, pattern
 import vestibule
 
 
+def opened() -> vestibule.Stream:
+    return vestibule.open_stream("localhost", enclave().ports[7000], enclave().policy, ingress=7000)
+
+
 def greeted(name: str) -> vestibule.Stream:
-    stream = vestibule.open_stream(
-        "localhost", enclave().ports[7000], enclave().policy, ingress=7000
-    )
+    stream = opened()
     stream.timeout = 60
     assert stream.recv(2) + stream.recv() == b"hello\n"
     stream.sendall(f"{name}\n".encode())
@@ -49,6 +51,20 @@ class Streams(TestCase):
             stream.recv()
             raise ZeroDivisionError
         enclave().wait_for("rash was cut")
+
+    def test_leaving_a_block_with_input_unread_loses_no_output(self) -> None:
+        with opened() as stream:
+            stream.sendall(b"sink\n" + pattern(4 << 20))
+        enclave().wait_for(f"sink took {4 << 20}")
+
+    def test_close_wakes_a_reader(self) -> None:
+        stream = greeted("waiting")
+        stream.timeout = None
+        with ThreadPoolExecutor() as pool:
+            reader = pool.submit(stream.recv)
+            self.assertRaises(TimeoutError, reader.result, 0.2)
+            stream.close()
+            self.assertRaises(ConnectionError, reader.result, 60)
 
     def test_other_pcrs_are_refused(self) -> None:
         with self.assertRaisesRegex(vestibule.Refusal, "PCR0"):

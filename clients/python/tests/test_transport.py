@@ -35,6 +35,7 @@ class Sync(TestCase):
                 up = client.post("/", content=pattern(BULK))
             self.assertTrue(down.content == pattern(BULK))
             self.assertEqual(up.json()["sha256"], sha256(pattern(BULK)).hexdigest())
+            self.assertEqual(up.json()["headers"]["accept-encoding"], "identity")
             self.assertEqual(up.http_version, version)
             attestation = up.extensions["attestation"]
             self.assertIs(attestation, down.extensions["attestation"])

@@ -21,6 +21,8 @@ def policy_list(policy: Policies) -> list[Policy]:
 
 
 def make_client(policy: Policies, ingress: int | None, cert: Cert | None) -> Client:
+    if ingress is not None and not 0 < ingress < 65536:
+        raise ValueError("`ingress` is a port from 1 to 65535")
     identity = None
     if cert is not None:
         chain, key = cert if isinstance(cert, tuple) else (cert, cert)

@@ -1,5 +1,7 @@
 """An attested stream of bytes, for any protocol."""
 
+import socket
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from threading import Lock
@@ -9,16 +11,18 @@ from typing import final
 import httpcore
 
 from ._attestation import Attestation
-from ._connection import Backend, Connection
+from ._connection import CHUNK, Backend, Connection
 from ._options import Cert, Policies, make_client
+
+LINGER_SECONDS = 5
 
 
 @final
 class Stream:
     """Bytes to and from an accepted enclave. One thread may read while others write.
 
-    A failure is a `ConnectionError` or a `TimeoutError`. Leaving a `with` block ends the stream
-    cleanly, unless an exception caused that.
+    A failure is a `ConnectionError` or a `TimeoutError`. Leaving a `with` block without an
+    exception ends this side's half, and waits up to five seconds for the enclave to end its own.
     """
 
     attestation: Attestation
@@ -29,19 +33,21 @@ class Stream:
         self.attestation = connection.attestation
         self.timeout = None
         self._connection = connection
+        self._reading = Lock()
         self._writing = Lock()
         self._may_write = True
+        self._has_failed = False
 
     def recv(self, size: int = 65536) -> bytes:
         """Returns up to `size` bytes. It returns none only at a clean end, and fails at a cut."""
         if size < 1:
             raise ValueError("the size must be at least 1")
-        with as_socket_errors():
+        with self._reading, self._noting_failure():
             return self._connection.read(size, self.timeout)
 
     def sendall(self, data: bytes) -> None:
         """Sends all of `data`. After a failure nothing more can be sent, not even a clean end."""
-        with self._writing, as_socket_errors():
+        with self._writing, self._noting_failure():
             if not self._may_write:
                 raise BrokenPipeError("the stream's output has ended")
             self._may_write = False
@@ -50,13 +56,17 @@ class Stream:
 
     def shutdown(self) -> None:
         """Ends this side's half cleanly. The enclave can go on sending."""
-        with self._writing, as_socket_errors():
+        with self._writing, self._noting_failure():
             if self._may_write:
                 self._may_write = False
                 self._connection.socket.write(self._connection.session.shut_down(), self.timeout)
 
     def close(self) -> None:
         """Closes the socket. Before `shutdown`, the enclave sees that as a cut."""
+        self._has_failed = True
+        # A close alone would not wake a thread that waits in `recv`.
+        with suppress(OSError):
+            self._connection.get_extra_info("socket").shutdown(socket.SHUT_RDWR)
         self._connection.close()
 
     def __enter__(self) -> "Stream":
@@ -68,11 +78,35 @@ class Stream:
         error: BaseException | None,
         traceback: TracebackType | None,
     ) -> None:
-        # An enclave that has left can miss the end, and lose nothing.
-        with suppress(OSError):
-            if error is None:
-                self.shutdown()
-        self.close()
+        try:
+            if error is None and not self._has_failed:
+                # If the enclave has left, its output says how.
+                with suppress(ConnectionError):
+                    self.shutdown()
+                self._linger()
+        finally:
+            self.close()
+
+    def _linger(self) -> None:
+        """To close a socket that has unread input would destroy what is still on its way out."""
+        end = time.monotonic() + LINGER_SECONDS
+        if not self._reading.acquire(timeout=LINGER_SECONDS):
+            return
+        try:
+            with suppress(TimeoutError), as_socket_errors():
+                while (left := end - time.monotonic()) > 0 and self._connection.read(CHUNK, left):
+                    pass
+        finally:
+            self._reading.release()
+
+    @contextmanager
+    def _noting_failure(self) -> Iterator[None]:
+        try:
+            with as_socket_errors():
+                yield
+        except ConnectionError:
+            self._has_failed = True
+            raise
 
 
 def open_stream(

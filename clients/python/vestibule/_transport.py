@@ -124,10 +124,12 @@ def to_core(request: httpx.Request) -> httpcore.Request:
     url = request.url
     if url.scheme != "https":
         raise httpx.UnsupportedProtocol("the URL of an enclave must begin with https://")
+    # A compressed reply's length would tell the parent of what is in it.
+    headers = [pair for pair in request.headers.raw if pair[0].lower() != b"accept-encoding"]
     return httpcore.Request(
         request.method,
         httpcore.URL(scheme=url.raw_scheme, host=url.raw_host, port=url.port, target=url.raw_path),
-        headers=request.headers.raw,
+        headers=[*headers, (b"Accept-Encoding", b"identity")],
         content=request.stream,
         extensions=request.extensions,
     )

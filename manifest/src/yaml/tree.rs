@@ -67,7 +67,12 @@ impl Loader<'_> {
                     self.add(1 + value.len(), depth)?;
                     let value = match (matches!(style, ScalarStyle::Plain { .. }), &*value) {
                         (true, "" | "~" | "null" | "Null" | "NULL") => Value::Null,
-                        (false, "<<") => return Err(self.problem("write `<<` without quotes")),
+                        (false, "<<") => {
+                            return Err(Problem::unsupported(
+                                self.line,
+                                "write `<<` without quotes",
+                            ));
+                        }
                         _ => Value::Text(value.into()),
                     };
                     (anchor_id, value, 0)
@@ -81,7 +86,10 @@ impl Loader<'_> {
                     (anchor_id, Value::Map(entries(&items)?), height)
                 }
                 Event::Scalar { .. } | Event::SequenceStart { .. } | Event::MappingStart { .. } => {
-                    return Err(self.problem("YAML reads a leading `!` as a tag; remove it"));
+                    return Err(Problem::unsupported(
+                        self.line,
+                        "YAML reads a leading `!` as a tag; remove it",
+                    ));
                 }
                 Event::Alias { anchor_id, .. } => {
                     let inside = "an alias cannot be inside the value that it refers to";
@@ -111,7 +119,7 @@ impl Loader<'_> {
     fn add(&mut self, weight: usize, depth: usize) -> Result<(), Problem> {
         self.weight += weight;
         let fits = self.weight <= MAX_WEIGHT && depth <= MAX_DEPTH;
-        fits.then_some(()).ok_or_else(|| self.problem(TOO_COMPLEX))
+        fits.then_some(()).ok_or_else(|| Problem::unsupported(self.line, TOO_COMPLEX))
     }
 
     fn problem(&self, message: &str) -> Problem {
@@ -126,7 +134,7 @@ fn entries(items: &[Rc<Node>]) -> Result<Vec<Entry>, Problem> {
     let mut sources = &[][..];
     for [key, value] in items.as_chunks().0 {
         let Value::Text(name) = &key.value else {
-            return Err(Problem::on_line(key.line, "", "a key must be a word"));
+            return Err(Problem::unsupported(key.line, "a key must be a word"));
         };
         if !keys.insert(name) {
             return Err(Problem::on_line(

@@ -24,7 +24,10 @@ impl Printed {
         let lines = text.split(['\r', '\n']);
         let lines = lines.map(|line| if line.trim_start().starts_with('#') { "" } else { line });
         let text = Vec::from_iter(lines).join("\n");
-        let is_yaml_map = matches!(yaml::parse::<BTreeMap<String, IgnoredAny>>(&text), Ok(Some(_)));
+        let is_yaml_map = match yaml::parse::<BTreeMap<String, IgnoredAny>>(&text) {
+            Ok(map) => map.is_some(),
+            Err(problem) => problem.is_unsupported(),
+        };
         Self { text, is_yaml_map }
     }
 

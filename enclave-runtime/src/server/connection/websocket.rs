@@ -95,7 +95,7 @@ impl UpgradeRoute for Route {
         let (status, message) = match create_response(&request) {
             _ if request.uri().path() != PATH => (
                 StatusCode::BAD_REQUEST,
-                "this port serves that only to a client that attests it, or with TLS\n",
+                "this connection serves only the WebSocket; use an attested client\n",
             ),
             _ if !request.headers().get_all(ORIGIN).iter().all(is_listed) => {
                 (StatusCode::FORBIDDEN, "this origin is not among the port's `browser_origins`\n")
