@@ -23,4 +23,4 @@ python=$scratch/venv/bin/python
 "$python" -m pip install --quiet --disable-pip-version-check './clients/python[http2]' mypy
 (cd clients/python/tests && "$python" -B -m unittest)
 (cd "$scratch" && "$python" -m mypy.stubtest vestibule._native)
-"$python" clients/python/benchmark.py
+"$python" -I clients/python/benchmark.py
