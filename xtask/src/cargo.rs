@@ -15,18 +15,18 @@ const PROGRAMS: [&str; 5] =
 pub(crate) struct Built(BTreeMap<String, PathBuf>);
 
 impl Built {
-    /// Builds every program. All tasks share this one command, because each other choice of packages
+    /// Builds every program. The tasks share this one command, because each other choice of packages
     /// would compile the dependencies again.
     pub(crate) fn release() -> Result<Self> {
         Self::run(build_command(workspace()).args(PROGRAMS).arg("--release"))
     }
 
-    /// Builds the transport's socket tests. Beside the programs, they would turn on tokio's
-    /// `test-util` for those too, which slows every look at the clock.
-    pub(crate) fn socket_tests() -> Result<Self> {
-        let tests =
-            ["--release", "--package=vestibule-transport", "--all-features", "--test=sockets"];
-        Self::run(build_command(workspace()).args(tests))
+    /// Builds every program and the transport's socket tests, lightly optimized. It takes half as long
+    /// as a release build, and is for checks that measure nothing.
+    pub(crate) fn quick() -> Result<Self> {
+        Self::run(
+            build_command(workspace()).args(PROGRAMS).args(["--profile=lab", "--test=sockets"]),
+        )
     }
 
     /// Builds what runs in an aarch64 enclave, and the socket tests, all static.

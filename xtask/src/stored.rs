@@ -20,7 +20,7 @@ pub(crate) struct Options {
 }
 
 pub(crate) fn run(options: &Options) -> Result<()> {
-    let built = Built::release()?;
+    let built = Built::quick()?;
     let mut opened = 0;
     for release in entries(&options.releases.canonicalize()?)? {
         for file in entries(&release)? {

@@ -82,7 +82,8 @@ struct Lab {
 
 pub(crate) fn run(Options { level, blobs, kernel, parts }: &Options) -> Result<()> {
     ensure!(blobs.is_none() || *level == Level::Aws, "only level 4 takes --blobs");
-    let lab = |programs| Lab::new(programs, kernel.as_deref());
+    let build = if *level == Level::Loopback { Built::quick } else { Built::release };
+    let lab = |programs| Lab::new(programs, kernel.as_deref(), build);
     match level {
         Level::Loopback => loopback::run(&lab(&[])?),
         Level::TwoGuests => two_guests::run(&lab(&[])?),
@@ -96,13 +97,17 @@ pub(crate) fn run(Options { level, blobs, kernel, parts }: &Options) -> Result<(
 }
 
 pub(crate) fn check_hoarders() -> Result<()> {
-    hoarders::run(&Lab::new(&[], None)?)
+    hoarders::run(&Lab::new(&[], None, Built::release)?)
 }
 
 impl Lab {
-    fn new(programs: &[(&str, &str)], kernel: Option<&str>) -> Result<Self> {
+    fn new(
+        programs: &[(&str, &str)],
+        kernel: Option<&str>,
+        build: fn() -> Result<Built>,
+    ) -> Result<Self> {
         packages::require(&[EVERY_LEVEL, programs].concat())?;
-        Ok(Self { kernel: Kernel::fetch(kernel)?, built: Built::release()?, aws: None })
+        Ok(Self { kernel: Kernel::fetch(kernel)?, built: build()?, aws: None })
     }
 
     /// One of our programs, or busybox, for the enclave's processor.
