@@ -5,6 +5,7 @@
 socat -d -d VSOCK-LISTEN:9000 SYSTEM:'head -c 1 >heartbeat; cat heartbeat' 2>socat.log &
 timeout 60 sh -c 'until grep -qs listening socat.log; do sleep 0.1; done'
 echo "== waiting for the enclave"
-wait $! || { cat socat.log; exit 1; }
+# If the enclave has closed before socat's last read, that read fails with ENOTCONN.
+wait $! || grep -q 'E read(.*not connected' socat.log || { cat socat.log; exit 1; }
 test "$(xxd -p heartbeat)" = b7
 echo "the heartbeat came"
