@@ -146,7 +146,7 @@ fn a_quiet_connection_is_closed_cleanly_while_long_polls_and_websockets_go_on() 
 #[test]
 fn the_proxy_reaps_idle_and_silent_half_closed_connections() {
     let simulation = Simulation::new();
-    let _enclave = simulation.enclave("sample");
+    let enclave = simulation.enclave("sample");
     let proxy = simulation.ready_proxy(&["--idle-timeout", "1s"]);
     let mut websocket = Connection::open(proxy.plain()).unwrap();
     websocket.send(WEBSOCKET_UPGRADE).unwrap();
@@ -155,6 +155,9 @@ fn the_proxy_reaps_idle_and_silent_half_closed_connections() {
 
     let proxy = simulation.ready_proxy(&["--half-closed-timeout", "500ms"]);
     let mut connection = Connection::open(proxy.plain()).unwrap();
+    assert_eq!(connection.get("/whoami").unwrap().status, 200);
+    // The runtime cancels a half-closed request too, and could be the first to do so.
+    enclave.freeze().unwrap();
     connection.ask("/sleep/1000000").unwrap();
     connection.socket().shutdown(Shutdown::Write).unwrap();
     assert_eq!(connection.rest().1, Err(ConnectionReset));
