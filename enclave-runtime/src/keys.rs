@@ -23,7 +23,7 @@ pub(crate) struct KeySlot {
     pub(crate) port: u16,
     pub(crate) spec: KeySpec,
     /// Chrome drops a WebSocket that is asked for a certificate, so only attested streams are asked.
-    pub(crate) serves_pages: bool,
+    serves_pages: bool,
     clients: Arc<dyn ClientCertVerifier>,
     current: Mutex<Option<Installed>>,
     signatures: Mutex<RateLimiter>,
@@ -48,12 +48,12 @@ enum Installed {
 }
 
 impl KeySlot {
-    pub(crate) fn new(port: u16, spec: KeySpec) -> Result<Self, Error> {
+    pub(crate) fn new(port: u16, spec: KeySpec, serves_pages: bool) -> Result<Self, Error> {
         let rate = spec.keyless.as_ref().map_or(0, |keyless| keyless.signatures_per_second);
         let signatures = Mutex::new(RateLimiter::new(rate, Instant::now()));
         let clients = spec.client_ca.as_deref().map(client_verifier).transpose()?;
         let clients = clients.unwrap_or_else(WebPkiClientVerifier::no_client_auth);
-        Ok(Self { port, spec, serves_pages: false, clients, current: Mutex::new(None), signatures })
+        Ok(Self { port, spec, serves_pages, clients, current: Mutex::new(None), signatures })
     }
 
     /// Makes a key that fits this slot.
@@ -216,7 +216,7 @@ mod tests {
             let text =
                 format!("{{version: v1, name: a, ingress: [{{listen_port: 1, tls: {tls}}}]}}");
             let manifest = Manifest::parse(&text, "test").unwrap();
-            Self::new(1, manifest.ingress()[0].key().unwrap().clone()).unwrap()
+            Self::new(1, manifest.ingress()[0].key().unwrap().clone(), false).unwrap()
         }
     }
 

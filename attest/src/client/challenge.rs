@@ -53,10 +53,8 @@ pub struct Reply {
 
 impl Peer {
     pub(super) fn of(connection: &ClientConnection) -> Result<Self, rustls::Error> {
-        let binding = config::binding(connection)?;
-        let certificate = connection.peer_certificates().and_then(<[_]>::first);
-        let certificate = certificate.ok_or(rustls::Error::NoCertificatesPresented)?;
-        Ok(Self { certificate: Arc::new(certificate.clone().into_owned()), binding })
+        let certificate = Arc::new(config::certificate(connection)?.clone());
+        Ok(Self { certificate, binding: config::binding(connection)? })
     }
 
     /// The key and the session that a document has to cover.

@@ -12,8 +12,8 @@ use super::destination::Destination;
 use super::websocket;
 use super::{AttestedStream, Challenger, Error, Identity, Mode, carrier, danger, tls};
 use crate::session::config::{ANONYMOUS, Presenting};
-use crate::session::{Attempt, Backoff};
-use crate::stream::{self, Attested, Intent, Offer, Path};
+use crate::session::{Attempt, Backoff, Client};
+use crate::stream::{self, Attested, Intent, Path};
 use crate::{Nonce, Sha256, Verifier};
 
 /// Opens attested connections, over TLS 1.3.
@@ -22,12 +22,10 @@ use crate::{Nonce, Sha256, Verifier};
 /// Clones share one [`Verifier`].
 #[derive(Clone, Debug)]
 pub struct Connector {
-    pub(super) verifier: Arc<Verifier>,
+    pub(super) client: Client,
     mode: Mode,
     timeout: Duration,
-    ingress: Option<u16>,
     is_http2: bool,
-    presenting: Option<Presenting>,
     #[cfg(feature = "websocket")]
     websocket: Option<websocket::Address>,
 }
@@ -47,12 +45,10 @@ impl Connector {
     /// Makes a connector for the enclaves that a [`Policy`](crate::Policy) or a [`Verifier`] accepts.
     pub fn new(accepted: impl Into<Verifier>) -> Self {
         Self {
-            verifier: Arc::new(accepted.into()),
+            client: Client::new(accepted),
             mode: Mode::Batched,
             timeout: Duration::from_secs(10),
-            ingress: None,
             is_http2: false,
-            presenting: None,
             #[cfg(feature = "websocket")]
             websocket: None,
         }
@@ -76,7 +72,7 @@ impl Connector {
     /// needs it, unless clients dial that very port, or a name that only that ingress has.
     #[must_use]
     pub fn with_ingress(self, port: u16) -> Self {
-        Self { ingress: Some(port), ..self }
+        Self { client: self.client.with_ingress(port), ..self }
     }
 
     /// Has hyper's client speak HTTP/2. tonic does so unasked.
@@ -89,7 +85,7 @@ impl Connector {
     /// first connection to each key is therefore preceded by one without the certificate.
     #[must_use]
     pub fn with_identity(self, identity: Identity) -> Self {
-        Self { presenting: Some(Presenting::new(identity)), ..self }
+        Self { client: self.client.with_identity(identity), ..self }
     }
 
     /// Runs each session inside a WebSocket to the same host and port, so that it can cross a load
@@ -157,7 +153,7 @@ impl Connector {
     }
 
     async fn open_once(&self, dial: Dial<'_>) -> Result<AttestedStream, Error> {
-        let Some(Presenting { config, keys }) = &self.presenting else {
+        let Some(Presenting { config, keys }) = &self.client.presenting else {
             return Ok(self.open_with(&ANONYMOUS, dial).await?.0);
         };
         for attempt in keys.attempts() {
@@ -189,8 +185,7 @@ impl Connector {
         config: &Arc<ClientConfig>,
         Dial { destination, intent, nonce, .. }: Dial<'_>,
     ) -> Result<(AttestedStream, Sha256), Error> {
-        let offer = Offer::new(intent, destination.port);
-        let offer = self.ingress.into_iter().fold(offer, Offer::with_ingress);
+        let offer = self.client.offer(intent, destination.port);
         #[cfg(feature = "websocket")]
         let offer = if self.websocket.is_some() { offer.without_fallback() } else { offer };
         let alpn = match self.mode {
@@ -221,11 +216,12 @@ impl Connector {
         let attested = match path {
             Path::Stream(handshake) => {
                 let answer = danger::exchange(&mut io, handshake).await?;
-                answer.verify(&self.verifier, SystemTime::now())?
+                answer.verify(&self.client.verifier, SystemTime::now())?
             }
             Path::Fallback => {
                 let mut challenger = Challenger::over(io, peer, &destination.authority).await?;
-                let document = challenger.fetch(self.mode, nonce).await?.verify(&self.verifier)?;
+                let document =
+                    challenger.fetch(self.mode, nonce).await?.verify(&self.client.verifier)?;
                 io = challenger.into_stream().await?;
                 Attested { document, ingress: None }
             }

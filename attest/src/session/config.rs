@@ -52,12 +52,18 @@ pub(crate) fn anonymous(versions: &[&'static SupportedProtocolVersion]) -> Clien
     without_resumption(builder(versions, None).with_no_client_auth())
 }
 
+/// The certificate whose key signed the handshake.
+pub(crate) fn certificate(
+    connection: &ClientConnection,
+) -> Result<&CertificateDer<'static>, rustls::Error> {
+    let certificate = connection.peer_certificates().and_then(<[_]>::first);
+    certificate.ok_or(rustls::Error::NoCertificatesPresented)
+}
+
 /// What a finished handshake says of the server's key and of the session.
 pub(crate) fn binding(connection: &ClientConnection) -> Result<TlsBinding, rustls::Error> {
-    let certificate = connection.peer_certificates().and_then(<[_]>::first);
-    let certificate = certificate.ok_or(rustls::Error::NoCertificatesPresented)?;
     // The parser that checked the handshake's signature, so this is the key that it checked.
-    let key = ParsedCertificate::try_from(certificate)?.subject_public_key_info();
+    let key = ParsedCertificate::try_from(certificate(connection)?)?.subject_public_key_info();
     let exporter = binding::exporter(connection).ok_or(rustls::Error::HandshakeNotComplete)?;
     Ok(TlsBinding::new(&key, Some(exporter)))
 }

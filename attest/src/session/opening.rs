@@ -16,9 +16,9 @@ use crate::{Nonce, Verifier};
 /// What one client's sessions share. Clones share its [`Verifier`], and the keys that it has attested.
 #[derive(Clone, Debug)]
 pub struct Client {
-    verifier: Arc<Verifier>,
+    pub(crate) verifier: Arc<Verifier>,
     ingress: Option<u16>,
-    presenting: Option<Presenting>,
+    pub(crate) presenting: Option<Presenting>,
 }
 
 /// A session that is not attested yet. It sets no time limit.
@@ -87,6 +87,10 @@ impl Client {
             later_attempts,
             backoff: Backoff::default(),
         })
+    }
+
+    pub(crate) fn offer(&self, intent: Intent, port: u16) -> Offer {
+        self.ingress.into_iter().fold(Offer::new(intent, port), Offer::with_ingress)
     }
 }
 
@@ -171,8 +175,7 @@ impl Plan {
     fn offer(&self) -> Offer {
         let intent =
             if self.attempt == Some(Attempt::Attest) { Intent::Attest } else { self.intent };
-        let offer = Offer::new(intent, self.port).without_fallback();
-        self.client.ingress.into_iter().fold(offer, Offer::with_ingress)
+        self.client.offer(intent, self.port).without_fallback()
     }
 
     fn next_attempt(mut self) -> Result<Progress, Error> {

@@ -121,11 +121,8 @@ fn without_root(name: &str) -> &str {
 
 fn service(ingress: &Ingress, config: &Config) -> Result<Service, Error> {
     let port = ingress.listen_port;
-    let tls = |spec| {
-        let mut slot = KeySlot::new(port, spec)?;
-        slot.serves_pages = !ingress.browser_origins.is_empty();
-        Ok(Service::Tls(Arc::new(slot)))
-    };
+    let serves_pages = !ingress.browser_origins.is_empty();
+    let tls = |spec| Ok(Service::Tls(Arc::new(KeySlot::new(port, spec, serves_pages)?)));
     match (&ingress.tls, config.plain.contains(&port), &config.supervised) {
         (_, true, _) if ingress.protocol == Protocol::Tcp => Err(Error::NoTcpHandler(port)),
         (Some(Tls::Passthrough), _, None) | (None, true, None) => Ok(Service::Plain),

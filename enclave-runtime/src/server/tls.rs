@@ -10,7 +10,7 @@ use tokio_rustls::LazyConfigAcceptor;
 use tokio_rustls::server::TlsStream;
 use vestibule_attest::server::Session;
 use vestibule_attest::stream::ALPN;
-use vestibule_manifest::ACME_PROTOCOL;
+use vestibule_manifest::{ACME_PROTOCOL, Protocol};
 use vestibule_transport::{RateLimiter, lock};
 
 use super::state::State;
@@ -29,6 +29,8 @@ static WARNINGS: LazyLock<Mutex<RateLimiter>> =
 #[derive(Clone, Copy)]
 pub(super) struct Terms<'a> {
     pub(super) slot: &'a KeySlot,
+    /// What the port serves inside the session.
+    pub(super) protocol: Protocol,
     /// The connection's first byte, if that has been taken from it.
     pub(super) already_read: Option<u8>,
     /// A client that does not offer an attested stream is refused.
@@ -39,7 +41,7 @@ pub(super) struct Terms<'a> {
 /// has had its answer.
 pub(super) async fn accept<T: AsyncRead + AsyncWrite + Unpin>(
     io: T,
-    Terms { slot, already_read, requires_stream }: Terms<'_>,
+    Terms { slot, already_read, requires_stream, .. }: Terms<'_>,
     state: &State,
 ) -> io::Result<Option<(TlsStream<T>, Session)>> {
     let mut acceptor = Acceptor::default();

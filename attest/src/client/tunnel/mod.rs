@@ -145,7 +145,7 @@ async fn revoked(
 ) -> Refusal {
     loop {
         connectors.changed().await.expect("the connection's own tunnel holds the sender");
-        if let Err(refusal) = connectors.borrow_and_update().verifier.recheck(document) {
+        if let Err(refusal) = connectors.borrow_and_update().client.verifier.recheck(document) {
             return refusal;
         }
     }

@@ -7,7 +7,7 @@ mod websocket;
 
 use std::future::poll_fn;
 use std::net::SocketAddr;
-use std::pin::pin;
+use std::pin::{Pin, pin};
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
 use std::task::Poll;
@@ -152,41 +152,47 @@ impl<A: App> Worker<A> {
             let peer = Peer::anonymous(client);
             return self.serve_http(io, &tracker, peer, Session::plain(), None).await;
         };
-        let protocol = ingress.protocol;
-        let terms = Terms { slot, already_read: None, requires_stream: protocol == Protocol::Tcp };
         // Boxed, or every plain connection's future would be as large as a TLS session.
         #[cfg(feature = "websocket")]
         if !ingress.browser_origins.is_empty() {
             return Box::pin(self.serve_browser_port(io, &tracker, ingress, slot, client)).await;
         }
-        Box::pin(async {
-            let Some(opened) = self.open(io, &tracker, terms, protocol, client).await? else {
-                return Ok(());
-            };
-            self.serve_session(opened, &tracker, protocol, slot.port).await
-        })
-        .await
+        let protocol = ingress.protocol;
+        let requires_stream = protocol == Protocol::Tcp;
+        let terms = Terms { slot, protocol, already_read: None, requires_stream };
+        Box::pin(self.serve_tls(io, &tracker, terms, client)).await
+    }
+
+    async fn serve_tls(
+        &self,
+        io: Metered<impl ClientSocket>,
+        tracker: &Arc<Tracker>,
+        terms: Terms<'_>,
+        client: Client,
+    ) -> Result<(), BoxError> {
+        let opened = self.in_time(tracker, pin!(self.shake_hands(io, terms, client))).await?;
+        match opened {
+            Some(opened) => self.serve_session(opened, tracker, terms).await,
+            None => Ok(()),
+        }
+    }
+
+    /// Puts the time limit on `handshake`, which is borrowed since each layer that owned it would
+    /// hold a copy.
+    async fn in_time<T>(
+        &self,
+        tracker: &Tracker,
+        handshake: Pin<&mut impl Future<Output = std::io::Result<T>>>,
+    ) -> Result<T, BoxError> {
+        Ok(unless_aborted(tracker, self.state.limiter.handshake(handshake)).await???)
     }
 
     /// Makes the TLS handshake, and attests the stream if the client asks. `None` means that the
     /// client has had all that it will get.
-    async fn open<T: ClientSocket>(
-        &self,
-        io: Metered<T>,
-        tracker: &Tracker,
-        terms: Terms<'_>,
-        protocol: Protocol,
-        client: Client,
-    ) -> Result<Option<Opened<T>>, BoxError> {
-        let open = self.state.limiter.handshake(self.shake_hands(io, terms, protocol, client));
-        Ok(unless_aborted(tracker, open).await???)
-    }
-
     async fn shake_hands<T: ClientSocket>(
         &self,
         io: Metered<T>,
         terms: Terms<'_>,
-        protocol: Protocol,
         client: Client,
     ) -> std::io::Result<Option<Opened<T>>> {
         let State { ports, endpoint, .. } = &*self.state;
@@ -203,7 +209,7 @@ impl<A: App> Worker<A> {
         if is_stream {
             let name = connection.server_name().map(str::to_owned);
             let is_wanted = |wanted| ports.is_selected(slot.port, wanted, name.as_deref());
-            let protocol = match protocol {
+            let protocol = match terms.protocol {
                 Protocol::Http => stream::Protocol::Http,
                 Protocol::Tcp => stream::Protocol::Tcp,
             };
@@ -220,12 +226,11 @@ impl<A: App> Worker<A> {
         &self,
         Opened { io, peer, session, .. }: Opened<impl ClientSocket>,
         tracker: &Arc<Tracker>,
-        protocol: Protocol,
-        port: u16,
+        terms: Terms<'_>,
     ) -> Result<(), BoxError> {
-        match protocol {
+        match terms.protocol {
             Protocol::Http => self.serve_http(io, tracker, peer, session, None).await,
-            Protocol::Tcp => self.serve_tcp(io, tracker, peer, port).await,
+            Protocol::Tcp => self.serve_tcp(io, tracker, peer, terms.slot.port).await,
         }
     }
 

@@ -4,6 +4,7 @@
 //! a load balancer has ended that.
 
 use std::io::Cursor;
+use std::pin::pin;
 use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
@@ -19,7 +20,7 @@ use vestibule_manifest::Protocol;
 use vestibule_transport::lock;
 
 use super::carrier::Carrier;
-use super::{Opened, Worker, unless_aborted};
+use super::{Opened, Worker};
 use crate::App;
 use crate::boxed::{BoxError, Io};
 use crate::keys::KeySlot;
@@ -38,23 +39,30 @@ impl<A: App> Worker<A> {
         slot: &KeySlot,
         client: Client,
     ) -> Result<(), BoxError> {
-        let first = unless_aborted(tracker, self.state.limiter.handshake(io.read_u8())).await???;
-        // A request begins with its method, and TLS with a control character.
-        let has_tls = !first.is_ascii_uppercase();
-        let (io, peer, session): (Box<dyn Io>, _, _) = if has_tls {
-            let terms = Terms { slot, already_read: Some(first), requires_stream: false };
-            match self.open(io, tracker, terms, port.protocol, client).await? {
-                None => return Ok(()),
-                // A stream gets no route, so none can be nested in it.
-                Some(opened @ Opened { is_stream: true, .. }) => {
-                    return self.serve_session(opened, tracker, port.protocol, slot.port).await;
-                }
-                Some(Opened { io, peer, session, .. }) => (Box::new(io), peer, session),
+        let terms =
+            Terms { slot, protocol: port.protocol, already_read: None, requires_stream: false };
+        let begin = async {
+            let first = io.read_u8().await?;
+            // A request begins with its method, and TLS with a control character.
+            if first.is_ascii_uppercase() {
+                return Ok(Some(Outer::Plain(first, io)));
             }
-        } else {
-            let (reader, writer) = split(io);
-            let io = join(Cursor::new([first]).chain(reader), writer);
-            (Box::new(io), Peer::anonymous(client), Session::plain())
+            let terms = Terms { already_read: Some(first), ..terms };
+            Ok(self.shake_hands(io, terms, client).await?.map(Outer::Tls))
+        };
+        let Some(outer) = self.in_time(tracker, pin!(begin)).await? else { return Ok(()) };
+        let has_tls = matches!(outer, Outer::Tls(_));
+        let (io, peer, session): (Box<dyn Io>, _, _) = match outer {
+            // A stream gets no route, so none can be nested in it.
+            Outer::Tls(opened @ Opened { is_stream: true, .. }) => {
+                return self.serve_session(opened, tracker, terms).await;
+            }
+            Outer::Tls(Opened { io, peer, session, .. }) => (Box::new(io), peer, session),
+            Outer::Plain(first, io) => {
+                let (reader, writer) = split(io);
+                let io = join(Cursor::new([first]).chain(reader), writer);
+                (Box::new(io), Peer::anonymous(client), Session::plain())
+            }
         };
         let route = Arc::new(Route {
             origins: port.browser_origins.clone(),
@@ -67,12 +75,16 @@ impl<A: App> Worker<A> {
         let io = Carrier::new(upgrade.await?, tracker.clone()).await;
         let tracker = self.state.limiter.admit_within(self.index, tracker);
         let io = Metered::new(io, tracker.clone(), !self.state.is_supervisor);
-        let terms = Terms { slot, already_read: None, requires_stream: true };
-        match self.open(io, &tracker, terms, port.protocol, client).await? {
-            Some(opened) => self.serve_session(opened, &tracker, port.protocol, slot.port).await,
-            None => Ok(()),
-        }
+        self.serve_tls(io, &tracker, Terms { requires_stream: true, ..terms }, client).await
     }
+}
+
+/// How a connection has begun.
+#[expect(clippy::large_enum_variant, reason = "it is taken apart at once")]
+enum Outer<T: ClientSocket> {
+    Tls(Opened<T>),
+    /// A request's first byte, and the rest.
+    Plain(u8, Metered<T>),
 }
 
 /// Answers one connection's request for the WebSocket.

@@ -189,6 +189,21 @@ async fn the_inner_session_has_the_time_outs_of_any_other_and_counts_once() {
     sample.wait_for_sleepers(15);
 }
 
+#[test]
+fn the_wait_for_the_first_byte_is_part_of_the_handshakes_second() {
+    let sample = Sample::start("strict");
+    // The server answers this record with an alert, if it still listens.
+    let (first, rest) = [22, 3, 1, 0, 4, 1, 0, 0, 0].split_at(1);
+    for (pause, is_answered) in [(0, true), (850, false)] {
+        let mut connection = Connection::open(sample.port).unwrap();
+        for bytes in [first, rest] {
+            std::thread::sleep(Duration::from_millis(pause));
+            let _ = connection.send(bytes);
+        }
+        assert_eq!(connection.rest().0.first() == Some(&21), is_answered, "{pause} ms");
+    }
+}
+
 #[tokio::test]
 async fn a_client_that_leaves_cancels_its_request_and_a_drain_finishes_one() {
     let mut sample = Sample::start("sample");
