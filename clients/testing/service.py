@@ -98,13 +98,16 @@ class Http(BaseHTTPRequestHandler):
 
 
 class Bytes(StreamRequestHandler):
-    """Greets, and takes a line: `reset`, `sink`, or a name under which it echoes until the end."""
+    """Greets, and takes a line: `reset`, `sink`, `deaf`, or a name under which it echoes."""
 
     def handle(self) -> None:
         self.wfile.write(b"hello\n")
         name = self.rfile.readline().decode().strip()
         if name == "reset":
             return reset(self.connection)
+        if name == "deaf":
+            released.acquire()
+            return
         if name == "sink":
             time.sleep(0.3)
             return events.append(f"sink took {len(self.rfile.read())}")

@@ -91,7 +91,8 @@ def own_document() -> Iterator[dict[str, Any]]:
     for printed in (f"{pcr0} PCR0", f'Building...\n{{"Measurements": {{"PCR0": "{pcr0}"}}}}'):
         yield case(document, printed)
     for line in (f"PCR0: {pcr0}", f'old image: {{"Measurements": {{"PCR0": "{pcr0}"}}}}'):
-        yield case(document, f"do not use: !important since Friday\n{line}")
+        for reason in ("!important since Friday", "{<<: ~}", "{1: a, '1': b}"):
+            yield case(document, f"do not use: {reason}\n{line}")
 
 
 cases = list(own_document())

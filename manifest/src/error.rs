@@ -55,7 +55,7 @@ pub struct Problem {
 }
 
 impl Problem {
-    /// Whether only the reader in WebAssembly refuses the text, which may be valid YAML.
+    /// Whether the reader in WebAssembly refuses the text, though it may be valid YAML.
     pub fn is_unsupported(&self) -> bool {
         self.is_unsupported
     }

@@ -3,7 +3,7 @@ import type { Attestation } from "./attestation.js";
 import { Connection } from "./connection.js";
 import { native } from "./errors.js";
 import { attestedFetch } from "./fetch.js";
-import { Pool } from "./pool.js";
+import { type Limits, Pool } from "./pool.js";
 import type { Dial, Transport } from "./transport.js";
 import { type PolicyOptions, makeVerifier } from "./verify.js";
 import { websocket, websocketUrl } from "./websocket.js";
@@ -36,8 +36,16 @@ export interface Client {
   readonly close: () => void;
 }
 
-/** Chromium fails any past 255, and a request that is sent again takes one more. */
-const MAX_WEBSOCKETS = 100;
+const TCP: Limits = { connections: Infinity, opening: Infinity, readAhead: 64 * 1024 };
+
+const WEBSOCKETS: Limits = {
+  // Chromium fails any past 255, and a request that is sent again takes one more.
+  connections: 100,
+  // It opens them one at a time, while each one's time-out runs.
+  opening: 4,
+  // The page holds these bytes in any case.
+  readAhead: 8 * 1024 * 1024,
+};
 
 type Tcp = (host: string, port: number) => Transport;
 
@@ -69,7 +77,7 @@ export async function connectWith(
   try {
     const verifier = await makeVerifier(options);
     const sessions = native(() => new Sessions(verifier, ingress, cert, key));
-    const pool = new Pool(isTcp ? Infinity : MAX_WEBSOCKETS, (signal) => {
+    const pool = new Pool(isTcp ? TCP : WEBSOCKETS, (signal) => {
       const opening = native(() => sessions.open(base.hostname, port));
       const attest = (signal: AbortSignal) =>
         Connection.open(opening, () => early.pop() ?? dial(), signal);

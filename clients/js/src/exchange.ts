@@ -6,8 +6,6 @@ import { BodyError, type Head, type Outgoing, readBody, readHead, writeRequest }
 import type { Pool } from "./pool.js";
 
 const IDEMPOTENT = ["GET", "HEAD", "OPTIONS", "PUT", "DELETE"];
-/** A body of up to this size frees its connection, even if nobody reads it. */
-const READ_AHEAD = 64 * 1024;
 
 export interface Reply extends Head {
   body: ReadableStream<Uint8Array<ArrayBuffer>>;
@@ -87,7 +85,7 @@ async function exchangeOn(
     },
     cancel: fail,
   };
-  const size = new ByteLengthQueuingStrategy({ highWaterMark: READ_AHEAD });
+  const size = new ByteLengthQueuingStrategy({ highWaterMark: pool.limits.readAhead });
   return {
     ...head,
     body: new ReadableStream(source, size),

@@ -33,7 +33,9 @@ export async function attestedFetch(
   if (request.integrity) throw new TypeError("`integrity` is not supported");
   const headers = new Headers(request.headers);
   if (!headers.has("accept")) headers.set("accept", "*/*");
-  let outgoing = { method, url: new URL(request.url), headers, body: await bodyOf(request) };
+  // A Blob may be a large file, and to take it from the request would copy it.
+  const body = init?.body instanceof Blob ? init.body : await bodyOf(request);
+  let outgoing = { method, url: new URL(request.url), headers, body };
 
   for (let redirects = 0; redirects <= MAX_REDIRECTS; redirects++) {
     if (outgoing.url.origin !== base.origin) {

@@ -4,26 +4,34 @@ const MAX_IDLE = 64;
 /** Less than the enclave's 75 s, and a load balancer's usual 60 s. */
 const IDLE_MS = 30_000;
 
+/** What a pool may ask of one kind of transport. */
+export interface Limits {
+  connections: number;
+  /** How many of them may be waiting for their attestation. */
+  opening: number;
+  /** A body that is shorter frees its connection, even if nobody reads it. */
+  readAhead: number;
+}
+
 /** One client's connections. */
 export class Pool {
+  readonly limits: Limits;
   readonly #attest: (signal: AbortSignal) => Promise<Connection>;
   readonly #closed = new AbortController();
   readonly #open = new Set<Connection>();
   /** The newest is last. Each has its timer. */
   readonly #idle = new Map<Connection, ReturnType<typeof setTimeout>>();
 
-  /** Those that are open, and those that are being attested. */
-  #count = 0;
-  readonly #limit: number;
+  #opening = 0;
   /** Wakes each request that waits for a connection, the oldest first. */
   readonly #waiting = new Set<() => void>();
 
-  constructor(limit: number, attest: (signal: AbortSignal) => Promise<Connection>) {
-    this.#limit = limit;
+  constructor(limits: Limits, attest: (signal: AbortSignal) => Promise<Connection>) {
+    this.limits = limits;
     this.#attest = attest;
   }
 
-  /** Gives a connection, and says whether it had been idle. At the limit, it waits for one. */
+  /** Gives a connection, and says whether it had been idle. At a limit, it waits for one. */
   async take(signal: AbortSignal): Promise<[Connection, boolean]> {
     for (;;) {
       signal.throwIfAborted();
@@ -34,24 +42,28 @@ export class Pool {
         idle.setBusy(true);
         return [idle, true];
       }
-      if (this.#count < this.#limit) return [await this.connect(signal), false];
+      const room = Math.min(this.limits.opening, this.limits.connections - this.#open.size);
+      if (this.#opening < room) return [await this.connect(signal), false];
       await this.#turn(signal);
     }
   }
 
-  /** Gives a new connection, whatever the limit. */
+  /** Gives a new connection, whatever the limits. */
   async connect(signal?: AbortSignal): Promise<Connection> {
     const either = AbortSignal.any([this.#closed.signal, signal ?? []].flat());
-    this.#count++;
-    const connection = await this.#attest(either).catch((error: unknown) => {
-      this.#uncount();
-      throw error;
-    });
-    this.#open.add(connection);
+    let connection: Connection;
+    this.#opening++;
+    try {
+      connection = await this.#attest(either);
+      this.#open.add(connection);
+    } finally {
+      this.#opening--;
+      this.#wakeNext();
+    }
     connection.closed.addEventListener("abort", () => {
       this.#open.delete(connection);
       this.#forget(connection);
-      this.#uncount();
+      this.#wakeNext();
     });
     if (either.aborted) connection.close(either.reason);
     either.throwIfAborted();
@@ -95,11 +107,6 @@ export class Pool {
   #wakeNext(): void {
     const [wake] = this.#waiting;
     wake?.();
-  }
-
-  #uncount(): void {
-    this.#count--;
-    this.#wakeNext();
   }
 
   #forget(connection: Connection): void {

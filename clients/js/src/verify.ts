@@ -32,8 +32,8 @@ export async function verify(
 ): Promise<Attestation> {
   const bytes = typeof document === "string" ? new TextEncoder().encode(document) : document;
   const { nonce, archived } = options;
-  // The glue would turn anything else into zeros.
-  if (!ArrayBuffer.isView(bytes) || !(nonce === undefined || ArrayBuffer.isView(nonce))) {
+  // The glue would turn anything else into other bytes.
+  if (!isBytes(bytes) || !(nonce === undefined || isBytes(nonce))) {
     throw new TypeError("a document is a string or a Uint8Array, and a nonce is a Uint8Array");
   }
   const verifier = await makeVerifier(options);
@@ -42,6 +42,11 @@ export async function verify(
   } finally {
     verifier.free();
   }
+}
+
+/** Unlike `instanceof`, it knows another frame's arrays. */
+function isBytes(value: unknown): boolean {
+  return Object.prototype.toString.call(value) === "[object Uint8Array]";
 }
 
 /** @internal */

@@ -12,7 +12,7 @@ import type * as Package from "vestibule";
 
 import { BULK, CHECKOUT, folder, start, startEnclave, withOtherPcr } from "./enclave.js";
 import { browser, root, serve } from "./page.js";
-import { endingOuterTls, endingTls } from "./relays.js";
+import { endingOuterTls, endingTls, passThrough } from "./relays.js";
 
 declare const vestibule: typeof Package;
 
@@ -191,6 +191,26 @@ test("a burst waits its turn, and an abort has its reason in a body too", async 
     [enclave.url(), enclave.options()] as const,
   );
   deepEqual(seen, [true, "AbortError"]);
+});
+
+test("a burst outlasts slow handshakes, and unread replies do not hold it up", async () => {
+  // Chromium would take 12 s to open all the WebSockets that it may.
+  const slow = await passThrough(port, (_, far) => {
+    far.cork();
+    setTimeout(() => far.uncork(), 120);
+  });
+  const options = { ...enclave.options(), websocket: `ws://localhost:${slow}`, timeout: 5000 };
+  const page = await open(`${built}/bare.html`);
+  const sizes = await page.evaluate(
+    async ([url, options]) => {
+      const { fetch } = await vestibule.connect(url, options);
+      const one = () => fetch("/bytes?n=200000", { signal: AbortSignal.timeout(60_000) });
+      const replies = await Promise.all(Array.from({ length: 120 }, one));
+      return Promise.all(replies.map(async (reply) => (await reply.blob()).size));
+    },
+    [enclave.url(), options] as const,
+  );
+  deepEqual(sizes, Array(120).fill(200_000));
 });
 
 test("a reply that lies unread in a page fails, before it takes all the memory", async () => {

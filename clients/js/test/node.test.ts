@@ -126,6 +126,16 @@ test("an early reply arrives, and cancels an endless upload", async () => {
   await until("the cancel", () => isCancelled);
 });
 
+test("a Blob is not copied before it is sent", async () => {
+  let reads = 0;
+  const body = new Blob(["more"]);
+  // A copy would wait for this stream's end.
+  body.stream = () =>
+    new ReadableStream({ pull: (it) => void (reads++ < 2 && it.enqueue(encode("m"))) });
+  const signal = AbortSignal.timeout(60_000);
+  equal((await fetch("/early", { method: "POST", body, signal })).status, 413);
+});
+
 test("a signal aborts at every stage, and the enclave sees the client leave", async () => {
   const reason = new Error("enough");
   await rejects(fetch("/never", { signal: AbortSignal.abort(reason) }), reason);

@@ -62,6 +62,7 @@ test("an argument of the wrong kind is an error, and never a looser check", asyn
   for (const [wrong, problem] of [
     [{ archived: undefined }, /only a nonce/],
     [{ nonce: "00" }, /Uint8Array/],
+    [{ nonce: new Uint32Array(8) }, /Uint8Array/],
     [{ allowSimulated: "false" }, /allowSimulated/],
     [{ policy: undefined }, /text of a policy/],
     [{ policy: [] }, /at least one/],

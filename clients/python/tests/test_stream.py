@@ -1,8 +1,9 @@
 """A stream of bytes, and each way for it to end."""
 
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from unittest import TestCase
+from unittest.mock import patch
 
 from enclave import enclave, pattern
 
@@ -36,8 +37,8 @@ class Streams(TestCase):
             self.assertRaises(ConnectionError, stream.recv)
             self.assertRaises(ConnectionError, stream.recv)
         with greeted("slow") as stream:
-            stream.timeout = 0.05
-            self.assertRaises(TimeoutError, stream.recv)
+            for stream.timeout in (0.05, 0):
+                self.assertRaises(TimeoutError, stream.recv)
             stream.timeout = 60
             stream.sendall(b"!")
             self.assertEqual(stream.recv(), b"!")
@@ -56,6 +57,22 @@ class Streams(TestCase):
         with opened() as stream:
             stream.sendall(b"sink\n" + pattern(4 << 20))
         enclave().wait_for(f"sink took {4 << 20}")
+        # The greeting was dropped, so this is no clean end.
+        self.assertRaisesRegex(ConnectionError, "unread", stream.recv)
+
+    @patch("vestibule._stream.LINGER_SECONDS", 0.3)
+    def test_leaving_a_block_fails_if_the_enclave_does_not_end(self) -> None:
+        # The longer one leaves a thread waiting in `sendall`.
+        for length in (1, 256 << 20):
+            with (
+                ThreadPoolExecutor() as pool,
+                self.assertRaisesRegex(TimeoutError, "may be lost"),
+                greeted("deaf") as stream,
+            ):
+                stream.timeout = None
+                wait([pool.submit(stream.sendall, bytes(length))], 0.2)
+            with enclave().client() as client:
+                client.get("/release")
 
     def test_close_wakes_a_reader(self) -> None:
         stream = greeted("waiting")

@@ -137,11 +137,9 @@ fn entries(items: &[Rc<Node>]) -> Result<Vec<Entry>, Problem> {
             return Err(Problem::unsupported(key.line, "a key must be a word"));
         };
         if !keys.insert(name) {
-            return Err(Problem::on_line(
-                key.line,
-                "",
-                format!("duplicate key `{name}`; keep one"),
-            ));
+            // The other reader tells `1` from `'1'`.
+            let message = format!("duplicate key `{name}`; keep one");
+            return Err(Problem::unsupported(key.line, &message));
         }
         match &value.value {
             _ if name != "<<" => entries.push((Rc::clone(key), Rc::clone(value))),
@@ -151,11 +149,8 @@ fn entries(items: &[Rc<Node>]) -> Result<Vec<Entry>, Problem> {
     }
     for source in sources {
         let Value::Map(merged) = &source.value else {
-            return Err(Problem::on_line(
-                source.line,
-                "",
-                "`<<` takes a block, or a list of blocks",
-            ));
+            let message = "`<<` takes a block, or a list of blocks";
+            return Err(Problem::unsupported(source.line, message));
         };
         for entry in merged {
             if matches!(&entry.0.value, Value::Text(name) if keys.insert(name)) {
