@@ -5,6 +5,7 @@ import { execFile } from "node:child_process";
 import { createHash } from "node:crypto";
 import { type Socket, createServer } from "node:net";
 import { test } from "node:test";
+import { setTimeout as sleep } from "node:timers/promises";
 import { promisify } from "node:util";
 
 import { Refusal, attestationOf, connect } from "vestibule";
@@ -90,8 +91,13 @@ test("bodies stream both ways", async () => {
 
 test("cancelling a reply that has all come leaves the connection's next request alone", async () => {
   const { fetch } = await enclave.client();
-  const unwanted = await fetch("/bytes?n=10");
-  await new Promise(setImmediate);
+  // A body may come later than its head, and only the connection's reuse shows that it has.
+  let unwanted!: Response;
+  await until("a reply that has freed its connection", async () => {
+    unwanted = await fetch("/bytes?n=10");
+    await sleep(20);
+    return attestationOf(await fetch("/status?n=204")) === attestationOf(unwanted);
+  });
   const next = await fetch("/drip");
   equal(attestationOf(next.clone()), attestationOf(unwanted));
   await unwanted.body!.cancel();
