@@ -33,7 +33,7 @@ export class Connection {
         const outcome = await shakeHands(opening, transport);
         if (typeof outcome !== "number") return new Connection(transport, outcome);
         transport.close();
-        await new Promise((wake) => setTimeout(wake, outcome));
+        await pause(outcome, signal);
       }
     } catch (error) {
       transport?.close();
@@ -111,4 +111,17 @@ async function shakeHands(opening: Opening, transport: Transport): Promise<Sessi
     const outcome = native(() => opening.receive(input, Date.now())) ?? opening.reconnect_ms();
     if (outcome !== undefined) return outcome;
   }
+}
+
+/** It ends early if the signal is aborted. */
+function pause(ms: number, signal: AbortSignal): Promise<void> {
+  return new Promise((resolve) => {
+    const end = () => {
+      clearTimeout(timer);
+      signal.removeEventListener("abort", end);
+      resolve();
+    };
+    const timer = setTimeout(end, signal.aborted ? 0 : ms);
+    signal.addEventListener("abort", end);
+  });
 }

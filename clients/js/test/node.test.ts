@@ -10,8 +10,9 @@ import { promisify } from "node:util";
 
 import { Refusal, attestationOf, connect } from "vestibule";
 
+import { Connection } from "../dist/connection.js";
 import { BULK, atEnd, startEnclave, until, withOtherPcr } from "./enclave.js";
-import { endingTls, listen, passThrough } from "./relays.js";
+import { busyAtFirst, endingTls, listen, passThrough } from "./relays.js";
 
 const enclave = await startEnclave();
 const { fetch, waitFor } = enclave;
@@ -164,6 +165,24 @@ test("a signal aborts at every stage, and the enclave sees the client leave", as
   await rejects(connect(silent, { ...enclave.options(), signal }), (it) => it === signal.reason);
   await rejects(connect(silent, { ...enclave.options(), timeout: 50 }), /within 50 ms/);
   ok(!(await enclave.events()).includes("/never"));
+});
+
+test("a busy enclave is tried again, with a new nonce", async () => {
+  const { port: busy, heard } = await busyAtFirst(port, 2);
+  const { fetch, close } = await connect(`https://127.0.0.1:${busy}`, enclave.options());
+  atEnd(close);
+  equal((await fetch("/status?n=204")).status, 204);
+  const requests = Buffer.concat(heard.up);
+  equal(requests.length, 50);
+  ok(!requests.subarray(0, 25).equals(requests.subarray(25)));
+});
+
+test("a signal aborts the pause before another try", { timeout: 60_000 }, async () => {
+  const nothing = () => {};
+  const opening = { output: nothing, receive: nothing, reconnect_ms: () => 90_000, free: nothing };
+  const dial = () => ({ write: nothing, read: nothing, close: nothing });
+  const signal = AbortSignal.timeout(20);
+  await rejects(Connection.open(opening as never, dial as never, signal), { name: "TimeoutError" });
 });
 
 test("redirects are followed within the origin, and nothing is sent to another", async () => {

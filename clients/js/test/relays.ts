@@ -15,6 +15,8 @@ const certify = "req -x509 -newkey rsa:2048 -nodes -subj /CN=localhost -keyout -
 const pem = execFileSync("openssl", certify.split(" "), { stdio: "pipe" });
 const OWN_KEY = { key: pem, cert: pem };
 const ALPNProtocols = ["vestibule/1"];
+/** The answer of ingress 443 to a nonce, with no document. */
+const BUSY = Uint8Array.of(1, 1, 187, 0, 0, 0, 0, 0, 0);
 
 export interface Relay {
   port: number;
@@ -54,6 +56,20 @@ export async function endingTls(to: number): Promise<Relay> {
   const onward = { port: to, host: "127.0.0.1", ALPNProtocols, rejectUnauthorized: false };
   const relay = (near: Duplex) => join(near, connectTls(onward), heard);
   return { port: await listen(createTlsServer({ ...OWN_KEY, ALPNProtocols }, relay)), heard };
+}
+
+/** Tells the first `count` clients that the enclave is busy, and passes later ones through. */
+export async function busyAtFirst(to: number, count: number): Promise<Relay> {
+  const heard: Relay["heard"] = { up: [], down: [] };
+  const busy = createTlsServer({ ...OWN_KEY, ALPNProtocols }, (near) => {
+    near.on("error", () => {}).on("data", (bytes: Buffer) => heard.up.push(bytes));
+    near.once("data", () => near.write(BUSY));
+  });
+  const relay = (near: Socket) =>
+    count-- > 0
+      ? busy.emit("connection", near)
+      : join(near, connect(to, "127.0.0.1"), { up: [], down: [] });
+  return { port: await listen(createServer(relay)), heard };
 }
 
 /**
