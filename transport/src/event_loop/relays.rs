@@ -13,10 +13,11 @@ use smallvec::SmallVec;
 use super::batch::Batcher;
 use super::poller::{self, Poller, Token, short};
 use super::{Ends, Owner};
-use crate::BareSocket;
 use crate::buffer::with_scratch;
 use crate::link::{BULK_SIZE, Core, Shared, Stream};
+use crate::net::socket::RECHECK_PERIOD;
 use crate::relay::{End, Relay, RelayError, RelayState, Side, Wait};
+use crate::{BareSocket, Kind};
 
 /// As many reads as fill a link's batch, and the thread's buffer.
 const READS_PER_BATCH: usize = 32;
@@ -44,6 +45,8 @@ struct Entry {
     is_runnable: bool,
     watches_output: [bool; 2],
     reminder: Option<Instant>,
+    /// When to ask a full VSOCK socket whether its peer has closed.
+    recheck: Option<Instant>,
 }
 
 impl<'a> Relays<'a> {
@@ -88,6 +91,7 @@ impl<'a> Relays<'a> {
             is_runnable: false,
             watches_output: [false; 2],
             reminder: None,
+            recheck: None,
         }));
         match self.slab[key as usize].register(key, poller) {
             Ok(()) => self.advance(key, poller),
@@ -120,6 +124,19 @@ impl<'a> Relays<'a> {
                 false => self.schedule(key),
             }
         }
+    }
+
+    pub(super) fn take_deadline(&mut self, key: u32, now: Instant) {
+        if let Some(entry) = self.slab.get_mut(key as usize)
+            && entry.recheck.take_if(|time| *time <= now).is_some()
+        {
+            for end in entry.state.ends.iter_mut().filter_map(End::as_socket_mut) {
+                if !end.readiness.writable && end.socket().kind() == Kind::Vsock {
+                    end.readiness.writable = end.socket().check_writable().is_err();
+                }
+            }
+        }
+        self.schedule(key);
     }
 
     /// A key that has been used again does no harm: a relay does only what its readiness allows.
@@ -293,14 +310,17 @@ impl Entry {
         Ok(())
     }
 
-    fn watch_full_sockets(&mut self, key: u32, poller: &Poller) -> Result<(), RelayError> {
+    fn watch_full_sockets(&mut self, key: u32, poller: &mut Poller) -> Result<(), RelayError> {
         for side in Side::BOTH {
-            if let Some(end) = self.state.ends[side as usize].as_socket()
-                && !end.readiness.writable
-                && !std::mem::replace(&mut self.watches_output[side as usize], true)
-            {
-                let watched = poller.watch_output(end.socket(), self.token(key, side), true);
+            let end = self.state.ends[side as usize].as_socket();
+            let Some(end) = end.filter(|end| !end.readiness.writable) else { continue };
+            let token = self.token(key, side);
+            if !std::mem::replace(&mut self.watches_output[side as usize], true) {
+                let watched = poller.watch_output(end.socket(), token, true);
                 watched.map_err(|cause| side.failed(cause))?;
+            }
+            if self.recheck.is_none() && end.socket().kind() == Kind::Vsock {
+                poller.remind(*self.recheck.insert(Instant::now() + RECHECK_PERIOD), token);
             }
         }
         Ok(())

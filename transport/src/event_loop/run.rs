@@ -94,7 +94,7 @@ impl<'a> Loop<'a> {
 
     fn take_deadline(&mut self, token: Token) {
         match token {
-            Token::Relay { key, .. } => self.relays.schedule(key),
+            Token::Relay { key, .. } => self.relays.take_deadline(key, self.now),
             Token::Link(key) => self.due_links.push(key),
             Token::Listener(key) => self.due_listeners.push(key),
             Token::Sweep => self.poller.remind(self.relays.sweep(self.now), Token::Sweep),

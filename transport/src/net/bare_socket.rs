@@ -152,7 +152,7 @@ impl BareSocket {
     }
 
     /// Fails if the peer takes no more. VSOCK shows that only to a write, so this writes nothing.
-    pub(super) fn check_writable(&self) -> io::Result<()> {
+    pub(crate) fn check_writable(&self) -> io::Result<()> {
         match self.try_send(&[]) {
             Err(error) if error.kind() != io::ErrorKind::WouldBlock => Err(error),
             _ => Ok(()),

@@ -26,7 +26,7 @@ pub struct Socket {
 }
 
 /// Linux 4.14 never wakes a blocked VSOCK writer when the peer closes, so it looks for itself.
-const RECHECK_PERIOD: Duration = Duration::from_secs(1);
+pub(crate) const RECHECK_PERIOD: Duration = Duration::from_secs(1);
 
 impl BareSocket {
     /// Moves the connection onto the current tokio runtime.

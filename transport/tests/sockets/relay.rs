@@ -11,7 +11,7 @@ use socket2::SockRef;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::sync::Notify;
 use tokio::task::JoinSet;
-use tokio::time::{Instant, advance, sleep};
+use tokio::time::{Instant, advance, sleep, timeout};
 use vestibule_transport::event_loop::{Ends, EventLoop};
 use vestibule_transport::relay::Side;
 use vestibule_transport::{Counters, Kind, Method, Route};
@@ -389,6 +389,20 @@ fn an_upload_to_a_server_that_has_left_fails() {
             while client.write_all(&[0; 4096]).await.is_ok() {}
         });
     }
+}
+
+/// Linux 4.14 gives the relay no event for that.
+#[test]
+fn an_upload_fails_if_the_server_leaves_while_the_relay_waits_to_write() {
+    on_each_host(async |host| {
+        let Relayed { mut client, mut server, .. } = Relayed::new(host, Via::RawVsock).await;
+        server.shutdown().await.unwrap();
+        while let Ok(written) = timeout(Duration::from_secs(2), client.write(&[0; 65536])).await {
+            written.unwrap();
+        }
+        drop(server);
+        while client.write_all(&[0; 4096]).await.is_ok() {}
+    });
 }
 
 #[test]
