@@ -11,7 +11,7 @@ use std::time::Duration;
 use std::{env, thread};
 
 use enclave_runtime::{Readiness, SIMULATE_VARIABLE};
-use rustix::fs::{Access, access};
+use rustix::fs::{Access, access, fstat};
 use rustix::process::{self, Pid, Signal};
 use rustix::termios::tcgetpgrp;
 use tokio::signal::unix::{SignalKind, signal};
@@ -127,6 +127,10 @@ impl<'a> Launch<'a> {
         if manifest.forwards_logs() {
             let writer = pipe(forward_lines)?;
             command.stdout(writer.try_clone()?).stderr(writer);
+        } else if self.cli.confines_program() && has_one_console()? {
+            // With a pipe each, lines of the two outputs could overtake one another.
+            let writer = pipe(|reader| copy_or_discard(reader, io::stderr()))?;
+            command.stdout(writer.try_clone()?).stderr(writer);
         } else if self.cli.confines_program() {
             command.stdout(pipe(|reader| copy_or_discard(reader, io::stdout()))?);
             command.stderr(pipe(|reader| copy_or_discard(reader, io::stderr()))?);
@@ -209,6 +213,12 @@ fn catch_signals() -> io::Result<mpsc::Receiver<Signal>> {
         });
     }
     Ok(signals)
+}
+
+/// Whether our standard output and standard error are the same file.
+fn has_one_console() -> io::Result<bool> {
+    let (output, errors) = (fstat(io::stdout())?, fstat(io::stderr())?);
+    Ok((output.st_dev, output.st_ino) == (errors.st_dev, errors.st_ino))
 }
 
 /// A console that fails must not end the program.

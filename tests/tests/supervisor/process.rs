@@ -131,6 +131,21 @@ fn it_runs_as_another_user_in_another_folder_and_can_still_log() {
 
 #[test]
 #[ignore = "needs namespaces"]
+fn another_users_two_outputs_keep_their_order_on_one_console_and_stay_apart_on_two() {
+    let testbed = Testbed::new(INGRESS);
+    let _proxy = testbed.proxy(&[]);
+    testbed.write("count", "for n in $(seq 2000); do echo out $n; echo error $n >&2; done");
+    let init = format!(
+        "'{TEST_BINARY}' init --manifest enclaver.yaml --simulate . --log-level error \
+         --user 1234:5678 -- sh count"
+    );
+    assert!(testbed.shell(&format!("{init} 2>&1")) == testbed.shell("sh count 2>&1"));
+    testbed
+        .shell(&format!("{init} >out 2>errors; sh count 2>wanted | cmp - out; cmp wanted errors"));
+}
+
+#[test]
+#[ignore = "needs namespaces"]
 fn what_cannot_start_is_named_and_the_status_is_2() {
     let testbed = Testbed::new("ingress: [{listen_port: 1, tls: {key_file: k.pem, cert_file: c}}]");
     for (options, cause) in [
