@@ -69,6 +69,9 @@ fn check_a_supervised_image(prefix: &str) {
     workspace.shell(&format!("{build} --env COLOUR=red --supervise -- busybox sh /probe"));
     let first = "1000:1001 /tmp/work red unset /home/app bin dev etc lib";
     let text = workspace.expect(&format!("{prefix}{RUN}"), 9, first);
+    // The proxy shares standard error, and may log between any two of the program's lines.
+    let is_log = |line: &&str| line.contains("Z  INFO ") || line.contains("Z  WARN ");
+    let printed: String = text.split_inclusive('\n').filter(|line| !is_log(line)).collect();
     for wanted in [
         "for public\nfor group\nkept in run\n",
         "executed\n",
@@ -76,7 +79,7 @@ fn check_a_supervised_image(prefix: &str) {
         "enclave enclave 127.0.0.1 enclave\n",
         "(127.0.0.1): Connection refused",
     ] {
-        assert!(text.contains(wanted), "{wanted}: {text}");
+        assert!(printed.contains(wanted), "{wanted}: {text}");
     }
     for denied in ["/srv/private'", "/srv/new", " /new", "/run/new"] {
         assert!(text.contains(&format!("{denied}: Permission denied")), "{denied}: {text}");
