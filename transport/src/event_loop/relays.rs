@@ -13,11 +13,11 @@ use smallvec::SmallVec;
 use super::batch::Batcher;
 use super::poller::{self, Poller, Token, short};
 use super::{Ends, Owner};
+use crate::BareSocket;
 use crate::buffer::with_scratch;
 use crate::link::{BULK_SIZE, Core, Shared, Stream};
 use crate::net::socket::RECHECK_PERIOD;
 use crate::relay::{End, Relay, RelayError, RelayState, Side, Wait};
-use crate::{BareSocket, Kind};
 
 /// As many reads as fill a link's batch, and the thread's buffer.
 const READS_PER_BATCH: usize = 32;
@@ -131,7 +131,7 @@ impl<'a> Relays<'a> {
             && entry.recheck.take_if(|time| *time <= now).is_some()
         {
             for end in entry.state.ends.iter_mut().filter_map(End::as_socket_mut) {
-                if !end.readiness.writable && end.socket().kind() == Kind::Vsock {
+                if end.is_full_vsock() {
                     end.readiness.writable = end.socket().check_writable().is_err();
                 }
             }
@@ -319,7 +319,7 @@ impl Entry {
                 let watched = poller.watch_output(end.socket(), token, true);
                 watched.map_err(|cause| side.failed(cause))?;
             }
-            if self.recheck.is_none() && end.socket().kind() == Kind::Vsock {
+            if self.recheck.is_none() && end.is_full_vsock() {
                 poller.remind(*self.recheck.insert(Instant::now() + RECHECK_PERIOD), token);
             }
         }

@@ -79,6 +79,11 @@ impl<S: Borrow<BareSocket>> SocketEnd<S> {
         self.socket.borrow()
     }
 
+    /// Linux 4.14 gives such a socket no event when its peer closes.
+    pub(crate) fn is_full_vsock(&self) -> bool {
+        !self.readiness.writable && self.socket().kind() == Kind::Vsock
+    }
+
     /// Keeps `bytes` until the socket takes them. It must have no backlog yet.
     pub(super) fn queue(&mut self, bytes: &[u8]) {
         if !bytes.is_empty() {
