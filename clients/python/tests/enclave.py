@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from threading import Thread
+from threading import Event, Thread
 from typing import Any
 
 import httpx
@@ -86,11 +86,6 @@ class Enclave:
                 near.sendall(bytes([1, 1, 187, 0, 0, 0, 0, 0, 0]) if busy else far.recv(65536))
                 heard.extend(near.recv(65536))
 
-        def copy(source: socket.socket, sink: socket.socket) -> None:
-            with suppress(OSError):
-                while data := source.recv(65536):
-                    sink.sendall(data)
-
         def serve(listener: socket.socket) -> None:
             with suppress(OSError):
                 for count, (client, _) in enumerate(iter(listener.accept, None)):
@@ -108,6 +103,31 @@ class Enclave:
             yield listener.getsockname()[1], heard
             listener.shutdown(socket.SHUT_RDWR)
             thread.join()
+
+    @contextmanager
+    def slow_relay(self, ingress: int) -> Iterator[tuple[int, Event]]:
+        """Relays one client. Once the event is set, that gets a byte every 50 ms."""
+        is_slow = Event()
+
+        def serve(listener: socket.socket) -> None:
+            client, _ = listener.accept()
+            server = socket.create_connection(("127.0.0.1", self.ports[ingress]))
+            with client, server, suppress(OSError):
+                Thread(target=copy, args=(client, server), daemon=True).start()
+                while data := server.recv(1):
+                    if is_slow.is_set():
+                        time.sleep(0.05)
+                    client.sendall(data)
+
+        with socket.create_server(("127.0.0.1", 0)) as listener:
+            Thread(target=serve, args=(listener,), daemon=True).start()
+            yield listener.getsockname()[1], is_slow
+
+
+def copy(source: socket.socket, sink: socket.socket) -> None:
+    with suppress(OSError):
+        while data := source.recv(65536):
+            sink.sendall(data)
 
 
 @cache

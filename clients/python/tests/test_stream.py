@@ -74,6 +74,19 @@ class Streams(TestCase):
             with enclave().client() as client:
                 client.get("/release")
 
+    @patch("vestibule._stream.LINGER_SECONDS", 0.3)
+    def test_a_record_that_comes_a_byte_at_a_time_extends_no_limit(self) -> None:
+        with (
+            enclave().slow_relay(7000) as (port, is_slow),
+            self.assertRaisesRegex(TimeoutError, "may be lost"),
+            vestibule.open_stream("localhost", port, enclave().policy, ingress=7000) as stream,
+        ):
+            self.assertEqual(stream.recv(), b"hello\n")
+            is_slow.set()
+            stream.sendall(b"drip\n" + bytes(200))
+            stream.timeout = 0.3
+            self.assertRaises(TimeoutError, stream.recv)
+
     def test_close_wakes_a_reader(self) -> None:
         stream = greeted("waiting")
         stream.timeout = None

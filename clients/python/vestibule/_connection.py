@@ -48,8 +48,9 @@ class Connection(Base, httpcore.NetworkStream):
         self.socket = socket
 
     def read(self, max_bytes: int, timeout: float | None = None) -> bytes:
+        deadline = Deadline(timeout)
         while (data := self.take(max_bytes)) is None:
-            self.session.receive(self.socket.read(CHUNK, timeout))
+            self.session.receive(self.socket.read(CHUNK, deadline.left()))
         return data
 
     def write(self, buffer: bytes, timeout: float | None = None) -> None:
@@ -76,8 +77,9 @@ class AsyncConnection(Base, httpcore.AsyncNetworkStream):
         self.socket = socket
 
     async def read(self, max_bytes: int, timeout: float | None = None) -> bytes:
+        deadline = Deadline(timeout)
         while (data := self.take(max_bytes)) is None:
-            self.session.receive(await self.socket.read(CHUNK, timeout))
+            self.session.receive(await self.socket.read(CHUNK, deadline.left()))
         return data
 
     async def write(self, buffer: bytes, timeout: float | None = None) -> None:
@@ -161,16 +163,21 @@ class AsyncBackend(httpcore.AsyncNetworkBackend):
 
 
 class Deadline:
-    """One time limit for connecting, attesting and waiting for a busy enclave."""
+    """One time limit for several waits, so that a parent cannot extend it a byte at a time."""
 
     def __init__(self, timeout: float | None) -> None:
-        self.end = None if timeout is None else time.monotonic() + timeout
+        self.timeout = timeout
+        self.start: float | None = None
 
     def left(self) -> float | None:
-        if self.end is None:
+        """The time runs from the first call, so the shortest limit still allows one try."""
+        if self.timeout is None:
             return None
-        if (seconds := self.end - time.monotonic()) <= 0:
-            raise httpcore.ConnectTimeout()
+        now = time.monotonic()
+        if self.start is None:
+            self.start = now
+        if (seconds := self.timeout - (now - self.start)) <= 0:
+            raise httpcore.ReadTimeout("timed out")
         return seconds
 
     def allow(self, pause: float) -> float:
